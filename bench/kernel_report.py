@@ -20,6 +20,7 @@ HOT_KERNELS = (
     "project_up",
     "project_down",
     "attend_split",
+    "attend_halves",
     "merge_splits",
     "apply_delta_rule",
     "run_chain",

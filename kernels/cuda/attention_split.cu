@@ -1,25 +1,13 @@
-/* Decode's attention, in the three phases of attention_tile.cuh.
+/* Decode's splits for any card and cache format, in the three phases of attention_tile.cuh; and their merge.
  *
- * It is bound by VRAM bandwidth and has few queries, so it splits the keys at multiples of SPLIT_KEYS, a block each,
- * and a second kernel merges the splits. The grid covers a full cache, and idle blocks exit. Quantised rows are not
- * aligned for wide loads, so keys and values go through shared memory, as many whole rows at a time as fit, in aligned
- * 16-byte chunks. The order of every sum follows from the layer and the position alone. */
+ * Quantised rows are not aligned for wide loads, so keys and values go through shared memory, as many whole rows at a
+ * time as fit, in aligned 16-byte chunks. */
+#include "cuda/attention_split.cuh"
 #include "cuda/attention_tile.cuh"
 
 namespace {
 
 constexpr uint32_t FEW_ROWS = 4, MANY_ROWS = 8, CHUNK_BYTES = sizeof(uint4), STAGE_CHUNKS = 9 * TILE_THREADS;
-
-/* [tokens][heads][split_count], where a token's first split is the one that holds its first visible key. */
-struct split_results {
-    float *sums;
-    float2 *softmax; /* peak and total */
-    uint32_t split_count;
-
-    DEVICE size_t first_of(const attention_call &c, size_t token, uint32_t head) const {
-        return (token * c.layer.head_count + head) * split_count;
-    }
-};
 
 template <uint32_t ROWS> struct split_memory {
     uint4 stage[STAGE_CHUNKS];
@@ -108,34 +96,28 @@ DEVICE void add_staged_values(float4 (&sums)[ROWS], tile_memory<ROWS> &tile, sta
 /* As many as 100 KB of shared memory holds, for heads 256 wide. Left to itself, ptxas may spill to fit more. */
 template <uint32_t ROWS> constexpr uint32_t RESIDENT_BLOCKS = ROWS == FEW_ROWS ? 3 : 2;
 
-/* The grid is splits by runs of query heads by tokens. */
 template <uint32_t ROWS>
 __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS<ROWS>)
     attend_split(uint32_t *halt, attention_call c, split_results results) {
     bool halted = is_halted(halt);
     const attention_layer &l = c.layer;
-    uint32_t token = blockIdx.z, width = l.head_width;
-    token_place place = c.places[token];
-    uint32_t first = first_visible_key(place.position, l.window), last = last_key(&l.choice, place.position);
-    uint32_t boundary = (first / SPLIT_KEYS + blockIdx.x) * SPLIT_KEYS, start = blockIdx.x ? boundary : first;
-    if (halted || start > last) return;
+    key_split split(c, ROWS);
+    if (halted || !split.count) return;
 
-    uint32_t count = least(boundary + SPLIT_KEYS, last + 1) - start;
-    uint32_t runs = DIVIDE_UP(c.group, ROWS), skipped = blockIdx.y % runs * ROWS;
-    query_range queries = {blockIdx.y / runs, token * c.group + skipped, least(c.group - skipped, ROWS)};
+    query_range queries = split.queries;
+    uint32_t width = l.head_width, count = split.count;
     auto &memory = shared_memory<split_memory<ROWS>>();
     tile_memory<ROWS> &tile = memory.tile;
     start_queries(tile, c, queries);
-    if (threadIdx.x < count)
-        tile.cache_rows[threadIdx.x] = key_position(&l.choice, token, start + threadIdx.x) % l.kv.capacity;
+    tile.cache_rows[threadIdx.x] = split.cache_row(l, threadIdx.x);
     sync_block();
 
     auto rows_in = [&](const uint8_t *cache, auto format) {
-        return staged_rows<decltype(format)>(memory, {cache, l, place.sequence, queries.kv_head}, width);
+        return staged_rows<decltype(format)>(memory, {cache, l, split.place.sequence, queries.kv_head}, width);
     };
     kv_formats::choose(l.kv.key_format, [&](auto format) { score_keys(memory, rows_in(l.kv.keys, format), l, count); });
     sync_block();
-    weigh_keys(tile, start, count, place.position, l.window);
+    weigh_keys(tile, split.start, count, split.place.position, l.window);
 
     value_share share(width);
     float4 sums[ROWS] = {};
@@ -145,7 +127,7 @@ __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS<ROWS>)
 
     for (uint32_t i = threadIdx.x * QUAD; i < queries.count * width; i += TILE_THREADS * QUAD) {
         uint32_t r = i / width, column = i % width;
-        size_t part = results.first_of(c, token, queries.head(c, r)) + blockIdx.x;
+        size_t part = split.part(c, results, r);
         store(results.sums + part * width + column, load<float4>(tile.row(r, width) + column));
         if (column == 0) store(results.softmax + part, float2{tile.peaks[r], tile.totals[r]});
     }
@@ -196,7 +178,7 @@ __global__ void __launch_bounds__(MERGE_THREADS)
 }
 
 template <uint32_t ROWS> void launch_splits(const step *s, const attention_call &c, const split_results &results) {
-    dim3 blocks(results.split_count, c.layer.kv_head_count * DIVIDE_UP(c.group, ROWS), s->token_count);
+    dim3 blocks = split_grid(s, c, results, ROWS);
     launch(s, "attention", attend_split<ROWS>, {blocks, TILE_THREADS, split_memory<ROWS>::bytes(c.layer.head_width)}, c,
            results);
 }
@@ -206,7 +188,11 @@ template <uint32_t ROWS> void launch_splits(const step *s, const attention_call 
 void attend_in_splits(const step *s, activation out, const attention_call &c) {
     attention_scratch at = attention_scratch_for(s, &c.layer);
     split_results results = {scratch_at<float>(s, 0), scratch_at<float2>(s, at.softmax_at), at.split_count};
-    (c.group <= FEW_ROWS ? launch_splits<FEW_ROWS> : launch_splits<MANY_ROWS>)(s, c, results);
+    if (has_fast_path(s, FAST_SPLITS) && c.layer.kv.key_format == FORMAT_F16 && c.layer.kv.value_format == FORMAT_F16) {
+        attend_to_splits_on_tensor_cores(s, c, results);
+    } else {
+        (c.group <= FEW_ROWS ? launch_splits<FEW_ROWS> : launch_splits<MANY_ROWS>)(s, c, results);
+    }
     dim3 blocks(c.layer.head_width / STEP_ELEMENTS, c.layer.head_count, s->token_count);
     launch(s, "attention", merge_splits, {blocks, MERGE_THREADS, sizeof(merge_memory)}, out, c, results);
 }

@@ -39,8 +39,12 @@ void launch(const step *s, const char *name, void (*kernel)(uint32_t *, Paramete
     cuda_note(context, cudaLaunchKernelEx(&config, kernel, s->halt, arguments...), name);
 }
 
+inline bool has_fast_path(const step *s, uint32_t path) {
+    return static_cast<const cuda_context *>(s->context)->fast_paths & path;
+}
+
 inline bool takes_fast_path(const step *s, uint32_t path) {
-    return is_long_piece(s) && static_cast<const cuda_context *>(s->context)->fast_paths & path;
+    return is_long_piece(s) && has_fast_path(s, path);
 }
 
 template <typename T> T *scratch_at(const step *s, uint64_t offset) {

@@ -22,8 +22,8 @@ typedef struct {
     uint32_t sequence, position;
 } token_place;
 
-/* A GPU's kernels for long pieces of a prompt. Each has a plain path to fall back on. */
-enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4 };
+/* A GPU's kernels for long pieces of a prompt, and for decode's attention. Each has a plain path to fall back on. */
+enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
 
 typedef struct ops ops;
 

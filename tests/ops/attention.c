@@ -101,7 +101,7 @@ static void check_attention(const attention_case *c, uint32_t decode_tokens, uin
         test_context("%s of %u to position %u: %u heads on %u of width %u, window %u, formats %u and %u",
                      is_prompt ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
                      l->head_width, l->window, l->kv.key_format, l->kv.value_format);
-        check_scene(play_attention, c, (scene_shape){tokens, is_prompt});
+        check_scene(play_attention, c, (scene_shape){tokens, is_prompt, .has_fast_decode = true});
     }
 }
 
@@ -157,7 +157,9 @@ TEST(attention_spans_several_splits_and_tiles) {
 TEST(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits) {
     static const uint32_t cases[][4] = {{MOST_HEAD_WIDTH, FORMAT_Q8_0, FORMAT_Q4_0, 90},
                                         {352, FORMAT_Q4_0, FORMAT_Q8_0, 90},
-                                        {32, FORMAT_Q8_0, FORMAT_F16, 2300}};
+                                        {32, FORMAT_Q8_0, FORMAT_F16, 2300},
+                                        {MOST_HEAD_WIDTH, FORMAT_F16, FORMAT_F16, 200},
+                                        {352, FORMAT_F16, FORMAT_F16, 130}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         attention_case c = plain_case(5, 1, cases[i][0], cases[i][3]);
         c.layer.kv.key_format = cases[i][1];

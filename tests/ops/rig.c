@@ -141,7 +141,8 @@ void check_scene(scene *play, const void *argument, scene_shape shape) {
     discard(r);
 
     if (!b->is_gpu) return;
-    if (shape.is_prompt && shape.token_count > MOST_DECODE_TOKENS) check_plain_paths(b, play, argument, shape);
+    if (shape.is_prompt ? shape.token_count > MOST_DECODE_TOKENS : shape.has_fast_decode)
+        check_plain_paths(b, play, argument, shape);
     r = play_on(b, PLAY_HALTED, play, argument, shape, NULL);
     compare(r, play_on(b, PLAY_WITHOUT_OPS, play, argument, shape, NULL), "before a halted op");
     discard(r);

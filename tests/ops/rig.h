@@ -15,6 +15,7 @@ typedef struct {
     uint32_t token_count;
     bool is_prompt;
     bool is_one_batch; /* its tokens cannot be run apart */
+    bool has_fast_decode;
 } scene_shape;
 
 typedef struct {

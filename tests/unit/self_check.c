@@ -7,7 +7,7 @@
 
 #define ALL_FORMATS UINT64_MAX
 #define ONLY(format) ((uint64_t)1 << (format))
-#define TENSOR_PATHS (FAST_EXPERTS | FAST_ATTENTION)
+#define TENSOR_PATHS (FAST_EXPERTS | FAST_ATTENTION | FAST_SPLITS)
 
 /* The emulator reads its settings when a back end opens. */
 static backend *open_with(const char *variable, const char *value) {

@@ -24,6 +24,7 @@ static const trial_plan plans[] = {
     {"add_norm", try_add_norm, NO_FORMAT, {2}},
     {"multiply", try_multiply, MODEL_FORMATS, {1, 3, 5}, LONG_PIECE},
     {"gate", try_gate, NO_FORMAT, {2}},
+    {"tensor-core decode attention", try_attention, BIT(FORMAT_F16), {1}, 0, FAST_SPLITS},
     {"attention", try_attention, KV_FORMATS, {1, 2}, 3},
     {"deltanet", try_deltanet, NO_FORMAT, {2}, 3},
     {"choose_blocks", try_choose_blocks, NO_FORMAT, {1}, 2},
@@ -58,7 +59,7 @@ static bool run_case(const trial_bench *bench, const trial_plan *plan, trial_cas
                  plan->formats ? block_format_find(c.format)->name : "", plan->formats ? ", " : "",
                  c.is_prompt ? "a prompt" : "a step", c.token_count);
     if (outcome != TRIAL_DIFFERED || !plan->fast_path) return false;
-    log_line("notice: %s; prompts take the plain kernel", err->message);
+    log_line("notice: %s; the plain kernel takes its place", err->message);
     *fast_paths &= ~plan->fast_path;
     return true;
 }

@@ -68,7 +68,7 @@ static bool read_used_bytes(uint64_t *used_bytes) {
 /* The GTX 16 and MX cards are sm_75 with no tensor cores, and only their names tell. */
 uint32_t backend_cuda_fast_paths(int generation, const char *name) {
     bool has_tensor_cores = generation >= 75 && !strstr(name, "GTX 16") && !strstr(name, "GeForce MX");
-    return FAST_DELTANET | (has_tensor_cores ? FAST_EXPERTS | FAST_ATTENTION : 0);
+    return FAST_DELTANET | (has_tensor_cores ? FAST_EXPERTS | FAST_ATTENTION | FAST_SPLITS : 0);
 }
 
 bool open_card(cuda_backend *c, bool *is_absent, error *err) {
