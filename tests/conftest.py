@@ -22,6 +22,7 @@ from support.network import Network, network_or_skip
 from support.oracle import Oracle
 from support.programs import Programs
 from support.server import Servers
+from support.tiny_models import Llama
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -37,6 +38,20 @@ def open_programs() -> Iterator[Programs]:
         runner = Programs(build, Path(home))
         yield runner
         runner.close()
+
+
+@pytest.fixture(scope="session")
+def card(tiny_models: ModelFiles) -> None:
+    """Without one, `expert` would use the CPU, and pass."""
+    with open_programs() as runner:
+        if not runner.plan(tiny_models.path(Llama()))["vram_bytes"]:
+            pytest.skip("this build of expert finds no card")
+
+
+@pytest.fixture(autouse=True)
+def card_where_marked(request: pytest.FixtureRequest) -> None:
+    if request.node.get_closest_marker("card"):
+        request.getfixturevalue("card")
 
 
 @pytest.fixture

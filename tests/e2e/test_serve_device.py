@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.agreement import DEVICES
 from support.tiny_models import Llama
 
-pytestmark = pytest.mark.emulated
+pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 LETTERS = {str(letter): 20 for letter in b"abc"}
 SAMPLING = [
@@ -21,7 +22,7 @@ SAMPLING = [
 ]
 
 
-def test_sampling_on_the_device_picks_the_cpus_tokens(serve, tiny_models):
+def test_sampling_on_the_device_picks_the_cpus_tokens(serve, tiny_models, device):
     """In F32 the two back ends' logits are far closer than any two choices here."""
     model = tiny_models.path(Llama.narrow(layer_count=1))
 
@@ -32,12 +33,12 @@ def test_sampling_on_the_device_picks_the_cpus_tokens(serve, tiny_models):
 
     expected = answers("cpu")
     assert len(set(expected)) == len(SAMPLING)
-    assert answers("emulated") == expected
+    assert answers(device) == expected
 
 
-def test_weights_on_the_device_leave_no_mapped_copy(serve, tiny_models):
+def test_weights_on_the_device_leave_no_mapped_copy(serve, tiny_models, device):
     model = tiny_models.path(Llama(expert_count=0, ffn_width=4096))
-    server = serve("-m", model, "-c", 32, backend="emulated")
+    server = serve("-m", model, "-c", 32, backend=device)
     server.complete([1], 1)
     mappings = Path(f"/proc/{server.process.pid}/smaps").read_text()
     resident_kib = re.findall(rf"{re.escape(model.name)}\n(?:.*\n)*?Rss: +(\d+)", mappings)

@@ -68,7 +68,7 @@ def test_an_unset_b_borrows_its_span_from_the_cache(programs, tiny_models, run, 
     together, alone = (run(model, 8 * PIECE, CACHE, 8, *flags, backend=backend) for flags in ((), ("-b", PIECE)))
     assert together["logits"] == alone["logits"]
     assert together["prompt_link_bytes"] <= expert_bytes(programs, model) < alone["prompt_link_bytes"] / 2
-    assert (together["prompt_ahead_bytes"] > 0) == (backend == "emulated")
+    assert (together["prompt_ahead_bytes"] > 0) == (backend != "cpu")
 
 
 @pytest.mark.sanitized

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 
-from support.agreement import EVERY_BACKEND
+from support.agreement import DEVICES, EVERY_BACKEND
 from support.network import daemon_status, endpoint_of, loopback_endpoint, new_key, start_daemon
 from support.tiny_gemma import GEMMA_MOE
 from support.tiny_models import GraniteMoe, Qwen35, random_tokens
@@ -68,7 +68,7 @@ def test_a_client_with_no_file_gets_the_local_logits(programs, tiny_models, daem
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("backend", [pytest.param("cpu", marks=pytest.mark.threaded), *EVERY_BACKEND[1:]])
+@pytest.mark.parametrize("backend", [pytest.param("cpu", marks=pytest.mark.threaded), *DEVICES])
 @pytest.mark.parametrize("scheme", ["shm", "tcp"])
 @pytest.mark.parametrize(("daemon_count", "is_on_disk"), [(1, True), (2, False), (2, True)])
 def test_several_daemons_and_the_disk_give_the_same_logits(

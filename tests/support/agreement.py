@@ -12,9 +12,10 @@ from .tiny_models import Recipe
 
 # Prompt and decode tokens. The CPU's prompt is no multiple of a tile. The emulator can afford only the shortest
 # that takes a prompt's fast kernels.
-TOKEN_COUNTS = {"cpu": (45, 24), "emulated": (17, 6)}
+TOKEN_COUNTS = {"cpu": (45, 24), "emulated": (17, 6), "card": (45, 24)}
 
-EVERY_BACKEND = ["cpu", pytest.param("emulated", marks=pytest.mark.emulated)]
+DEVICES = [pytest.param("emulated", marks=pytest.mark.emulated), pytest.param("card", marks=pytest.mark.card)]
+EVERY_BACKEND = ["cpu", *DEVICES]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 TIMEOUT_S = 300  # Meant to catch a hang, even in the emulator under a sanitizer.
 
 # The program and flags that select each back end.
-BACKENDS = {"cpu": ("expert", "-ngl", "0"), "emulated": ("expert-emulated",)}
+BACKENDS = {"cpu": ("expert", "-ngl", "0"), "emulated": ("expert-emulated",), "card": ("expert",)}
 
 
 @dataclass(frozen=True)
