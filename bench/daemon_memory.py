@@ -8,7 +8,6 @@ starts out in the page cache, as after a download, so nothing else may be using 
 import argparse
 import ctypes
 import mmap
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader
 
-from running import BenchError, loopback_endpoint, measure, running
+from running import BenchError, loopback_endpoint, measure, memory_bytes, running
 
 MIB = 1 << 20
 OVERHEAD_GOAL = 64 * MIB
@@ -50,10 +49,6 @@ def cached_bytes(model: Path, extents: list[tuple[int, int]]) -> int:
         raise OSError(ctypes.get_errno(), "mincore")
     spans = (pages[offset // mmap.PAGESIZE : (offset + size) // mmap.PAGESIZE] for offset, size in extents)
     return mmap.PAGESIZE * sum(int(np.count_nonzero(span & 1)) for span in spans)
-
-
-def memory_bytes(pid: int, field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 def watch(args: argparse.Namespace, extents: list[tuple[int, int]], endpoint: str, key_flags: list[object]) -> Usage:

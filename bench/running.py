@@ -29,6 +29,11 @@ def loopback_endpoint() -> str:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
+def memory_bytes(pid: int, field: str) -> int:
+    """A process that has ended holds nothing."""
+    return 1024 * sum(map(int, re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())))
+
+
 def failure(program: object, status: int, log: bytes) -> BenchError:
     last_line = log.decode(errors="replace").strip().rpartition("\n")[2]
     return BenchError(f"{program} exited with status {status}: {last_line}")

@@ -20,7 +20,7 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import Any
 
-from running import BenchError, loopback_endpoint, positive, running
+from running import BenchError, loopback_endpoint, memory_bytes, positive, running
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
@@ -176,10 +176,8 @@ class Daemon:
 
 
 def holdings(name: str, pid: int) -> dict[str, float]:
-    """A process that has ended holds nothing."""
-    rows = (line.split() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {
-        f"{name}'s anonymous MiB": sum(int(row[1]) / 1024 for row in rows if row[0] == "RssAnon:"),
+        f"{name}'s anonymous MiB": memory_bytes(pid, "RssAnon") / 2**20,
         f"{name}'s descriptors": len(list(Path(f"/proc/{pid}/fd").iterdir())),
     }
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support.network import loopback_endpoint, new_key, start_daemon
+from running import loopback_endpoint
+from support.network import new_key, start_daemon
 from support.programs import Programs
 from support.tiny_models import Llama, random_tokens
 

@@ -18,8 +18,9 @@ from pathlib import Path
 
 import pytest
 
+from running import loopback_endpoint
 from support.model_files import write_gguf
-from support.network import loopback_endpoint, new_key
+from support.network import new_key
 from support.programs import TIMEOUT_S, Programs
 from support.tiny_models import Llama
 

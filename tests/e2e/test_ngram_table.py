@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from running import loopback_endpoint
 from support.model_files import write_gguf
-from support.network import daemon_status, loopback_endpoint, start_daemon
+from support.network import daemon_status, start_daemon
 from support.oracle import LEAST_TOLERANCE, distance
 from support.tiny_qwen4 import TABLE, Qwen4, tokens_with_boundaries
 

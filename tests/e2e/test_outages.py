@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
-from support.network import daemon_status, endpoint_of, loopback_endpoint, new_key, start_daemon
+from support.network import daemon_status, endpoint_of, new_key, start_daemon
 from support.programs import end
 from support.server import Server, wait_for
 from support.tiny_models import Qwen35, random_tokens

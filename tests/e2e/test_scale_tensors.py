@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.model_files import build_for, write_gguf
-from support.network import daemon_status, loopback_endpoint, start_daemon
+from support.network import daemon_status, start_daemon
 from support.oracle import LEAST_TOLERANCE, DisagreementError, Expectation, distance, tolerance
 from support.tiny_gemma import GEMMA_MOE
 from support.tiny_models import Llama, Qwen35

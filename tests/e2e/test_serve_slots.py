@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from running import loopback_endpoint
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN, QWEN, Scripted
-from support.network import loopback_endpoint
 from support.programs import TIMEOUT_S
 from support.server import read_events, user, wait_for
 from support.tiny_models import random_tokens

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from support.network import daemon_status, loopback_endpoint, new_key
+from running import loopback_endpoint
+from support.network import daemon_status, new_key
 from support.programs import TIMEOUT_S
 from support.server import Server, wait_for
 from support.tiny_models import GraniteMoe

@@ -7,7 +7,6 @@ network.cut()
 """
 
 import json
-import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,12 +30,6 @@ def network_or_skip() -> Iterator[Network]:
 
 def endpoint_of(network: Network, port: int = 7000) -> str:
     return f"tcp://{network.ram.address}:{port}"
-
-
-def loopback_endpoint() -> str:
-    """With a port that is free now."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
 def new_key(programs: Programs, path: Path) -> Path:
