@@ -20,13 +20,16 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
         ("expertd/main.c", '"plan/plan.h"', "plan belongs to gpuclient"),
         ("protocol/wire/a.c", "<cuda_runtime.h>", "know CUDA"),
         ("protocol/wire/a.c", '"../../kernels/ops/ops.h"', "must start at a module"),
+        ("gpuclient/chat/a.c", '"chat/conversation.h"', None),
+        ("gpuclient/server/a.c", '"chat/conversation.h"', "private to its module"),
         ("gpuclient/novel/a.c", "<stdio.h>", "novel is not in the table"),
     ],
 )
 def test_the_layering_check_refuses_just_what_goes_against_the_table(tmp_path, path, header, complaint):
-    for folder in ("docs", "protocol", "kernels", "expertd", "gpuclient", Path(path).parent):
+    for folder in ("docs", "protocol", "kernels", "expertd", "gpuclient/chat", Path(path).parent):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-    shutil.copy(ROOT / "docs/architecture.md", tmp_path / "docs")
+    for kept in ("docs/architecture.md", "gpuclient/chat/conversation.h"):
+        shutil.copy(ROOT / kept, tmp_path / kept)
     (tmp_path / path).write_text(f"#include {header}\n")
     result = subprocess.run([ROOT / ".ci/layering", tmp_path], capture_output=True, text=True)
     assert result.returncode == bool(complaint)
