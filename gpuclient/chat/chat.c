@@ -16,8 +16,8 @@ chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error 
     buffer_append(&c->source, source->data, source->size);
 
     const vocabulary_facts *facts = tokenizer_facts(t);
-    c->token_names = json_pack("{s:o,s:o}", "bos_token", conversation_string(tokenizer_spelling(t, facts->bos)),
-                               "eos_token", conversation_string(tokenizer_spelling(t, facts->eos)));
+    c->token_names = json_pack("{s:o,s:o}", "bos_token", json_of_text(tokenizer_spelling(t, facts->bos)), "eos_token",
+                               json_of_text(tokenizer_spelling(t, facts->eos)));
     if (c->token_names && !c->source.failed) {
         probe_template(c);
         return c;

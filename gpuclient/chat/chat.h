@@ -13,6 +13,10 @@ void chat_destroy(chat *c);
 /* The template's text, which lives as long as the chat. */
 slice chat_source(const chat *c);
 
+/* A JSON string of any bytes, with U+FFFD for those that are not UTF-8. NULL when out of memory. */
+json_t *json_of_text(slice bytes);
+bool conversation_has_role(const json_t *message, const char *role);
+
 /* Messages are taken as clients send them. Content is text, null or a list of text parts; any other part is an error
  * that names its type. `developer` means `system`, and a call's arguments may be JSON text. Where the template allows
  * one system message, leading ones merge and a later one becomes user text. The `cch=` value of an

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-json_t *conversation_string(slice bytes) {
+json_t *json_of_text(slice bytes) {
     buffer valid = {0};
     utf8_stream stream = {0};
     utf8_stream_write(&stream, bytes, &valid);

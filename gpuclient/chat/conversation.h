@@ -22,10 +22,7 @@ struct chat {
 
 /* A copy of `messages` in the form that templates expect. The caller releases it. */
 json_t *conversation_clean(const json_t *messages, template_limits limits, error *err);
-/* A JSON string of any bytes, with U+FFFD for those that are not UTF-8. NULL when out of memory. */
-json_t *conversation_string(slice bytes);
 slice conversation_text(const json_t *message, const char *key);
-bool conversation_has_role(const json_t *message, const char *role);
 
 /* A request, ready to be rendered whole or in part. */
 typedef struct {

@@ -1,11 +1,5 @@
 #include "cli/output.h"
 
-#include "chat/conversation.h"
-
-json_t *json_of_text(slice text) {
-    return conversation_string(text);
-}
-
 #define COUNT(from, field) #field, (json_int_t)(from)->field
 
 json_t *json_of_stats(const engine_stats *stats) {

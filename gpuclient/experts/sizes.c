@@ -8,7 +8,7 @@ enum { SUMMED_TOKENS = 512 };
 #define ROOMY_LANDING_BYTES (128 * MIB)
 #define TRANSFER_BYTES (32 * MIB)
 
-uint32_t most_distinct_experts(const experts_config *config) {
+static uint32_t most_distinct_experts(const experts_config *config) {
     return MIN(config->catalog->expert_count, config->sequence_count * config->top_k);
 }
 

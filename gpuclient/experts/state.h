@@ -128,7 +128,6 @@ struct experts {
 };
 
 /* sizes.c */
-uint32_t most_distinct_experts(const experts_config *config);
 uint32_t guess_limit(const experts_config *config);
 uint32_t transfer_slot_count(const experts_config *config);
 uint32_t request_row_count(const experts_config *config);

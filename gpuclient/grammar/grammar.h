@@ -62,7 +62,6 @@ typedef struct {
 } matcher;
 
 void matcher_start(matcher *m, const grammar *g);
-void matcher_copy(matcher *to, const matcher *from);
 /* False when `byte` cannot come next. `to` is not `from`. */
 bool matcher_step(matcher *to, const matcher *from, uint8_t byte);
 /* False, with `m` unchanged, when `bytes` cannot come next. */

@@ -70,7 +70,8 @@ unsigned schema_stated_types(const json_t *schema) {
     return types;
 }
 
-bool schema_values_equal(const json_t *a, const json_t *b) {
+/* As JSON Schema compares: 1 equals 1.0. */
+static bool schema_values_equal(const json_t *a, const json_t *b) {
     bool is_mixed = json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b);
     if (is_mixed) return json_number_value(a) == json_number_value(b);
     if (json_is_array(a) && json_is_array(b)) {

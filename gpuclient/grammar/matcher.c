@@ -158,7 +158,7 @@ void matcher_start(matcher *m, const grammar *g) {
     m->frames[1] = (matcher_frame){g->start};
 }
 
-void matcher_copy(matcher *to, const matcher *from) {
+static void matcher_copy(matcher *to, const matcher *from) {
     memcpy(to, from, offsetof(matcher, frames) + from->used * sizeof *from->frames);
 }
 

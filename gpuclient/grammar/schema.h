@@ -51,8 +51,6 @@ void keyword_refuse(compiler *c, const char *keyword, const char *reason);
 const json_t *schema_resolve(const json_t *root, const json_t *reference);
 /* What the keyword `type` alone allows; 0 when it is malformed. */
 unsigned schema_stated_types(const json_t *schema);
-/* As JSON Schema compares: 1 equals 1.0. */
-bool schema_values_equal(const json_t *a, const json_t *b);
 bool schema_lists_value(const json_t *schema, const json_t *value);
 /* True only when no value of those types can match both. */
 bool schemas_are_disjoint(builder *b, const json_t *root, const json_t *one, const json_t *other, unsigned types);
@@ -61,8 +59,6 @@ bool schemas_are_disjoint(builder *b, const json_t *root, const json_t *one, con
 rule_id string_characters(compiler *c, const conjunction *all);
 rule_id string_quoted(compiler *c, value_style style, rule_id characters);
 bool string_fits(compiler *c, rule_id characters, const json_t *string);
-/* NULL for a format that has no pattern here. */
-const char *format_pattern(const char *name);
 
 rule_id number_rule(compiler *c, const conjunction *all, bool allows_fraction);
 bool number_fits(const conjunction *all, double value);

@@ -20,7 +20,8 @@
 #define URI_END "(\\?(" URI_BYTE "|[/?])*)?(#(" URI_BYTE "|[/?])*)?"
 #define URI "[a-z][a-z0-9+.-]{0,15}:(//[\\w.-]*(:\\d{1,5})?|" URI_BYTE "+)(/" URI_BYTE "*)*" URI_END
 
-const char *format_pattern(const char *name) {
+/* NULL for a format that has no pattern here. */
+static const char *format_pattern(const char *name) {
     static const char *const formats[][2] = {
         {"date", "^" DATE "$"},
         {"time", "^" TIME "$"},

@@ -1,5 +1,5 @@
 /* The routes that describe the server. None waits for the model. */
-#include "chat/conversation.h"
+#include "chat/chat.h"
 #include "server/api/generation.h"
 
 #include <stdlib.h>
@@ -33,9 +33,9 @@ void handle_props(exchange *x) {
         "total_slots", (json_int_t)c->plan->model.sequence_count,
         "model_alias", model_id(c),
         "model_path", name_json(c->model_path),
-        "chat_template", conversation_string(c->chat ? chat_source(c->chat) : slice_of("")),
-        "bos_token", conversation_string(tokenizer_spelling(c->tokenizer, facts->bos)),
-        "eos_token", conversation_string(tokenizer_spelling(c->tokenizer, facts->eos)),
+        "chat_template", json_of_text(c->chat ? chat_source(c->chat) : slice_of("")),
+        "bos_token", json_of_text(tokenizer_spelling(c->tokenizer, facts->bos)),
+        "eos_token", json_of_text(tokenizer_spelling(c->tokenizer, facts->eos)),
         "modalities", "vision", false, "audio", false,
         "endpoint_slots", c->has_slots,
         "endpoint_metrics", c->has_metrics,

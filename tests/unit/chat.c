@@ -30,7 +30,7 @@ static void talker_close(talker *k) {
 }
 
 static void check_question(talker k, const char *system, slice question, const char *expected) {
-    json_t *messages = json_pack("[{ss so}]", "role", "user", "content", conversation_string(question));
+    json_t *messages = json_pack("[{ss so}]", "role", "user", "content", json_of_text(question));
     if (system) json_array_insert_new(messages, 0, json_pack("{ss ss}", "role", "system", "content", system));
     chat_prompt prompt = {0};
     CHECK_OK(k.c && chat_prepare(k.c, &(chat_request){messages}, &prompt, &k.f.err), k.f.err);

@@ -129,7 +129,6 @@ json_t *model_id(const server_config *config);
 json_t *describe_sampling(const reply_settings *settings);
 json_t *describe_timings(const generation *g);
 const char *openai_finish_reason(const generation *g);
-json_t *openai_usage(const generation *g);
 /* A completion or a chunk of one. Takes `alternative`, its one choice. */
 json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *alternative);
 /* The last chunk, the usage if it was asked for, and [DONE]. */

@@ -45,7 +45,7 @@ const char *openai_finish_reason(const generation *g) {
     return g->finish == FINISH_LENGTH ? "length" : g->finish == FINISH_TOOL_CALLS ? "tool_calls" : "stop";
 }
 
-json_t *openai_usage(const generation *g) {
+static json_t *openai_usage(const generation *g) {
     json_int_t prompt_count = (json_int_t)g->prompt_count, answer_count = g->timings.answer_tokens;
     return json_pack("{sI sI sI s{sI}}", "prompt_tokens", prompt_count, "completion_tokens", answer_count,
                      "total_tokens", prompt_count + answer_count, "prompt_tokens_details", "cached_tokens",

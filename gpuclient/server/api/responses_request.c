@@ -1,6 +1,6 @@
 /* Reads a request of OpenAI's responses. Every tool is offered to the model as a function. `kept` gets "echo", the
  * members that the response repeats, and "offered": for each function, the tool's name, namespace and kind. */
-#include "chat/conversation.h"
+#include "chat/chat.h"
 #include "server/api/generation.h"
 
 #include <string.h>

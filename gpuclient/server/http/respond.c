@@ -1,5 +1,5 @@
 /* Responses that are sent whole, and the errors of every API. */
-#include "chat/conversation.h"
+#include "chat/chat.h"
 #include "server/state.h"
 
 #include <stdarg.h>
@@ -88,9 +88,9 @@ void respond_text(exchange *x, const char *content_type, buffer *text) {
 }
 
 json_t *text_json(const buffer *text) {
-    return text->failed ? NULL : conversation_string((slice){text->data, text->size});
+    return text->failed ? NULL : json_of_text((slice){text->data, text->size});
 }
 
 json_t *name_json(const char *name) {
-    return conversation_string(slice_of(name));
+    return json_of_text(slice_of(name));
 }
