@@ -8,7 +8,7 @@
 bool open_daemons(engine *e, error *err) {
     if (e->daemons) return true;
     const engine_config *config = &e->config;
-    if (config->key_path && !key_read_file(&e->key, config->key_path, err)) return false;
+    if (config->key_path && !key_read_file(&e->key, config->key_path, err)) return error_prefix(err, "--key-file");
     remote_config common = {
         .catalog = e->catalog,
         .thread_count = config->thread_count,
@@ -21,7 +21,11 @@ bool open_daemons(engine *e, error *err) {
 
 static bool lock_home(engine *e, error *err) {
     region home;
-    return fleet_map_experts(e->daemons, &home, err) && (!home.data || region_lock(home, err));
+    if (!fleet_map_experts(e->daemons, &home, err)) return false;
+    if (home.data) return region_lock(home, err);
+    if (!fleet_locks_memory(e->daemons))
+        log_line("notice: the experts are not locked, since this client cannot map them; give expertd --mlock too");
+    return true;
 }
 
 /* A graph holds the miss paths that these daemons allow, which others may not. */

@@ -198,9 +198,16 @@ uint64_t fleet_fingerprint(const fleet *f) {
     return f->common.fingerprint;
 }
 
+static uint32_t count_with_flag(const fleet *f, uint32_t wire_flag) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < f->count; i++) count += (remote_welcome(f->links[REQUESTS][i])->flags & wire_flag) != 0;
+    return count;
+}
+
 bool fleet_reads_disk(const fleet *f) {
-    for (uint32_t i = 0; i < f->count; i++) {
-        if (remote_welcome(f->links[REQUESTS][i])->flags & WIRE_READS_DISK) return true;
-    }
-    return false;
+    return count_with_flag(f, WIRE_READS_DISK) > 0;
+}
+
+bool fleet_locks_memory(const fleet *f) {
+    return count_with_flag(f, WIRE_LOCKS_MEMORY) == f->count;
 }

@@ -37,3 +37,5 @@ void fleet_interrupt_background(fleet *f);
 bool fleet_is_local(const fleet *f, uint32_t layer);
 uint64_t fleet_fingerprint(const fleet *f);
 bool fleet_reads_disk(const fleet *f);
+/* Whether every daemon keeps its own RAM locked. */
+bool fleet_locks_memory(const fleet *f);

@@ -116,6 +116,18 @@ def test_the_cache_follows_the_routing_while_misses_are_computed(programs, model
     assert stats["copied"] == 0 < stats["evicted"]
 
 
+@pytest.mark.parametrize("locks", [False, True])
+def test_mlock_says_when_a_daemon_leaves_the_experts_unlocked(programs, model, daemon, locks):
+    remotes = (*daemon(model, "--layers", "0-1", "--mlock"), *daemon(model, "--layers", "2-3", *["--mlock"] * locks))
+    _, result = programs.logits_and_result(None, TOKENS[:2], 1, *remotes, "--mlock")
+    assert ("the experts are not locked" in result.stderr) != locks
+
+
+def test_a_missing_key_file_is_named_with_its_flag(programs, tmp_path):
+    line = refusal(programs, "--experts", loopback_endpoint(), "--key-file", tmp_path / "absent")
+    assert f"--key-file: {tmp_path}/absent" in line
+
+
 def test_a_gap_in_the_layers_is_named(programs, model, daemon):
     remotes = (*daemon(model, "--layers", "0-0"), *daemon(model, "--layers", "3-3"))
     line = refusal(programs, *remotes)
