@@ -27,6 +27,11 @@ enum {
 };
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
+#define DESCRIPTION                                                                                                    \
+    "It loads a GGUF model's routed experts once. Clients on this machine map them; others fetch them or have "        \
+    "them computed, over ZeroMQ or RDMA. It prints a line starting \"ready\" when it can serve, and ends on SIGINT "   \
+    "or SIGTERM."
+
 static const flag flags[] = {
     [MODEL] = {"-m --model", FLAG_TEXT, "FILE", .help = "A GGUF file, or any shard of one"},
     [LISTEN] = {"--listen", FLAG_TEXT, "ENDPOINT",
@@ -257,7 +262,8 @@ int main(int argc, char **argv) {
         fputs(complaints.data, stderr);
         status = EXIT_USAGE;
     } else if (settings[GENERATE].source) {
-        manual_print(&(manual){"expertd", usage.summary, "expert", table, &usage, 1}, settings[GENERATE].integer);
+        manual_print(&(manual){"expertd", usage.summary, DESCRIPTION, "expert", table, &usage, 1},
+                     settings[GENERATE].integer);
     } else if (!run(settings, &err)) {
         log_line("expertd: %s", err.message);
         status = EXIT_FAILED;

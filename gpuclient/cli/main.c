@@ -13,6 +13,11 @@ static const command *const commands[] = {&run_command,   &chat_command,   &serv
                                           &bench_command, &status_command, &tokenize_command, &logits_command};
 
 #define SUMMARY "Runs a mixture-of-experts model that is larger than the GPU"
+#define DESCRIPTION                                                                                                    \
+    "It keeps a GGUF model's dense layers, KV and a cache of hot experts in VRAM. The other experts are held by "      \
+    "expertd, which it starts unless --experts names one. With no flags it fits the card. The variables HF_TOKEN and " \
+    "HF_ENDPOINT "                                                                                                     \
+    "apply to -hf. With --generate man, bash, zsh or fish it prints this page, or a shell's completions."
 
 static void print_commands(FILE *out) {
     fputs("Usage: expert COMMAND [flags]\n\n" SUMMARY ".\n\n", out);
@@ -100,7 +105,8 @@ static int generate(int argc, char **argv) {
     flags_parse((flag_table){&(flag)MANUAL_FLAG, 1}, &kind, argc - 1, argv + 1, &complaints);
     int status = complaints.size || complaints.failed ? refuse(&complaints) : 0;
     if (!status)
-        manual_print(&(manual){"expert", SUMMARY, "expertd", options_table(0), listed, COUNT_OF(listed)}, kind.integer);
+        manual_print(&(manual){"expert", SUMMARY, DESCRIPTION, "expertd", options_table(0), listed, COUNT_OF(listed)},
+                     kind.integer);
     buffer_free(&complaints);
     settings_free(&kind, 1);
     return status;

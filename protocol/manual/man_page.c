@@ -23,6 +23,7 @@ static void print_synopsis(const manual *m) {
         print_between(" ", c->usage, "\n");
     }
     puts(".fi");
+    print_between(".SH DESCRIPTION\n\\&", m->description, "\n");
     if (m->commands->name) puts(".SH COMMANDS");
     for (const manual_command *c = m->commands; c < m->commands + m->command_count && c->name; c++) {
         printf(".TP\n.B %s\n", c->name);

@@ -10,7 +10,7 @@ typedef struct {
 } manual_command;
 
 typedef struct {
-    const char *program, *summary;
+    const char *program, *summary, *description;
     const char *companion; /* the other program */
     flag_table table;
     const manual_command *commands;

@@ -99,6 +99,7 @@ def test_the_man_page_and_completions_have_the_flags_of_the_help(programs, insta
     assert set(complete(installed, f"{words} -")) == flags
     page = run("zcat", installed / f"share/man/man1/{program}.1.gz").replace("\\-", "-")
     assert flags <= set(re.findall(r"\\fB(-[\w-]+)", page))
+    assert "GGUF" in page.partition(".SH DESCRIPTION")[2].partition(".SH")[0]
 
 
 def complete(prefix: Path, line: str) -> list[str]:
