@@ -43,7 +43,9 @@ DEVICE void gate_row(const gate_link &g) {
     store_activation(g.out, token, column, quad_gated(g.kind, gates, ups));
 }
 
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) run_chain(uint32_t *halt, op_chain chain, uint32_t token_count) {
+/* Without the 1, ptxas makes room for two blocks on some cards, and spills in the 32 registers that this leaves. */
+__global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
+    run_chain(uint32_t *halt, op_chain chain, uint32_t token_count) {
     if (is_halted(halt)) return;
     for (uint32_t i = 0; i < chain.link_count; i++) {
         if (i) sync_block();
