@@ -27,6 +27,8 @@ HOT_KERNELS = (
     "copy_listed",
 )
 FIRST_EARLY_CARD = 90
+# On an older card these are empty, and never launched.
+FIRST_CARDS = {"attend_halves": 75}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def read_kernels(dump: str) -> Iterator[Kernel]:
             registers[used_by] = int(count)
         elif new_card:
             card = int(new_card)
-        elif name := hot_name(symbol):
+        elif (name := hot_name(symbol)) and card >= FIRST_CARDS.get(name, 0):
             instructions = re.findall(r"/\*[0-9a-f]{4,}\*/[\s{]+(?:@\S+ +)?([A-Z][\w.]*)", code)
             yield Kernel(name, card, registers[symbol], instructions)
 
@@ -79,7 +81,9 @@ def main() -> int:
     try:
         cuobjdump = Path(shutil.which("cuobjdump") or "/usr/local/cuda/bin/cuobjdump")
         kernels = list(read_kernels(output_of(cuobjdump, "-res-usage", "-sass", library)))
-        if absent := set(HOT_KERNELS) - {kernel.name.partition("<")[0] for kernel in kernels}:
+        newest = max((kernel.card for kernel in kernels), default=0)
+        expected = {name for name in HOT_KERNELS if newest >= FIRST_CARDS.get(name, 0)}
+        if absent := expected - {kernel.name.partition("<")[0] for kernel in kernels}:
             raise BenchError(f"{library} has no machine code for {', '.join(sorted(absent))}")
     except BenchError as error:
         print(f"kernel_report: {error}", file=sys.stderr)

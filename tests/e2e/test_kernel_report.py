@@ -7,6 +7,11 @@ from kernel_report import read_kernels
 SYMBOL = "_ZN12_GLOBAL__N_18multiplyILj4EEEvPj"
 
 
+def listing(symbol, card, code):
+    lines = "".join(f"  /*{16 * index:04x}*/  {line} ;  /* 0x00 */\n" for index, line in enumerate(code))
+    return f" Function {symbol}:\n  REG:96 STACK:0\n code for sm_{card}\n Function : {symbol}\n{lines}  ..........\n"
+
+
 @pytest.mark.parametrize(
     ("card", "code", "faults"),
     [
@@ -18,7 +23,10 @@ SYMBOL = "_ZN12_GLOBAL__N_18multiplyILj4EEEvPj"
     ],
 )
 def test_faults(card, code, faults):
-    lines = "".join(f"  /*{16 * index:04x}*/  {line} ;  /* 0x00 */\n" for index, line in enumerate(code))
-    dump = f" Function {SYMBOL}:\n  REG:96 STACK:0\n code for sm_{card}\n Function : {SYMBOL}\n{lines}  ..........\n"
-    (kernel,) = read_kernels(dump)
+    (kernel,) = read_kernels(listing(SYMBOL, card, code))
     assert (kernel.name, kernel.card, kernel.registers, list(kernel.faults())) == ("multiply<4>", card, 96, faults)
+
+
+def test_a_kernel_for_tensor_cores_counts_only_on_cards_that_have_them():
+    dump = "".join(listing("_ZN12_GLOBAL__N_113attend_halvesEPj", card, ["EXIT"]) for card in (61, 75))
+    assert [(kernel.card, list(kernel.faults())) for kernel in read_kernels(dump)] == [(75, ["narrow loads"])]
