@@ -78,6 +78,7 @@ TEST(multiply_is_exact_in_every_format_and_width) {
         check_multiply(block_formats[i], 32, 1, (scene_shape){1});
         check_multiply(block_formats[i], 256, 67, (scene_shape){1});
         check_multiply(block_formats[i], 736, 13, (scene_shape){2});
+        check_multiply(block_formats[i], 736, 13, (scene_shape){4});
         check_multiply(block_formats[i], 2080, 5, (scene_shape){1});
         check_multiply(block_formats[i], 4416, 3, (scene_shape){7});
         check_multiply(block_formats[i], 352, 9, (scene_shape){16});

@@ -1,11 +1,14 @@
 /* A block of quantised rows times the tokens' packed forms. One token is bound by memory, and goes with the unpacking.
- * More are bound by arithmetic: a panel of rows is unpacked once, and each load of a token serves four of its rows. */
+ * Many are bound by arithmetic: a panel of rows is unpacked once, and each load of a token serves four of its rows. */
 #pragma once
 
 #include "cpu/generic/walk.h"
 
 /* As many sums as the registers hold beside the tokens. */
 enum { STEP_ROWS = 4, STEP_TOKENS = PARTS == 1 ? 2 : 1, LARGEST_TILE_BYTES = 272 };
+
+/* For fewer, unpacking a cached block again costs less than storing it in a panel and loading it back. */
+enum { LEAST_PANEL_TOKENS = 4 };
 
 typedef floats panel_sums[PANEL_ROWS][PARTS];
 
@@ -138,16 +141,18 @@ __attribute__((noinline)) static void multiply_quantised(walker *walk_format, si
         w.copied_end = (uint8_t *)padded + LARGEST_TILE_BYTES;
         memcpy(padded[0] + LARGEST_TILE_BYTES - bytes, m->data + w.matrix_bytes - bytes, bytes);
     }
-    if (token_count > 1) {
+    if (token_count >= LEAST_PANEL_TOKENS) {
         multiply_panels(walk_format, tile_bytes, &w, m, in, token_count, out);
         return;
     }
     __m256 eights[BLOCK_ROWS];
-    w.token = in->tiles;
     w.eights = eights;
     w.leading_rows = prefetching_rows(m, w.row_bytes);
-    walk_format(&w);
-    fold_rows(*out, eights, w.row_count);
+    for (size_t t = 0; t < token_count; t++) {
+        w.token = in[t].tiles;
+        walk_format(&w);
+        fold_rows(out[t], eights, w.row_count);
+    }
 }
 
 #define DEFINE_QUANTISED(name, elements, bytes)                                                                        \
