@@ -2,13 +2,37 @@ if(NOT HAS_CUDA)
     return()
 endif()
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c ${CMAKE_CURRENT_LIST_DIR}/*.cu)
-add_library(cuda_kernels STATIC ${cuda_sources})
-target_link_libraries(cuda_kernels PUBLIC ops CUDA::cudart_static)
-
 # A compiler that fused a multiply and an add by itself would make a hit differ from a miss.
 set(device_flags -fmad=false -Wno-deprecated-gpu-targets -Xptxas=-warn-spills)
 if(EXPERTD_WERROR)
     list(APPEND device_flags -Werror=all-warnings)
 endif()
-target_compile_options(cuda_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags}>")
+
+function(add_cuda_library name)
+    add_library(${name} ${ARGN})
+    target_link_libraries(${name} PUBLIC ops CUDA::cudart_static)
+    target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags}>")
+endfunction()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
+file(GLOB host_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+add_cuda_library(cuda_kernels STATIC ${kernel_sources} ${host_sources})
+
+# For the emulator: the target ptx_N writes the kernels' PTX for compute_N into the build's folder ptx/N.
+# These four reach every __CUDA_ARCH__ branch.
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known)
+string(REGEX MATCHALL "compute_(61|75|86|120)\n" known "${known}")
+string(REGEX MATCHALL "[0-9]+" generations "${known}")
+set(PTX_GENERATIONS ${generations} CACHE INTERNAL "")
+foreach(generation IN LISTS generations)
+    set(objects ptx_objects_${generation})
+    set(folder ${PROJECT_BINARY_DIR}/ptx/${generation})
+    add_cuda_library(${objects} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
+    set_target_properties(${objects} PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${generation}-virtual)
+    add_custom_target(ptx_${generation}
+        COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}
+        COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+        COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:${objects}> ${folder}
+        COMMAND_EXPAND_LISTS VERBATIM)
+    add_dependencies(ptx_${generation} ${objects})
+endforeach()
