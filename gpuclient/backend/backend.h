@@ -22,6 +22,8 @@ struct backend {
     const ops *ops;
     void *context;        /* for step.context */
     uint32_t *fast_paths; /* the FAST_ kernels in use, at first all that the card can run; NULL on the CPU */
+    bool *starts_early;   /* whether a step's kernels may, at first true; NULL where the device cannot do that */
+    uint64_t vram_bytes;  /* all that the card has */
 
     /* Releases every allocation, registration and graph too. */
     void (*destroy)(backend *b);
@@ -40,6 +42,8 @@ struct backend {
     void (*order)(backend *b, queue later, queue earlier);
     bool (*is_idle)(backend *b, queue which);
     bool (*finish)(backend *b, queue which, error *err);
+    /* After a reset of the card or a kernel's fault, every call fails until the process ends. NULL on the CPU. */
+    bool (*is_lost)(backend *b);
 
     /* Records QUEUE_MAIN, and QUEUE_COPY between its orderings, in place of running them. NULL on the CPU. */
     void (*begin_capture)(backend *b);
@@ -50,6 +54,9 @@ struct backend {
     /* As the driver reports them. `held` is the fall in free memory since the back end opened, the context included.
      * NULL on the CPU. */
     void (*measure_memory)(backend *b, uint64_t *free_bytes, uint64_t *held_bytes);
+
+    /* Multiplies zeros of the matrix's shape, so that cuBLAS takes the memory for its kernels. NULL on the CPU. */
+    bool (*rehearse_product)(backend *b, const matrix *shape, uint32_t most_tokens, error *err);
 
     /* For measure.h, on QUEUE_MAIN. `read` takes whole MiB of zeros. It and `count` are NULL on the CPU. */
     void (*charge)(backend *b, const step *s, ledger *l, const charge *c);
@@ -68,7 +75,9 @@ uint32_t backend_cuda_fast_paths(int generation, const char *name);
  * also loads every kernel. A fast kernel that differs is turned off with a notice, and any other is an error that
  * names it. It leaves nothing allocated. */
 bool backend_check_kernels(backend *b, uint64_t format_mask, error *err);
-/* Whether a kernel that is already waiting sees the host's reply, as a graph with computed misses needs. */
+/* Whether a step's kernels run in order, with early starts as they are set. It destroys the back end's graphs. */
+bool backend_check_steps(backend *b, bool in_graph, error *err);
+/* Whether a kernel that is already waiting in a graph sees the host's reply. It destroys the back end's graphs. */
 bool backend_check_mailbox(backend *b);
 /* The nanoseconds that such a miss takes in a graph, or 0 when it does not work. It destroys the back end's graphs. */
 double backend_time_mailbox(backend *b);

@@ -36,6 +36,7 @@ bool connect_experts(engine *e, error *err) {
 
 bool engine_tend(engine *e, uint64_t *next_ns, error *err) {
     *next_ns = clock_now_ns() + PING_PERIOD_NS;
+    if (engine_is_lost(e)) return e->backend->finish(e->backend, QUEUE_MAIN, err);
     if (!e->experts) return true;
     if (clock_now_ns() >= e->next_save_ns && experts_save_history(e->experts))
         e->next_save_ns = clock_now_ns() + SAVE_PERIOD_NS;

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t timeout_ns;
     uint32_t thread_count, prompt_thread_count;
     step_mode stepping;
+    bool forbids_early_starts;
     bool locks_weights, reads_directly;
     bool spoils_guesses;
     bool starts_warm; /* from the user's saved counts of use, which engine_tend and engine_close update */
@@ -99,10 +100,13 @@ engine_stats engine_report(const engine *e);
 /* Fills [layer][expert], unless the model is dense. */
 void engine_list_uses(const engine *e, expert_uses *out);
 
-/* While there is nothing to run: refills the cache, and fails once a daemon has gone. Call it again at `*next_ns`. */
+/* While there is nothing to run: refills the cache, and fails once a daemon or the card has gone. Call it again at
+ * `*next_ns`. */
 bool engine_tend(engine *e, uint64_t *next_ns, error *err);
 /* After a failure: connects to the daemons again, and fails while that cannot be done. The sequences that the failed
  * call touched hold nonsense; the others, and the cache, are as they were. */
 bool engine_recover(engine *e, error *err);
+/* Whether the card has failed in a way that only a new process gets over. */
+bool engine_is_lost(const engine *e);
 /* From any thread, after engine_load: ends a wait for a daemon with a failure, and every later one. */
 void engine_interrupt(engine *e);

@@ -32,26 +32,8 @@ bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size
     return true;
 }
 
-static model_batch decode_batch(engine *e, uint32_t token_count) {
+model_batch decode_batch(engine *e, uint32_t token_count) {
     return (model_batch){.token_count = token_count, .worker = e->backend, .experts = e->experts};
-}
-
-static bool capture_graph(engine *e, step_kind kind, uint32_t count, error *err) {
-    backend *b = e->backend;
-    if (e->experts ? !experts_begin_capture(e->experts, kind, count) : kind != STEP_PLAIN) return true;
-    model_batch batch = decode_batch(e, count);
-    b->begin_capture(b);
-    model_forward(e->model, &batch);
-    if (e->experts) experts_end_capture(e->experts);
-    return (e->graphs[kind][count - 1] = b->end_capture(b, err)) != NULL;
-}
-
-bool capture_graphs(engine *e, error *err) {
-    if (e->uses_graphs) e->backend->destroy_graphs(e->backend);
-    for (uint32_t count = 1; e->uses_graphs && count <= e->plan.model.sequence_count; count++) {
-        if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_GUESSING, count, err)) return false;
-    }
-    return true;
 }
 
 static bool finish_step(engine *e, const model_batch *batch, error *err) {

@@ -34,4 +34,10 @@ bool connect_experts(engine *e, error *err);
 
 /* passes.c */
 bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
+model_batch decode_batch(engine *e, uint32_t token_count);
+
+/* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second
+ * after it, since it leans on those kernels. */
+bool choose_stepping(engine *e, error *err);
+void check_mailbox(engine *e);
 bool capture_graphs(engine *e, error *err);

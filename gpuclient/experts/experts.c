@@ -59,6 +59,11 @@ bool experts_connect(experts *x, fleet *daemons, bool uses_graphs, error *err) {
     return !uses_graphs || !x->may_post || (x->courier = courier_create(x, err));
 }
 
+void experts_step_from_host(experts *x) {
+    courier_destroy(x->courier);
+    x->courier = NULL;
+}
+
 bool experts_disconnect(experts *x, error *err) {
     backend *b = x->backend;
     stop_threads(x);

@@ -40,6 +40,7 @@ typedef struct {
     uint64_t landing_bytes, cache_bytes, table_bytes; /* on the device */
     uint64_t pinned_bytes, heap_bytes;
     uint32_t cache_slots;
+    uint32_t step_kernels; /* at most, beyond those that would run if every expert were a hit */
 } experts_sizes;
 
 /* Fills in the pools, with their landing slots and an empty cache. */
@@ -48,6 +49,8 @@ bool experts_list_pools(experts_config *config, error *err);
 void experts_size_cache_by_count(experts_config *config, uint32_t per_layer);
 void experts_size_cache_by_bytes(experts_config *config, uint64_t bytes);
 experts_sizes experts_measure(const experts_config *config);
+/* Pinned while the experts are, and then left to the driver. */
+uint64_t experts_ballast_bytes(const catalog *c);
 /* False where a prompt never moves an expert, and so has no use for spans. */
 bool experts_copy_in_prompts(const experts_config *config);
 
@@ -81,6 +84,8 @@ void experts_destroy(experts *x);
 /* Pins the daemon's memory, fills the cache, and measures the two miss paths. The connections must outlast the back
  * end's pins. With `uses_graphs`, decode steps are to be captured; otherwise the host takes part in each layer. */
 bool experts_connect(experts *x, fleet *daemons, bool uses_graphs, error *err);
+/* Takes `uses_graphs` back, before the first step. */
+void experts_step_from_host(experts *x);
 /* Forgets a failed step or prompt, and lets go of the daemons and their memory. The cache stays. Steps captured before
  * must be captured again after the next experts_connect. */
 bool experts_disconnect(experts *x, error *err);

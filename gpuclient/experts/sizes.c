@@ -5,6 +5,9 @@
 enum { ROOMY_LANDING_SLOTS = 64 };
 /* Enough tokens that a daemon summing a prompt is bound by arithmetic, and not by reading its experts. */
 enum { SUMMED_TOKENS = 512 };
+/* Of a layer in decode.c: dispatch, two routers for guesses, the guess, two copies, the copied experts' two, the wait
+ * and the merge. Staging takes a copy and two more. */
+enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
 #define ROOMY_LANDING_BYTES (128 * MIB)
 #define TRANSFER_BYTES (32 * MIB)
 
@@ -122,13 +125,14 @@ experts_sizes experts_measure(const experts_config *config) {
     enum { POLICY_BYTES_PER_EXPERT = 32 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
     arena tables = {0}, pinned = {0};
     lay_out_step_tables(&tables, config);
-    lay_out_pinned(&pinned, config);
+    bool stages = lay_out_pinned(&pinned, config).decode_staging != NULL;
     experts_sizes sizes = {
         .table_bytes = tables.peak_bytes, .pinned_bytes = pinned.peak_bytes, .heap_bytes = sizeof(experts)};
     for (const pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
         sizes.landing_bytes += p->landing_slots * p->slot_bytes;
         sizes.cache_bytes += p->cache_slots * p->slot_bytes;
         sizes.cache_slots += p->cache_slots;
+        sizes.step_kernels += p->layer_count * (LAYER_KERNELS + (stages ? STAGING_KERNELS : 0));
         sizes.heap_bytes += (uint64_t)POLICY_BYTES_PER_EXPERT * p->layer_count * config->catalog->expert_count;
     }
     return sizes;

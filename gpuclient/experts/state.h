@@ -135,14 +135,20 @@ step_tables lay_out_step_tables(arena *a, const experts_config *config);
 prompt_tables lay_out_prompt_tables(void *base, uint32_t use_count, uint32_t expert_count);
 pinned_memory lay_out_pinned(arena *a, const experts_config *config);
 
-/* home.c */
+/* pinning.c */
 bool pin_home(experts *x, error *err);
 void unpin_home(experts *x);
+
+/* home.c */
 bool is_pinned(const experts *x, uint32_t layer, uint32_t expert);
 bool stage_expert(experts *x, uint32_t layer, uint32_t expert, uint8_t *staging, error *err);
 /* Queues a copy to the device. One that is not pinned goes through the next transfer slot, counted in `*staged`. */
 bool queue_expert_copy(experts *x, queue on, uint32_t layer, uint32_t expert, uint8_t *to, uint32_t *staged,
                        error *err);
+/* Outside a step, on QUEUE_COPY: the kernel of a step's misses copies the layer's next `count` pinned experts from
+ * `first` on, round and round, to its landing slots. At least one must be pinned. */
+void list_landing_copies(experts *x, uint32_t layer, uint32_t first, uint32_t count);
+void queue_landing_copies(experts *x, uint32_t layer);
 
 /* slots.c */
 bool create_pools(experts *x, uint8_t *memory, error *err);

@@ -8,16 +8,6 @@ enum { PATH_COMPUTE, PATH_COPY, PATH_COMPUTE_ROWS, PATH_COUNT };
 
 enum { FORCED_DEPTH = 4 };
 
-static bool queue_timed_copies(experts *x, uint32_t layer, uint32_t first, uint32_t count, error *err) {
-    const slot_pool *p = &x->pools[x->pool_of[layer]];
-    for (uint32_t i = 0, staged = 0; i < count; i++) {
-        uint8_t *to = slot_address(p, p->ring_slots[i % p->size.landing_slots]);
-        if (!queue_expert_copy(x, QUEUE_COPY, layer, (first + i) % x->catalog->expert_count, to, &staged, err))
-            return false;
-    }
-    return true;
-}
-
 /* Times one path while the other runs too, since they share the RAM bus. Each round takes other experts, which the
  * processor's cache does not hold. */
 static bool time_path(experts *x, uint32_t layer, uint32_t round, uint32_t path, uint64_t *elapsed_ns, error *err) {
@@ -30,12 +20,15 @@ static bool time_path(experts *x, uint32_t layer, uint32_t round, uint32_t path,
         request.uses[i].expert = (first + count + i / rows) % x->catalog->expert_count;
     slice input = {(const char *)x->pinned.request_inputs, sizeof(float) * x->catalog->width};
 
-    if (!times_copy && !queue_timed_copies(x, layer, first, count, err)) return false;
+    list_landing_copies(x, layer, first, count);
+    if (!b->finish(b, QUEUE_COPY, err)) return false;
+    if (!times_copy) queue_landing_copies(x, layer);
     uint64_t start_ns = clock_now_ns();
     if (!remote_begin_compute(fleet_requests(x->daemons, layer), &request, &input, 1, err)) return false;
     if (times_copy) {
         start_ns = clock_now_ns();
-        if (!queue_timed_copies(x, layer, first, count, err) || !b->finish(b, QUEUE_COPY, err)) return false;
+        queue_landing_copies(x, layer);
+        if (!b->finish(b, QUEUE_COPY, err)) return false;
         *elapsed_ns = clock_now_ns() - start_ns;
     }
     if (!remote_end_compute(fleet_requests(x->daemons, layer), x->pinned.reply_rows, err)) return false;

@@ -130,8 +130,9 @@ static void skip_copy(backend *b, queue on, void *to, const void *from, uint64_t
 
 /* Runs the pass on ops that touch nothing. */
 uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count) {
-    uint64_t scratch_bytes = m->scratch_bytes[is_prompt] = 0;
-    backend sizer = {.ops = &sizing_ops, .context = &scratch_bytes, .copy = skip_copy};
+    m->scratch_bytes[is_prompt] = 0;
+    op_needs needs = {0};
+    backend sizer = {.ops = &sizing_ops, .context = &needs, .copy = skip_copy};
     model_batch batch = {
         .token_count = token_count,
         .places = &(token_place){0},
@@ -141,6 +142,7 @@ uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count) {
     };
     pass p = begin_pass(m, &batch);
     run_layers(&p, 0, m->catalog->layer_count);
-    m->scratch_bytes[is_prompt] = m->settings.is_gpu ? ROUND_UP(scratch_bytes, 256) : 0;
+    m->scratch_bytes[is_prompt] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
+    if (!is_prompt) m->sizes.step_kernels = needs.kernel_count;
     return p.workspace.peak_bytes + m->scratch_bytes[is_prompt];
 }

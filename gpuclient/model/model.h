@@ -32,7 +32,8 @@ typedef struct {
     uint64_t dense_bytes, host_dense_bytes, kv_bytes, state_bytes;
     uint64_t embedding_bytes; /* in their place. In VRAM, a table that is also the output matrix counts as dense */
     uint64_t decode_workspace_bytes, prompt_workspace_bytes, pinned_bytes;
-    uint64_t carry_bytes; /* what a whole piece takes from one layer to the next */
+    uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */
+    uint64_t carry_bytes;  /* what a whole piece takes from one layer to the next */
 
     /* A sequence has KV for each token, and state that later tokens overwrite: recurrent layers, and sliding windows.
      */

@@ -3,9 +3,6 @@
 
 enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
 
-/* On a GPU an expert's kernel gains from many tokens, and each sees only a few of a piece's. */
-enum { LEAST_PIECE = 128, USUAL_PIECE = 512, STREAMING_PIECE = 2048 };
-
 /* KV may take this much of what the cache would otherwise have; on the CPU, this much RAM. */
 enum { KV_SHARE_DIVISOR = 4 };
 #define CPU_KV_BYTES GIB
@@ -33,7 +30,7 @@ static void set_defaults(plan *p, const catalog *c) {
     fall_back(&s->miss, MISS_AUTO);
     fall_back(&s->prefetch, PREFETCH_AUTO);
     fall_back(&s->cache_experts, 0);
-    fall_back(&s->pin_bytes, c->home_bytes);
+    fall_back(&s->pin_bytes, p->budget.is_gpu ? MIN(c->home_bytes, p->budget.pinnable_bytes) : c->home_bytes);
     fall_back(&s->may_shrink, true);
     fall_back(&s->least_context, MIN(USUAL_LEAST_CONTEXT, trained));
 

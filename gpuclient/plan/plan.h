@@ -9,6 +9,9 @@
 
 enum { MOST_PLAN_POOLS = 20, MOST_PLAN_NOTICES = 10, MOST_CHECKPOINTS = 64 };
 
+/* On a GPU an expert's kernel gains from many tokens, and each sees only a few of a piece's. */
+enum { LEAST_PIECE = 128, USUAL_PIECE = 512, STREAMING_PIECE = 2048 };
+
 /* FROM_AUTOMATIC, which is 0, leaves the value to the plan. It never changes any other. */
 typedef struct {
     uint64_t value;
@@ -43,6 +46,7 @@ typedef struct {
     bool is_gpu;
     uint64_t vram_bytes, ram_bytes;           /* the most that the client may take of each */
     uint64_t cuda_vram_bytes, cuda_ram_bytes; /* what the context and its libraries take; counted within those */
+    uint64_t pinnable_bytes;                  /* of the experts, on a GPU, unless the user says otherwise */
 } plan_budget;
 
 typedef enum { PLACE_VRAM, PLACE_RAM, PLACE_DAEMON, PLACE_FILE, PLACE_COUNT } place;

@@ -7,10 +7,13 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The driver rounds each of our few allocations up to 2 MiB, and keeps a graph for each batch size and kind of step. */
+/* The driver rounds each of our few allocations up to 2 MiB. */
 #define ROUNDING_BYTES (14 * MIB)
-#define GRAPH_BYTES (2 * MIB)
+#define GRAPH_KERNEL_BYTES (10 * KIB)
 #define PROGRAM_BYTES (8 * MIB)
+
+/* The card's page tables lie in VRAM, with an entry of this size for each pinned page. */
+enum { PAGE_ENTRY_BYTES = 8 };
 
 void add_pool(plan *p, const char *name, place where, uint64_t bytes, const char *detail, ...) {
     plan_pool *added = &p->pools[p->pool_count++];
@@ -83,16 +86,33 @@ static void add_model_pools(plan *p, const catalog *c, const model_sizes *sizes)
              gguf_is_remote(c->file) ? "the daemon's disk" : "disk");
 }
 
+/* There is a graph for each batch size and kind of step. */
+static uint64_t graph_bytes(const plan *p, const catalog *c) {
+    uint32_t sizes = p->model.sequence_count;
+    bool may_tune = c->expert_count && p->settings.prefetch.value == PREFETCH_AUTO;
+    uint64_t graph_count = sizes + (may_tune ? MIN(sizes, MOST_TOKENS_OF_BOTH_KINDS) : 0);
+    uint32_t kernel_count = p->sizes.step_kernels + (c->expert_count ? experts_measure(&p->experts).step_kernels : 0);
+    return graph_count * kernel_count * GRAPH_KERNEL_BYTES;
+}
+
+static void add_driver_pools(plan *p, const catalog *c) {
+    uint64_t home_bytes = p->settings.has_remote_daemon ? 0 : MIN(p->settings.pin_bytes.value, c->home_bytes);
+    uint64_t pinned_bytes = home_bytes + p->sizes.host_dense_bytes + p->sizes.pinned_bytes;
+    if (p->model.has_kv_on_host) pinned_bytes += p->sizes.kv_bytes;
+    if (c->expert_count) pinned_bytes += experts_measure(&p->experts).pinned_bytes;
+    uint64_t table_bytes = DIVIDE_UP(pinned_bytes, PAGE_BYTES) * PAGE_ENTRY_BYTES;
+
+    add_pool(p, "cuda_context", PLACE_VRAM, p->budget.cuda_vram_bytes, "the driver, kernels and cuBLAS");
+    add_pool(p, "overhead", PLACE_VRAM, ROUNDING_BYTES + graph_bytes(p, c) + table_bytes,
+             "graphs (%s), page tables (%s), rounding", size_format(graph_bytes(p, c)).text,
+             size_format(table_bytes).text);
+    add_pool(p, "cuda_context", PLACE_RAM, p->budget.cuda_ram_bytes + (home_bytes ? experts_ballast_bytes(c) : 0),
+             "the driver's and cuBLAS's host side");
+}
+
 static void add_overhead(plan *p, const catalog *c) {
     const model_settings *m = &p->model;
-    if (m->is_gpu) {
-        bool may_tune = c->expert_count && p->settings.prefetch.value == PREFETCH_AUTO;
-        uint64_t graph_count = m->sequence_count + (may_tune ? MIN(m->sequence_count, MOST_TOKENS_OF_BOTH_KINDS) : 0);
-        add_pool(p, "cuda_context", PLACE_VRAM, p->budget.cuda_vram_bytes, "the driver, kernels and cuBLAS");
-        add_pool(p, "overhead", PLACE_VRAM, ROUNDING_BYTES + graph_count * GRAPH_BYTES,
-                 "graphs, and the driver's rounding");
-        add_pool(p, "cuda_context", PLACE_RAM, p->budget.cuda_ram_bytes, "the driver's and cuBLAS's host side");
-    }
+    if (m->is_gpu) add_driver_pools(p, c);
     uint64_t sampler_bytes = m->sequence_count * sampler_heap_bytes(p->facts.vocabulary, m->context);
     uint64_t format_bytes = p->settings.serves ? 0 : reply_format_heap_bytes(c->file); /* else among `requests` */
     add_pool(p, "overhead", PLACE_RAM, PROGRAM_BYTES + tokenizer_heap_bytes(c->file) + format_bytes + sampler_bytes,

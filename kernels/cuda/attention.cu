@@ -4,6 +4,7 @@
  * In sparse attention each token has keys of its own, so there a block takes only one token's queries.
  * Other long pieces go to attention_mma.cu where the card allows, and decode goes to attention_split.cu. */
 #include "cuda/attention_tile.cuh"
+#include "cuda/watchdog.h"
 
 namespace {
 
@@ -12,9 +13,9 @@ constexpr uint32_t PROMPT_ROWS = 16;
 /* The grid is runs of queries by KV heads. A run stays within `sharing` queries, which read the same list of keys. The
  * last queries see the most keys, so they start first. */
 __global__ void __launch_bounds__(TILE_THREADS)
-    attend_prompt(uint32_t *halt, activation out, attention_call c, uint32_t sharing) {
+    attend_prompt(uint32_t *halt, activation out, attention_call c, uint32_t sharing, uint32_t end_run) {
     if (is_halted(halt)) return;
-    uint32_t run = gridDim.x - 1 - blockIdx.x, runs = DIVIDE_UP(sharing, PROMPT_ROWS), width = c.layer.head_width;
+    uint32_t run = end_run - 1 - blockIdx.x, runs = DIVIDE_UP(sharing, PROMPT_ROWS), width = c.layer.head_width;
     uint32_t skipped = run % runs * PROMPT_ROWS;
     query_range queries = {blockIdx.y, run / runs * sharing + skipped, least(sharing - skipped, PROMPT_ROWS)};
     auto &memory = shared_memory<tile_memory<PROMPT_ROWS>>();
@@ -36,7 +37,10 @@ void cuda_attention(const step *s, activation out, const attention_layer *l, flo
     if (takes_fast_path(s, FAST_ATTENTION) && !l->choice.lists) return attend_on_tensor_cores(s, out, c);
     if (!s->is_prompt) return attend_in_splits(s, out, c);
     uint32_t query_count = s->token_count * c.group, sharing = l->choice.lists ? c.group : query_count;
-    dim3 blocks(query_count / sharing * DIVIDE_UP(sharing, PROMPT_ROWS), l->kv_head_count);
-    launch(s, "attention", attend_prompt, {blocks, TILE_THREADS, tile_memory<PROMPT_ROWS>::bytes(l->head_width)}, out,
-           c, sharing);
+    uint32_t most_runs = query_runs_per_launch(s, *l, PROMPT_ROWS, PLAIN_RATE);
+    for (uint32_t end = query_count / sharing * DIVIDE_UP(sharing, PROMPT_ROWS); end; end -= least(end, most_runs)) {
+        dim3 blocks(least(end, most_runs), l->kv_head_count);
+        launch(s, "attention", attend_prompt, {blocks, TILE_THREADS, tile_memory<PROMPT_ROWS>::bytes(l->head_width)},
+               out, c, sharing, end);
+    }
 }

@@ -6,6 +6,7 @@
  * values are added. Bound by the tensor cores.
  * Tiles start at multiples of their size, so the order of every sum follows from the positions alone. */
 #include "cuda/attention_call.cuh"
+#include "cuda/watchdog.h"
 
 namespace {
 
@@ -206,12 +207,12 @@ template <uint32_t WIDTH> struct warp_queries {
 /* The grid is runs of queries by KV heads. The last queries see the most keys, so they start first. */
 template <uint32_t WIDTH>
 __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
-    attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count) {
+    attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count, uint32_t end_run) {
     if (!HAS_TENSOR_CORES || is_halted(halt)) return;
     using shape = tiling<WIDTH>;
     const attention_layer &l = c.layer;
     auto &memory = shared_memory<typename shape::memory>();
-    uint32_t skipped = (gridDim.x - 1 - blockIdx.x) * shape::QUERIES;
+    uint32_t skipped = (end_run - 1 - blockIdx.x) * shape::QUERIES;
     query_range queries = {blockIdx.y, skipped, least(query_count - skipped, shape::QUERIES)};
     token_place last = c.places[queries.token(c, queries.count - 1)];
     key_range range = {last.sequence, first_visible_key(c.places[queries.token(c, 0)].position, l.window),
@@ -264,9 +265,12 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
 
 template <uint32_t WIDTH> void launch_tiles(const step *s, activation out, const attention_call &c) {
     uint32_t query_count = s->token_count * c.group;
-    dim3 blocks(DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES), c.layer.kv_head_count);
-    launch(s, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out, c,
-           query_count);
+    uint32_t most_runs = query_runs_per_launch(s, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
+    for (uint32_t end = DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES); end; end -= least(end, most_runs)) {
+        dim3 blocks(least(end, most_runs), c.layer.kv_head_count);
+        launch(s, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out, c,
+               query_count, end);
+    }
 }
 
 } // namespace

@@ -24,6 +24,7 @@ typedef struct cuda_context {
     /* Queues it on QUEUE_MAIN. The back end owns cuBLAS, which it loads at run time. */
     void (*gemm)(struct cuda_context *c, const cuda_gemm *g);
     uint32_t fast_paths; /* the FAST_ kernels in use */
+    uint32_t processor_count, clock_khz;
     bool can_start_early;
     bool ends_in_decode_kernel; /* of QUEUE_MAIN. Whoever queues anything else there clears it */
     held_ops held;
@@ -49,6 +50,10 @@ cudaError_t cuda_find_code(void);
 /* What they were compiled for, as "750,1200" for sm_75 and sm_120. */
 const char *cuda_architectures(void);
 
+/* What to add to the message of a failure, or "". */
+const char *cuda_advice(cudaError_t status);
+/* For a call that reports its own failure. */
+bool cuda_succeeded(cudaError_t status, const char *doing, error *err);
 /* Whether `status` is success. If not, the context keeps the failure, unless it has one. */
 bool cuda_note(cuda_context *c, cudaError_t status, const char *doing);
 

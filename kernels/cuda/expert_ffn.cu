@@ -3,6 +3,7 @@
  * blockIdx.y picks the job, and blocks past the count on the device exit. A block owns 32 rows of a matrix, which is
  * one step of the inner activation, so it can quantise what it computed. The sums are those of row_dots.cuh. */
 #include "cuda/row_dots.cuh"
+#include "cuda/watchdog.h"
 
 namespace {
 
@@ -27,9 +28,9 @@ DEVICE uint32_t team_row() {
 
 template <uint32_t MOST>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
-    project_up(uint32_t *halt, expert_ffn_args a, expert_layout layout) {
+    project_up(uint32_t *halt, expert_ffn_args a, expert_layout layout, uint32_t first_job) {
     bool halted = is_halted(halt);
-    if (halted | (blockIdx.y >= *a.job_count)) return;
+    if (halted | (first_job + blockIdx.y >= *a.job_count)) return;
     auto &memory = shared_memory<block_memory>();
     expert_job job = a.jobs[blockIdx.y];
     token_set<MOST> tokens(a.in, job.row_count, [&](uint32_t t) { return a.row_tokens[job.first_row + t]; });
@@ -62,9 +63,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
 
 template <uint32_t MOST>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
-    project_down(uint32_t *halt, expert_ffn_args a, expert_layout layout) {
+    project_down(uint32_t *halt, expert_ffn_args a, expert_layout layout, uint32_t first_job) {
     bool halted = is_halted(halt);
-    if (halted | (blockIdx.y >= *a.job_count)) return;
+    if (halted | (first_job + blockIdx.y >= *a.job_count)) return;
     expert_job job = a.jobs[blockIdx.y];
     token_set<MOST> tokens(a.inner, job.row_count, [&](uint32_t t) { return job.first_row + t; });
 
@@ -81,15 +82,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
 void cuda_expert_ffn(const step *s, const expert_ffn_args *a) {
     if (a->most_jobs == 0) return;
     const expert_layout &layout = *a->layout;
-    expert_ffn_args on_device = *a;
-    on_device.layout = nullptr; /* it points to the host, so the layout goes by value */
+    uint32_t up_blocks = layout.ffn_width / STEP_ELEMENTS, down_blocks = layout.width / STEP_ELEMENTS;
     bool is_fast = takes_fast_path(s, FAST_EXPERTS);
     if (!is_fast || !cuda_project_on_tensor_cores(s, a, false)) {
-        launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
-               {{layout.ffn_width / STEP_ELEMENTS, a->most_jobs}, THREADS, sizeof(block_memory)}, on_device, layout);
+        for_each_run_of_jobs(s, *a, up_blocks, 2, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+            launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
+                   {{up_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, layout, first_job);
+        });
     }
     if (!is_fast || !cuda_project_on_tensor_cores(s, a, true)) {
-        launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_down, a->most_rows),
-               {{layout.width / STEP_ELEMENTS, a->most_jobs}, THREADS, sizeof(team_stage[TEAMS])}, on_device, layout);
+        for_each_run_of_jobs(s, *a, down_blocks, 1, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+            launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_down, a->most_rows),
+                   {{down_blocks, part.most_jobs}, THREADS, sizeof(team_stage[TEAMS])}, part, layout, first_job);
+        });
     }
 }

@@ -6,6 +6,7 @@
  * A lane keeps a partial sum for each of its warp's units, so the floats are added in the order of arith.h: any other
  * order makes a hit differ from a miss. Those steps, and not the tensor cores, bound the arithmetic. */
 #include "cuda/formats.cuh"
+#include "cuda/watchdog.h"
 
 namespace {
 
@@ -222,8 +223,8 @@ DEVICE float4 project(const expert_job &job, const weight_part &part, const acti
 
 /* The grid is bands of rows by jobs. Tokens past the job's repeat its last. */
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    project_job(uint32_t *halt, expert_ffn_args a, projection p) {
-    if (!HAS_TENSOR_CORES || is_halted(halt) | (blockIdx.y >= *a.job_count)) return;
+    project_job(uint32_t *halt, expert_ffn_args a, projection p, uint32_t first_job) {
+    if (!HAS_TENSOR_CORES || is_halted(halt) | (first_job + blockIdx.y >= *a.job_count)) return;
     expert_job job = a.jobs[blockIdx.y];
     uint32_t t = threadIdx.x / TOKEN_TEAM, row = job.first_row + least(t, job.row_count - 1);
     auto &memory = shared_memory<block_memory>();
@@ -263,9 +264,11 @@ bool cuda_project_on_tensor_cores(const step *s, const expert_ffn_args *a, bool 
     projection p = {{}, {}, is_down ? 0 : layout.scales_offset, is_down ? a->inner : a->in, is_down};
     if (!describe(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
     if (!is_down && !describe(&p.second, layout, EXPERT_UP)) return false;
-    expert_ffn_args on_device = *a;
-    on_device.layout = nullptr; /* it points to the host */
-    dim3 blocks((is_down ? layout.width : layout.ffn_width) / ROWS, a->most_jobs);
-    launch(s, "expert_ffn", project_job, {blocks, THREADS, sizeof(block_memory)}, on_device, p);
+    uint32_t job_blocks = (is_down ? layout.width : layout.ffn_width) / ROWS, matrices = is_down ? 1 : 2;
+    for_each_run_of_jobs(s, *a, job_blocks, matrices, TENSOR_RATE,
+                         [&](const expert_ffn_args &part, uint32_t first_job) {
+                             launch(s, "expert_ffn", project_job,
+                                    {{job_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, p, first_job);
+                         });
     return true;
 }

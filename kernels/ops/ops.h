@@ -281,8 +281,14 @@ struct ops {
                    const adjustment_list *lists);
 };
 
-/* Touches nothing but the uint64_t at step.context, which it raises to the scratch bytes that the CUDA op would need.
- * Running a model on it sizes the workspace with no GPU. Pointers in the arguments are not followed. */
+/* What the CUDA ops would take: the most scratch of any, and at most so many kernels in all, if this is decode. */
+typedef struct {
+    uint64_t scratch_bytes;
+    uint32_t kernel_count;
+} op_needs;
+
+/* Touches nothing but the op_needs at step.context. Running a model on it sizes the workspace and the graphs with no
+ * GPU. Pointers in the arguments are not followed. */
 extern const ops sizing_ops;
 
 #ifdef __cplusplus

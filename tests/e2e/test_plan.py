@@ -1,6 +1,7 @@
 """The plan's figures for published models, from sparse files of their real geometry."""
 
 import json
+import os
 import re
 
 import pytest
@@ -173,3 +174,21 @@ def test_m9_budget_is_what_the_card_reports_though_it_would_spill(programs, file
         made = programs.plan(files[QWEN], *flags, backend="emulated", env=env | system)
         assert made["fits"] and made["settings"]["vram_bytes"]["value"] == (6144 - margin) * MIB
     assert not programs.plan(files[QWEN], CACHE, 132, backend="emulated", env=env)["fits"]
+
+
+@pytest.mark.emulated
+def test_what_windows_holds_back_counts_towards_the_margin_under_wsl(programs, files):
+    for held_back, margin in (("500M", 524), ("1100M", 256)):
+        env = {"EMULATOR_VRAM_BYTES": "6G", "EMULATOR_HELD_BACK_BYTES": held_back, "WSL_DISTRO_NAME": "Debian"}
+        made = programs.plan(files[QWEN], backend="emulated", env=env)
+        assert made["settings"]["vram_bytes"]["value"] == (6144 - margin) * MIB
+
+
+def test_pinning_leaves_the_system_ram_and_its_page_tables_are_planned(programs, files):
+    ram = os.sysconf("SC_PHYS_PAGES") * 4096
+    unpinned = programs.plan(files[QWEN], "--vram", "8G", "--pin", 0)["bytes"]["overhead", "vram"]
+    for env, most in (({}, max(0.8 * ram, ram - 4096 * MIB)), ({"WSL_DISTRO_NAME": "Debian"}, 0.45 * ram)):
+        made = programs.plan(files[QWEN], "--vram", "8G", env=env)
+        pinned = made["settings"]["pin_bytes"]["value"]
+        assert pinned == pytest.approx(min(most, made["bytes"]["experts", "daemon"]), abs=MIB)
+        assert made["bytes"]["overhead", "vram"] - unpinned == pytest.approx(pinned / 512, abs=8)

@@ -10,7 +10,7 @@ using namespace emulator;
 
 namespace {
 
-constexpr uint64_t DEFAULT_VRAM_BYTES = 256 * MIB, CONTEXT_BYTES = MIB;
+constexpr uint64_t DEFAULT_VRAM_BYTES = 256 * MIB, CONTEXT_BYTES = MIB, DEFAULT_CLOCK_KHZ = 1500000;
 constexpr int DEFAULT_CARD = 90;
 
 const char *variable(const char *name) {
@@ -32,6 +32,11 @@ void read_settings() {
     settings.seed = number("EMULATOR_SEED", 1);
     settings.vram_bytes = number("EMULATOR_VRAM_BYTES", DEFAULT_VRAM_BYTES);
     settings.pin_limit_bytes = number("EMULATOR_PIN_LIMIT_BYTES", UINT64_MAX);
+    settings.held_back_bytes = number("EMULATOR_HELD_BACK_BYTES", 0);
+    settings.clock_khz = number("EMULATOR_CLOCK_KHZ", DEFAULT_CLOCK_KHZ);
+    settings.watchdog_ms = number("EMULATOR_WATCHDOG_MS", 0);
+    settings.has_driver_costs = number("EMULATOR_DRIVER_COSTS", 0);
+    settings.loss_file = variable("EMULATOR_LOSS_FILE");
     settings.spills = number("EMULATOR_SPILLS", 0);
     settings.mailbox = is_set_to("EMULATOR_MAILBOX", "dead")    ? mailbox_health::DEAD
                        : is_set_to("EMULATOR_MAILBOX", "flaky") ? mailbox_health::FLAKY
@@ -39,7 +44,13 @@ void read_settings() {
     if (variable("EMULATOR_MAILBOX") && settings.mailbox == mailbox_health::SOUND) fault("EMULATOR_MAILBOX is unknown");
     dp4a_flipped_bits = is_set_to("EMULATOR_FAULT", "dp4a");
     mma_swapped_columns = is_set_to("EMULATOR_FAULT", "mma");
-    if (variable("EMULATOR_FAULT") && !dp4a_flipped_bits && !mma_swapped_columns) fault("EMULATOR_FAULT is unknown");
+    settings.fault = is_set_to("EMULATOR_FAULT", "mapping")        ? driver_fault::MAPPING
+                     : is_set_to("EMULATOR_FAULT", "graphs")       ? driver_fault::GRAPHS
+                     : is_set_to("EMULATOR_FAULT", "large-graphs") ? driver_fault::LARGE_GRAPHS
+                     : is_set_to("EMULATOR_FAULT", "early")        ? driver_fault::EARLY_STARTS
+                                                                   : driver_fault::NONE;
+    bool is_known = dp4a_flipped_bits || mma_swapped_columns || settings.fault != driver_fault::NONE;
+    if (variable("EMULATOR_FAULT") && !is_known) fault("EMULATOR_FAULT is unknown");
 }
 
 __attribute__((destructor)) void write_report() {
@@ -111,10 +122,18 @@ cudaError_t cudaDeviceGetPCIBusId(char *bus, int size, int) {
 
 cudaError_t cudaSetDevice(int) {
     if (counts.is_initialised) return cudaSuccess;
-    if (settings.vram_bytes < CONTEXT_BYTES) return cudaErrorMemoryAllocation;
+    if (!take_vram(CONTEXT_BYTES)) return cudaErrorMemoryAllocation;
     counts.is_initialised = true;
     map_space();
-    count_device_bytes(CONTEXT_BYTES);
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+    return flags == cudaDeviceScheduleYield ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
+    *value = attribute == cudaDevAttrClockRate ? static_cast<int>(settings.clock_khz) : PROCESSOR_COUNT;
     return cudaSuccess;
 }
 
@@ -131,6 +150,12 @@ const char *cudaGetErrorString(cudaError_t status) {
         return "out of memory";
     case cudaErrorInvalidConfiguration:
         return "invalid configuration argument";
+    case cudaErrorIllegalAddress:
+        return "an illegal memory access was encountered";
+    case cudaErrorLaunchTimeout:
+        return "the launch timed out and was terminated";
+    case cudaErrorNotSupported:
+        return "operation not supported";
     case cudaErrorStreamCaptureUnsupported:
         return "operation not permitted when stream is capturing";
     case cudaErrorStreamCaptureInvalidated:

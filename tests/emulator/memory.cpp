@@ -22,6 +22,7 @@ struct range {
     size_t bytes;
     uint8_t *on_device;
     bool is_registered, is_read_only;
+    cost paid;
 
     bool holds(const void *at, size_t size) const {
         size_t offset = reinterpret_cast<uintptr_t>(at) - reinterpret_cast<uintptr_t>(start);
@@ -55,6 +56,7 @@ bool remove_pinned(void *memory, bool is_registered, range *removed) {
     if (found == pinned.end() || found->second.is_registered != is_registered) return false;
     finish_all_streams();
     *removed = found->second;
+    give_back(removed->paid);
     mapped.erase(removed->on_device);
     pinned.erase(found);
     return true;
@@ -91,11 +93,6 @@ void emulator::map_space() {
     if (mapping == MAP_FAILED || mprotect(mapping, GLOBAL_START, PROT_READ | PROT_WRITE)) fault("no address space");
     space = static_cast<uint8_t *>(mapping);
     madvise(space, GLOBAL_START, MADV_NOHUGEPAGE); /* a fiber uses little of its stack */
-}
-
-void emulator::count_device_bytes(uint64_t bytes) {
-    counts.device_bytes += bytes;
-    counts.peak_device_bytes = MAX(counts.peak_device_bytes, counts.device_bytes);
 }
 
 /* mprotect walks every page, so it skips the long stretches that have been freed. */
@@ -138,7 +135,7 @@ void emulator::check_addresses(const void *argument, size_t bytes) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
-    *total_bytes = settings.vram_bytes;
+    *total_bytes = settings.vram_bytes + settings.held_back_bytes;
     *free_bytes = settings.vram_bytes - MIN(counts.device_bytes, settings.vram_bytes);
     return cudaSuccess;
 }
@@ -146,15 +143,15 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
     if (bytes > SPACE_BYTES - space_used_bytes - 2 * PAGE_BYTES) return cudaErrorMemoryAllocation;
-    if (!settings.spills && counts.device_bytes + bytes > settings.vram_bytes) return cudaErrorMemoryAllocation;
+    cost paid = cost_of_allocation(bytes);
+    if (!take(paid)) return cudaErrorMemoryAllocation;
     size_t span = ROUND_UP(SKEW + bytes, PAGE_BYTES) + PAGE_BYTES;
     uint8_t *pages = space + space_used_bytes, *start = pages + SKEW;
     space_used_bytes += span;
     ASAN_POISON_MEMORY_REGION(pages, SKEW);
     ASAN_POISON_MEMORY_REGION(start + bytes, span - SKEW - bytes);
-    allocations[start] = {start, bytes};
-    count_device_bytes(bytes);
-    counts.late_allocations += counts.graph_launches > 0;
+    allocations[start] = {start, bytes, start, false, false, paid};
+    counts.late_allocations += counts.live_graph_launches > 0;
     *memory = start;
     return cudaSuccess;
 }
@@ -167,16 +164,21 @@ cudaError_t cudaFree(void *memory) {
     range r = found->second;
     madvise(r.start - SKEW, SKEW + r.bytes, MADV_DONTNEED);
     ASAN_POISON_MEMORY_REGION(r.start, r.bytes);
-    counts.device_bytes -= r.bytes;
+    give_back(r.paid);
     allocations.erase(found);
     return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
-    if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+    cost paid = cost_of_pinning(bytes, false);
+    if (!take(paid)) return cudaErrorMemoryAllocation;
+    if (posix_memalign(memory, 256, bytes) != 0) {
+        give_back(paid);
+        return cudaErrorMemoryAllocation;
+    }
     auto *start = static_cast<uint8_t *>(*memory);
-    add_pinned({start, bytes, start});
+    add_pinned({start, bytes, start, false, false, paid});
     return cudaSuccess;
 }
 
@@ -194,13 +196,15 @@ cudaError_t cudaHostRegister(void *memory, size_t bytes, unsigned flags) {
     if (find(pinned, start) || pinned.lower_bound(start) != pinned.lower_bound(start + bytes)) {
         return cudaErrorHostMemoryAlreadyRegistered;
     }
-    if (counts.pinned_bytes + bytes > settings.pin_limit_bytes) return cudaErrorMemoryAllocation;
     if (!is_read_only && !is_writable(memory)) return cudaErrorInvalidValue;
+    cost paid = cost_of_pinning(bytes, true);
+    if (!take(paid)) return cudaErrorMemoryAllocation;
 
     /* The device's address may differ from the host's, and for a shared mapping it can here too. */
-    void *alias = mremap(memory, 0, bytes, MREMAP_MAYMOVE);
-    add_pinned({start, bytes, alias == MAP_FAILED ? start : static_cast<uint8_t *>(alias), true, is_read_only});
-    counts.pinned_bytes += bytes;
+    void *alias = settings.fault == driver_fault::MAPPING
+                      ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                      : mremap(memory, 0, bytes, MREMAP_MAYMOVE);
+    add_pinned({start, bytes, alias == MAP_FAILED ? start : static_cast<uint8_t *>(alias), true, is_read_only, paid});
     return cudaSuccess;
 }
 
@@ -208,7 +212,6 @@ cudaError_t cudaHostUnregister(void *memory) {
     range r;
     if (!remove_pinned(memory, true, &r)) return cudaErrorHostMemoryNotRegistered;
     if (r.on_device != r.start) munmap(r.on_device, r.bytes);
-    counts.pinned_bytes -= r.bytes;
     return cudaSuccess;
 }
 
@@ -216,6 +219,14 @@ cudaError_t cudaHostGetDevicePointer(void **on_device, void *memory, unsigned) {
     const range *r = find(pinned, memory);
     if (!r) return cudaErrorInvalidValue;
     *on_device = r->on_device + (static_cast<uint8_t *>(memory) - r->start);
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *memory) {
+    bool is_pinned = find(pinned, memory) || find(mapped, memory);
+    attributes->type = is_in_space(memory) ? cudaMemoryTypeDevice
+                       : is_pinned         ? cudaMemoryTypeHost
+                                           : cudaMemoryTypeUnregistered;
     return cudaSuccess;
 }
 

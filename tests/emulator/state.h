@@ -10,17 +10,24 @@ namespace emulator {
 /* ---- device.cpp */
 
 enum class mailbox_health { SOUND, FLAKY, DEAD };
+/* Those of EMULATOR_FAULT that lie in the driver. */
+enum class driver_fault { NONE, MAPPING, GRAPHS, LARGE_GRAPHS, EARLY_STARTS };
+
+constexpr int PROCESSOR_COUNT = 2;
 
 /* From the environment, each time a back end opens. */
 struct device_settings {
-    uint64_t seed, vram_bytes, pin_limit_bytes;
-    bool spills;
+    uint64_t seed, vram_bytes, held_back_bytes, pin_limit_bytes, clock_khz, watchdog_ms;
+    bool spills, has_driver_costs;
     mailbox_health mailbox;
+    driver_fault fault;
+    const char *loss_file;
 };
 
 struct device_counts {
     bool is_initialised;
     uint64_t device_bytes, peak_device_bytes, pinned_bytes, late_allocations;
+    uint64_t live_graph_launches; /* since a graph was last destroyed, as the start-up check's are */
     uint64_t graphs, graph_launches, kernel_launches, kernels_run, early_starts, host_waits, link_bytes;
 };
 
@@ -30,10 +37,29 @@ inline device_counts counts;
 /* The next seeded number below `limit`. */
 uint32_t choose_below(uint32_t limit);
 
+/* ---- driver.cpp */
+
+/* The limit on pinning counts registered memory, and whatever else is pinned while there is some. */
+struct cost {
+    uint64_t vram_bytes, pinned_bytes;
+};
+
+cost cost_of_allocation(uint64_t bytes);
+cost cost_of_pinning(uint64_t bytes, bool is_registered);
+cost cost_of_graph(uint64_t kernel_count);
+/* These are false when there is no room. */
+bool take(cost c);
+bool take_vram(uint64_t bytes);
+bool load_blas_kernel(bool is_half, int rows, int tokens, int columns);
+void give_back(cost c);
+
+/* From then on no queued work runs, and every wait fails. */
+void lose_context(cudaError_t cause);
+cudaError_t context_status();
+
 /* ---- memory.cpp */
 
 void map_space();
-void count_device_bytes(uint64_t bytes);
 /* The host may touch device memory only while it plays the device. */
 void expose_device_memory(bool is_exposed);
 /* Aborts unless all of it is in one allocation of device memory. */
@@ -43,7 +69,10 @@ void check_device_range(const void *at, size_t bytes, const char *user);
 
 using work = std::function<void()>;
 
-cudaError_t queue_work(cudaStream_t stream, work action);
+/* A kernel that starts early runs before the one ahead of it under EMULATOR_FAULT=early. */
+enum class work_kind { TRANSFER, KERNEL, EARLY_KERNEL };
+
+cudaError_t queue_work(cudaStream_t stream, work action, work_kind kind = work_kind::TRANSFER);
 void finish_all_streams();
 /* For a call that CUDA forbids during a capture, which then fails too. */
 bool breaks_capture();

@@ -23,6 +23,7 @@ struct mark {
 struct command {
     std::shared_ptr<work> action;
     mark awaited;
+    work_kind kind = work_kind::TRANSFER;
 };
 
 /* What a graph recorded from one stream. The first lane runs on the stream that launches it. */
@@ -50,6 +51,8 @@ struct emulated_event {
 struct emulated_graph {
     std::deque<lane> lanes;
     bool is_invalid = false;
+    uint64_t kernel_count = 0;
+    cost paid = {};
 
     lane *lane_of(const emulated_stream *stream) {
         auto found = std::find_if(lanes.begin(), lanes.end(), [=](const lane &l) { return l.source == stream; });
@@ -58,6 +61,9 @@ struct emulated_graph {
 };
 
 namespace {
+
+/* Under EMULATOR_FAULT=large-graphs, the start-up check's graphs are built, and a model's are not. */
+constexpr uint64_t MOST_KERNELS_OF_SMALL_GRAPH = 8;
 
 /* Streams outlive their handles, since a mark may still name one. */
 std::deque<emulated_stream> streams;
@@ -100,14 +106,21 @@ emulated_stream *choose_other_than(emulated_stream *needed) {
     return needed;
 }
 
+void let_early_kernel_overtake(emulated_stream *s) {
+    if (s->commands.size() < 2 || s->commands[1].kind != work_kind::EARLY_KERNEL) return;
+    if (s->commands[0].kind == work_kind::KERNEL) std::swap(s->commands[0], s->commands[1]);
+}
+
 void advance(emulated_stream *goal, uint64_t most_commands) {
     if (goal->commands.empty() || most_commands == 0) return;
     expose_device_memory(true);
+    bool is_lost = context_status() != cudaSuccess;
     uint32_t eagerness = choose_below(3); /* others run never, half the time, or whenever they can */
     for (; most_commands && !goal->commands.empty(); most_commands--) {
         emulated_stream *s = blocker_of(goal);
         if (choose_below(2) < eagerness) s = choose_other_than(s);
-        if (s->commands.front().action) (*s->commands.front().action)();
+        if (settings.fault == driver_fault::EARLY_STARTS) let_early_kernel_overtake(s);
+        if (s->commands.front().action && !is_lost) (*s->commands.front().action)();
         s->commands.pop_front();
         s->done++;
     }
@@ -124,9 +137,10 @@ bool is_joined(const lane &origin, const lane &branch) {
 
 } // namespace
 
-cudaError_t emulator::queue_work(cudaStream_t stream, work action) {
-    command c = {std::make_shared<work>(std::move(action)), {}};
+cudaError_t emulator::queue_work(cudaStream_t stream, work action, work_kind kind) {
+    command c = {std::make_shared<work>(std::move(action)), {}, kind};
     if (lane *l = captured_lane(stream)) {
+        capture->kernel_count += kind != work_kind::TRANSFER;
         l->commands.push_back(std::move(c));
     } else {
         stream->commands.push_back(std::move(c));
@@ -155,6 +169,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
     const uint64_t amounts[] = {0, 1, (stream->commands.size() + 1) / 2, UINT64_MAX};
     advance(stream, amounts[choose_below(COUNT_OF(amounts))]);
+    if (context_status() != cudaSuccess) return context_status();
     return stream->commands.empty() ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -162,7 +177,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
     counts.host_waits++;
     advance(stream, UINT64_MAX);
-    return cudaSuccess;
+    return context_status();
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
@@ -205,7 +220,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     *graph = nullptr;
     if (!capture || capture->lanes[0].source != stream) return cudaErrorIllegalState;
     std::unique_ptr<emulated_graph> ended = std::move(capture);
-    if (ended->is_invalid) return cudaErrorStreamCaptureInvalidated;
+    if (ended->is_invalid || settings.fault == driver_fault::GRAPHS) return cudaErrorStreamCaptureInvalidated;
     for (size_t i = 1; i < ended->lanes.size(); i++) {
         if (!is_joined(ended->lanes[0], ended->lanes[i])) return cudaErrorStreamCaptureUnjoined;
     }
@@ -214,7 +229,12 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
+    if (settings.fault == driver_fault::LARGE_GRAPHS && graph->kernel_count > MOST_KERNELS_OF_SMALL_GRAPH)
+        return cudaErrorNotSupported;
+    cost paid = cost_of_graph(graph->kernel_count);
+    if (!take(paid)) return cudaErrorMemoryAllocation;
     *executable = new emulated_graph(*graph);
+    (*executable)->paid = paid;
     counts.graphs++;
     return cudaSuccess;
 }
@@ -240,6 +260,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
         }
     }
     counts.graph_launches++;
+    counts.live_graph_launches++;
     return cudaSuccess;
 }
 
@@ -249,5 +270,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+    give_back(executable->paid);
+    counts.live_graph_launches = 0;
     return cudaGraphDestroy(executable);
 }

@@ -198,7 +198,10 @@ cudaError_t emulator::queue_kernel(const cudaLaunchConfig_t &config, const void 
     }
     if (config.dynamicSmemBytes > MOST_SHARED_BYTES) return cudaErrorInvalidValue;
     counts.kernel_launches++;
-    return queue_work(config.stream, [config, kernel, body = std::move(body)] {
-        config.numAttrs ? run_kernel_early(config, kernel, body) : run_kernel(config, body);
-    });
+    return queue_work(
+        config.stream,
+        [config, kernel, body = std::move(body)] {
+            config.numAttrs ? run_kernel_early(config, kernel, body) : run_kernel(config, body);
+        },
+        config.numAttrs ? work_kind::EARLY_KERNEL : work_kind::KERNEL);
 }

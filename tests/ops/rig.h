@@ -57,11 +57,11 @@ backend *tested_backend(void);
 /* Sizes the op's scratch, gives it exactly that much, dirty, and runs it to its end. */
 #define RUN(r, op, ...)                                                                                                \
     do {                                                                                                               \
-        uint64_t scratch_bytes = 0;                                                                                    \
+        op_needs needs = {0};                                                                                          \
         step sizing = (r)->current;                                                                                    \
-        sizing.ops = &sizing_ops, sizing.context = &scratch_bytes;                                                     \
+        sizing.ops = &sizing_ops, sizing.context = &needs;                                                             \
         sizing_ops.op(&sizing, __VA_ARGS__);                                                                           \
-        if (rig_before_op(r, scratch_bytes)) (r)->b->ops->op(&(r)->current, __VA_ARGS__);                              \
+        if (rig_before_op(r, needs.scratch_bytes)) (r)->b->ops->op(&(r)->current, __VA_ARGS__);                        \
         rig_after_op(r);                                                                                               \
     } while (0)
 

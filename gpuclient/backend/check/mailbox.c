@@ -63,20 +63,19 @@ static void queue_miss(backend *b, device_memory *d, pinned_memory *host) {
     b->ops->merge(&s, &(merge_args){d->values.out, 0, WIDTH, 1, d->state.use_outputs, &d->values.weight});
 }
 
-/* Runs the graph, or else one miss. Returns the time that it took, or 0 when it failed. */
+/* Returns the time that the graph took, or 0 when it failed. */
 static uint64_t try_misses(backend *b, device_memory *device, pinned_memory *host, backend_graph *graph, int attempt) {
     host->values = (exchange){.weight = 1.0f};
     for (int i = 0; i < WIDTH; i++) host->values.inputs[i] = (float)(attempt * WIDTH + i + 1);
     host->box.reply = host->box.request;
     host->is_over = false;
-    host->is_slow = !graph;
     pthread_t thread;
     if (pthread_create(&thread, NULL, answer, host) != 0) return 0;
 
     error ignored;
     uint64_t start_ns = clock_now_ns();
     b->copy(b, QUEUE_MAIN, &device->values, &host->values, sizeof(exchange));
-    graph ? b->launch(b, graph) : queue_miss(b, device, host);
+    b->launch(b, graph);
     b->copy(b, QUEUE_MAIN, &host->values, &device->values, sizeof(exchange));
     bool works = b->finish(b, QUEUE_MAIN, &ignored) && !host->values.halt;
     uint64_t elapsed_ns = clock_now_ns() - start_ns;
@@ -93,13 +92,14 @@ static uint64_t attempt_misses(backend *b, bool is_timed) {
     device_memory *device = b->allocate(b, sizeof *device, &ignored);
     pinned_memory *host = b->allocate_pinned(b, sizeof *host, &ignored);
     backend_graph *graph = NULL;
-    if (device && host && is_timed) {
+    if (device && host) {
+        host->is_slow = !is_timed;
         b->begin_capture(b);
-        for (int i = 0; i < TIMED_MISSES; i++) queue_miss(b, device, host);
+        for (int i = 0; i < (is_timed ? TIMED_MISSES : 1); i++) queue_miss(b, device, host);
         graph = b->end_capture(b, &ignored);
     }
     uint64_t best_ns = 0;
-    for (int attempt = 0; device && host && (is_timed ? graph != NULL : !best_ns) && attempt < ATTEMPTS; attempt++) {
+    for (int attempt = 0; graph && (is_timed || !best_ns) && attempt < ATTEMPTS; attempt++) {
         uint64_t elapsed_ns = try_misses(b, device, host, graph, attempt);
         if (elapsed_ns && (!best_ns || elapsed_ns < best_ns)) best_ns = elapsed_ns;
     }

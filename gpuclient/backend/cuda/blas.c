@@ -1,5 +1,6 @@
 /* cuBLAS, loaded at run time so that the program starts without it. */
 #include "backend/cuda/state.h"
+#include "ops/scratch.h"
 
 #include <cublas_v2.h>
 #include <dlfcn.h>
@@ -7,9 +8,6 @@
 
 #define TEXT_OF(number) #number
 #define LIBRARY_NAME(major) "libcublas.so." TEXT_OF(major)
-
-/* The same on every card, because cuBLAS chooses kernels by it, and they round differently. */
-#define WORKSPACE_BYTES (4 * MIB)
 
 #define BLAS_CALLS(X)                                                                                                  \
     X(cublasCreate_v2)                                                                                                 \
@@ -47,22 +45,63 @@ static void gemm(cuda_context *context, const cuda_gemm *g) {
                                             CUDA_R_32F, rows, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status == CUBLAS_STATUS_SUCCESS || context->has_failed) return;
     context->has_failed = true;
-    error_set(&context->failure, "cuBLAS failed in multiply: %s", l->cublasGetStatusString(status));
+    error_set(&context->failure, "cuBLAS failed in multiply: %s%s", l->cublasGetStatusString(status),
+              status == CUBLAS_STATUS_ALLOC_FAILED ? cuda_advice(cudaErrorMemoryAllocation) : "");
+}
+
+/* A whole tile and the last one, as multiply_tiles.cu cuts them. */
+static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t token_count, uint8_t *zeros) {
+    product_scratch at = product_scratch_for(&(step){.token_count = token_count}, shape);
+    cuda_gemm g = {(float *)(zeros + at.results_at),
+                   zeros,
+                   zeros,
+                   shape->format != FORMAT_F32,
+                   token_count,
+                   at.tile_rows,
+                   shape->columns};
+    gemm(context, &g);
+    g.rows = shape->rows % at.tile_rows;
+    if (g.rows) gemm(context, &g);
+}
+
+/* cuBLAS picks a kernel by the shape, and loads it at its first use. It has a few for each doubling of the tokens. */
+static bool rehearse_product(backend *b, const matrix *shape, uint32_t most_tokens, error *err) {
+    if (most_tokens <= MOST_DECODE_TOKENS) return true;
+    uint64_t input_bytes = sizeof(float) * most_tokens * shape->columns;
+    error no_room; /* then no plan has such a piece either */
+    uint8_t *zeros = b->allocate(
+        b, MAX(input_bytes, product_scratch_for(&(step){.token_count = most_tokens}, shape).bytes), &no_room);
+    if (!zeros) return rehearse_product(b, shape, most_tokens / 2, err);
+    for (uint32_t half = MOST_DECODE_TOKENS; half < most_tokens; half *= 2) {
+        const uint32_t counts[] = {half + 1, half + half / 2, 2 * half};
+        for (size_t i = 0; i < COUNT_OF(counts); i++)
+            rehearse_tiles(b->context, shape, MIN(counts[i], most_tokens), zeros);
+    }
+    bool has_run = b->finish(b, QUEUE_MAIN, err);
+    b->release(b, zeros);
+    return has_run;
+}
+
+/* NVIDIA recommends 32 MiB from sm_90 on. It follows from the card alone, since cuBLAS chooses kernels by it, and they
+ * round differently. */
+static uint64_t workspace_bytes(const cuda_backend *c) {
+    return c->generation >= 90 && c->base.vram_bytes > 7 * GIB ? 32 * MIB : 4 * MIB;
 }
 
 bool open_blas(cuda_backend *c, error *err) {
     blas *l = c->blas = alloc_zeroed(sizeof *l, err);
     if (!l || !load_calls(l, err)) return false;
-    void *workspace = c->base.allocate(&c->base, WORKSPACE_BYTES, err);
+    void *workspace = c->base.allocate(&c->base, workspace_bytes(c), err);
     if (!workspace) return error_prefix(err, "starting cuBLAS");
 
     /* Setting the stream resets the workspace, so it comes first. */
     cublasStatus_t status = l->cublasCreate_v2(&l->handle);
     if (status != CUBLAS_STATUS_SUCCESS) l->handle = NULL;
     if (status == CUBLAS_STATUS_SUCCESS) status = l->cublasSetStream_v2(l->handle, c->context.streams[QUEUE_MAIN]);
-    if (status == CUBLAS_STATUS_SUCCESS) status = l->cublasSetWorkspace_v2(l->handle, workspace, WORKSPACE_BYTES);
+    if (status == CUBLAS_STATUS_SUCCESS) status = l->cublasSetWorkspace_v2(l->handle, workspace, workspace_bytes(c));
     if (status != CUBLAS_STATUS_SUCCESS) return error_set(err, "starting cuBLAS: %s", l->cublasGetStatusString(status));
     c->context.gemm = gemm;
+    c->base.rehearse_product = rehearse_product;
     return true;
 }
 

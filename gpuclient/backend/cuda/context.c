@@ -71,6 +71,18 @@ uint32_t backend_cuda_fast_paths(int generation, const char *name) {
     return FAST_DELTANET | (has_tensor_cores ? FAST_EXPERTS | FAST_ATTENTION | FAST_SPLITS : 0);
 }
 
+/* A wait that spun would hold a core against the daemon, which has a thread on each. */
+static bool create_context(cuda_backend *c, error *err) {
+    int processor_count = 0, clock_khz = 0;
+    cudaError_t status = cudaSetDevice(0);
+    if (status == cudaSuccess) status = cudaSetDeviceFlags(cudaDeviceScheduleYield);
+    if (status == cudaSuccess) status = cudaDeviceGetAttribute(&processor_count, cudaDevAttrMultiProcessorCount, 0);
+    if (status == cudaSuccess) status = cudaDeviceGetAttribute(&clock_khz, cudaDevAttrClockRate, 0);
+    c->context.processor_count = (uint32_t)processor_count;
+    c->context.clock_khz = (uint32_t)clock_khz;
+    return cuda_succeeded(status, "creating the context", err);
+}
+
 bool open_card(cuda_backend *c, bool *is_absent, error *err) {
     struct cudaDeviceProp card;
     if (!find_card(is_absent, err) || !cuda_succeeded(cudaGetDeviceProperties(&card, 0), "querying the card", err)) {
@@ -91,12 +103,14 @@ bool open_card(cuda_backend *c, bool *is_absent, error *err) {
     uint64_t before_bytes = 0, after_bytes = 0;
     size_t free_bytes, total_bytes;
     bool is_measured = read_used_bytes(&before_bytes);
-    if (!cuda_succeeded(cudaSetDevice(0), "creating the context", err) || !check_code(card.name, generation, err) ||
+    if (!create_context(c, err) || !check_code(card.name, generation, err) ||
         !cuda_succeeded(cudaMemGetInfo(&free_bytes, &total_bytes), "measuring memory", err)) {
         return false;
     }
     /* Without a measure, all that is in use counts as ours, which errs on the safe side of a budget. */
     is_measured = is_measured && read_used_bytes(&after_bytes) && after_bytes >= before_bytes;
+    c->base.vram_bytes = total_bytes;
+    c->generation = generation;
     c->free_without_us_bytes = is_measured ? free_bytes + (after_bytes - before_bytes) : total_bytes;
     return true;
 }

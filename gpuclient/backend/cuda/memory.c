@@ -44,7 +44,8 @@ static uint64_t padded(uint64_t bytes) {
 
 static void *refuse(cudaError_t status, uint64_t bytes, const char *kind, error *err) {
     cudaGetLastError(); /* or cuBLAS may take it for its own */
-    error_set(err, "allocating %s of %s: %s", size_format(bytes).text, kind, cudaGetErrorString(status));
+    error_set(err, "allocating %s of %s: %s%s", size_format(bytes).text, kind, cudaGetErrorString(status),
+              cuda_advice(status));
     return NULL;
 }
 

@@ -50,6 +50,15 @@ static bool finish(backend *b, queue which, error *err) {
     return take_failure(b->context, err);
 }
 
+/* The first answer may only hand over the failure of earlier work. */
+static bool is_lost(backend *b) {
+    cudaStream_t stream = stream_of(b, QUEUE_MAIN);
+    cudaError_t status = cudaStreamQuery(stream);
+    if (status == cudaSuccess || status == cudaErrorNotReady) return false;
+    cuda_note(b->context, status, "queued work");
+    return cudaStreamSynchronize(stream) != cudaSuccess;
+}
+
 /* CUDA captures a second stream only from a fork to a join. With both made here, any ordering between them is valid. */
 static void begin_capture(backend *b) {
     cuda_note(b->context, cudaStreamBeginCapture(stream_of(b, QUEUE_MAIN), cudaStreamCaptureModeThreadLocal),
@@ -72,7 +81,10 @@ static backend_graph *end_capture(backend *b, error *err) {
         graph = NULL;
     }
     if (recording) cudaGraphDestroy(recording);
-    if (!graph) return NULL;
+    if (!graph) {
+        cudaGetLastError(); /* or cuBLAS may take it for its own, when the host steps instead */
+        return NULL;
+    }
     graph->kernel_count = kernel_count;
     graph->next = c->graphs;
     c->graphs = graph;
@@ -111,6 +123,7 @@ bool open_queues(cuda_backend *c, error *err) {
     b->order = order;
     b->is_idle = is_idle;
     b->finish = finish;
+    b->is_lost = is_lost;
     b->begin_capture = begin_capture;
     b->end_capture = end_capture;
     b->launch = launch;
@@ -123,6 +136,7 @@ bool open_queues(cuda_backend *c, error *err) {
     int driver = 0;
     cudaDriverGetVersion(&driver);
     c->context.can_start_early = MIN(driver, CUDART_VERSION) >= 12030 && cuda_kernels_can_start_early();
+    if (c->context.can_start_early) b->starts_early = &c->context.can_start_early;
     for (int i = 0; i < QUEUE_COUNT; i++) {
         cudaError_t status = cudaStreamCreateWithFlags(&c->context.streams[i], cudaStreamNonBlocking);
         if (!cuda_succeeded(status, "creating a stream", err)) return false;

@@ -16,20 +16,16 @@ typedef struct {
     backend_graph *graphs;
     uint64_t wait_count, launches_before_capture;
     uint64_t free_without_us_bytes;
+    int generation; /* the card's sm_ number */
 } cuda_backend;
 
 static inline cuda_backend *as_cuda(backend *b) {
     return (cuda_backend *)b;
 }
 
-/* For a call that reports its own failure. */
-static inline bool cuda_succeeded(cudaError_t status, const char *doing, error *err) {
-    return status == cudaSuccess || error_set(err, "CUDA failed in %s: %s", doing, cudaGetErrorString(status));
-}
-
 /* ---- context.c */
 
-/* Creates the context on the first card, and sets the description, the fast paths and free_without_us_bytes. */
+/* Creates the context on the first card, and sets what the back end and its kernels know of the card. */
 bool open_card(cuda_backend *c, bool *is_absent, error *err);
 
 /* ---- memory.c */

@@ -1,0 +1,71 @@
+/* Whether the driver runs a step's kernels in order: starting early, and in a graph with a fork and a join. The
+ * yardstick is the same kernels with a wait after each, so a fault of their arithmetic does not show here. */
+#include "backend/backend.h"
+
+#include <string.h>
+
+enum { WIDTH = 256, KERNELS = 6, LAUNCHES = 2 };
+
+typedef struct {
+    _Alignas(16) float values[WIDTH];
+    float aside[WIDTH];
+} rows;
+
+/* Each kernel reads what the one before wrote, and a lower cap changes every value. */
+static void queue_kernel(backend *b, rows *device, int index) {
+    b->ops->soft_cap(&(step){b->ops, b->context, 1}, device->values, WIDTH, (float)(KERNELS - index));
+}
+
+static void queue_fork(backend *b, rows *device) {
+    b->order(b, QUEUE_COPY, QUEUE_MAIN);
+    b->copy(b, QUEUE_COPY, device->aside, device->values, sizeof device->values);
+    b->order(b, QUEUE_MAIN, QUEUE_COPY);
+}
+
+static bool queue_step(backend *b, rows *device, bool waits, error *err) {
+    for (int i = 0; i < KERNELS; i++) {
+        if (i == KERNELS / 2) queue_fork(b, device);
+        queue_kernel(b, device, i);
+        if (waits && !b->finish(b, QUEUE_MAIN, err)) return false;
+    }
+    return true;
+}
+
+static void send_inputs(backend *b, rows *device, rows *host, int launch) {
+    for (int i = 0; i < WIDTH; i++) host->values[i] = host->aside[i] = (float)(KERNELS * (i + launch)) / WIDTH;
+    b->copy(b, QUEUE_MAIN, device, host, sizeof *host);
+}
+
+static bool fetch_results(backend *b, rows *device, rows *host, error *err) {
+    b->copy(b, QUEUE_MAIN, host, device, sizeof *host);
+    return b->finish(b, QUEUE_MAIN, err);
+}
+
+/* `host` has room for the expected results, and for those of the step. */
+static bool compare_launch(backend *b, rows *device, rows *host, backend_graph *graph, int launch, error *err) {
+    send_inputs(b, device, &host[0], launch);
+    if (!queue_step(b, device, true, err) || !fetch_results(b, device, &host[0], err)) return false;
+    send_inputs(b, device, &host[1], launch);
+    if (graph) b->launch(b, graph);
+    if ((!graph && !queue_step(b, device, false, err)) || !fetch_results(b, device, &host[1], err)) return false;
+    return memcmp((const uint8_t *)&host[0], (const uint8_t *)&host[1], sizeof *host) == 0 ||
+           error_set(err, "kernels %s gave other results than one at a time", graph ? "in a graph" : "in a row");
+}
+
+bool backend_check_steps(backend *b, bool in_graph, error *err) {
+    rows *device = b->allocate(b, sizeof *device, err);
+    rows *host = device ? b->allocate_pinned(b, 2 * sizeof *host, err) : NULL;
+    bool works = host != NULL;
+    backend_graph *graph = NULL;
+    if (works && in_graph) {
+        b->begin_capture(b);
+        queue_step(b, device, false, err);
+        works = (graph = b->end_capture(b, err)) != NULL;
+    }
+    for (int launch = 0; works && launch < LAUNCHES; launch++)
+        works = compare_launch(b, device, host, graph, launch, err);
+    if (in_graph) b->destroy_graphs(b);
+    b->release(b, host);
+    b->release(b, device);
+    return works;
+}

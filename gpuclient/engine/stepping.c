@@ -1,0 +1,69 @@
+/* How decode steps reach a GPU: as graphs whose kernels start early where that works, and else in a plainer way. */
+#include "engine/state.h"
+
+typedef bool stepping_trial(engine *e, error *err);
+
+/* Gives up early starts and then, under --step auto, graphs, until the trial passes. */
+static bool settle_stepping(engine *e, stepping_trial *trial, error *err) {
+    if (trial(e, err)) return true;
+    if (engine_is_lost(e)) return false;
+    error cause = *err;
+    bool *starts_early = e->backend->starts_early;
+    if (starts_early && *starts_early) {
+        *starts_early = false;
+        if (trial(e, err)) {
+            log_line("notice: %s; no kernel starts early, which is a little slower", cause.message);
+            return true;
+        }
+        cause = *err;
+    }
+    if (!e->uses_graphs || engine_is_lost(e)) return false;
+    if (e->config.stepping != STEP_AUTO) return error_prefix(err, "--step graph");
+    e->uses_graphs = false;
+    e->backend->destroy_graphs(e->backend);
+    if (e->experts) experts_step_from_host(e->experts);
+    if (!trial(e, err)) return false;
+    log_line("notice: %s; the host steps each layer, which is slower", cause.message);
+    return true;
+}
+
+static bool check_steps(engine *e, error *err) {
+    return backend_check_steps(e->backend, e->uses_graphs, err);
+}
+
+bool choose_stepping(engine *e, error *err) {
+    e->uses_graphs = e->config.stepping != STEP_HOST;
+    if (e->config.forbids_early_starts && e->backend->starts_early) *e->backend->starts_early = false;
+    return settle_stepping(e, check_steps, err);
+}
+
+void check_mailbox(engine *e) {
+    if (!e->uses_graphs || e->config.stepping != STEP_AUTO || !e->catalog->expert_count) return;
+    if (backend_check_mailbox(e->backend)) return;
+    e->uses_graphs = false;
+    log_line(
+        "notice: a running kernel does not see the host's writes here, so the host steps each layer, which is slower");
+}
+
+static bool capture_graph(engine *e, step_kind kind, uint32_t count, error *err) {
+    backend *b = e->backend;
+    if (e->experts ? !experts_begin_capture(e->experts, kind, count) : kind != STEP_PLAIN) return true;
+    model_batch batch = decode_batch(e, count);
+    b->begin_capture(b);
+    model_forward(e->model, &batch);
+    if (e->experts) experts_end_capture(e->experts);
+    return (e->graphs[kind][count - 1] = b->end_capture(b, err)) != NULL;
+}
+
+static bool capture_each_graph(engine *e, error *err) {
+    if (!e->uses_graphs) return true;
+    e->backend->destroy_graphs(e->backend);
+    for (uint32_t count = 1; count <= e->plan.model.sequence_count; count++) {
+        if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_GUESSING, count, err)) return false;
+    }
+    return true;
+}
+
+bool capture_graphs(engine *e, error *err) {
+    return settle_stepping(e, capture_each_graph, err);
+}
