@@ -33,6 +33,6 @@ foreach(generation IN LISTS generations)
         COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}
         COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
         COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:${objects}> ${folder}
-        COMMAND_EXPAND_LISTS VERBATIM)
+        COMMENT "Collecting the PTX for compute_${generation}" COMMAND_EXPAND_LISTS VERBATIM)
     add_dependencies(ptx_${generation} ${objects})
 endforeach()

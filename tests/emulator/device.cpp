@@ -1,4 +1,5 @@
 /* The emulated card: its settings, its identity, and the report at exit. */
+#include "emulator/ptx/library.h"
 #include "emulator/state.h"
 
 #include <stdarg.h>
@@ -37,6 +38,8 @@ void read_settings() {
     settings.watchdog_ms = number("EMULATOR_WATCHDOG_MS", 0);
     settings.has_driver_costs = number("EMULATOR_DRIVER_COSTS", 0);
     settings.loss_file = variable("EMULATOR_LOSS_FILE");
+    settings.ptx_folder = variable("EMULATOR_PTX");
+    settings.report_path = variable("EMULATOR_REPORT");
     settings.spills = number("EMULATOR_SPILLS", 0);
     settings.mailbox = is_set_to("EMULATOR_MAILBOX", "dead")    ? mailbox_health::DEAD
                        : is_set_to("EMULATOR_MAILBOX", "flaky") ? mailbox_health::FLAKY
@@ -69,6 +72,10 @@ __attribute__((destructor)) void write_report() {
     field("early_starts", counts.early_starts);
     field("host_waits", counts.host_waits);
     field("link_bytes", counts.link_bytes);
+    if (settings.ptx_folder) {
+        fputs(", \"kernels\": ", file);
+        ptx::write_counts(file);
+    }
     fputs("}\n", file);
     fclose(file);
 }
@@ -89,9 +96,15 @@ void emulator::fault(const char *format, ...) {
     abort();
 }
 
+/* Only CUDA 12 compiles for the cards before sm_75. */
+int emulated_runtime_version() {
+    return ptx::generation() && ptx::generation() < 75 ? 12090 : 13000;
+}
+
 cudaError_t cudaGetDeviceCount(int *count) {
     read_settings();
-    if (number("EMULATOR_DRIVER", CUDART_VERSION) < CUDART_VERSION) return cudaErrorInsufficientDriver;
+    if (static_cast<int>(number("EMULATOR_DRIVER", CUDART_VERSION)) < CUDART_VERSION)
+        return cudaErrorInsufficientDriver;
     *count = number("EMULATOR_NO_DEVICE", 0) ? 0 : 1;
     return *count ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -102,13 +115,15 @@ cudaError_t cudaDriverGetVersion(int *version) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) {
-    int generation = number("EMULATOR_CARD", DEFAULT_CARD);
+    int generation = ptx::generation() ? ptx::generation() : number("EMULATOR_CARD", DEFAULT_CARD);
     *card = {"Emulated GPU", generation / 10, generation % 10};
     return cudaSuccess;
 }
 
 /* As if built for sm_86 and sm_90, with the PTX of the second, which this driver cannot compile. */
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    *attributes = {ptx::generation()};
+    if (ptx::generation()) return cudaSuccess;
     int generation = number("EMULATOR_CARD", DEFAULT_CARD);
     *attributes = {MIN(generation, DEFAULT_CARD)};
     if (generation < 86) return cudaErrorNoKernelImageForDevice;

@@ -16,7 +16,17 @@ elseif(EXPERTD_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU) #
     list(APPEND emulator_flags --param=tsan-instrument-func-entry-exit=0)
 endif()
 
-add_library(backend_emulated STATIC ${kernel_sources} ${host_sources} ${emulator_sources})
+# The PTX mode makes its own checks, so it goes at full speed under a sanitizer too.
+file(GLOB ptx_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/ptx/*.cpp)
+add_library(ptx_interpreter OBJECT ${ptx_sources})
+target_include_directories(ptx_interpreter PUBLIC ${emulator_includes})
+target_compile_features(ptx_interpreter PUBLIC cxx_std_20)
+target_compile_options(ptx_interpreter PRIVATE -mavx2 -mfma -mf16c -mbmi -fno-trapping-math -fno-strict-aliasing
+                       -fno-sanitize=all $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+target_link_libraries(ptx_interpreter PRIVATE base)
+
+add_library(backend_emulated STATIC ${kernel_sources} ${host_sources} ${emulator_sources}
+            $<TARGET_OBJECTS:ptx_interpreter>)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 target_include_directories(backend_emulated BEFORE PRIVATE ${emulator_includes})
 target_compile_definitions(backend_emulated PRIVATE dlopen=emulator_dlopen dlsym=emulator_dlsym CUDA_LIBRARY_DIRECTORY="")
@@ -33,7 +43,22 @@ target_compile_options(test_emulator_guards PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:$
 target_link_libraries(test_emulator_guards PRIVATE check backend_emulated)
 add_test(NAME emulator_guards COMMAND test_emulator_guards)
 
+add_executable(test_emulator_ptx unit/emulator_ptx.cpp)
+target_include_directories(test_emulator_ptx BEFORE PRIVATE ${emulator_includes})
+target_compile_features(test_emulator_ptx PRIVATE cxx_std_20)
+target_link_libraries(test_emulator_ptx PRIVATE check backend_emulated)
+add_test(NAME emulator_ptx COMMAND test_emulator_ptx)
+
 file(GLOB card_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/card/*.c)
 add_ops_test(ops_emulated "${card_sources}" backend_emulated)
 add_ops_test(ops_cuda "${card_sources}" backend_cuda)
 set_tests_properties(ops_cuda PROPERTIES LABELS gpu)
+
+if(HAS_CUDA)
+    add_custom_target(ptx ALL)
+    foreach(generation IN LISTS PTX_GENERATIONS)
+        add_dependencies(ptx ptx_${generation})
+        add_test(NAME ops_ptx_${generation} COMMAND test_ops_emulated)
+        set_tests_properties(ops_ptx_${generation} PROPERTIES ENVIRONMENT EMULATOR_PTX=${PROJECT_BINARY_DIR}/ptx/${generation})
+    endforeach()
+endif()

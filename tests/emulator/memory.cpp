@@ -112,6 +112,11 @@ void emulator::check_device_range(const void *at, size_t bytes, const char *user
     if (!r || !r->holds(at, bytes)) fault("%s was given %zu bytes at %p, which are not device memory", user, bytes, at);
 }
 
+reachable_range emulator::find_reachable_range(const void *at) {
+    const range *r = find(is_in_space(at) ? allocations : mapped, at);
+    return r ? reachable_range{r->start, r->bytes, !is_in_space(at), r->is_read_only} : reachable_range{};
+}
+
 void emulator::check_link_access(const void *at, size_t bytes, bool is_write) {
     if (reinterpret_cast<uintptr_t>(at) % bytes) fault("a kernel made a misaligned access of %zu bytes", bytes);
     if (is_in_space(at)) fault("a kernel used a global load on shared or local memory");

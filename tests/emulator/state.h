@@ -14,6 +14,7 @@ enum class mailbox_health { SOUND, FLAKY, DEAD };
 enum class driver_fault { NONE, MAPPING, GRAPHS, LARGE_GRAPHS, EARLY_STARTS };
 
 constexpr int PROCESSOR_COUNT = 2;
+constexpr uint32_t MOST_SHARED_BYTES = 48 << 10;
 
 /* From the environment, each time a back end opens. */
 struct device_settings {
@@ -21,7 +22,7 @@ struct device_settings {
     bool spills, has_driver_costs;
     mailbox_health mailbox;
     driver_fault fault;
-    const char *loss_file;
+    const char *loss_file, *ptx_folder, *report_path;
 };
 
 struct device_counts {
@@ -65,6 +66,15 @@ void expose_device_memory(bool is_exposed);
 /* Aborts unless all of it is in one allocation of device memory. */
 void check_device_range(const void *at, size_t bytes, const char *user);
 
+/* The allocation, or the pinned memory as the device sees it, that `at` lies in. All zeros when there is none. */
+struct reachable_range {
+    const uint8_t *start;
+    size_t bytes;
+    bool is_pinned, is_read_only;
+};
+
+reachable_range find_reachable_range(const void *at);
+
 /* ---- streams.cpp */
 
 using work = std::function<void()>;
@@ -76,6 +86,17 @@ cudaError_t queue_work(cudaStream_t stream, work action, work_kind kind = work_k
 void finish_all_streams();
 /* For a call that CUDA forbids during a capture, which then fails too. */
 bool breaks_capture();
+
+/* ---- launches.cpp */
+
+/* For either mode: counts the launch, and queues it. */
+cudaError_t queue_launch(const cudaLaunchConfig_t &config, work run);
+/* From either end, by a seeded choice. */
+void for_each_block(dim3 grid, const std::function<void(dim3)> &run_block);
+
+/* ---- threads.cpp */
+
+void run_on_fibers(const cudaLaunchConfig_t &config, const void *kernel, const work &body);
 
 /* ---- waiting.cpp */
 

@@ -1,4 +1,4 @@
-/* Runs a kernel: one block at a time, with its threads as fibers.
+/* Runs a kernel's source: one block at a time, with its threads as fibers.
  *
  * A thread runs until it must wait, and those that a barrier lets go run before any other. So a warp gets as far ahead
  * as it may, and a missing barrier shows. Blocks and threads start from either end, by a seeded choice. A thread that
@@ -31,7 +31,7 @@ using namespace emulator;
 
 namespace {
 
-constexpr uint32_t MOST_SHARED_BYTES = 48 << 10, TEAM_SIZES = 6, SAVED_REGISTERS = 6;
+constexpr uint32_t TEAM_SIZES = 6, SAVED_REGISTERS = 6;
 /* Not a power of two, or the tops of all stacks would share a few cache sets. */
 constexpr uint64_t STACK_BYTES = 256 * KIB + 320;
 static_assert((MOST_THREADS + 1) * STACK_BYTES < SHARED_START - PAGE_BYTES, "the stacks lie below shared memory");
@@ -124,16 +124,11 @@ void run_kernel(const cudaLaunchConfig_t &config, const work &body) {
     block.body = &body;
     ASAN_POISON_MEMORY_REGION(space + SHARED_START - PAGE_BYTES, MOST_SHARED_BYTES + 2 * PAGE_BYTES);
     ASAN_UNPOISON_MEMORY_REGION(space + SHARED_START, config.dynamicSmemBytes);
-    reset_wait();
-    counts.kernels_run++;
     on_fiber_stacks([&] {
-        uint64_t count = static_cast<uint64_t>(gridDim.x) * gridDim.y * gridDim.z;
-        bool is_reversed = choose_below(2);
-        for (uint64_t i = 0; i < count; i++) {
-            uint64_t n = is_reversed ? count - 1 - i : i;
-            blockIdx = dim3(n % gridDim.x, n / gridDim.x % gridDim.y, n / gridDim.x / gridDim.y);
+        for_each_block(gridDim, [&](dim3 position) {
+            blockIdx = position;
             run_block(config.dynamicSmemBytes);
-        }
+        });
     });
 }
 
@@ -147,14 +142,9 @@ void run_kernel_early(const cudaLaunchConfig_t &config, const void *kernel, cons
     is_memory_hidden = seen.insert(kernel).second;
     if (is_memory_hidden) expose_device_memory(false);
     follower_count = 0;
-    counts.early_starts++;
     run_kernel(config, body);
     if (follower_count != static_cast<uint64_t>(gridDim.x) * gridDim.y * gridDim.z * blockDim.x)
         fault("a kernel starts early, and not each of its threads waits once for the one before");
-}
-
-bool is_between(uint32_t value, uint32_t most) {
-    return value >= 1 && value <= most;
 }
 
 } // namespace
@@ -190,18 +180,6 @@ void emulator::follow_earlier_kernel() {
     is_memory_hidden = false;
 }
 
-cudaError_t emulator::queue_kernel(const cudaLaunchConfig_t &config, const void *kernel, work body) {
-    dim3 grid = config.gridDim, threads = config.blockDim;
-    if (!is_between(grid.x, INT32_MAX) || !is_between(grid.y, UINT16_MAX) || !is_between(grid.z, UINT16_MAX) ||
-        !is_between(threads.x, MOST_THREADS) || threads.y != 1 || threads.z != 1) {
-        return cudaErrorInvalidConfiguration;
-    }
-    if (config.dynamicSmemBytes > MOST_SHARED_BYTES) return cudaErrorInvalidValue;
-    counts.kernel_launches++;
-    return queue_work(
-        config.stream,
-        [config, kernel, body = std::move(body)] {
-            config.numAttrs ? run_kernel_early(config, kernel, body) : run_kernel(config, body);
-        },
-        config.numAttrs ? work_kind::EARLY_KERNEL : work_kind::KERNEL);
+void emulator::run_on_fibers(const cudaLaunchConfig_t &config, const void *kernel, const work &body) {
+    config.numAttrs ? run_kernel_early(config, kernel, body) : run_kernel(config, body);
 }

@@ -69,7 +69,16 @@ inline std::vector<pending_copy> copies[MOST_THREADS];
 /* Aborts when a word of a kernel's argument points to host memory that the device cannot reach. */
 void check_addresses(const void *argument, size_t bytes);
 
-cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel, std::function<void()> body);
+/* As a card takes them: each at its own alignment. */
+struct argument_list {
+    std::vector<uint8_t> bytes;
+    std::vector<uint32_t> ends;
+
+    void add(const void *argument, size_t size, size_t alignment);
+};
+
+cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel, argument_list arguments,
+                         std::function<void()> body);
 void follow_earlier_kernel();
 
 void meet_block();

@@ -1,16 +1,23 @@
 # add_fuzz_target(NAME LIBRARY...): test_fuzz_NAME replays the corpus. With libFuzzer's coverage, fuzz_NAME searches.
 function(add_fuzz_target name)
-    add_executable(test_fuzz_${name} fuzz/${name}.c fuzz/replay.c)
+    file(GLOB source fuzz/${name}.c fuzz/${name}.cpp)
+    add_executable(test_fuzz_${name} ${source} fuzz/replay.c)
     target_compile_definitions(test_fuzz_${name} PRIVATE CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus/${name}")
     target_link_libraries(test_fuzz_${name} PRIVATE check ${ARGN})
     add_test(NAME fuzz_${name} COMMAND test_fuzz_${name})
     if(EXPERTD_SANITIZE MATCHES fuzzer-no-link)
-        add_executable(fuzz_${name} fuzz/${name}.c fuzz/engine.c)
+        add_executable(fuzz_${name} ${source} fuzz/engine.c)
         target_link_libraries(fuzz_${name} PRIVATE check ${ARGN})
         target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
     endif()
 endfunction()
 
+# Unlike the emulator's own copy, this one is built with the sanitizers.
+add_library(ptx_syntax STATIC emulator/ptx/syntax.cpp)
+target_include_directories(ptx_syntax PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(ptx_syntax PUBLIC cxx_std_20)
+
+add_fuzz_target(ptx ptx_syntax)
 add_fuzz_target(gguf plan)
 add_fuzz_target(wire service toy_experts)
 add_fuzz_target(template reply_fixture)

@@ -9,7 +9,7 @@ void fuzz_one(slice input);
 
 /* Takes a first line off `rest`, without its newline. */
 static inline slice take_line(slice *rest) {
-    const char *end = memchr(rest->data, '\n', rest->size);
+    const char *end = (const char *)memchr(rest->data, '\n', rest->size);
     slice line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
     size_t taken = line.size + (end != NULL);
     *rest = (slice){rest->data + taken, rest->size - taken};

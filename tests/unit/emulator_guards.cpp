@@ -1,14 +1,10 @@
 /* Kernels and host code that a card would punish must not pass on the emulator. */
 #include "cuda/kernel.cuh"
 #include "emulator/card/calls.h"
+#include "unit/dying.h"
 
 #include <initializer_list>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 namespace {
 
@@ -29,27 +25,11 @@ void open_backend() {
     s = {b->ops, b->context};
 }
 
-/* An empty message stands for any death. */
-void check_dies(const char *message, void (*misuse)()) {
-    const char *path = test_temporary_path("log");
-    fflush(nullptr);
-    pid_t child = fork();
-    if (child == 0) {
-        const rlimit no_core = {};
-        if (setrlimit(RLIMIT_CORE, &no_core) || !freopen(path, "w", stderr)) _exit(0);
-        setbuf(stderr, nullptr);
-        signal(SIGSEGV, SIG_DFL); /* or cmocka would go on to the next test */
+void check_is_fault(const char *message, void (*misuse)()) {
+    check_dies(message, [=] {
         open_backend();
         misuse();
-        _exit(0);
-    }
-    int status;
-    CHECK(waitpid(child, &status, 0) == child && status != 0);
-    error err;
-    buffer log = {};
-    CHECK_OK(buffer_read_file(&log, path, MIB, &err), err);
-    CHECK_CONTAINS(log.data ? log.data : "", message);
-    buffer_free(&log);
+    });
 }
 
 void read_quad(uint32_t *, const uint8_t *at) {
@@ -110,17 +90,19 @@ TEST(a_launch_past_a_cards_limits_is_refused) {
 }
 
 TEST(threads_that_never_meet_are_a_fault) {
-    check_dies("63 threads wait", [] { run(part_at_barrier, {1, 64}); });
-    check_dies("31 threads wait", [] { run(part_at_shuffle, {1, 64}); });
+    check_is_fault("63 threads wait", [] { run(part_at_barrier, {1, 64}); });
+    check_is_fault("31 threads wait", [] { run(part_at_shuffle, {1, 64}); });
 }
 
 TEST(a_misaligned_load_is_a_fault) {
-    check_dies("misaligned", [] { run(read_quad, {1, 1}, device_bytes(64) + 4); });
+    check_is_fault("misaligned", [] { run(read_quad, {1, 1}, device_bytes(64) + 4); });
 }
 
 TEST(host_memory_that_is_not_pinned_is_a_fault) {
-    check_dies("host memory that is not pinned", [] { run(read_quad, {1, 1}, static_cast<uint8_t *>(malloc(64))); });
-    check_dies("touched host memory that is not pinned", [] {
+    check_is_fault("host memory that is not pinned", [] {
+        run(read_quad, {1, 1}, static_cast<uint8_t *>(malloc(64)));
+    });
+    check_is_fault("touched host memory that is not pinned", [] {
         auto **at = static_cast<const uint8_t **>(pinned(b, sizeof(uint8_t *)));
         *at = static_cast<uint8_t *>(malloc(64));
         run(follow_pointer, {1, 1}, at);
@@ -128,7 +110,7 @@ TEST(host_memory_that_is_not_pinned_is_a_fault) {
 }
 
 TEST(the_host_cannot_touch_device_memory) {
-    check_dies("", [] { *static_cast<volatile uint8_t *>(device_bytes(64)) = 1; });
+    check_is_fault("", [] { *static_cast<volatile uint8_t *>(device_bytes(64)) = 1; });
 }
 
 TEST(a_kernel_that_starts_early_must_wait_before_it_reads_or_ends) {
@@ -137,10 +119,10 @@ TEST(a_kernel_that_starts_early_must_wait_before_it_reads_or_ends) {
         launch(&s, "test", read_quad, {1, 1}, bytes);
         run(kernel, {1, 2}, bytes);
     };
-    check_dies("waits once", [] {
+    check_is_fault("waits once", [] {
         run_second([](uint32_t *halt, const uint8_t *) { static_cast<void>(threadIdx.x && is_halted(halt)); });
     });
-    check_dies("", [] {
+    check_is_fault("", [] {
         run_second([](uint32_t *halt, const uint8_t *at) {
             read_quad(halt, at);
             is_halted(halt);
@@ -150,12 +132,12 @@ TEST(a_kernel_that_starts_early_must_wait_before_it_reads_or_ends) {
 
 #ifdef __SANITIZE_ADDRESS__
 TEST(overruns_and_stale_pointers_are_poisoned) {
-    check_dies("use-after-poison", [] { run(read_quad, {1, 1}, device_bytes(64) + 64); });
-    check_dies("use-after-poison", [] {
+    check_is_fault("use-after-poison", [] { run(read_quad, {1, 1}, device_bytes(64) + 64); });
+    check_is_fault("use-after-poison", [] {
         uint8_t *stale = device_bytes(64);
         b->release(b, stale);
         run(read_quad, {1, 1}, stale);
     });
-    check_dies("use-after-poison", [] { run(mirror, {1, 2 * WARP, WARP * sizeof(uint32_t)}, nullptr, true); });
+    check_is_fault("use-after-poison", [] { run(mirror, {1, 2 * WARP, WARP * sizeof(uint32_t)}, nullptr, true); });
 }
 #endif

@@ -48,7 +48,10 @@ template <typename... Parameters> struct bound_kernel {
     static cudaError_t launch(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
                               Parameters... arguments) {
         (check_argument(arguments), ...);
-        return queue_kernel(config, reinterpret_cast<const void *>(kernel), [=] { kernel(arguments...); });
+        argument_list list;
+        (list.add(&arguments, sizeof(Parameters), alignof(Parameters)), ...);
+        return queue_kernel(config, reinterpret_cast<const void *>(kernel), std::move(list),
+                            [=] { kernel(arguments...); });
     }
 };
 

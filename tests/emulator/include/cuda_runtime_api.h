@@ -7,7 +7,8 @@
 extern "C" {
 #endif
 
-#define CUDART_VERSION 13000
+int emulated_runtime_version(void);
+#define CUDART_VERSION emulated_runtime_version()
 
 typedef enum {
     cudaSuccess = 0,

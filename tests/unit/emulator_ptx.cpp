@@ -1,0 +1,155 @@
+/* The PTX mode, on small kernels whose results and counts follow from the PTX ISA and the programming guide. */
+#include "emulator/ptx/machine.h"
+#include "unit/dying.h"
+
+#include <array>
+
+namespace {
+
+constexpr uint32_t WORDS = 1024, SHARED_BYTES = 4096;
+
+struct outcome {
+    std::array<uint32_t, WORDS> words;
+    uint64_t instructions;
+    ptx::traffic totals;
+};
+
+/* %rd1 points to WORDS zeros, %rd2 to the thread's own of them, and %r1 is its index. It stores %r2 there. */
+outcome run(const std::string &body, uint32_t threads = 32, bool is_early = false) {
+    std::string text = ".target sm_90\n.extern .shared .align 16 .b8 block[];\n.entry k(.param .u64 out)\n{\n"
+                       ".reg .pred %p<4>; .reg .b16 %rs<4>; .reg .b32 %r<9>; .reg .b64 %rd<9>;\n"
+                       "ld.param.u64 %rd1, [out]; mov.u32 %r1, %tid.x; mad.wide.u32 %rd2, %r1, 4, %rd1;\n" +
+                       body + "st.global.u32 [%rd2], %r2; ret;\n}\n";
+    ptx::module m = ptx::parse_module(text);
+    ptx::kernel k = ptx::decode_kernel("k", m, m.entries["k"]);
+    int count;
+    void *memory;
+    outcome o = {};
+    CHECK(!cudaGetDeviceCount(&count) && !cudaSetDevice(0) && !cudaHostAlloc(&memory, sizeof o.words, 0));
+    memset(memory, 0, sizeof o.words);
+    cudaLaunchConfig_t config = {1, threads, SHARED_BYTES, nullptr, nullptr, is_early};
+    o.instructions = ptx::run_kernel(k, config, reinterpret_cast<const uint8_t *>(&memory), true);
+    o.totals = k.totals;
+    memcpy(o.words.data(), memory, sizeof o.words);
+    cudaFreeHost(memory);
+    return o;
+}
+
+std::string refusal_of(const std::string &body) {
+    try {
+        run(body);
+    } catch (const ptx::refusal &r) {
+        return r.what();
+    }
+    return "";
+}
+
+/* Each lane loads from shared memory, `stride` bytes after its neighbour. */
+uint64_t conflicts_of(const std::string &load, int stride) {
+    return run("mov.u32 %r3, block; mad.lo.s32 %r3, %r1, " + std::to_string(stride) + ", %r3;" + load + ", [%r3];")
+        .totals.bank_conflicts;
+}
+
+} // namespace
+
+TEST(arithmetic_has_the_isas_results_at_its_edges) {
+    static const struct {
+        const char *body;
+        uint32_t expected;
+    } cases[] = {
+        {"shl.b32 %r2, 1, 32;", 0},
+        {"shr.s32 %r2, -8, 40;", 0xffffffff},
+        {"shr.u32 %r2, -8, 40;", 0},
+        {"mul.hi.u32 %r2, -1, -1;", 0xfffffffe},
+        {"mul.wide.s32 %rd3, -2, 3; mov.b64 {%r3, %r2}, %rd3;", 0xffffffff},
+        {"add.s16 %rs1, 65535, 2; cvt.u32.u16 %r2, %rs1;", 1},
+        {"bfe.u32 %r2, 0xabcd1234, 28, 8;", 0xa},
+        {"bfi.b32 %r2, 0xff, 0x11111111, 4, 4;", 0x111111f1},
+        {"prmt.b32 %r2, 0x33221100, 0xf7665544, 0xf740;", 0xfff74400},
+        {"shf.r.wrap.b32 %r2, 0x11223344, 0x55667788, 40;", 0x88112233},
+        {"shf.l.wrap.b32 %r2, 0x11223344, 0x55667788, 0;", 0x55667788},
+        {"dp4a.s32.s32 %r2, 0x80ff0102, 0x80020304, 5;", 16384 - 2 + 3 + 8 + 5},
+        {"fma.rm.f32 %r2, 0f3F800000, 0f3F800000, 0f80000001;", 0x3f7fffff},
+        {"add.rz.f32 %r2, 0f3F800000, 0f33C00000;", 0x3f800000},
+        {"add.rn.f32 %r2, 0f3F800000, 0f33C00000;", 0x3f800001},
+        {"sub.rn.f32 %r2, 0f7F800000, 0f7F800000;", 0x7fffffff},
+        {"max.f32 %r2, 0f7FC00000, 0fBF800000;", 0xbf800000},
+        {"max.f32 %r2, 0f80000000, 0f00000000;", 0},
+        {"min.f32 %r2, 0f00000000, 0f80000000;", 0x80000000},
+        {"cvt.rni.s32.f32 %r2, 0f40200000;", 2},
+        {"cvt.rni.s32.f32 %r2, 0f7F800000;", 0x7fffffff},
+        {"cvt.rni.s32.f32 %r2, 0f7FC00000;", 0},
+        {"cvt.sat.f32.f32 %r2, 0f7FC00000;", 0},
+        {"cvt.rn.f16x2.f32 %r2, 0f3F800000, 0fC0000000;", 0x3c00c000},
+        {"ex2.approx.ftz.f32 %r2, 0fC3020000;", 0},
+        {"ex2.approx.f32 %r2, 0f40400000;", 0x41000000},
+        {"setp.ltu.f32 %p1, 0f7FC00000, 0f00000000; selp.b32 %r2, 7, 9, %p1;", 7},
+        {"st.global.u8 [%rd2], 0x80; ld.global.s8 %r2, [%rd2];", 0xffffff80},
+    };
+    for (const auto &c : cases) {
+        test_context("%s", c.body);
+        CHECK_EQ(run(c.body).words[5], c.expected);
+    }
+}
+
+TEST(lanes_that_part_in_a_loop_meet_again_at_a_shuffle) {
+    outcome o = run("mov.u32 %r2, 0; mov.u32 %r3, 0; AGAIN: add.s32 %r2, %r2, %r3; add.s32 %r3, %r3, 1;"
+                    "setp.le.u32 %p1, %r3, %r1; @%p1 bra AGAIN; shfl.sync.bfly.b32 %r2|%p2, %r2, 1, 31, -1;",
+                    64);
+    for (uint32_t thread = 0; thread < 64; thread++) CHECK_EQ(o.words[thread], (thread ^ 1) * ((thread ^ 1) + 1) / 2);
+    CHECK_EQ(o.instructions, 2 * 8 + 4 * (32 + 64));
+}
+
+TEST(a_copy_lands_only_at_the_wait) {
+    std::string start = "st.global.u32 [%rd1], 7; mov.u32 %r3, block; cp.async.cg.shared.global [%r3], [%rd1], 16;";
+    CHECK_EQ(run(start + "ld.shared.u32 %r2, [block];", 1).words[0], 0xffffffff);
+    CHECK_EQ(run(start + "cp.async.wait_all; ld.shared.u32 %r2, [block];", 1).words[0], 7);
+}
+
+TEST(a_missing_barrier_shows) {
+    std::string store = "mov.u32 %r3, block; mad.lo.s32 %r4, %r1, 4, %r3; st.shared.u32 [%r4], %r1;";
+    std::string load = "xor.b32 %r4, %r1, 32; mad.lo.s32 %r4, %r4, 4, %r3; ld.shared.u32 %r2, [%r4];";
+    outcome with = run(store + "bar.sync 0;" + load, 64), without = run(store + load, 64);
+    CHECK(with.words[0] == 32 && with.words[32] == 0);
+    CHECK(without.words[0] == 0xffffffff || without.words[32] == 0xffffffff);
+}
+
+TEST(sectors_are_counted) {
+    CHECK_EQ(run("").totals.stored_sectors, 4);
+    CHECK_EQ(run("ld.global.u32 %r2, [%rd1];").totals.loaded_sectors, 1);
+    CHECK_EQ(run("ld.global.u32 %r2, [%rd2+4];").totals.loaded_sectors, 5);
+    CHECK_EQ(run("mad.wide.u32 %rd3, %r1, 64, %rd1; ld.global.u32 %r2, [%rd3];").totals.loaded_sectors, 32);
+}
+
+TEST(bank_conflicts_are_counted) {
+    const char *word = "ld.shared.u32 %r2", *quad = "ld.shared.v4.u32 {%r2, %r4, %r5, %r6}";
+    const char *matrices = "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r2, %r4, %r5, %r6}";
+    CHECK_EQ(conflicts_of(word, 0) + conflicts_of(word, 4) + conflicts_of(word, 12) + conflicts_of(quad, 16), 0);
+    CHECK_EQ(conflicts_of(word, 8), 1);
+    CHECK_EQ(conflicts_of(word, 128), 31);
+    CHECK_EQ(conflicts_of(quad, 32), 4);
+    CHECK_EQ(conflicts_of(matrices, 128), 4 * 7);
+    CHECK_EQ(conflicts_of(matrices, 80), 0);
+}
+
+TEST(what_is_not_understood_is_refused_by_name) {
+    CHECK_CONTAINS(refusal_of("tanh.approx.f32 %r2, %r1;").c_str(), "unknown: tanh.approx.f32 %r2, %r1");
+    CHECK_CONTAINS(refusal_of("ld.global.lu.u32 %r2, [%rd1];").c_str(), "unknown: ld.global.lu.u32");
+    CHECK_CONTAINS(refusal_of("mov.u32 %r2, %smid;").c_str(), "%smid is unknown");
+    CHECK_CONTAINS(refusal_of("add.s32 %r2, %rd1, 1;").c_str(), "%rd1 is not a register of the right width");
+    CHECK_CONTAINS(refusal_of("add.s32 %r2, 1;").c_str(), "the operands");
+    CHECK_CONTAINS(refusal_of("bar.sync 1;").c_str(), "unknown: bar.sync 1");
+}
+
+TEST(what_a_card_would_punish_is_a_fault) {
+    check_dies("misaligned", [] { run("ld.global.v2.u32 {%r2, %r3}, [%rd2];"); });
+    check_dies("neither device memory nor pinned", [] { run("ld.global.u32 %r2, [%rd1+4096];"); });
+    check_dies("out of bounds", [] { run("ld.shared.u32 %r2, [block+4096];"); });
+    check_dies("out of bounds", [] { run("ld.param.u64 %rd3, [out+8];"); });
+    check_dies("outside its team", [] { run("shfl.sync.bfly.b32 %r2|%p1, %r1, 16, 31, 65535;", 16); });
+    check_dies("never come",
+               [] { run("setp.eq.s32 %p1, %r1, 3; @%p1 bra PAST; bar.sync 0; PAST: bar.warp.sync -1;"); });
+    check_dies("before it waits", [] { run("", 32, true); });
+    check_dies("without waiting", [] { run("ret;", 32, true); });
+    CHECK_EQ(run("griddepcontrol.wait; mov.u32 %r2, 3;", 32, true).words[0], 3);
+}
