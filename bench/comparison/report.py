@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from comparison.runs import PEAK
 from comparison.session import Result, Side
@@ -140,6 +139,8 @@ def markdown(report: Json) -> str:
 
 
 def plot(rows: Sequence[Json], path: Path) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(11, 1 + 0.5 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for index, row in enumerate(rows):
@@ -165,5 +166,6 @@ def write_report(machine: Json, results: Sequence[Result], folder: Path) -> str:
     text = markdown(report)
     (folder / "results.json").write_text(json.dumps(report, indent=2) + "\n")
     (folder / "results.md").write_text(text, "utf-8")
-    plot(report["rows"], folder / "results.png")
+    if find_spec("matplotlib"):  # the portable archive goes without it
+        plot(report["rows"], folder / "results.png")
     return text

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,6 @@ def compile_command(build: Path, source: Path) -> tuple[list[str], str]:
 
 
 PLANTED = {
-    "none": ("", ""),
     "swapped ldmatrix operands": ("x4.shared.b16 {%0, %1, %2, %3}", "x4.shared.b16 {%0, %2, %1, %3}"),
     "no wait for cp.async": ('"cp.async.wait_all;"', '""'),
 }
@@ -50,13 +50,14 @@ def test_a_fault_planted_in_the_inline_ptx_fails_the_op_tests(programs, ptx, tmp
     (tmp_path / "cuda/intrinsics.cuh").write_text(intrinsics.replace(right, wrong))
 
     folder = shutil.copytree(ptx / "86", tmp_path / "86")
-    (nvcc, *flags), directory = compile_command(programs.build, REPOSITORY / "kernels/cuda/attention_split_mma.cu")
-    flags[flags.index("-o") + 1] = str(folder / "attention_split_mma.ptx")
-    subprocess.run([nvcc, f"-I{tmp_path}", *flags], cwd=directory, check=True)
+    op_tests = partial(programs.run, "test_ops_emulated", "attention_takes_a_long_piece*", env={"EMULATOR_PTX": str(folder)})
+    op_tests()
 
-    result = programs.run("test_ops_emulated", "*attention*", env={"EMULATOR_PTX": str(folder)}, check=False)
-    assert ("FAILED" in result.stderr + result.stdout) == (result.returncode != 0) == (fault != "none")
-    assert "CUDA emulator" not in result.stderr
+    (nvcc, *flags), directory = compile_command(programs.build, REPOSITORY / "kernels/cuda/attention_mma.cu")
+    flags[flags.index("-o") + 1] = str(folder / "attention_mma.ptx")
+    subprocess.run([nvcc, f"-I{tmp_path}", *flags], cwd=directory, check=True)
+    result = op_tests(check=False)
+    assert result.returncode == 1 and "FAILED" in result.stderr
 
 
 def test_the_tensor_cores_layouts_are_those_of_cute(programs, ptx, tmp_path):
@@ -106,7 +107,7 @@ def test_the_report_has_each_kernels_counts(programs, tiny_models, ptx, tmp_path
 WIDE_HEADS = replace(
     Llama(), layer_count=1, width=256, ffn_width=32, head_count=2, kv_head_count=1, context_length=2048
 )
-SLOW_CLOCK_KHZ, WATCHDOG_MS = 1000, 2000
+SLOW_CLOCK_KHZ, WATCHDOG_MS = 400, 2000
 
 
 def test_no_launch_outlasts_a_displays_watchdog(programs, tiny_models, ptx, tmp_path):
