@@ -7,10 +7,12 @@ scope *scope_create(machine *m, scope *outer) {
     return s;
 }
 
-static value look_up(machine *m, const scope *s, value name) {
+static value look_up(machine *m, scope *s, value name) {
     for (; s; s = s->outer) {
         value found = dict_get(m, &s->variables, name);
-        if (found.kind != VALUE_ABSENT) return found;
+        if (found.kind == VALUE_ABSENT) continue;
+        s->was_read = true;
+        return found;
     }
     value function = builtin_find_function(m, text_bytes(*name.text));
     return function.kind == VALUE_ABSENT ? value_undefined(name) : function;

@@ -13,6 +13,7 @@ static void assign(machine *m, scope *s, const node *target, value v) {
         if (object.kind != VALUE_NAMESPACE)
             value_refuse(m, "only a namespace's members can be set, not those of", object);
         dict_set(m, object.list, target->constant, v);
+        m->namespace_writes++;
     } else {
         const list *items = value_items(m, v);
         const node *part = target->items;
@@ -23,7 +24,8 @@ static void assign(machine *m, scope *s, const node *target, value v) {
 }
 
 static const list *items_to_visit(machine *m, scope *inner, const node *n) {
-    const list *items = value_items(m, interpreter_evaluate(m, inner, n->right));
+    value visited = interpreter_evaluate(m, inner, n->right);
+    const list *items = value_is_list(visited) ? visited.list : value_items(m, visited); /* each turn pays its way */
     if (!n->condition) return items;
     list *kept = value_container(m, VALUE_LIST).list;
     for (size_t i = 0; i < items->count; i++) {
@@ -33,6 +35,8 @@ static const list *items_to_visit(machine *m, scope *inner, const node *n) {
     return kept;
 }
 
+/* A turn that reads no variable of the loop and changes nothing would be the same for every later item, so it ends the
+ * loop. Templates that cannot count on `break` set a flag and idle through the rest, which takes quadratic time. */
 static flow execute_for(machine *m, scope *s, const node *n, builder *out) {
     static const text loop_name = {.data = "loop", .size = 4};
     scope *inner = scope_create(m, s);
@@ -46,7 +50,13 @@ static flow execute_for(machine *m, scope *s, const node *n, builder *out) {
         inner->variables.count = 0;
         dict_set(m, &inner->variables, (value){VALUE_STRING, .text = &loop_name}, (value){VALUE_LOOP, .loop = loop});
         assign(m, inner, n->left, loop->items->items[i]);
+
+        size_t printed_bytes = out->size;
+        uint64_t namespace_writes = m->namespace_writes;
+        inner->was_read = false;
         if (execute_all(m, inner, n->body, out) == FLOW_BREAK) break;
+        bool has_effect = out->size != printed_bytes || m->namespace_writes != namespace_writes;
+        if (!has_effect && !inner->was_read && n->left->kind == NODE_NAME) break;
     }
     return FLOW_ON;
 }
@@ -80,6 +90,10 @@ static flow execute_all(machine *m, scope *s, const node *statements, builder *o
     for (const node *n = statements; n && next == FLOW_ON; n = n->next) next = execute(m, s, n, out);
     machine_leave(m);
     return next;
+}
+
+void interpreter_print(machine *m, scope *s, const node *statements, jinja_output *out) {
+    execute_all(m, s, statements, &(builder){.sink = out});
 }
 
 text interpreter_capture(machine *m, scope *s, const node *statements) {

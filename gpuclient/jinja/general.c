@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* As in Jinja's sandbox. */
-enum { MOST_RANGE_ITEMS = 100000 };
+/* Templates count through the messages with a range. */
+enum { MOST_RANGE_ITEMS = 1 << 20 };
 
 static value or_default(machine *m, const arguments *a) {
     if (value_is_true(a->values[1]) ? value_is_true(a->self) : value_is_defined(a->self)) return a->self;
@@ -53,11 +53,30 @@ static value magnitude(machine *m, const arguments *a) {
     return operator_apply(m, OP_MULTIPLY, value_integer(signbit(value_as_real(m, a->self)) ? -1 : 1), a->self);
 }
 
+/* The numbers from 0 to at least `highest`, in either order. Ranges share them, because Gemma's templates make a range
+ * over the rest of the conversation for each message. */
+static const list *counts_through(machine *m, size_t highest, bool descends) {
+    const list **counts = &m->counts[descends];
+    if (*counts && highest < (*counts)->count) return *counts;
+    size_t count = 2 * highest + 1;
+    value *items = machine_alloc(m, count * sizeof *items);
+    for (size_t i = 0; i < count; i++) items[i] = value_integer((int64_t)(descends ? count - 1 - i : i));
+    *counts = machine_keep(m, &(list){.items = items, .count = count, .capacity = count}, sizeof(list));
+    return *counts;
+}
+
 static value range(machine *m, const arguments *a) {
     bool has_start = a->values[1].kind != VALUE_ABSENT;
     int64_t at = has_start ? value_as_integer(m, a->values[0]) : 0, stop = value_as_integer(m, a->values[has_start]);
     int64_t stride = a->values[2].kind == VALUE_ABSENT ? 1 : value_as_integer(m, a->values[2]);
     if (!stride) machine_fail(m, "a range's step cannot be zero");
+
+    if (stride == 1 && 0 <= at && at < stop && stop <= MOST_RANGE_ITEMS)
+        return list_part(m, VALUE_LIST, counts_through(m, (size_t)stop - 1, false), (size_t)at, (size_t)(stop - at));
+    if (stride == -1 && -1 <= stop && stop < at && at < MOST_RANGE_ITEMS) {
+        const list *counts = counts_through(m, (size_t)at, true);
+        return list_part(m, VALUE_LIST, counts, counts->count - 1 - (size_t)at, (size_t)(at - stop));
+    }
 
     value items = value_container(m, VALUE_LIST);
     while (stride < 0 ? at > stop : at < stop) {
@@ -96,8 +115,7 @@ static value strftime_now(machine *m, const arguments *a) {
     size_t capacity = 32 * format.size + 1;
     char *out = machine_alloc(m, capacity);
     size_t size = strftime(out, capacity, terminated(m, format), m->now);
-    bool is_data = format.marks ? memchr(format.marks, 1, format.size) != NULL : format.is_data;
-    return value_string(m, text_of((slice){out, size}, is_data));
+    return value_string(m, text_of((slice){out, size}, text_has_data(format)));
 }
 
 const builtin general_builtins[] = {

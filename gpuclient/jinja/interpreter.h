@@ -8,6 +8,7 @@
 typedef struct scope {
     struct scope *outer;
     list variables;
+    bool was_read;
 } scope;
 
 typedef struct closure {
@@ -17,5 +18,6 @@ typedef struct closure {
 
 scope *scope_create(machine *m, scope *outer);
 value interpreter_evaluate(machine *m, scope *s, const node *expression);
+void interpreter_print(machine *m, scope *s, const node *statements, jinja_output *out);
 /* What a chain of statements prints. */
 text interpreter_capture(machine *m, scope *s, const node *statements);

@@ -1,5 +1,6 @@
 /* The public calls. Each runs on a machine of its own. */
 #include "jinja/interpreter.h"
+#include "jinja/watch.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,13 @@ typedef struct {
     const jinja *template;
     const jinja_input *input;
     jinja_output *out;
+    const jinja_watch *lost;
 } rendering;
+
+typedef struct {
+    const json_t *json;
+    buffer *out;
+} printing;
 
 static void parse(machine *m, void *argument) {
     jinja *j = argument;
@@ -46,21 +53,31 @@ static scope *scope_of(machine *m, scope *outer, const json_t *variables, bool i
 }
 
 static void render(machine *m, void *argument) {
-    const rendering *r = argument;
+    rendering *r = argument;
+    watcher_start(m, r->input->watches, r->input->watch_count);
     scope *data = scope_of(m, NULL, r->input->data, true, r->input->trusted_words);
-    text result = interpreter_capture(m, scope_of(m, data, r->input->trusted, false, NULL), r->template->statements);
-    buffer_append(&r->out->text, result.data, result.size);
-    buffer_append(&r->out->is_data, result.marks, result.size);
+    buffer_append(&r->out->text, "", 0); /* so that an empty output is still a string */
+    buffer_append(&r->out->is_data, "", 0);
     if (r->out->text.failed || r->out->is_data.failed) machine_fail(m, "out of memory");
+    interpreter_print(m, scope_of(m, data, r->input->trusted, false, NULL), r->template->statements, r->out);
+    r->lost = watcher_first_lost(m, r->out);
 }
 
 bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, error *err) {
+    const jinja_watch *lost;
+    return jinja_render_watched(j, input, out, &lost, err);
+}
+
+bool jinja_render_watched(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost,
+                          error *err) {
     time_t seconds = time(NULL);
     struct tm local = {0};
     localtime_r(&seconds, &local);
     machine m = {.now = input->now ? input->now : &local};
     *out = (jinja_output){0};
-    bool ok = machine_run(&m, render, &(rendering){j, input, out}, err);
+    rendering r = {.template = j, .input = input, .out = out};
+    bool ok = machine_run(&m, render, &r, err);
+    *lost = r.lost;
     machine_free(&m);
     if (!ok) jinja_output_free(out);
     return ok;
@@ -69,4 +86,19 @@ bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, e
 void jinja_output_free(jinja_output *out) {
     buffer_free(&out->text);
     buffer_free(&out->is_data);
+}
+
+static void print_json(machine *m, void *argument) {
+    const printing *p = argument;
+    json_style style = {.item_separator = text_of(slice_of(", "), ORIGIN_DATA),
+                        .key_separator = text_of(slice_of(": "), ORIGIN_DATA)};
+    text printed = value_to_json(m, value_from_json(m, p->json, true, NULL), &style);
+    buffer_append(p->out, printed.data, printed.size);
+}
+
+bool jinja_print_json(const json_t *json, buffer *out, error *err) {
+    machine m = {0};
+    bool ok = machine_run(&m, print_json, &(printing){.json = json, .out = out}, err);
+    machine_free(&m);
+    return ok;
 }

@@ -8,12 +8,19 @@
 #include <jansson.h>
 #include <time.h>
 
-/* A template comes from a downloaded file, so it gets bounded stack, time and memory. */
+/* A template comes from a downloaded file, so it gets bounded stack, time and memory. The bounds of a render grow with
+ * its data, and for time with the square of the longest list: some templates walk all messages for each message. */
 enum {
     JINJA_MOST_SOURCE_BYTES = 1 << 20,
-    JINJA_MOST_DEPTH = 400,           /* of syntax, of data, and of evaluation through macros */
-    JINJA_MOST_STEPS = 50000000,      /* in one render */
-    JINJA_MOST_HEAP_BYTES = 256 << 20 /* in one render, the output included */
+    JINJA_MOST_DEPTH = 400, /* of syntax, of data, and of evaluation through macros */
+
+    JINJA_BASE_STEPS = 50000000,
+    JINJA_STEPS_PER_DATA_BYTE = 16,
+    JINJA_STEPS_PER_ITEM_PAIR = 64,
+    JINJA_MOST_PAIR_STEPS = 2000000000,
+
+    JINJA_BASE_HEAP_BYTES = 256 << 20, /* the output included */
+    JINJA_HEAP_BYTES_PER_DATA_BYTE = 64
 };
 
 typedef struct jinja jinja;
@@ -21,6 +28,14 @@ typedef struct jinja jinja;
 /* Copies what it needs of `source`. */
 jinja *jinja_parse(slice source, error *err);
 void jinja_destroy(jinja *j);
+
+/* A string in the data that the template has to print. White space may go, and so may what it asks `replace` for. */
+typedef struct {
+    const json_t *string;
+    size_t from;     /* the bytes before this offset are not watched */
+    bool hides_tags; /* `in`, split and the like find nothing that starts with a '<' of the watched bytes */
+    size_t label;    /* the caller's */
+} jinja_watch;
 
 /* Any member may be NULL. */
 typedef struct {
@@ -30,6 +45,8 @@ typedef struct {
      * build control tokens such as '<|' + role + '|>'. */
     const char *const *trusted_words;
     const struct tm *now; /* for strftime_now; the local time by default */
+    jinja_watch *watches; /* a render reorders them */
+    size_t watch_count;
 } jinja_input;
 
 typedef struct {
@@ -39,4 +56,10 @@ typedef struct {
 
 /* Sets `out`, which is empty after a failure. raise_exception fails with the template's own message. */
 bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, error *err);
+/* Also sets `*lost` to the watch with the lowest label among those that were not printed whole, or to NULL. */
+bool jinja_render_watched(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost,
+                          error *err);
 void jinja_output_free(jinja_output *out);
+
+/* Appends what `tojson` prints. */
+bool jinja_print_json(const json_t *json, buffer *out, error *err);

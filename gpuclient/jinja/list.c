@@ -13,6 +13,12 @@ void list_add(machine *m, list *l, value item) {
     l->items[l->count++] = item;
 }
 
+value list_part(machine *m, value_kind kind, const list *l, size_t from, size_t count) {
+    value part = value_container(m, kind);
+    if (count) *part.list = (list){.items = l->items + from, .count = count, .capacity = count};
+    return part;
+}
+
 /* A merge sort of indices. A comparison may fail and jump out, which qsort would not survive. */
 static void sort_indices(machine *m, size_t *order, size_t *spare, size_t count, const list *keys, int direction) {
     if (count < 2) return;

@@ -43,9 +43,25 @@ void machine_fail(machine *m, const char *format, ...) {
     longjmp(m->escape, 1);
 }
 
+void machine_allow(machine *m, size_t bytes, size_t item_count) {
+    uint64_t pair_steps = (uint64_t)item_count * item_count * JINJA_STEPS_PER_ITEM_PAIR;
+    m->data_bytes += bytes;
+    m->pair_steps = MAX(m->pair_steps, MIN(pair_steps, (uint64_t)JINJA_MOST_PAIR_STEPS));
+}
+
+static void check_room(machine *m, size_t bytes) {
+    uint64_t most_bytes = JINJA_BASE_HEAP_BYTES + m->data_bytes * JINJA_HEAP_BYTES_PER_DATA_BYTE;
+    if (bytes > most_bytes - m->heap_bytes - m->output_bytes)
+        machine_fail(m, "the template needs more than %s of memory", size_format(most_bytes).text);
+}
+
+void machine_count_output(machine *m, size_t bytes) {
+    check_room(m, bytes);
+    m->output_bytes += bytes;
+}
+
 static char *add_chunk(machine *m, size_t bytes) {
-    if (bytes > JINJA_MOST_HEAP_BYTES - m->heap_bytes)
-        machine_fail(m, "the template needs more than %s of memory", size_format(JINJA_MOST_HEAP_BYTES).text);
+    check_room(m, bytes);
     chunk *c = calloc(1, sizeof *c + bytes);
     if (!c) machine_fail(m, "out of memory");
     m->heap_bytes += bytes;
@@ -71,7 +87,9 @@ void *machine_keep(machine *m, const void *data, size_t bytes) {
 
 void machine_spend(machine *m, uint64_t steps) {
     m->steps += steps;
-    if (m->steps > JINJA_MOST_STEPS) machine_fail(m, "the template takes more than %d steps", JINJA_MOST_STEPS);
+    if (m->steps <= JINJA_BASE_STEPS) return;
+    uint64_t most_steps = JINJA_BASE_STEPS + m->data_bytes * JINJA_STEPS_PER_DATA_BYTE + m->pair_steps;
+    if (m->steps > most_steps) machine_fail(m, "the template takes more than %" PRIu64 " steps", most_steps);
 }
 
 void machine_enter(machine *m) {

@@ -19,8 +19,8 @@ typedef struct {
     char text[40];
 } spelling;
 
-static void put(printer *p, const char *string, bool is_data) {
-    builder_add_string(p->m, &p->out, string, is_data);
+static void put(printer *p, const char *string, origin from) {
+    builder_add_string(p->m, &p->out, string, from);
 }
 
 /* Punctuation belongs to the data when its container does. */
@@ -75,7 +75,7 @@ static void print_string(printer *p, text t, bool is_data) {
     for (size_t from = 0, to = 0; from < t.size; from = to) {
         spelling escape = spell_escape(p, text_next(t, &to), *quote);
         if (*escape.text) {
-            put(p, escape.text, text_is_data(t, from));
+            put(p, escape.text, text_origin(t, from));
         } else {
             builder_add(p->m, &p->out, text_part(t, from, to));
         }

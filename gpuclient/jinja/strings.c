@@ -1,5 +1,6 @@
 /* The filters and methods of strings. A filter prints any other value first. */
 #include "jinja/builtins.h"
+#include "jinja/watch.h"
 
 static value to_string(machine *m, const arguments *a) {
     return value_string(m, value_to_text(m, a->self));
@@ -86,8 +87,14 @@ static value join_items(machine *m, const arguments *a) {
 }
 
 static value replace(machine *m, const arguments *a) {
-    value parts = split_at(m, value_to_text(m, a->self), value_as_text(m, a->values[0]), limit_of(m, a->values[2]));
-    return builtin_join(m, parts.list, value_as_text(m, a->values[1]));
+    text whole = value_to_text(m, a->self), old = value_as_text(m, a->values[0]);
+    const list *parts = split_at(m, whole, old, limit_of(m, a->values[2])).list;
+    /* What a template replaces, such as a "/no_think", it has obeyed and not lost. */
+    for (size_t i = 1; i < parts->count; i++) {
+        size_t end = (size_t)(parts->items[i].text->data - whole.data);
+        watcher_credit(m, text_part(whole, end - old.size, end));
+    }
+    return builtin_join(m, parts, value_as_text(m, a->values[1]));
 }
 
 /* Only fields that are a bare {}. */

@@ -81,6 +81,12 @@ value operator_slice(machine *m, value object, const value bounds[3]) {
     int64_t stop = clamp_bound(m, bounds[1], length, stride < 0, false);
     if (is_string && stride == 1) return characters_between(m, *object.text, start, stop);
 
+    if (stride == 1) {
+        value shared = list_part(m, object.kind, object.list, (size_t)start, (size_t)MAX(stop - start, 0));
+        shared.is_data = object.is_data;
+        return shared;
+    }
+
     const list *items = is_string ? value_items(m, object) : object.list;
     value part = value_container(m, is_string ? VALUE_LIST : object.kind);
     part.is_data = object.is_data;

@@ -1,4 +1,4 @@
-#include "jinja/text.h"
+#include "jinja/watch.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -6,8 +6,8 @@
 /* For work that the C library does a word at a time. */
 enum { BYTES_PER_STEP = 16 };
 
-text text_of(slice bytes, bool is_data) {
-    return (text){.data = bytes.data, .size = bytes.size, .is_data = is_data};
+text text_of(slice bytes, origin from) {
+    return (text){.data = bytes.data, .size = bytes.size, .origin = from};
 }
 
 slice text_bytes(text t) {
@@ -17,12 +17,19 @@ slice text_bytes(text t) {
 text text_part(text t, size_t from, size_t to) {
     t.data += from;
     t.size = to - from;
-    if (t.marks) t.marks += from;
+    if (t.origins) t.origins += from;
     return t;
 }
 
-bool text_is_data(text t, size_t at) {
-    return t.marks ? t.marks[at] : t.is_data;
+origin text_origin(text t, size_t at) {
+    return t.origins ? t.origins[at] : t.origin;
+}
+
+bool text_has_data(text t) {
+    for (size_t at = 0; at < t.size; at++) {
+        if (text_origin(t, at) != ORIGIN_TEMPLATE) return true;
+    }
+    return false;
 }
 
 /* When `a` is the end of an earlier join, `b` goes right after it. The arena frees nothing, so without this a template
@@ -48,10 +55,14 @@ int text_compare(machine *m, text a, text b) {
 }
 
 size_t text_find(machine *m, text t, size_t from, text part) {
-    const char *found = memmem(t.data + from, t.size - from, part.data, part.size);
-    size_t at = found ? (size_t)(found - t.data) : NOT_FOUND;
-    machine_spend(m, 1 + (MIN(at, t.size) - from + part.size) / BYTES_PER_STEP);
-    return at;
+    bool is_tag = part.size > 1 && *part.data == '<';
+    for (;;) {
+        const char *found = memmem(t.data + from, t.size - from, part.data, part.size);
+        size_t at = found ? (size_t)(found - t.data) : NOT_FOUND;
+        machine_spend(m, 1 + (MIN(at, t.size) - from + part.size) / BYTES_PER_STEP);
+        if (!found || !is_tag || !(text_origin(t, at) & ORIGIN_HIDES_TAGS)) return at;
+        from = at + 1;
+    }
 }
 
 int32_t text_next(text t, size_t *at) {
@@ -105,12 +116,12 @@ text text_recase(machine *m, text t, letter_case wanted) {
     builder out = {0};
     bool is_upper = wanted != CASE_LOWER;
     for (size_t at = 0; at < t.size;) {
-        bool is_data = text_is_data(t, at);
+        origin from = text_origin(t, at);
         int32_t code = text_next(t, &at);
         if (is_upper && code == 0xdf) {
-            builder_add_string(m, &out, wanted == CASE_CAPITAL ? "Ss" : "SS", is_data);
+            builder_add_string(m, &out, wanted == CASE_CAPITAL ? "Ss" : "SS", from);
         } else {
-            builder_add_code(m, &out, is_upper ? utf8proc_toupper(code) : utf8proc_tolower(code), is_data);
+            builder_add_code(m, &out, is_upper ? utf8proc_toupper(code) : utf8proc_tolower(code), from);
         }
         bool ends_word = code_is_space(code) || (code && code < 128 && strchr("-({[<", code));
         is_upper = wanted == CASE_UPPER || (wanted == CASE_TITLE && ends_word);
@@ -120,36 +131,54 @@ text text_recase(machine *m, text t, letter_case wanted) {
 
 static void grow(machine *m, builder *b, size_t more) {
     size_t capacity = b->size + MAX(b->size / 2, more) + 32;
-    char *data = machine_alloc(m, 2 * capacity);
+    origin *origins = machine_alloc(m, capacity * (sizeof(origin) + 1));
+    char *data = (char *)(origins + capacity);
     if (b->data) {
         memcpy(data, b->data, b->size);
-        memcpy(data + capacity, b->marks, b->size);
+        memcpy(origins, b->origins, b->size * sizeof(origin));
     }
-    *b = (builder){data, (uint8_t *)data + capacity, b->size, capacity};
+    *b = (builder){.data = data, .origins = origins, .size = b->size, .capacity = capacity};
+}
+
+static void add_to_output(machine *m, jinja_output *out, text t) {
+    size_t start = out->text.size;
+    machine_count_output(m, 2 * t.size);
+    buffer_append(&out->text, t.data, t.size);
+    buffer_append(&out->is_data, t.data, t.size); /* only to make room */
+    if (out->text.failed || out->is_data.failed) machine_fail(m, "out of memory");
+    char *is_data = out->is_data.data + start;
+    for (size_t at = 0; at < t.size; at++) is_data[at] = (char)(text_origin(t, at) != ORIGIN_TEMPLATE);
+    watcher_credit(m, t);
 }
 
 void builder_add(machine *m, builder *b, text t) {
     if (!t.size) return;
+    if (b->sink) {
+        add_to_output(m, b->sink, t);
+        b->size += t.size;
+        return;
+    }
     if (!b->data || t.size > b->capacity - b->size) grow(m, b, t.size);
     memcpy(b->data + b->size, t.data, t.size);
-    if (t.marks) {
-        memcpy(b->marks + b->size, t.marks, t.size);
+    origin *origins = b->origins + b->size;
+    if (t.origins) {
+        memcpy(origins, t.origins, t.size * sizeof(origin));
     } else {
-        memset(b->marks + b->size, t.is_data, t.size);
+        for (size_t at = 0; at < t.size; at++) origins[at] = t.origin;
     }
     b->size += t.size;
 }
 
-void builder_add_string(machine *m, builder *b, const char *string, bool is_data) {
-    builder_add(m, b, text_of(slice_of(string), is_data));
+void builder_add_string(machine *m, builder *b, const char *string, origin from) {
+    builder_add(m, b, text_of(slice_of(string), from));
 }
 
-void builder_add_code(machine *m, builder *b, int32_t code, bool is_data) {
+void builder_add_code(machine *m, builder *b, int32_t code, origin from) {
     uint8_t bytes[4];
     size_t size = (size_t)utf8proc_encode_char(code, bytes);
-    builder_add(m, b, text_of((slice){(const char *)bytes, size}, is_data));
+    builder_add(m, b, text_of((slice){(const char *)bytes, size}, from));
 }
 
 text builder_text(const builder *b) {
-    return (text){.data = b->size ? b->data : "", .size = b->size, .marks = b->marks};
+    return (text){.data = b->size ? b->data : "", .size = b->size, .origins = b->origins};
 }

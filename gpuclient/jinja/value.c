@@ -1,10 +1,12 @@
 /* Making, checking and comparing values. */
 #include "jinja/value.h"
 
+#include "jinja/watch.h"
+
 #include <string.h>
 
 value value_string(machine *m, text t) {
-    return (value){VALUE_STRING, t.is_data, .text = machine_keep(m, &t, sizeof t)};
+    return (value){VALUE_STRING, t.origin != ORIGIN_TEMPLATE, .text = machine_keep(m, &t, sizeof t)};
 }
 
 value value_undefined(value key) {
@@ -15,18 +17,30 @@ value value_container(machine *m, value_kind kind) {
     return (value){kind, .list = machine_alloc(m, sizeof(list))};
 }
 
+/* With room for exactly `count` items, since a long history is mostly small containers. */
+static value input_container(machine *m, value_kind kind, size_t count) {
+    value v = value_container(m, kind);
+    machine_allow(m, count * sizeof(value), kind == VALUE_LIST ? count : 0);
+    *v.list = (list){.items = machine_alloc(m, count * sizeof(value)), .capacity = count};
+    return v;
+}
+
 static value input_string(machine *m, slice bytes, bool is_data, const char *const *trusted_words) {
     for (; is_data && trusted_words && *trusted_words; trusted_words++) is_data = !slice_is(bytes, *trusted_words);
     return value_string(m, text_of(bytes, is_data));
 }
 
 value value_from_json(machine *m, const json_t *json, bool is_data, const char *const *trusted_words) {
-    if (json_is_string(json))
+    if (json_is_string(json)) {
+        text watched;
+        machine_allow(m, json_string_length(json), 0);
+        if (watcher_take(m, json, &watched)) return value_string(m, watched);
         return input_string(m, (slice){json_string_value(json), json_string_length(json)}, is_data, trusted_words);
+    }
     machine_enter(m);
     value v = {.kind = VALUE_NONE};
     if (json_is_object(json)) {
-        v = value_container(m, VALUE_DICT);
+        v = input_container(m, VALUE_DICT, 2 * json_object_size(json));
         const char *key;
         size_t key_bytes;
         json_t *member;
@@ -35,7 +49,7 @@ value value_from_json(machine *m, const json_t *json, bool is_data, const char *
             list_add(m, v.list, value_from_json(m, member, is_data, trusted_words));
         }
     } else if (json_is_array(json)) {
-        v = value_container(m, VALUE_LIST);
+        v = input_container(m, VALUE_LIST, json_array_size(json));
         for (size_t i = 0; i < json_array_size(json); i++)
             list_add(m, v.list, value_from_json(m, json_array_get(json, i), is_data, trusted_words));
     } else if (json_is_number(json)) {

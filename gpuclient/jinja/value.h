@@ -24,7 +24,7 @@ typedef enum {
 typedef struct value value;
 
 /* In a dict, a namespace or a scope, keys and values alternate. Start from all zeros. */
-typedef struct {
+typedef struct list {
     value *items;
     size_t count, capacity;
 } list;
@@ -36,7 +36,7 @@ typedef struct {
 
 struct value {
     value_kind kind;
-    bool is_data; /* for what the value prints; a string's own bytes carry their marks */
+    bool is_data; /* for what the value prints; a string's own bytes carry their origins */
     union {
         int64_t integer; /* of a boolean too */
         double real;
@@ -105,6 +105,8 @@ int value_compare(machine *m, value a, value b);
 const list *value_items(machine *m, value v);
 
 void list_add(machine *m, list *l, value item);
+/* Some of the items of `l`, which it shares. */
+value list_part(machine *m, value_kind kind, const list *l, size_t from, size_t count);
 /* A stable sort of `items` by their `keys`, as a new list. */
 value list_sorted(machine *m, const list *items, const list *keys, bool descends);
 

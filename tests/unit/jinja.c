@@ -171,6 +171,39 @@ TEST(time_and_memory_are_bounded) {
     check_refused("{{ range(10 ** 12) }}", "a range has over");
 }
 
+static void check_prints(const char *source, const char *expected) {
+    test_context("%s", source);
+    jinja_output out;
+    error err;
+    CHECK_OK(render(slice_of(source), &(jinja_input){0}, &out, &err), err);
+    CHECK_TEXT_EQ(out.text.data, expected);
+    jinja_output_free(&out);
+}
+
+/* Run to their ends, the inner loops would take 5,000 million turns. */
+TEST(a_loop_that_idles_behind_a_flag_takes_linear_steps) {
+    check_prints("{% set n = namespace(sum=0) %}{% for i in range(99999) %}{% set f = namespace(done=false) %}"
+                 "{% for k in range(i, -1, -1) %}{% if not f.done %}{% set n.sum = n.sum + k %}{% set f.done = true %}"
+                 "{% endif %}{% endfor %}{% endfor %}{{ n.sum }}",
+                 "4999850001");
+}
+
+TEST(a_loop_goes_on_while_a_turn_reads_or_changes_anything) {
+    check_prints("{% for i in range(3) %}a{% endfor %}", "aaa");
+    check_prints("{% for i in range(3) %}{{ 'a' if i == 2 }}{% endfor %}", "a");
+    check_prints("{% for i in range(3) %}{{ 'a' if loop.last }}{% endfor %}", "a");
+    check_prints("{% for i in range(3) %}{% for k in [0] %}{{ 'a' if i == 2 }}{% endfor %}{% endfor %}", "a");
+    check_prints("{% set n = namespace(a=0) %}{% macro f() %}{% set n.a = n.a + 1 %}{% endmacro %}"
+                 "{% for i in range(3) %}{{ f() }}{% endfor %}{{ n.a }}",
+                 "3");
+}
+
+TEST(ranges_and_slices_that_share_items_stay_apart) {
+    check_prints("{% set a = range(1, 3) %}{% set b = range(2, -1, -1) %}{% set c = range(8, 5, -1) %}"
+                 "{{ a[:1] + [9] }}{{ range(7, 9) }}{{ a }}{{ b }}{{ c }}{{ a[2:1] }}{{ range(1, -3, -1) }}",
+                 "[1, 9][7, 8][1, 2][2, 1, 0][8, 7, 6][][1, 0, -1, -2]");
+}
+
 TEST(gathering_output_in_a_variable_takes_linear_memory) {
     const char *source = "{% set n = namespace(out='') %}{% set s = 'a' * 100 %}"
                          "{% for i in range(20000) %}{% set n.out = n.out + s %}{% endfor %}{{ n.out }}";
