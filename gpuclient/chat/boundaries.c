@@ -79,7 +79,8 @@ static bool find_boundaries(rendering *r, chat_prompt *p, error *err) {
 bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err) {
     *out = (chat_prompt){0};
     rendering r;
-    bool ok = rendering_open(&r, c, request, err) && rendering_whole(&r, &out->rendered, &out->continued_bytes, err) &&
+    bool ok = rendering_open(&r, c, rendering_habits(c, request), request, err) &&
+              rendering_whole(&r, &out->rendered, &out->continued_bytes, err) &&
               rendering_encode(c, &out->rendered, 0, &out->tokens, err) && find_boundaries(&r, out, err);
     rendering_close(&r);
     if (!ok) chat_prompt_free(out);

@@ -44,9 +44,13 @@ slice chat_source(const chat *c) {
 
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err) {
     *out = (jinja_output){0};
+    template_habits habits = *rendering_habits(c, request);
+    if (habits.calls == CALLS_AS_TEXT) habits.calls = CALLS_AS_SENT;
     rendering r;
     size_t continued_bytes;
-    bool ok = rendering_open(&r, c, request, err) && rendering_whole(&r, out, &continued_bytes, err);
+    bool ok = rendering_open(&r, c, &habits, request, err);
+    r.allows_loss = true;
+    ok = ok && rendering_whole(&r, out, &continued_bytes, err);
     rendering_close(&r);
     return ok;
 }

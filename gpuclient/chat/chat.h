@@ -17,12 +17,14 @@ slice chat_source(const chat *c);
 json_t *json_of_text(slice bytes);
 bool conversation_has_role(const json_t *message, const char *role);
 
-/* Messages are taken as clients send them. Content is text, null or a list of text parts; any other part is an error
- * that names its type. `developer` means `system`, and a call's arguments may be JSON text. Where the template allows
- * one system message, leading ones merge and a later one becomes user text. The `cch=` value of an
- * x-anthropic-billing-header becomes a constant.
+/* A member that a message may have: what errors call it, such as "input[3]", in place of its index. */
+#define CHAT_PLACE_KEY "expertd_place"
+
+/* Messages are taken as clients send them, with the parts of any API, and put in a form that the template prints.
+ * docs/chat.md lists the changes. A level of `reasoning_effort` becomes the nearest that the template takes.
  *
- * A last assistant message without tool calls is continued, unless add_generation_prompt is among the variables. */
+ * The variable continue_final_message says whether the last message is left open. Without it, an assistant's message
+ * without tool calls is, unless add_generation_prompt is among the variables. */
 typedef struct {
     const json_t *messages; /* an array, as in OpenAI's chat completions */
     /* An object of more variables, such as tools and enable_thinking; or NULL. add_generation_prompt is true unless it
@@ -47,10 +49,12 @@ typedef struct {
     size_t continued_bytes; /* the text ends with this much content of a message that is continued */
 } chat_prompt;
 
-/* Every failure but a lack of memory is the request's fault. An exception of the template comes back with its text.
- * `out` is empty after a failure. It renders a few times, however many messages there are. */
+/* The prompt holds all the messages' text, except for thinking that the template drops; or this fails, naming the
+ * message. Every failure but a lack of memory is the request's fault. An exception of the template comes back with its
+ * text. `out` is empty after a failure. It renders a few times, however many messages there are. */
 bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err);
 void chat_prompt_free(chat_prompt *p);
 
-/* Only the text. Release `out` with jinja_output_free. */
+/* Only the text, for learning what the template itself does: calls that it does not print are not written as text, and
+ * no loss is an error. Release `out` with jinja_output_free. */
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err);

@@ -77,14 +77,13 @@ static void check_request(const char *source, const char *messages_text, const c
 TEST(messages_take_the_form_that_templates_expect) {
     check_request("{{ messages }}", "[{'role': 'developer', 'content': null}, {'role': 'user'}]", "{}", true,
                   "[{'role': 'system', 'content': ''}, {'role': 'user', 'content': ''}]");
-    check_request("{{ messages[0].tool_calls|map(attribute='function.arguments')|list }}",
-                  "[{'role': 'assistant', 'tool_calls': [{'function': {'arguments': '{\\'a\\': 1}'}},"
-                  " {'function': {'arguments': ''}}, {'function': {'arguments': '{cut'}}]}]",
-                  "{}", true, "[{'a': 1}, {}, '{cut']");
-    check_request(
-        "{% for m in messages if m.tool_calls %}{{ m.tool_calls[0].function.arguments|items|list }}{% endfor %}",
-        "[{'role': 'assistant', 'tool_calls': [{'function': {'arguments': '{cut'}}]}]", "{}", true,
-        "[('unparsed', '{cut')]");
+#define CALLS(arguments)                                                                                               \
+    "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{{ " arguments " }}"        \
+    "{% endfor %}{% endfor %}"
+    const char *calls = "[{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': '{\\'a\\': 1}'},"
+                        " {'function': {'name': 'g', 'arguments': ''}}, {'name': 'h', 'arguments': '{cut'}]}]";
+    check_request(CALLS("[c.function.arguments]"), calls, "{}", true, "f[{'a': 1}]g[{}]h['{cut']");
+    check_request(CALLS("c.function.arguments|items|list"), calls, "{}", true, "g[]h[('unparsed', '{cut')]");
 }
 
 TEST(text_parts_are_joined_and_others_refused) {
@@ -117,7 +116,8 @@ TEST(a_last_assistant_message_is_left_open) {
     check_question(talker_open(source, NULL), NULL, slice_of("a"), "<bos>|<user>|Ġa|<e>|G|o|");
     check_request(source, "[{'role': 'user'}, {'role': 'assistant', 'content': ''}]", "{}", true, "<user> <e>Go");
     check_request(source, "[{'role': 'assistant', 'content': 'a'}]", "{'add_generation_prompt': true}", true, "a<e>Go");
-    check_request("none", "[{'role': 'assistant', 'content': 'a'}]", "{}", false, "leaves out the assistant message");
+    check_request("none", "[{'role': 'assistant', 'content': 'a'}]", "{}", false,
+                  "leaves out the message to be continued");
 }
 
 TEST(C9_boundaries_lie_where_turns_open) {

@@ -140,7 +140,8 @@ TEST(an_answer_as_the_template_writes_it_reads_back) {
         speaker k = open_template(templates[i / 2][0]);
         CHECK_TEXT_EQ(reply_format_name(k.format), templates[i / 2][1]);
         chat_prompt p = prepare(&k, "[" ASK("A") "]"), whole = prepare(&k, "[" ASK("A") "," CALL "," RESULT("a") "]");
-        if (strstr(whole.rendered.text.data, "02134")) {
+        CHECK_CONTAINS(whole.rendered.text.data, "02134");
+        if (i / 2 < 8) { /* the last two never print a call, so it is in the content */
             CHECK_EQ(shared_tokens(&p, &whole), p.tokens.count);
             token_list script = {0};
             const char *text = whole.rendered.text.data + p.rendered.text.size;
@@ -160,8 +161,6 @@ TEST(an_answer_as_the_template_writes_it_reads_back) {
             reply_destroy(r);
             json_decref(variables);
             token_list_free(&script);
-        } else {
-            CHECK(i / 2 >= 8); /* the last two never print a call */
         }
         chat_prompt_free(&p);
         chat_prompt_free(&whole);

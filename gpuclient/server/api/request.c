@@ -2,6 +2,7 @@
 #include "server/api/generation.h"
 
 #include <string.h>
+#include <strings.h>
 
 /* False, "", [] and {} ask for nothing. */
 static bool asks_for_something(const json_t *value) {
@@ -63,8 +64,11 @@ void read_template_fields(generation *g) {
     reply_settings *s = &g->settings;
     json_t *variables = field(x, x->body, "chat_template_kwargs", AS_OBJECT);
     if (variables && json_object_update(g->variables, variables)) refuse_for_memory(x);
-    json_t *prompts = field(x, x->body, "add_generation_prompt", AS_FLAG);
-    if (prompts) set_member(x, g->variables, "add_generation_prompt", json_incref(prompts));
+    static const char *const endings[] = {"add_generation_prompt", "continue_final_message"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        json_t *given = field(x, x->body, endings[i], AS_FLAG);
+        if (given) set_member(x, g->variables, endings[i], json_incref(given));
+    }
     s->reasoning_budget = field_integer(x, x->body, "thinking_budget_tokens", -1, INT32_MAX, s->reasoning_budget);
 
     const char *format = field_word(x, x->body, "reasoning_format");
@@ -76,11 +80,10 @@ void read_template_fields(generation *g) {
 void read_effort(generation *g, const json_t *object, const char *key) {
     exchange *x = g->exchange;
     json_t *effort = field(x, object, key, AS_STRING);
-    if (field_is(x, object, key, "none")) {
+    if (!effort) return;
+    set_member(x, g->variables, "reasoning_effort", json_incref(effort));
+    if (strcasecmp(json_string_value(effort), "none") == 0)
         set_member(x, g->variables, "enable_thinking", json_false());
-    } else if (effort) {
-        set_member(x, g->variables, "reasoning_effort", json_incref(effort));
-    }
 }
 
 void read_format(generation *g, const json_t *format) {

@@ -1,5 +1,6 @@
 /* Reads a request of OpenAI's responses. Every tool is offered to the model as a function. `kept` gets "echo", the
- * members that the response repeats, and "offered": for each function, the tool's name, namespace and kind. */
+ * members that the response repeats; "reasoning", the latest that names an effort; and "offered": for each function,
+ * the tool's name, namespace and kind. */
 #include "chat/chat.h"
 #include "server/api/generation.h"
 
@@ -26,7 +27,11 @@ static void read_tool(generation *g, const json_t *tool, const char *space) {
     const char *type = field_word(x, tool, "type");
     bool is_custom = strcmp(type, "custom") == 0, is_space = !*space && strcmp(type, "namespace") == 0;
     if (!is_custom && !is_space && strcmp(type, "function") != 0) {
-        *type ? note_once(x, "a hosted tool is left out", type) : (void)refuse(x, "each of the tools needs a type");
+        if (*type) {
+            note_once(x, "a hosted tool is left out", type);
+        } else {
+            refuse(x, "each of the tools needs a type");
+        }
         return;
     }
     const char *name = field_word(x, tool, "name");
@@ -45,6 +50,20 @@ static void read_tool(generation *g, const json_t *tool, const char *space) {
                json_pack("{ss ss* sb}", "name", name, "namespace", *space ? space : NULL, "is_custom", is_custom));
     json_decref(offered);
     json_decref(parameters);
+}
+
+static void read_tools(generation *g, const json_t *holder) {
+    const json_t *tools = field(g->exchange, holder, "tools", AS_ARRAY);
+    for (size_t i = 0; i < json_array_size(tools) && !g->exchange->refusal; i++)
+        read_tool(g, json_array_get(tools, i), "");
+}
+
+static void read_settings(generation *g, const json_t *holder) {
+    exchange *x = g->exchange;
+    read_tools(g, holder);
+    read_format(g, field(x, field(x, holder, "text", AS_OBJECT), "format", AS_OBJECT));
+    const json_t *reasoning = field(x, holder, "reasoning", AS_OBJECT);
+    if (field(x, reasoning, "effort", AS_STRING)) set_member(x, g->kept, "reasoning", json_incref((json_t *)reasoning));
 }
 
 /* Reasoning, text and calls come as items of their own, and make one turn. */
@@ -72,10 +91,59 @@ static void read_call(generation *g, const json_t *item, bool is_custom) {
     json_decref(arguments);
 }
 
-static void read_item(generation *g, const json_t *item) {
+static bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* Whether the item tells what the model did with a tool that is not a function. */
+static bool is_model_record(const char *type) {
+    return ends_with(type, "_call") || strcmp(type, "program") == 0 || strcmp(type, "mcp_list_tools") == 0 ||
+           strcmp(type, "mcp_approval_request") == 0;
+}
+
+/* An item that templates have no form for becomes a part of a message, which the chat module turns into text. */
+static void read_record(generation *g, json_t *item, const char *type) {
+    exchange *x = g->exchange;
+    if (strcmp(type, "tool_search_output") == 0) read_tools(g, item);
+    if (strcmp(type, "compaction") == 0) note_once(x, "an encrypted item is given as a placeholder", type);
+
+    if (is_model_record(type)) {
+        add_message_parts(x, assistant_turn(g), item);
+    } else if (ends_with(type, "_output")) {
+        json_t *call_id = field(x, item, "call_id", AS_STRING);
+        add_tool_result(g, call_id ? call_id : field(x, item, "id", AS_STRING), item);
+    } else {
+        add_message_parts(x, add_message(g, "user"), item);
+    }
+}
+
+static void read_reference(generation *g) {
+    note_once(g->exchange, "nothing is stored, so send store: false; an item is given as a placeholder",
+              "item_reference");
+    json_t *placeholder = json_string("[item_reference: an earlier item, which is not available]");
+    add_message_parts(g->exchange, add_message(g, "user"), placeholder);
+    json_decref(placeholder);
+}
+
+static void read_output(generation *g, const json_t *item) {
+    exchange *x = g->exchange;
+    add_tool_result(g, field(x, item, "call_id", AS_STRING),
+                    field(x, item, "output", AS_STRING | AS_ARRAY | AS_OBJECT));
+    json_t *name = field(x, item, "name", AS_STRING);
+    if (name && !field(x, item, "call_id", AS_STRING)) {
+        set_member(x, json_array_get(g->messages, json_array_size(g->messages) - 1), "name",
+                   offered_name(field_word(x, item, "namespace"), json_string_value(name)));
+    }
+}
+
+static void read_item(generation *g, json_t *item) {
     exchange *x = g->exchange;
     const char *type = field_word(x, item, "type");
-    if (!*type || strcmp(type, "message") == 0) {
+    bool is_bare_id = !*type && field(x, item, "id", AS_STRING) && !json_object_get(item, "role") &&
+                      !json_object_get(item, "content");
+    if (is_bare_id || strcmp(type, "item_reference") == 0) {
+        read_reference(g);
+    } else if (!*type || strcmp(type, "message") == 0) {
         const char *role = json_string_value(field_needed(x, item, "role", AS_STRING));
         json_t *content = field_needed(x, item, "content", AS_STRING | AS_ARRAY);
         if (role)
@@ -85,9 +153,11 @@ static void read_item(generation *g, const json_t *item) {
     } else if (strcmp(type, "function_call") == 0 || strcmp(type, "custom_tool_call") == 0) {
         read_call(g, item, strcmp(type, "custom_tool_call") == 0);
     } else if (strcmp(type, "function_call_output") == 0 || strcmp(type, "custom_tool_call_output") == 0) {
-        add_tool_result(g, field_needed(x, item, "call_id", AS_STRING), field(x, item, "output", AS_STRING | AS_ARRAY));
+        read_output(g, item);
+    } else if (strcmp(type, "additional_tools") == 0 || strcmp(type, "configuration_update") == 0) {
+        read_settings(g, item);
     } else {
-        refuse(x, "an input item of type '%.100s' is not supported", type);
+        read_record(g, item, type);
     }
 }
 
@@ -96,10 +166,20 @@ static void read_input(generation *g) {
     g->messages = json_array();
     json_t *instructions = field(x, x->body, "instructions", AS_STRING);
     if (json_string_length(instructions)) add_message_parts(x, add_message(g, "system"), instructions);
+    name_messages(g, 0, json_string("instructions"));
+
     json_t *input = field_needed(x, x->body, "input", AS_STRING | AS_ARRAY);
-    if (json_is_string(input)) add_message_parts(x, add_message(g, "user"), input);
-    for (size_t i = 0; i < json_array_size(input) && !x->refusal; i++) read_item(g, json_array_get(input, i));
+    if (json_is_string(input)) {
+        add_message_parts(x, add_message(g, "user"), input);
+        name_messages(g, json_array_size(g->messages) - 1, json_string("input"));
+    }
+    for (size_t i = 0; i < json_array_size(input) && !x->refusal; i++) {
+        size_t first = json_array_size(g->messages);
+        read_item(g, json_array_get(input, i));
+        name_messages(g, first, json_sprintf("input[%zu]", i));
+    }
     join_reasoning(g);
+    if (is_model_record(field_word(x, json_array_get(input, json_array_size(input) - 1), "type"))) close_last_turn(g);
 }
 
 static json_t *given_or(json_t *given, json_t *unset) {
@@ -111,14 +191,15 @@ static json_t *given_or(json_t *given, json_t *unset) {
 void read_responses_request(generation *g) {
     exchange *x = g->exchange;
     fields_ignore(x, (const char *const[]){"include", NULL});
-    read_input(g);
+    if (field(x, x->body, "prompt", AS_ANYTHING)) refuse(x, "prompt is not supported, since nothing is stored");
     json_t *tools = field(x, x->body, "tools", AS_ARRAY), *wanted = field(x, x->body, "tool_choice", AS_ANYTHING);
     set_member(x, g->kept, "offered", json_object());
-    for (size_t i = 0; i < json_array_size(tools) && !x->refusal; i++) read_tool(g, json_array_get(tools, i), "");
+    read_settings(g, x->body);
+    read_input(g); /* which may change the settings */
+    drop_redefined_functions(g);
     read_tool_choice(g);
     read_max_tokens(g, "max_output_tokens");
-    read_format(g, field(x, field(x, x->body, "text", AS_OBJECT), "format", AS_OBJECT));
-    read_effort(g, field(x, x->body, "reasoning", AS_OBJECT), "effort");
+    read_effort(g, json_object_get(g->kept, "reasoning"), "effort");
     read_template_fields(g);
     set_member(x, g->kept, "echo",
                json_pack("{so so sb}", "tools", given_or(tools, json_array()), "tool_choice",

@@ -1,4 +1,5 @@
 /* Builds a conversation in the form of chat completions, for the APIs that have another. */
+#include "chat/chat.h"
 #include "server/api/generation.h"
 
 json_t *add_message(generation *g, const char *role) {
@@ -8,7 +9,7 @@ json_t *add_message(generation *g, const char *role) {
 
 void add_tool_result(generation *g, json_t *call_id, json_t *content) {
     json_t *message = add_message(g, "tool");
-    set_member(g->exchange, message, "tool_call_id", json_incref(call_id));
+    if (call_id) set_member(g->exchange, message, "tool_call_id", json_incref(call_id));
     add_message_parts(g->exchange, message, content);
 }
 
@@ -17,6 +18,20 @@ void add_function(generation *g, json_t *name, json_t *description, json_t *para
     append_item(g->exchange, g->tools,
                 json_pack("{ss s{sO sO* sO*}}", "type", "function", "function", "name", name, "description",
                           description, "parameters", parameters));
+}
+
+void drop_redefined_functions(generation *g) {
+    if (!g->tools || g->exchange->refusal) return;
+    json_t *by_name = json_object(), *tool;
+    for (size_t i = 0; i < json_array_size(g->tools); i++) {
+        tool = json_array_get(g->tools, i);
+        const json_t *name = json_object_get(json_object_get(tool, "function"), "name");
+        set_member(g->exchange, by_name, json_string_value(name), json_incref(tool));
+    }
+    json_array_clear(g->tools);
+    const char *key;
+    json_object_foreach(by_name, key, tool) append_item(g->exchange, g->tools, json_incref(tool));
+    json_decref(by_name);
 }
 
 static json_t *list_in(exchange *x, json_t *message, const char *key) {
@@ -53,4 +68,14 @@ void add_message_call(exchange *x, json_t *message, json_t *id, json_t *name, js
     append_item(
         x, list_in(x, message, "tool_calls"),
         json_pack("{sO* ss s{sO sO}}", "id", id, "type", "function", "function", "name", name, "arguments", arguments));
+}
+
+void name_messages(generation *g, size_t first, json_t *name) {
+    for (size_t i = first; i < json_array_size(g->messages); i++)
+        set_member(g->exchange, json_array_get(g->messages, i), CHAT_PLACE_KEY, json_incref(name));
+    json_decref(name);
+}
+
+void close_last_turn(generation *g) {
+    set_member(g->exchange, g->variables, "add_generation_prompt", json_true());
 }
