@@ -20,8 +20,6 @@ from support.scripts import SCRIPTED_QWEN
 from support.sdk_samples import fill, samples
 from support.server import user
 
-pytestmark = pytest.mark.sanitized
-
 OWN_TEMPLATES = Path(__file__).parent.parent / "support/templates"
 QWEN, GEMMA = ((OWN_TEMPLATES / f"{name}.jinja").read_text() for name in ("qwen", "gemma"))
 TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</>{% endfor %}{{ '<go>' if add_generation_prompt }}"
@@ -84,6 +82,7 @@ def test_every_word_of_any_history_is_once_in_the_prompt_of_every_published_temp
         check_no_word_is_lost(programs, path, range(40 * number, 40 * number + 40))
 
 
+@pytest.mark.sanitized
 def test_every_word_of_any_history_is_once_in_the_prompt_of_the_tests_own_templates(programs):
     for name in ("qwen", "gemma"):
         check_no_word_is_lost(programs, OWN_TEMPLATES / f"{name}.jinja", range(40))
@@ -121,6 +120,7 @@ def test_a_loss_that_no_probe_foresees_is_refused_with_the_message(refusal, prin
     assert error.startswith("messages[0]: ") and "The start" in error
 
 
+@pytest.mark.sanitized
 def test_a_lost_message_is_noticed_though_another_has_the_same_text(refusal):
     template = "{% for m in messages %}{{ m.content if loop.index != 7 }}{% endfor %}"
     assert refusal(template, [user("ok"), assistant("ok")] * 4 + [user("ok")]).startswith("messages[6]: ")
@@ -147,6 +147,7 @@ def test_a_template_that_prints_the_tag_tool_responses_gets_results_as_messages(
     assert prompt(template, [user("Hello"), CALLER, RESULT]).endswith("<tool_responses>found</tool_responses>")
 
 
+@pytest.mark.sanitized
 def test_a_template_with_only_two_alternating_roles_gets_everything_in_them(prompt):
     template = (
         "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('Alternate.') }}"
@@ -175,6 +176,7 @@ def test_parallel_calls_keep_the_templates_own_form(prompt, published, name, cal
     assert (text.count(call), text.count(result), text.count("Wait.")) == (2, 2, 1)
 
 
+@pytest.mark.sanitized
 def test_old_thinking_in_the_content_is_dropped_but_a_quoted_tag_cuts_nothing(prompt, published):
     def history(content):
         return [user("Hello"), assistant(content), user("And?")]
@@ -303,6 +305,7 @@ def around_block(block: dict) -> dict:
     return {"messages": [user("Hello"), {"role": role, "content": [block]}, assistant("Yes."), user("And?")]}
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("template", [QWEN, GEMMA], ids=["qwen", "gemma"])
 @pytest.mark.parametrize(
     ("path", "union", "around", "least_count"),
@@ -329,6 +332,7 @@ def test_every_item_that_the_sdks_define_is_served_with_its_text(programs, templ
     assert not set(faults)
 
 
+@pytest.mark.sanitized
 def test_what_has_no_text_is_a_short_placeholder_that_says_what_was_there(prompt):
     data = base64.b64encode(b"\x89PNG\0" * 9000).decode()
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
@@ -365,6 +369,7 @@ def test_an_image_is_refused_only_in_the_question_that_is_to_be_answered(prompt,
     assert prompt(TURNS, [user("Hello"), CALLER, RESULT, picture]).endswith("<user>[image omitted]</><go>")
 
 
+@pytest.mark.sanitized
 def test_an_attached_file_of_text_is_given_as_text(prompt, refusal):
     def attached(content: bytes) -> list[dict]:
         data = "data:application/octet-stream;base64," + base64.b64encode(content).decode()
