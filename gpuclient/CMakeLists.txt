@@ -1,7 +1,7 @@
 add_module(tokenizer gguf PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
 add_module(sampler tokenizer ops)
 add_module(jinja base PkgConfig::JANSSON PkgConfig::UTF8PROC)
-add_module(chat jinja tokenizer)
+add_module(chat jinja tokenizer PkgConfig::CRYPTO)
 add_module(grammar base PkgConfig::JANSSON PkgConfig::UTF8PROC)
 add_module(reply chat grammar sampler)
 add_module(hub base PkgConfig::CURL PkgConfig::CRYPTO PkgConfig::JANSSON PkgConfig::XXHASH)

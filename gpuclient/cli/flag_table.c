@@ -16,7 +16,7 @@ static const flag flags[] = {
     [OPT_HUB_FILE] = {"-hff --hf-file", FLAG_TEXT, "FILE", "Its file, in place of a quant", ENV("HF_FILE")},
     [OPT_OFFLINE] = {"--offline", FLAG_SWITCH, NULL, "Take -hf from the cache, and ask no server", ENV("OFFLINE")},
 
-    [OPT_PROMPT] = {"-p --prompt", FLAG_TEXT, "TEXT", "The prompt (default: standard input)", .commands = FOR_RUN},
+    [OPT_PROMPT] = {"-p --prompt", FLAG_TEXT, "TEXT", "The prompt, which piped input follows", .commands = FOR_RUN},
     [OPT_PROMPT_FILE] = {"-f --file", FLAG_TEXT, "FILE", "A file that holds the prompt", .commands = FOR_RUN},
     [OPT_SYSTEM] = {"-sys --system-prompt", FLAG_TEXT, "TEXT", "A system message", .commands = FOR_RUN | FOR_CHAT},
     [OPT_RAW] = {"--raw", FLAG_SWITCH, NULL, "Continue the text, with no chat template", .commands = FOR_RUN},

@@ -93,12 +93,18 @@ uint32_t read_token(exchange *x, const json_t *id);
 json_t *add_message(generation *g, const char *role);
 void add_tool_result(generation *g, json_t *call_id, json_t *content);
 void add_function(generation *g, json_t *name, json_t *description, json_t *parameters);
+/* A history may define a function again. The latest definition takes the place of the first. */
+void drop_redefined_functions(generation *g);
 /* Text, a part or a list of parts. */
 void add_message_parts(exchange *x, json_t *message, json_t *content);
 /* Call join_reasoning after the last. */
 void add_message_reasoning(exchange *x, json_t *message, json_t *text);
 void join_reasoning(generation *g);
 void add_message_call(exchange *x, json_t *message, json_t *id, json_t *name, json_t *arguments);
+/* Tells errors where in the request the messages from `first` on came from. Takes `name`. */
+void name_messages(generation *g, size_t first, json_t *name);
+/* For a history that ends on the record of a hosted tool, which is no answer to be continued. */
+void close_last_turn(generation *g);
 
 void read_responses_request(generation *g);
 void read_messages_request(generation *g);
