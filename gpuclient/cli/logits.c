@@ -1,6 +1,6 @@
 #include "cli/load.h"
 #include "cli/output.h"
-#include "tokenizer/tokenizer.h"
+#include "sampler/sampler.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -55,6 +55,7 @@ static uint32_t random_token(feed *f) {
 
 static bool write_row(feed *f, uint32_t row, error *err) {
     size_t count = f->session.plan->facts.vocabulary;
+    if (!sampler_check_logits(engine_candidates(f->session.engine, row), err)) return false;
     const float *logits = engine_logits(f->session.engine, row, err);
     return logits && (fwrite(logits, sizeof *logits, count, f->out) == count || error_from_errno(err, "%s", f->path));
 }

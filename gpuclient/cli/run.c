@@ -57,6 +57,7 @@ static bool advance(answer *a, error *err) {
     if (is_first ? !engine_prompt(e, 0, prompt->ids, prompt->count, err)
                  : !engine_step(e, &(uint32_t){0}, &a->step.token, 1, err))
         return false;
+    if (!sampler_check_logits(engine_candidates(e, 0), err)) return false;
     if (!has_candidates || !reply_pick(a->reply, engine_candidates(e, 0), &a->step)) {
         const float *logits = engine_logits(e, 0, err);
         if (!logits) return false;

@@ -80,6 +80,7 @@ void picker_prepare(picker *p, engine *e, uint32_t row) {
 }
 
 bool picker_pick(picker *p, engine *e, uint32_t *token, error *err) {
+    if (!sampler_check_logits(engine_candidates(e, p->row), err)) return false;
     if (p->uses_candidates) {
         *token = sampler_pick(p->sampler, engine_candidates(e, p->row));
         return true;

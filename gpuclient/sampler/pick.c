@@ -97,6 +97,12 @@ static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t riva
     return ranked_index(best); /* rounding left a sliver */
 }
 
+bool sampler_check_logits(const candidate candidates[CANDIDATE_COUNT], error *err) {
+    if (candidates[0].logit < INFINITY) return true;
+    return error_set(err, "the model gave values that are not finite (NaN or infinity); if its file is damaged, "
+                          "`expert check -m FILE` finds the tensor");
+}
+
 uint32_t sampler_pick_among(sampler *s, const candidate candidates[CANDIDATE_COUNT],
                             const bool allowed[CANDIDATE_COUNT]) {
     uint64_t keys[CANDIDATE_COUNT], worst = UINT64_MAX;

@@ -1,7 +1,7 @@
 /* Picks the next token of one sequence: bias, penalties, top-k, top-p, min-p, temperature, then a seeded draw.
  * One thread at a time. Only sampler_create allocates.
  *
- * For each token:
+ * For each token, once sampler_check_logits has passed the select op's candidates:
  *     if (sampler_adjust(s, list))  the select op runs with `list`, then  token = sampler_pick(s, candidates)
  *     else                          the row is read back, then            token = sampler_pick_row(s, logits)
  *     sampler_accept(s, token)
@@ -52,6 +52,9 @@ void sampler_accept(sampler *s, uint32_t token);
 
 /* Fills `list` for the select op. False, with the list empty, when this token needs the whole row. */
 bool sampler_adjust(const sampler *s, adjustment_list *list);
+/* Fails when the row that `candidates` were selected from holds a NaN or an infinity. No token may be picked from it,
+ * and the sequence's KV and state may hold more of them. */
+bool sampler_check_logits(const candidate candidates[CANDIDATE_COUNT], error *err);
 /* Both return an id below `vocabulary`, even from logits that are all NaN. */
 uint32_t sampler_pick(sampler *s, const candidate candidates[CANDIDATE_COUNT]);
 uint32_t sampler_pick_row(sampler *s, const float *logits);

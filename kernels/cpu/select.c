@@ -31,11 +31,11 @@ static void select_task(const void *argument, uint32_t token) {
     for (uint32_t i = 0, id = 0; id < w->vocabulary; i++, id++) {
         uint32_t end = i < list->count ? MIN(list->items[i].token, w->vocabulary) : w->vocabulary;
         for (; id < end; id++) {
-            if (!(logits[id] < r.bar)) enter(&r, logits[id], id);
+            if (!(unless_broken(logits[id], logits[id]) < r.bar)) enter(&r, checked_logit(logits[id]), id);
         }
         if (id == w->vocabulary) break;
         const logit_adjustment *a = &list->items[i];
-        enter(&r, adjusted_logit(logits[id], a->bias, a->repeat, a->subtract), id);
+        enter(&r, checked_adjusted_logit(logits[id], a->bias, a->repeat, a->subtract), id);
     }
     for (size_t i = 0; i < CANDIDATE_COUNT; i++) {
         w->out[(size_t)token * CANDIDATE_COUNT + i] = (candidate){ranked_index(r.keys[i]), ranked_value(r.keys[i])};

@@ -22,7 +22,8 @@ __global__ void __launch_bounds__(WARP) prepare_heads(uint32_t *halt, attention_
     if (!is_value) rotate(head, l, place.position);
 
     if (is_query) {
-        for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) q[query_at + i] = head[i];
+        bool is_broken = has_broken_choice(&l.choice, token, place.position);
+        for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) q[query_at + i] = is_broken ? NAN : head[i];
         return;
     }
     size_t row = static_cast<size_t>(place.sequence) * l.kv.capacity + place.position % l.kv.capacity;

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(CONV_THREADS) convolve(uint32_t *halt, deltane
     } else if (column == 0) {
         uint32_t h = head - 2 * l.key_head_count;
         size_t at = token * l.value_head_count + h;
-        float decay = expf(l.decay_rate[h] * arith_softplus(c.in.alpha[at] + l.decay_bias[h]));
+        float decay = expf(decay_exponent(l.decay_rate[h], c.in.alpha[at] + l.decay_bias[h]));
         store(c.rates + at, float2{decay, arith_sigmoid(c.in.beta[at])});
     }
     if (column < l.head_width) store(c.mixed + token * c.channels + channel, y);

@@ -77,7 +77,7 @@ DEVICE void score_heads(float (&scores)[TOKENS], const attention_layer &l, const
 #pragma unroll
     for (uint32_t n = 0; n < TOKENS * HEAD_GROUP; n++) {
         uint32_t t = n / HEAD_GROUP, h = n % HEAD_GROUP;
-        if (first_head + h < l.head_count) scores[t] += fmaxf(dots[t][h], 0.0f);
+        if (first_head + h < l.head_count) scores[t] += head_score(dots[t][h]);
     }
 }
 
@@ -169,15 +169,18 @@ __global__ void __launch_bounds__(LIST_THREADS) list_blocks(uint32_t *halt, inde
     uint32_t share = DIVIDE_UP(complete, LIST_THREADS), first = threadIdx.x * share,
              end = least(first + share, complete);
     uint32_t above = 0, ties = 0;
+    bool is_broken = false;
     for (uint32_t block = first; block < end; block++) {
         uint32_t level = level_of(scores, block);
         above += level > cut.level;
         ties += level == cut.level;
+        is_broken |= checked_logit(load_constant<float>(scores + block)) == INFINITY;
     }
     memory.counts[threadIdx.x] = above;
     memory.ties[threadIdx.x] = ties;
-    sync_block();
     if (threadIdx.x == 0) list[c.choice.most_blocks] = complete;
+    sync_block();
+    if (is_broken) mark_broken_choice(&c.choice, blockIdx.x);
     if (above + ties == 0) return;
 
     ties = sum_of(memory.ties, 0, threadIdx.x);

@@ -75,11 +75,23 @@ DEVICE packed_tile *packed_row(const activation &a, uint32_t row) {
     return reinterpret_cast<packed_tile *>(static_cast<uint8_t *>(a.packed) + row * row_bytes);
 }
 
+/* quantise_peak, for a team of STEP_TEAM lanes. */
+DEVICE float step_peak(float4 a) {
+    uint32_t low = MAX(magnitude_bits(a.x), magnitude_bits(a.y)), high = MAX(magnitude_bits(a.z), magnitude_bits(a.w));
+    uint32_t peak = MAX(low, high);
+#pragma unroll
+    for (uint32_t distance = STEP_TEAM / 2; distance; distance /= 2) {
+        uint32_t other = shuffle_xor<STEP_TEAM>(peak, distance);
+        peak = MAX(peak, other);
+    }
+    return magnitude_of(peak);
+}
+
 /* Writes both forms. The caller's team of STEP_TEAM lanes holds 32 consecutive columns. */
 DEVICE void store_activation(const activation &out, uint32_t row, uint32_t column, float4 values) {
     store(out.values + static_cast<size_t>(row) * out.width + column, values);
 
-    float peak = team_max<STEP_TEAM>(quad_peak(values));
+    float peak = step_peak(values);
     float4 scaled = values * quantise_factor(peak);
     int x = round_to_int(scaled.x), y = round_to_int(scaled.y), z = round_to_int(scaled.z), w = round_to_int(scaled.w);
     uint32_t word = (x & 255u) | (y & 255u) << 8 | (z & 255u) << 16 | (w & 255u) << 24;

@@ -28,14 +28,15 @@ DEVICE void read_adjusted_logits(float *logits, const select_round &r, uint32_t 
     uint32_t adjustment_count = load_fresh<uint32_t>(&list->count);
     const float *from = r.logits + static_cast<size_t>(blockIdx.y) * r.count + first;
 #pragma unroll 8
-    for (uint32_t i = threadIdx.x; i < count; i += SELECT_THREADS) logits[i] = load_constant<float>(from + i);
+    for (uint32_t i = threadIdx.x; i < count; i += SELECT_THREADS)
+        logits[i] = checked_logit(load_constant<float>(from + i));
     sync_block();
     for (uint32_t n = threadIdx.x; n < adjustment_count; n += SELECT_THREADS) {
         const logit_adjustment *a = &list->items[n];
         uint32_t i = load_fresh<uint32_t>(&a->token) - first;
         if (i >= count) continue;
-        logits[i] = adjusted_logit(logits[i], load_fresh<float>(&a->bias), load_fresh<float>(&a->repeat),
-                                   load_fresh<float>(&a->subtract));
+        logits[i] = checked_adjusted_logit(logits[i], load_fresh<float>(&a->bias), load_fresh<float>(&a->repeat),
+                                           load_fresh<float>(&a->subtract));
     }
     sync_block();
 }

@@ -24,7 +24,8 @@ DEVICE void route_token(const route_args &a) {
     uint32_t expert = threadIdx.x;
     bool is_expert = expert < a.expert_count;
     uint64_t key = 0;
-    if (is_expert) key = memory.keys[expert] = ranking_key(a.logits[token * a.expert_count + expert], expert);
+    if (is_expert)
+        key = memory.keys[expert] = ranking_key(checked_logit(a.logits[token * a.expert_count + expert]), expert);
     sync_block();
     uint32_t rank = is_expert ? rank_among(key, memory.keys, a.expert_count) : a.top_k;
     if (rank < a.top_k) memory.best[rank] = ranked_value(key);

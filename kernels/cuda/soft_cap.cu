@@ -9,7 +9,7 @@ __global__ void cap_logits(uint32_t *halt, float *logits, uint32_t vocabulary, f
     uint32_t id = blockIdx.y * THREADS + threadIdx.x;
     if (is_halted(halt) || id >= vocabulary) return;
     float *logit = logits + static_cast<size_t>(blockIdx.x) * vocabulary + id;
-    *logit = cap * tanhf(*logit / cap);
+    *logit = capped_logit(*logit, cap);
 }
 
 } // namespace

@@ -10,11 +10,16 @@
  * Float weights. They take f32 activations. Element i adds to partial sum i % 16: sum = fma(w, x, sum).
  * The 16 partial sums start at +0 and fold in halves: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
  * An expert is down(gated_product(gate x, up x)), with the product quantised like any activation. Where its layout has
- *   scales, gate x and up x are each multiplied by theirs after the fold. */
+ *   scales, gate x and up x are each multiplied by theirs after the fold.
+ *
+ * Values that are not finite. No op turns a NaN or an infinity into a plausible number, so one that a token meets goes
+ *   on to its logits, and the select op reports it. Sums and products see to that themselves. A maximum, a ranking or a
+ *   function that saturates needs magnitude_bits, checked_logit or unless_broken. */
 #pragma once
 
 #include "catalog/catalog.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -40,6 +45,31 @@ ARITH uint32_t complete_signs(uint32_t bits) {
 /* A 4 by 4 transpose, and so its own inverse: the order in which vector shuffles leave a tile's units. */
 ARITH uint32_t unit_lane(uint32_t unit) {
     return unit % 4 * 4 + unit / 4 % 4;
+}
+
+/* `result`, bit for bit, when `source` is finite, and otherwise NaN. */
+ARITH float unless_broken(float result, float source) {
+    return result - (source - source); /* NOLINT(misc-redundant-expression) */
+}
+
+/* An integer that orders as |value| does, with NaN above infinity. A float maximum would pass over a NaN. */
+ARITH uint32_t magnitude_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & 0x7fffffffu;
+}
+
+ARITH float magnitude_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The largest magnitude of STEP_ELEMENTS values. */
+ARITH float quantise_peak(const float *values) {
+    uint32_t peak = 0;
+    for (int i = 0; i < STEP_ELEMENTS; i++) peak = MAX(peak, magnitude_bits(values[i]));
+    return magnitude_of(peak);
 }
 
 ARITH float quantise_step(float peak) {
@@ -75,7 +105,7 @@ ARITH float arith_exp(float x) {
 }
 
 ARITH float arith_sigmoid(float x) {
-    return 1.0f / (1.0f + arith_exp(-x));
+    return unless_broken(1.0f / (1.0f + arith_exp(-x)), x);
 }
 
 ARITH float arith_silu(float x) {
@@ -95,10 +125,35 @@ ARITH float arith_softplus(float x) {
     return x > 20.0f ? x : log1pf(arith_exp(x));
 }
 
-/* A token's logit after its bias and penalties. */
+/* The logarithm of what a DeltaNet head keeps of its state. */
+ARITH float decay_exponent(float rate, float alpha) {
+    return unless_broken(unless_broken(rate * arith_softplus(alpha), rate), alpha);
+}
+
+/* A norm's factor. Squares that overflow would otherwise make the whole row 0. */
+ARITH float norm_factor(float mean_square, float epsilon) {
+    return unless_broken(1.0f / sqrtf(mean_square + epsilon), mean_square);
+}
+
+ARITH float capped_logit(float logit, float cap) {
+    return unless_broken(cap * tanhf(logit / cap), logit);
+}
+
+/* A logit of the router or of the output, as it is ranked: one that is not finite comes first, as +infinity. */
+ARITH float checked_logit(float logit) {
+    return fabsf(logit) <= FLT_MAX ? logit : INFINITY;
+}
+
+/* A token's logit after its bias and penalties. It is never +infinity, which marks a fault of the model's. */
 ARITH float adjusted_logit(float logit, float bias, float repeat, float subtract) {
     logit += bias;
-    return (logit > 0.0f ? logit / repeat : logit * repeat) - subtract;
+    logit = (logit > 0.0f ? logit / repeat : logit * repeat) - subtract;
+    return logit > FLT_MAX ? FLT_MAX : logit;
+}
+
+/* The same for the select op, where no ban may hide a logit that is not finite. */
+ARITH float checked_adjusted_logit(float logit, float bias, float repeat, float subtract) {
+    return fabsf(logit) <= FLT_MAX ? adjusted_logit(logit, bias, repeat, subtract) : INFINITY;
 }
 
 /* An integer that orders as the value does, with NaN lowest, and the lower index winning a tie. Never 0. */

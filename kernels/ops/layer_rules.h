@@ -22,13 +22,28 @@ ARITH uint32_t key_position(const block_choice *c, size_t token, uint32_t key) {
     return c->lists ? chosen_list(c, token)[key / c->block_tokens] * c->block_tokens + key % c->block_tokens : key;
 }
 
+/* One head's part of a block's score. */
+ARITH float head_score(float dot) {
+    return unless_broken(dot > 0.0f ? dot : 0.0f, dot);
+}
+
+/* A list of blocks cannot hold a NaN. So when a score is not finite, the token's list ends in block 0, which otherwise
+ * no full list does, and attention makes the token's queries NaN. */
+ARITH void mark_broken_choice(const block_choice *c, size_t token) {
+    chosen_list(c, token)[c->most_blocks] = 0;
+}
+
+ARITH bool has_broken_choice(const block_choice *c, size_t token, uint32_t position) {
+    return c->lists && complete_blocks(c, position) > c->most_blocks && chosen_list(c, token)[c->most_blocks] == 0;
+}
+
 ARITH float stream_gate(float logit) {
     return 2.0f * arith_sigmoid(logit);
 }
 
 ARITH float ngram_gate(float match) {
     float root = sqrtf(fmaxf(fabsf(match), 1e-6f));
-    return arith_sigmoid(match > 0.0f ? root : match < 0.0f ? -root : 0.0f);
+    return unless_broken(arith_sigmoid(match > 0.0f ? root : match < 0.0f ? -root : 0.0f), match);
 }
 
 ARITH uint32_t ngram_history_rows(const ngram_layer *l) {

@@ -182,7 +182,8 @@ typedef struct {
     const float *queries, *values;
 } ngram_inputs;
 
-/* The top_k largest logits by ranking_key, best first, with the softmax of those alone as their weights. */
+/* The top_k largest logits by ranking_key, best first, with the softmax of those alone as their weights. Any logit that
+ * is not finite makes the token's weights NaN. */
 typedef struct {
     uint32_t *ids;
     float *weights;
@@ -276,7 +277,8 @@ struct ops {
     /* logits = cap * tanh(logits / cap), over [tokens][vocabulary]. Any vocabulary size, here and in select. */
     void (*soft_cap)(const step *s, float *logits, uint32_t vocabulary, float cap);
     /* Each token's CANDIDATE_COUNT best adjusted logits by ranking_key, best first. `logits` stays as it is, and has at
-     * least that many. `lists` and `out` may be in pinned memory. */
+     * least that many. `lists` and `out` may be in pinned memory. The first candidate is +infinity exactly when one of
+     * the token's logits is not finite. */
     void (*select)(const step *s, candidate *out, const float *logits, uint32_t vocabulary,
                    const adjustment_list *lists);
 };

@@ -39,6 +39,7 @@ void ref_prepare_attention(const step *s, const attention_layer *l, uint32_t tok
         float *query = q + ((size_t)token * l->head_count + h) * width * (l->is_gated ? 2 : 1);
         if (l->q_norm) ref_normalise(query, query, l->q_norm, width, l->epsilon);
         rotate(l, query, cosines, sines);
+        if (has_broken_choice(&l->choice, token, place.position)) query[0] = NAN;
     }
     for (uint32_t h = 0; k && h < l->kv_head_count; h++) {
         size_t at = ((size_t)token * l->kv_head_count + h) * width;

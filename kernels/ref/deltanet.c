@@ -45,7 +45,7 @@ void ref_deltanet(const step *s, activation out, const deltanet_layer *l, const 
 
         for (size_t h = 0, at = t * heads; h < heads; h++, at++) {
             const float *q = row + h % key_heads * width, *k = q + key_heads * width;
-            float decay = expf(l->decay_rate[h] * arith_softplus(in->alpha[at] + l->decay_bias[h]));
+            float decay = expf(decay_exponent(l->decay_rate[h], in->alpha[at] + l->decay_bias[h]));
             float *o = out.values + at * width;
             apply_delta_rule(o, state + h * width * width, q, k, row + (2 * key_heads + h) * width, width, decay,
                              arith_sigmoid(in->beta[at]));

@@ -74,8 +74,7 @@ float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t colu
             sums[i % LANES] = fmaf(f->element(row + i * bytes), x[i], sums[i % LANES]);
     }
     for (uint32_t start = 0; f->unit && start < columns; start += STEP_ELEMENTS) {
-        float peak = 0;
-        for (uint32_t i = start; i < start + STEP_ELEMENTS; i++) peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
+        float peak = quantise_peak(x + start);
         for (uint32_t at = start; at < start + STEP_ELEMENTS; at += UNIT_ELEMENTS) {
             weight_unit u = row_unit(format, row, at / UNIT_ELEMENTS);
             add_quantised_unit(&sums[unit_lane(at / UNIT_ELEMENTS)], &u, f->has_minimum, x + at, peak);

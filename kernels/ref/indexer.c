@@ -37,12 +37,15 @@ void ref_list_blocks(const step *s, const block_choice *out, const index_layer *
     ref_prepare_attention(s, &l->heads, token, q, NULL, NULL);
     const float *queries = q + (size_t)token * l->heads.head_count * l->heads.head_width;
     uint64_t best[MOST_CHOSEN_BLOCKS] = {0};
+    bool is_broken = false;
     for (uint32_t block = 0; block < complete; block++) {
         float value = score(&l->heads, queries, block_key(&l->heads, place.sequence, block));
+        is_broken |= !isfinite(value);
         ref_offer(best, out->most_blocks, ranking_key(value, block));
     }
     for (uint32_t i = 0; i < out->most_blocks; i++) insert_in_order(list, i, ranked_index(best[i]));
     list[out->most_blocks] = complete;
+    if (is_broken) mark_broken_choice(out, token);
 }
 
 static float score_block(const attention_layer *heads, const float *queries, const uint8_t *halves) {
@@ -52,7 +55,7 @@ static float score_block(const attention_layer *heads, const float *queries, con
     for (uint32_t h = 0; h < heads->head_count; h++, queries += heads->head_width) {
         double dot = 0;
         for (uint32_t i = 0; i < heads->head_width; i++) dot += (double)queries[i] * key[i];
-        score += fmax(dot, 0);
+        score += isfinite(dot) ? fmax(dot, 0) : NAN;
     }
     return (float)score;
 }

@@ -4,7 +4,7 @@
 static float inverse_rms(const float *in, uint32_t width, float epsilon) {
     double squares = 0;
     for (uint32_t i = 0; i < width; i++) squares += (double)in[i] * in[i];
-    return 1.0f / sqrtf((float)(squares / width) + epsilon);
+    return norm_factor((float)(squares / width), epsilon);
 }
 
 void ref_normalise(float *out, const float *in, const float *weight, uint32_t width, float epsilon) {
@@ -103,7 +103,7 @@ static void merge(const step *s, const merge_args *a) {
 }
 
 void ref_soft_cap(const step *s, float *logits, uint32_t vocabulary, float cap) {
-    for (size_t i = 0; i < (size_t)s->token_count * vocabulary; i++) logits[i] = cap * tanhf(logits[i] / cap);
+    for (size_t i = 0; i < (size_t)s->token_count * vocabulary; i++) logits[i] = capped_logit(logits[i], cap);
 }
 
 const ops ref_ops = {

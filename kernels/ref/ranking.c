@@ -12,7 +12,7 @@ void ref_route(const step *s, const route_args *a) {
     for (size_t t = 0; t < s->token_count; t++) {
         uint64_t best[MOST_TOP_K] = {0};
         for (uint32_t e = 0; e < a->expert_count; e++)
-            ref_offer(best, a->top_k, ranking_key(a->logits[t * a->expert_count + e], e));
+            ref_offer(best, a->top_k, ranking_key(checked_logit(a->logits[t * a->expert_count + e]), e));
 
         float *weights = a->weights + t * a->top_k, total = 0;
         for (uint32_t k = 0; k < a->top_k; k++)
@@ -29,9 +29,9 @@ void ref_select(const step *s, candidate *out, const float *logits, uint32_t voc
         uint64_t best[CANDIDATE_COUNT] = {0};
         const logit_adjustment *next = lists[t].items, *end = next + lists[t].count;
         for (uint32_t token = 0; token < vocabulary; token++) {
-            float logit = logits[t * vocabulary + token];
+            float logit = checked_logit(logits[t * vocabulary + token]);
             if (next < end && next->token == token) {
-                logit = adjusted_logit(logit, next->bias, next->repeat, next->subtract);
+                logit = checked_adjusted_logit(logit, next->bias, next->repeat, next->subtract);
                 next++;
             }
             ref_offer(best, CANDIDATE_COUNT, ranking_key(logit, token));

@@ -2,14 +2,15 @@
 #include "cpu/avx2/vector.h"
 
 static ints quantise_group(const float *x, float *group_step) {
-    floats v[4], peaks = floats_splat(0);
+    floats v[4];
+    ints peaks = _mm256_setzero_si256(); /* as magnitude_bits */
     UNROLLED for (size_t i = 0; i < 4; i++) {
         v[i] = floats_load(x + 8 * i);
-        peaks = _mm256_max_ps(_mm256_andnot_ps(floats_splat(-0.0f), v[i]), peaks);
+        peaks = _mm256_max_epi32((ints)_mm256_andnot_ps(floats_splat(-0.0f), v[i]), peaks);
     }
-    __m128 four = _mm_max_ps(_mm256_castps256_ps128(peaks), _mm256_extractf128_ps(peaks, 1));
-    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
-    float peak = MAX(two[0], two[1]);
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128(peaks), _mm256_extracti128_si256(peaks, 1));
+    __m128i two = _mm_max_epi32(four, _mm_unpackhi_epi64(four, four));
+    float peak = _mm_cvtss_f32((__m128)_mm_max_epi32(two, _mm_srli_epi64(two, 32)));
     *group_step = quantise_step(peak);
 
     ints q[4];

@@ -112,9 +112,6 @@ static float score_block(const attention_layer *heads, const float *queries, con
     _Alignas(64) float key[MOST_INDEX_WIDTH];
     widen_head(key, halves, FORMAT_F16, width);
     float score = 0;
-    for (size_t h = 0; h < heads->head_count; h++) {
-        float dot = dot_floats(queries + h * width, key, width);
-        score += MAX(dot, 0.0f);
-    }
+    for (size_t h = 0; h < heads->head_count; h++) score += head_score(dot_floats(queries + h * width, key, width));
     return score;
 }

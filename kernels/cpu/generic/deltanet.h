@@ -64,7 +64,7 @@ static void recur(const step *s, const deltanet_layer *l, const deltanet_inputs 
         const float *row = in->qkv + t * (2 * key_heads + heads) * width;
         const float *q = row + head % key_heads * width, *v = row + (2 * key_heads + head) * width;
         size_t at = t * heads + head;
-        float decay = arith_exp(l->decay_rate[head] * arith_softplus(in->alpha[at] + l->decay_bias[head]));
+        float decay = arith_exp(decay_exponent(l->decay_rate[head], in->alpha[at] + l->decay_bias[head]));
         float beta = arith_sigmoid(in->beta[at]), *o = out + at * width;
         const float *k = q + key_heads * width;
         size_t j = 0;

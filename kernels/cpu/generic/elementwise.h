@@ -17,7 +17,7 @@ INLINE float dot_floats(const float *a, const float *b, size_t width) {
 }
 
 static void normalise(float *out, const float *in, const float *weight, uint32_t width, float epsilon) {
-    float factor = 1.0f / sqrtf(dot_floats(in, in, width) / (float)width + epsilon);
+    float factor = norm_factor(dot_floats(in, in, width) / (float)width, epsilon);
     for (size_t i = 0; i < width; i++) out[i] = in[i] * factor * weight[i];
 }
 

@@ -14,8 +14,7 @@ struct q8_0 : quantised<FORMAT_Q8_0, 32, 34> {
     }
 
     static DEVICE void encode(uint8_t *block, const float *in) {
-        float peak = 0;
-        for (uint32_t i = 0; i < ELEMENTS; i++) peak = fmaxf(peak, fabsf(in[i]));
+        float peak = quantise_peak(in);
         store(block, float_to_half(quantise_step(peak)));
         float factor = quantise_factor(peak);
         for (uint32_t i = 0; i < ELEMENTS; i++) block[2 + i] = static_cast<uint8_t>(round_to_int(in[i] * factor));

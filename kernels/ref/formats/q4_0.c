@@ -10,7 +10,7 @@ static weight_unit unit(const uint8_t *block, uint32_t index) {
 /* The first value of largest magnitude becomes -8, the one level that has no mirror. */
 static void encode(uint8_t *block, const float *in) {
     float extreme = 0;
-    for (int i = 0; i < 32; i++) extreme = fabsf(in[i]) > fabsf(extreme) ? in[i] : extreme;
+    for (int i = 0; i < 32; i++) extreme = magnitude_bits(in[i]) > magnitude_bits(extreme) ? in[i] : extreme;
     float factor = fabsf(extreme) > 1e-30f ? -8.0f / extreme : 0.0f;
     write_half(block, extreme / -8.0f);
     memset(block + 2, 0, 16);

@@ -8,8 +8,7 @@ static weight_unit unit(const uint8_t *block, uint32_t index) {
 }
 
 static void encode(uint8_t *block, const float *in) {
-    float peak = 0;
-    for (int i = 0; i < 32; i++) peak = fmaxf(peak, fabsf(in[i]));
+    float peak = quantise_peak(in);
     write_half(block, quantise_step(peak));
     for (int i = 0; i < 32; i++) block[2 + i] = (uint8_t)lrintf(in[i] * quantise_factor(peak));
 }
