@@ -42,6 +42,16 @@ void use_streams(loader *l, uint32_t count) {
     l->m->stream_count = count;
 }
 
+/* Layers that share KV read the long window that its owner wrote, so in such a model it outlasts a layer. */
+static bool carries_long_window(const model *m) {
+    return m->storing_layer_count < m->catalog->layer_count;
+}
+
+static void take_long_window(pass *p, arena *a) {
+    p->long_window.keys = arena_take(a, p->m->window_key_bytes, 1);
+    p->long_window.values = arena_take(a, p->m->window_value_bytes, 1);
+}
+
 /* All that one layer leaves for the next. */
 static void take_carry(pass *p, arena *a) {
     const model *m = p->m;
@@ -52,11 +62,12 @@ static void take_carry(pass *p, arena *a) {
     p->extra_rows = arena_take(a, count, sizeof(float) * m->extra_width);
     p->streams = arena_take(a, count, sizeof(float) * m->stream_count * m->catalog->width);
     p->stream_gates = arena_take(a, count, sizeof(float) * m->stream_count);
+    if (p->step.is_prompt && carries_long_window(m)) take_long_window(p, a);
 }
 
 uint64_t measure_carry(const model *m) {
     arena a = {0};
-    take_carry(&(pass){.m = m, .step.token_count = m->settings.piece_tokens}, &a);
+    take_carry(&(pass){.m = m, .step = {.token_count = m->settings.piece_tokens, .is_prompt = true}}, &a);
     return a.peak_bytes;
 }
 
@@ -70,9 +81,7 @@ pass begin_pass(const model *m, const model_batch *batch) {
     if (is_prompt) {
         p.sequence = batch->places[0].sequence;
         p.step.first = batch->places[0];
-        /* At one address for all pieces. Layers that share them run only for the last, which wrote them last. */
-        p.long_window.keys = arena_take(&p.workspace, m->window_key_bytes, 1);
-        p.long_window.values = arena_take(&p.workspace, m->window_value_bytes, 1);
+        if (!carries_long_window(m)) take_long_window(&p, &p.workspace);
     }
     take_carry(&p, batch->carry ? &(arena){batch->carry} : &p.workspace);
     p.kept_bytes = p.workspace.used_bytes;

@@ -2,7 +2,8 @@
  * piece carries between layers, and room to hold a layer's absent experts, or two. */
 #include "plan/steps.h"
 
-/* By then the copies take a small part of the arithmetic's time, and a longer span only keeps other requests waiting.
+/* By then the copies take a small part of the arithmetic's time, and a longer span only keeps other long prompts
+ * waiting.
  */
 enum { USUAL_SPAN_TOKENS = 16384 };
 /* Where a whole layer cannot be held, more pieces save more than the last experts would. */

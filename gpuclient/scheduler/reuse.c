@@ -5,9 +5,10 @@
 /* Plain text has no boundaries. Its last few tokens may merge differently with text that is added to it. */
 enum { UNSTABLE_TAIL_TOKENS = 4 };
 
-bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, error *err) {
+bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, uint32_t owner, error *err) {
     uint32_t count = (uint32_t)prompt->tokens.count;
-    *out = (prompt_outline){alloc_array(count, sizeof *out->tokens, err), count};
+    *out =
+        (prompt_outline){.owner = owner, .tokens = alloc_array(count, sizeof *out->tokens, err), .token_count = count};
     if (!out->tokens) return false;
     memcpy(out->tokens, prompt->tokens.ids, count * sizeof *out->tokens);
 
@@ -24,13 +25,12 @@ bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, error *err) 
 
 bool reuse_open(reuse *r, engine *e, error *err) {
     const plan *p = r->plan = engine_plan(e);
-    r->engine = r->shelf.engine = e;
+    r->engine = e;
     r->checkpoint_count = p->sizes.snapshot_bytes ? (uint32_t)p->settings.checkpoints.value : 0;
     uint64_t count = p->model.sequence_count, snapshot_bytes = r->checkpoint_count * p->sizes.snapshot_bytes;
-    uint64_t shelf_bytes = p->settings.saved_bytes.value;
     if (!region_map_private(&r->tokens, count * p->model.context * sizeof(uint32_t), err) ||
         (snapshot_bytes && !region_map_private(&r->snapshots, count * snapshot_bytes, err)) ||
-        (shelf_bytes && !region_map_private(&r->shelf.memory, shelf_bytes, err))) {
+        !shelf_open(&r->shelf, e, err)) {
         return false;
     }
     for (uint64_t i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ bool reuse_open(reuse *r, engine *e, error *err) {
 void reuse_close(reuse *r) {
     region_unmap(&r->tokens);
     region_unmap(&r->snapshots);
-    region_unmap(&r->shelf.memory);
+    shelf_close(&r->shelf);
 }
 
 typedef struct {
@@ -58,13 +58,25 @@ static uint32_t last_checkpoint(const conversation *c, uint32_t limit) {
     return position;
 }
 
-static match match_prompt(const reuse *r, const conversation *c, const prompt_outline *prompt) {
-    uint32_t common = 0, most = MIN(c->token_count, prompt->token_count);
-    while (common < most && c->tokens[common] == prompt->tokens[common]) common++;
+static match match_prefix(const reuse *r, const conversation *c, const prompt_outline *prompt, uint32_t common) {
     match m = {MIN(common, prompt->token_count - 1), c->token_count && common >= MIN(c->stable_count, c->token_count)};
     if (m.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens)
         m.position = last_checkpoint(c, m.position);
     return m;
+}
+
+/* Another owner's tokens are not even compared, so that neither the reuse nor the time tells anything of them. */
+static match match_prompt(const reuse *r, const conversation *c, const prompt_outline *prompt) {
+    if (c->owner != prompt->owner) return (match){0};
+    uint32_t common = 0, most = MIN(c->token_count, prompt->token_count);
+    while (common < most && c->tokens[common] == prompt->tokens[common]) common++;
+    return match_prefix(r, c, prompt, common);
+}
+
+static match match_shelved(const reuse *r, uint32_t item, const prompt_outline *prompt) {
+    const conversation *c = &r->shelf.items[item].held;
+    if (c->owner != prompt->owner) return (match){0};
+    return match_prefix(r, c, prompt, shelf_common_tokens(&r->shelf, item, prompt->tokens, prompt->token_count));
 }
 
 /* Overwriting another conversation is worth it only for much of the prompt; otherwise the longest unused goes. */
@@ -105,19 +117,19 @@ static bool go_back(reuse *r, uint32_t sequence, uint32_t position, bool needs_s
 bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err) {
     conversation *c = &r->sequences[sequence];
     match here = match_prompt(r, c, prompt), best = may_reuse ? here : (match){0};
-    uint32_t item = NOT_SHELVED;
+    shelf_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SHELVED};
     for (uint32_t i = 0; may_reuse && i < r->shelf.count; i++) {
-        match m = match_prompt(r, &r->shelf.items[i].held, prompt);
+        match m = match_shelved(r, i, prompt);
         /* Its whole KV would come back, so it must bring more than a template's first words. */
         if (m.position <= best.position || (!m.is_next_turn && m.position - best.position < prompt->token_count / 4))
             continue;
         best = m;
-        item = i;
+        request.item = i;
+        request.item_own_tokens = m.is_next_turn ? 0 : r->shelf.items[i].held.token_count - m.position;
     }
-    if (c->token_count && !here.is_next_turn && !shelf_save(&r->shelf, sequence, c, &item, err)) return false;
-    if (item != NOT_SHELVED && !shelf_restore(&r->shelf, item, sequence, c, err)) return false;
-    if (item != NOT_SHELVED && best.is_next_turn) shelf_drop(&r->shelf, item);
+    if (!shelf_exchange(&r->shelf, sequence, c, request, err)) return false;
 
+    c->owner = prompt->owner;
     c->stable_count = prompt->stable_count;
     c->used_at = ++r->turn;
     bool needs_snapshot = best.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens;
@@ -177,6 +189,11 @@ bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt,
     if (has_checkpoint_at_end(c)) return true;
     c->guarded_position = c->token_count;
     return take_checkpoint(r, sequence, prompt, err);
+}
+
+void reuse_forget(reuse *r, uint32_t sequence) {
+    go_back(r, sequence, 0, false, &(error){0});
+    r->sequences[sequence].used_at = 0;
 }
 
 bool reuse_recover(reuse *r, uint32_t sequence, error *err) {

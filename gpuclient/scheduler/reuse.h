@@ -6,11 +6,12 @@
 #pragma once
 
 #include "chat/chat.h"
-#include "engine/engine.h"
+#include "scheduler/shelf.h"
 
 enum { MOST_MARKS = 4 };
 
 typedef struct {
+    uint32_t owner; /* only conversations of the same owner are matched against it */
     uint32_t *tokens;
     uint32_t token_count;
     uint32_t marks[MOST_MARKS]; /* where a checkpoint would serve a later prompt, most useful first; 0 for none */
@@ -18,44 +19,7 @@ typedef struct {
 } prompt_outline;
 
 /* Copies the tokens; release them with free. */
-bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, error *err);
-
-typedef struct {
-    uint32_t *tokens;
-    uint32_t token_count, stable_count;
-    uint32_t checkpoints[MOST_CHECKPOINTS]; /* the position of each snapshot, or 0 */
-    uint32_t guarded_position;              /* of one that is kept only until the running span ends, or 0 */
-    uint8_t *snapshots;
-    uint64_t used_at;
-} conversation;
-
-/* ---- shelf.c: whole conversations in one block, listed oldest first. Each is its tokens, KV, last state and
- * snapshots. They stay where they were put, since closing a gap would stall every stream. */
-
-enum { MOST_SHELVED = 256 };
-
-typedef struct {
-    conversation held;
-    uint64_t bytes;
-} shelved;
-
-typedef struct {
-    engine *engine;
-    region memory;
-    uint64_t used_bytes;
-    shelved items[MOST_SHELVED];
-    uint32_t count;
-} shelf;
-
-#define NOT_SHELVED UINT32_MAX
-
-/* Drops the oldest to make room, but not item `*kept`, whose index it updates. Saves nothing that cannot fit. */
-bool shelf_save(shelf *s, uint32_t sequence, const conversation *c, uint32_t *kept, error *err);
-/* Puts the item in `sequence`, and in `c`. */
-bool shelf_restore(shelf *s, uint32_t item, uint32_t sequence, conversation *c, error *err);
-void shelf_drop(shelf *s, uint32_t item);
-
-/* ---- reuse.c */
+bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, uint32_t owner, error *err);
 
 typedef struct {
     engine *engine;
@@ -83,5 +47,7 @@ void reuse_append(reuse *r, uint32_t sequence, const uint32_t *tokens, uint32_t 
 bool reuse_mark(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err);
 /* Before a span that may be cancelled: takes a checkpoint if there is a place, which the next reuse_mark frees. */
 bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err);
+/* Empties the sequence, and saves nothing of it. */
+void reuse_forget(reuse *r, uint32_t sequence);
 /* After a pass that stopped part-way: goes back to what it cannot have touched. */
 bool reuse_recover(reuse *r, uint32_t sequence, error *err);

@@ -95,8 +95,8 @@ static job_failure enqueue(scheduler *s, job *j, error *err) {
     return why;
 }
 
-job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, bool reuses_prefix, job_failure *why,
-                      error *err) {
+job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, uint32_t owner, bool reuses_prefix,
+                      job_failure *why, error *err) {
     *why = check_prompt(s->plan, &prompt->tokens, err);
     job *j = *why ? NULL : alloc_zeroed(sizeof *j, err);
     if (!j) {
@@ -106,7 +106,7 @@ job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, bo
     }
     *j = (job){.scheduler = s, .reuses_prefix = reuses_prefix, .answer = answer, .next_token = NO_TOKEN};
     init_monotonic_condition(&j->changed);
-    *why = outline_prompt(&j->prompt, prompt, err) ? enqueue(s, j, err) : JOB_BROKEN;
+    *why = outline_prompt(&j->prompt, prompt, owner, err) ? enqueue(s, j, err) : JOB_BROKEN;
     if (!*why) return j;
     j->is_released = true;
     job_retire(j);

@@ -30,13 +30,15 @@ typedef enum {
     JOB_INVALID,  /* the prompt is empty, or has an id past the vocabulary */
     JOB_QUEUE_FULL,
     JOB_UNAVAILABLE, /* the daemon or the device has failed, or the scheduler has stopped */
-    JOB_BROKEN       /* a lack of memory, a reader that has stalled, or the reply's FINISH_ERROR */
+    JOB_BROKEN /* a lack of memory, a reader that has stalled, logits that are not finite, or the reply's FINISH_ERROR
+                */
 } job_failure;
 
 /* Takes `answer`, even when it fails, and copies what it needs of the prompt: the tokens and the four boundaries, which
- * are 0 for plain text. Without `reuses_prefix` the whole prompt is processed. */
-job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, bool reuses_prefix, job_failure *why,
-                      error *err);
+ * are 0 for plain text. Without `reuses_prefix` the whole prompt is processed. A job reuses only what jobs of the
+ * same `owner` have left, since the reuse would tell it their prompts. */
+job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, uint32_t owner, bool reuses_prefix,
+                      job_failure *why, error *err);
 /* Also cancels an unfinished job, whose sequence is free after the piece or step that is running. */
 void job_release(job *j);
 

@@ -1,115 +1,128 @@
-#include "scheduler/reuse.h"
+/* Decides what is saved, and what gives way to it. */
+#include "scheduler/shelf.h"
 
 #include <string.h>
 
-typedef struct {
-    uint8_t *kv, *state;
-    uint64_t bytes;
-} item_layout;
+enum { USABLE_PAGES = SHELF_PAGES - SPARE_PAGES };
+/* An item is old once this share of its length has been saved after it. */
+enum { AGEING_DIVISOR = 4 };
 
-static uint32_t checkpoint_count(const conversation *c) {
-    uint32_t count = 0;
-    while (count < MOST_CHECKPOINTS && c->checkpoints[count]) count++;
-    return count;
-}
-
-/* Points `c`, whose checkpoints have no gaps, into the memory at `base`. */
-static item_layout lay_out(const shelf *s, conversation *c, void *base) {
-    const model_sizes *sizes = &engine_plan(s->engine)->sizes;
-    arena a = {.base = base};
-    item_layout layout;
-    c->tokens = arena_take(&a, c->token_count, sizeof *c->tokens);
-    layout.kv = arena_take(&a, c->token_count, sizes->token_bytes);
-    layout.state = arena_take(&a, 1, sizes->snapshot_bytes);
-    c->snapshots = arena_take(&a, checkpoint_count(c), sizes->snapshot_bytes);
-    layout.bytes = a.used_bytes;
-    return layout;
-}
-
-static uint8_t *start_of(const shelved *item) {
-    return (uint8_t *)item->held.tokens;
-}
-
-void shelf_drop(shelf *s, uint32_t item) {
-    s->used_bytes -= s->items[item].bytes;
-    for (s->count--; item < s->count; item++) s->items[item] = s->items[item + 1];
-}
-
-/* The lowest offset at which they overlap no item. They may pass the memory's end. */
-static uint64_t find_gap(const shelf *s, uint64_t bytes) {
-    uint64_t at = 0;
-    for (uint64_t tried = UINT64_MAX; tried != at;) {
-        tried = at;
-        for (const shelved *item = s->items; item < s->items + s->count; item++) {
-            uint64_t start = (uint64_t)(start_of(item) - s->memory.data);
-            if (start < at + bytes && at < start + item->bytes) at = start + item->bytes;
-        }
-    }
-    return at;
-}
-
-/* `bytes` fit beside item `*kept`, though perhaps not where that lies. */
-static uint8_t *make_room(shelf *s, uint64_t bytes, uint32_t *kept) {
-    while (s->count == MOST_SHELVED || find_gap(s, bytes) + bytes > s->memory.bytes) {
-        if (s->count == 1 && *kept == 0) {
-            memmove(s->memory.data, start_of(s->items), s->items->bytes);
-            lay_out(s, &s->items->held, s->memory.data);
-        } else {
-            shelf_drop(s, *kept == 0);
-            if (*kept != NOT_SHELVED && *kept > 0) --*kept;
-        }
-    }
-    return s->memory.data + find_gap(s, bytes);
-}
-
-/* The latest checkpoints that fit in `room_bytes`, latest first. Returns the size, which may still be too large. */
-static uint64_t choose_checkpoints(const shelf *s, conversation *saved, const conversation *c, uint64_t room_bytes) {
-    memset(saved->checkpoints, 0, sizeof saved->checkpoints);
-    uint64_t bytes = lay_out(s, saved, NULL).bytes;
-    for (uint32_t count = 0; count < MOST_CHECKPOINTS; count++) {
-        uint32_t limit = count ? saved->checkpoints[count - 1] : UINT32_MAX, *next = &saved->checkpoints[count];
-        for (int i = 0; i < MOST_CHECKPOINTS; i++)
-            *next = c->checkpoints[i] < limit ? MAX(*next, c->checkpoints[i]) : *next;
-        uint64_t more_bytes = lay_out(s, saved, NULL).bytes;
-        if (more_bytes > room_bytes) *next = 0;
-        if (!*next) break;
-        bytes = more_bytes;
-    }
-    return bytes;
-}
-
-static bool copy_sequence(const shelf *s, uint32_t sequence, conversation *held, direction way, error *err) {
-    item_layout layout = lay_out(s, held, held->tokens);
-    return engine_copy_tokens(s->engine, sequence, held->token_count, layout.kv, way, err) &&
-           engine_copy_snapshot(s->engine, sequence, layout.state, way, err);
-}
-
-bool shelf_save(shelf *s, uint32_t sequence, const conversation *c, uint32_t *kept, error *err) {
-    uint64_t room_bytes = s->memory.bytes - (*kept == NOT_SHELVED ? 0 : s->items[*kept].bytes);
-    shelved item = {*c};
-    item.bytes = choose_checkpoints(s, &item.held, c, room_bytes);
-    if (item.bytes > room_bytes) return true;
-
-    lay_out(s, &item.held, make_room(s, item.bytes, kept));
-    if (!copy_sequence(s, sequence, &item.held, TO_HOST, err)) return false;
-    memcpy(item.held.tokens, c->tokens, c->token_count * sizeof *c->tokens);
-    uint64_t snapshot_bytes = engine_plan(s->engine)->sizes.snapshot_bytes;
-    for (uint32_t to = 0, count = checkpoint_count(&item.held); to < count; to++) {
-        uint32_t from = 0;
-        while (c->checkpoints[from] != item.held.checkpoints[to]) from++;
-        memcpy(item.held.snapshots + to * snapshot_bytes, c->snapshots + from * snapshot_bytes, snapshot_bytes);
-    }
-    s->items[s->count++] = item;
-    s->used_bytes += item.bytes;
+bool shelf_open(shelf *s, engine *e, error *err) {
+    s->engine = e;
+    uint64_t bytes = engine_plan(e)->settings.saved_bytes.value;
+    if (bytes && !region_map_private(&s->memory, bytes, err)) return false;
+    open_pages(s);
     return true;
 }
 
-bool shelf_restore(shelf *s, uint32_t item, uint32_t sequence, conversation *c, error *err) {
-    conversation *held = &s->items[item].held;
-    c->token_count = held->token_count;
-    memcpy(c->tokens, held->tokens, held->token_count * sizeof *c->tokens);
-    memcpy(c->checkpoints, held->checkpoints, sizeof c->checkpoints);
-    uint64_t bytes = checkpoint_count(held) * engine_plan(s->engine)->sizes.snapshot_bytes;
-    if (bytes) memcpy(c->snapshots, held->snapshots, bytes);
-    return copy_sequence(s, sequence, held, FROM_HOST, err);
+void shelf_close(shelf *s) {
+    region_unmap(&s->memory);
+}
+
+static uint32_t item_pages(const shelved *item) {
+    return item->chains[CHAIN_SEQUENCE].page_count + item->chains[CHAIN_CHECKPOINTS].page_count;
+}
+
+static void unlist(shelf *s, uint32_t item) {
+    for (s->count--; item < s->count; item++) s->items[item] = s->items[item + 1];
+}
+
+/* 0 when there is none. */
+static uint32_t checkpoint_before(const conversation *c, uint32_t limit) {
+    uint32_t position = 0;
+    for (int i = 0; i < MOST_CHECKPOINTS; i++) {
+        if (c->checkpoints[i] < limit) position = MAX(position, c->checkpoints[i]);
+    }
+    return position;
+}
+
+/* Describes `c` with its latest checkpoints that fit. False when there is no room for the very latest, without which
+ * its next turn could not use it. */
+static bool fit_item(const shelf *s, shelved *item, const conversation *c, uint32_t room_pages) {
+    *item = (shelved){.held = {.owner = c->owner, .token_count = c->token_count, .stable_count = c->stable_count}};
+    if (!s->page_bytes) return false;
+    uint32_t *positions = item->held.checkpoints, count = count_checkpoints(c);
+    for (uint32_t n = 0; n < count; n++) positions[n] = checkpoint_before(c, n ? positions[n - 1] : UINT32_MAX);
+    while (size_chains(s, item) > room_pages) {
+        if (count <= 1) return false;
+        positions[--count] = 0;
+    }
+    return true;
+}
+
+/* The first item that is old, or else the shortest. So a few short requests do not cost a long conversation. */
+static uint32_t choose_victim(const shelf *s, uint32_t kept) {
+    uint32_t shortest = NOT_SHELVED;
+    for (uint32_t i = 0; i < s->count; i++) {
+        uint32_t token_count = s->items[i].held.token_count;
+        if (i == kept) continue;
+        if (s->items[i].later_tokens >= token_count / AGEING_DIVISOR) return i;
+        if (shortest == NOT_SHELVED || token_count < s->items[shortest].held.token_count) shortest = i;
+    }
+    return shortest;
+}
+
+/* Never drops the request's item, whose index it updates. */
+static void make_room(shelf *s, const shelved *added, shelf_request *request) {
+    bool is_swap = request->item != NOT_SHELVED && !request->item_own_tokens;
+    uint32_t freed_pages = is_swap ? item_pages(&s->items[request->item]) : 0;
+    uint64_t dropped_tokens = 0;
+    for (uint32_t i = 0; i < s->count; i++) s->items[i].later_tokens += added->held.token_count;
+    while (s->count - is_swap == MOST_SHELVED || s->used_pages - freed_pages + item_pages(added) > USABLE_PAGES) {
+        uint32_t victim = choose_victim(s, request->item);
+        dropped_tokens += s->items[victim].held.token_count;
+        free_pages(s, &s->items[victim]);
+        unlist(s, victim);
+        if (request->item != NOT_SHELVED && request->item > victim) request->item--;
+    }
+    if (dropped_tokens) log_line("--cache-ram is full, so %" PRIu64 " saved tokens were dropped", dropped_tokens);
+}
+
+static void report_unsaved(const shelf *s, const conversation *c) {
+    const plan *p = engine_plan(s->engine);
+    bool is_off = !s->memory.bytes && (p->settings.saved_bytes.source || p->settings.has_one_conversation);
+    if (is_off) return;
+    log_line("notice: a conversation of %u tokens was not saved, so its next turn starts over; --cache-ram %" PRIu64
+             " would hold it, and it is %" PRIu64,
+             c->token_count, plan_saved_bytes(p, c->token_count, 1) / MIB, s->memory.bytes / MIB);
+}
+
+/* An item that is only copied stays, unless there is no room for both and it has less to lose than `c`. */
+static bool plan_saving(shelf *s, shelved *leaving, const conversation *c, shelf_request *request) {
+    const shelved *kept = request->item_own_tokens ? &s->items[request->item] : NULL;
+    if (kept && fit_item(s, leaving, c, USABLE_PAGES - item_pages(kept))) return true;
+    if (!fit_item(s, leaving, c, USABLE_PAGES)) {
+        report_unsaved(s, c);
+        return false;
+    }
+    if (!kept) return true;
+    log_line("--cache-ram is full, so %u tokens were not kept", MIN(request->item_own_tokens, c->token_count));
+    if (request->item_own_tokens > c->token_count) return false;
+    request->item_own_tokens = 0;
+    return true;
+}
+
+bool shelf_exchange(shelf *s, uint32_t sequence, conversation *c, shelf_request request, error *err) {
+    shelved leaving;
+    shelf_move move = {.sequence = sequence, .c = c};
+    if (request.saves && plan_saving(s, &leaving, c, &request)) {
+        make_room(s, &leaving, &request);
+        move.leaving = &leaving;
+    }
+    if (request.item != NOT_SHELVED) {
+        move.entering = &s->items[request.item];
+        move.frees_entering = !request.item_own_tokens;
+    }
+    if (!move.leaving && !move.entering) return true;
+
+    bool ok = move_conversations(s, &move, err);
+    if (move.frees_entering) unlist(s, request.item);
+    if (ok) {
+        if (move.leaving) s->items[s->count++] = leaving;
+        return true;
+    }
+    if (move.leaving) free_pages(s, &leaving);
+    c->token_count = 0;
+    memset(c->checkpoints, 0, sizeof c->checkpoints);
+    return false;
 }

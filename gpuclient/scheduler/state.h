@@ -53,7 +53,9 @@ struct scheduler {
     /* The worker's alone. */
     reuse reuse;
     uint32_t last_prompted;
-    uint64_t reported_ns;
+    job *spanning; /* whose span of several pieces is running or paused, and keeps its sequence; or NULL */
+    uint32_t span_tokens;
+    uint64_t turn_start_ns, reported_ns;
 };
 
 /* job.c. All but copy_step are called with the lock held. */
@@ -68,5 +70,14 @@ void wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadl
 job *take_waiting(scheduler *s, uint32_t index);
 void fail_all_jobs(scheduler *s, const char *cause);
 
-/* worker.c */
+/* worker.c. free_cancelled returns the mask of idle sequences; it and publish_progress need the lock held. */
 void *run_worker(void *argument);
+uint32_t free_cancelled(scheduler *s);
+void publish_progress(scheduler *s, job *j);
+/* From the engine's results in `row`. It may end the job. */
+bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err);
+/* Admits jobs, and gives a prompt its turn and the answers theirs. A paused span calls it too, one level deep. */
+bool run_round(scheduler *s, error *err);
+
+/* prefill.c */
+bool run_prompt_turn(scheduler *s, error *err);

@@ -1,9 +1,9 @@
-/* The thread that owns the engine. It alternates between a slice of one prompt and decode steps for every answer. */
+/* The thread that owns the engine. It alternates between one prompt's turn and decode steps for every answer. */
 #include "scheduler/state.h"
 
 #include <stdlib.h>
 
-/* While a prompt is in progress, the other streams get this share of the time that its slices take. */
+/* While a prompt is in progress, the other streams get this share of the time that its turns take. */
 enum { DECODE_SHARE_DIVISOR = 4 };
 #define REPORT_PERIOD_NS (250 * NS_PER_MS)
 #define TENDING_DELAY_NS (2 * NS_PER_MS)
@@ -20,22 +20,23 @@ static void free_sequence(scheduler *s, uint32_t sequence) {
     s->status.sequences[sequence].is_busy = false;
 }
 
-static uint32_t free_cancelled(scheduler *s) {
+uint32_t free_cancelled(scheduler *s) {
     uint32_t idle_mask = 0;
     for (uint32_t i = 0; i < sequence_count(s); i++) {
-        if (s->running[i] && (s->running[i]->is_released || s->running[i]->failure)) free_sequence(s, i);
+        const job *j = s->running[i];
+        if (j && j != s->spanning && (j->is_released || j->failure)) free_sequence(s, i);
         idle_mask |= (uint32_t)!s->running[i] << i;
     }
     return idle_mask;
 }
 
-static void publish_progress(scheduler *s, job *j) {
+void publish_progress(scheduler *s, job *j) {
     uint32_t token_count = s->reuse.sequences[j->progress.sequence].token_count;
     j->timings = j->progress;
     s->status.sequences[j->progress.sequence].token_count = token_count;
     s->status.most_sequence_tokens = MAX(s->status.most_sequence_tokens, token_count);
     s->status.saved_count = s->reuse.shelf.count;
-    s->status.saved_bytes = s->reuse.shelf.used_bytes;
+    s->status.saved_bytes = s->reuse.shelf.used_pages * s->reuse.shelf.page_bytes;
 }
 
 static void publish_engine(scheduler *s) {
@@ -74,7 +75,22 @@ static bool admit_jobs(scheduler *s, error *err) {
     return true;
 }
 
-static bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err) {
+/* A value that is not finite may lie anywhere in the sequence's KV and state, so none of that is reused. */
+static void fail_broken_job(scheduler *s, job *j, const error *cause) {
+    reuse_forget(&s->reuse, j->progress.sequence);
+    pthread_mutex_lock(&s->lock);
+    publish_progress(s, j);
+    job_fail(j, JOB_BROKEN, cause->message);
+    free_sequence(s, j->progress.sequence);
+    pthread_mutex_unlock(&s->lock);
+}
+
+bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err) {
+    error cause;
+    if (!sampler_check_logits(engine_candidates(s->engine, row), &cause)) {
+        fail_broken_job(s, j, &cause);
+        return true;
+    }
     reply_step picked;
     if (!has_candidates || !reply_pick(j->answer, engine_candidates(s->engine, row), &picked)) {
         const float *logits = engine_logits(s->engine, row, err);
@@ -97,72 +113,6 @@ static bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, 
          : job_fail(j, JOB_BROKEN, picked.finish == FINISH_ERROR ? picked.failure : "out of memory");
     if (picked.finish || !copy) free_sequence(s, j->progress.sequence);
     pthread_mutex_unlock(&s->lock);
-    return true;
-}
-
-static bool is_unwanted(void *argument) {
-    job *j = argument;
-    pthread_mutex_lock(&j->scheduler->lock);
-    bool has_ended = j->is_released || j->failure;
-    pthread_mutex_unlock(&j->scheduler->lock);
-    return has_ended;
-}
-
-/* Takes its pieces from `*piece_count`, which becomes 0 when the prompt has ended or is no longer wanted. */
-static bool run_span(scheduler *s, job *j, uint32_t *piece_count, error *err) {
-    uint32_t sequence = j->progress.sequence, start = engine_position(s->engine, sequence);
-    uint32_t piece_tokens = s->plan->model.piece_tokens,
-             count = reuse_next_stop(&s->reuse, sequence, &j->prompt) - start;
-    count = engine_span_tokens(s->engine, MIN(count, *piece_count * piece_tokens));
-    bool is_last = start + count == j->prompt.token_count;
-    bool has_candidates = is_last && reply_adjust(j->answer, engine_adjustments(s->engine, 0));
-    uint64_t start_ns = clock_now_ns();
-    prompt_span span = {sequence, j->prompt.tokens + start, count, is_last, is_unwanted, j};
-    if ((count > piece_tokens && !reuse_guard_span(&s->reuse, sequence, &j->prompt, err)) ||
-        !engine_run_span(s->engine, &span, err)) {
-        return false;
-    }
-    bool was_cancelled = engine_position(s->engine, sequence) == start;
-    *piece_count = is_last || is_unwanted(j) ? 0 : *piece_count - DIVIDE_UP(count, piece_tokens);
-    if (was_cancelled) return reuse_recover(&s->reuse, sequence, err);
-    reuse_append(&s->reuse, sequence, j->prompt.tokens + start, count);
-    if (!reuse_mark(&s->reuse, sequence, &j->prompt, err)) return false;
-    j->progress.prompt_tokens += count;
-    j->progress.prompt_ns = clock_now_ns() - j->start_ns;
-
-    pthread_mutex_lock(&s->lock);
-    s->status.prompt_tokens += count;
-    s->status.prompt_ns += clock_now_ns() - start_ns;
-    publish_progress(s, j);
-    pthread_mutex_unlock(&s->lock);
-    return !is_last || pick_token(s, j, 0, has_candidates, err);
-}
-
-/* Prompts take turns, so that a short one does not wait for a long one. */
-static job *next_prompt(scheduler *s) {
-    for (uint32_t i = 1; i <= sequence_count(s); i++) {
-        uint32_t sequence = (s->last_prompted + i) % sequence_count(s);
-        if (s->running[sequence] && s->running[sequence]->next_token == NO_TOKEN)
-            return s->running[s->last_prompted = sequence];
-    }
-    return NULL;
-}
-
-static bool is_anyone_decoding(const scheduler *s) {
-    for (uint32_t i = 0; i < sequence_count(s); i++) {
-        if (s->running[i] && s->running[i]->next_token != NO_TOKEN) return true;
-    }
-    return false;
-}
-
-/* Unless -b says otherwise, a slice is one span, and that is one piece while an answer waits for it. */
-static bool run_slice(scheduler *s, job *j, error *err) {
-    choice batch = s->plan->settings.batch_tokens;
-    uint32_t piece_count = (uint32_t)MAX(batch.value / s->plan->model.piece_tokens, 1);
-    if (!batch.source && is_anyone_decoding(s)) piece_count = 1;
-    do {
-        if (!run_span(s, j, &piece_count, err)) return false;
-    } while (batch.source && piece_count);
     return true;
 }
 
@@ -193,12 +143,11 @@ static bool run_step(scheduler *s, bool *has_run, error *err) {
     return true;
 }
 
-static bool run_round(scheduler *s, error *err) {
+bool run_round(scheduler *s, error *err) {
     if (!admit_jobs(s, err)) return false;
-    uint64_t start_ns = clock_now_ns();
-    job *prompting = next_prompt(s);
-    if (prompting && !run_slice(s, prompting, err)) return false;
-    uint64_t now_ns = clock_now_ns(), until_ns = now_ns + (now_ns - start_ns) / DECODE_SHARE_DIVISOR;
+    if (!s->spanning) s->turn_start_ns = clock_now_ns();
+    if (!run_prompt_turn(s, err)) return false;
+    uint64_t now_ns = clock_now_ns(), until_ns = now_ns + (now_ns - s->turn_start_ns) / DECODE_SHARE_DIVISOR;
     for (bool has_run = true; has_run; has_run = has_run && clock_now_ns() < until_ns) {
         if (!admit_jobs(s, err) || !run_step(s, &has_run, err)) return false;
     }

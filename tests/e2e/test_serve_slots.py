@@ -7,14 +7,17 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import pytest
 
 from running import loopback_endpoint
+from support.agreement import EVERY_BACKEND
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN, QWEN, Scripted
 from support.programs import TIMEOUT_S
 from support.server import read_events, user, wait_for
-from support.tiny_models import random_tokens
+from support.tiny_gemma import GEMMA_PER_LAYER
+from support.tiny_models import Llama, random_tokens
 
 PIECE, CONTEXT = 16, 8192
 MOST_WAITING = 128
@@ -24,16 +27,24 @@ ENDLESS = {"prompt": [1, 2, 3], "ignore_eos": True}
 class Holdable:
     """A server of two slots, whose daemon computes every expert, or with `miss` "copy" sends it."""
 
-    def __init__(self, serve, model, context=CONTEXT, miss="compute"):
+    def __init__(self, serve, model, context=CONTEXT, miss="compute", more_flags=()):
         # Over shm: a copy needs no word from the daemon, so stopping that would hold nothing.
         endpoint = loopback_endpoint() if miss == "copy" else f"shm:{serve.programs.home}/held"
-        self.daemon = serve.programs.start(
-            "expertd", "-m", model, "--listen", endpoint, "-t", 1, stderr=subprocess.PIPE
-        )
-        assert any(line.startswith(b"ready") for line in self.daemon.stderr)
+        self.programs = serve.programs
+        self.daemon_flags = ("-m", model, "--listen", endpoint, "-t", 1, *(["--insecure"] if miss == "copy" else []))
+        self.start_daemon()
         flags = ("--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 0, "--experts-timeout", 300)
         sizes = ("-np", 2, "-c", 2 * context, "-b", 4 * PIECE, "-ub", PIECE, "-t", 1)
-        self.server = serve("-m", model, *flags, *sizes, "--metrics", "--sse-ping-interval", 1, "-to", 1)
+        self.server = serve("-m", model, *flags, *sizes, *more_flags, "--metrics", "--sse-ping-interval", 1, "-to", 1)
+
+    def start_daemon(self):
+        self.daemon = self.programs.start("expertd", *self.daemon_flags, stderr=subprocess.PIPE)
+        assert any(line.startswith(b"ready") for line in self.daemon.stderr)
+
+    def restart_daemon(self):
+        self.daemon.kill()
+        self.daemon.wait()
+        self.start_daemon()
 
     @contextmanager
     def held(self):
@@ -61,6 +72,10 @@ class Holdable:
         count = self.server.log.count("the client hung up")
         connection.close()
         wait_for(lambda: self.server.log.count("the client hung up") > count)
+
+    def count_requests(self):
+        metrics = self.server.metrics()
+        return metrics["requests_processing"] + metrics["requests_deferred"]
 
     def await_metric(self, name, least):
         wait_for(lambda: self.server.metrics()[name] >= least)
@@ -151,7 +166,7 @@ def test_h4_two_wait_and_only_the_full_one_ends_early(serve, model):
     with ThreadPoolExecutor(4) as pool:
         with rig.held():
             answers = [pool.submit(rig.server.call, "/completion", body) for body in bodies]
-            wait_for(lambda: sum(map(rig.server.metrics().get, ("requests_processing", "requests_deferred"))) == 4)
+            wait_for(lambda: rig.count_requests() == 4)
             assert rig.server.metrics()["requests_deferred"] >= 2
         assert [answer.result()["tokens"] for answer in answers] == alone
 
@@ -185,7 +200,81 @@ def test_a_long_prompt_leaves_the_others_their_turns(rig):
         rig.await_metric("requests_processing", 1)
         assert rig.server.complete([1, 2, 3], 5)["tokens_predicted"] == 5
         (prompting,) = (slot for slot in rig.server.call("/slots") if slot["is_processing"])
-        assert 4 * PIECE <= prompting["n_tokens"] < CONTEXT - 1
+        assert PIECE <= prompting["n_tokens"] < CONTEXT - 1
+
+
+PAUSED = {
+    "span": (CHATTY_QWEN, "copy"),
+    "span-with-shared-kv": (replace(GEMMA_PER_LAYER, expert_count=8), "copy"),
+    "pieces": (CHATTY_QWEN, "compute"),
+}
+
+
+@pytest.mark.sanitized
+@pytest.mark.threaded
+@pytest.mark.parametrize("name", PAUSED)
+def test_a_tiny_request_starts_after_a_piece_of_a_long_batch_whose_work_is_kept(serve, tiny_models, name):
+    """Six arrive in a batch of eight pieces. Any that waited for its end would take its slot."""
+    recipe, miss = PAUSED[name]
+    flags = ("-b", 8 * PIECE, "-ctxcp", 0, "--no-cache-prompt")
+    rig = Holdable(serve, tiny_models.path(recipe, "Q8_0"), context=256, miss=miss, more_flags=flags)
+    assert bool(re.search(rf"span .* {8 * PIECE} prompt tokens", rig.server.log)) == (miss == "copy")
+    prompts = [random_tokens(8 * PIECE), *(random_tokens(PIECE - 5 + seed, seed) for seed in range(6))]
+    long, *tiny = ({"prompt": prompt, "n_predict": 1, "n_probs": 5, "temperature": 0} for prompt in prompts)
+    alone = [rig.server.call("/completion", body)["completion_probabilities"] for body in (long, *tiny)]
+    uses_alone = rig.server.call("/experts")["uses"]
+
+    with ExitStack() as stack:
+        with rig.held():
+            connections = [stack.enter_context(closing(rig.server.send("/completion", long)))]
+            for count, body in enumerate(tiny, 1):
+                wait_for(lambda count=count: rig.count_requests() == count)
+                connections.append(stack.enter_context(closing(rig.server.send("/completion", body))))
+            wait_for(lambda: rig.count_requests() == len(prompts))
+        assert [json.load(each.getresponse())["completion_probabilities"] for each in connections] == alone
+    assert sorted(slot["n_tokens"] for slot in rig.server.call("/slots")) == [PIECE, 8 * PIECE]
+    assert rig.server.call("/experts")["uses"] == [2 * count for count in uses_alone], "no piece ran twice"
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_steps_that_change_the_cache_in_a_spans_pauses_change_no_logit(serve, tiny_models, backend):
+    """Its experts outweigh a piece's workspace, so that the span leaves the steps some cache."""
+    model = tiny_models.path(Llama.narrow(layer_count=5, head_count=1, expert_count=8, experts_used=3))
+    flags = ("-np", 2, "-c", 65536, "-b", 6 * PIECE, "-ub", PIECE, "--moe-expert-cache-size", 5, "--miss", "copy")
+    server = serve("-m", model, *flags, "-t", 1, "--no-cache-prompt", backend=backend)
+
+    def answer():
+        return server.complete(random_tokens(6 * PIECE), 2, n_probs=5, temperature=0)["completion_probabilities"]
+
+    alone = answer()
+    with closing(server.stream("/completion", ENDLESS | {"temperature": 2})) as events:
+        next(events)
+        assert answer() == alone
+        assert any(slot["is_processing"] for slot in server.call("/slots"))
+
+
+@pytest.mark.sanitized
+@pytest.mark.threaded
+@pytest.mark.parametrize("mishap", ["hang-up", "outage"])
+def test_a_span_that_pauses_can_end_early_and_leaves_nothing_wrong(serve, model, mishap):
+    rig = Holdable(serve, model, miss="copy", more_flags=("-b", 480 * PIECE, "--moe-expert-cache-size", 2))
+    tokens = random_tokens(480 * PIECE)
+
+    def answer():
+        return rig.server.complete(tokens[: 4 * PIECE], 2, n_probs=3, temperature=0)["completion_probabilities"]
+
+    alone = answer()
+    with closing(rig.server.stream("/completion", ENDLESS)) as events:
+        next(events)
+        with closing(rig.server.send("/completion", {"prompt": tokens, "cache_prompt": False})) as connection:
+            rig.await_metric("requests_processing", 2)
+            if mishap == "outage":
+                rig.restart_daemon()
+                assert connection.getresponse().status == 503
+    wait_for(lambda: rig.server.request("/health").status == 200)
+    rig.server.await_idle()
+    assert answer() == alone
 
 
 def test_a_client_that_stops_reading_loses_its_slot(serve, tiny_models):

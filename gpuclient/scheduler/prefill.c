@@ -1,0 +1,124 @@
+/* Prompts take turns, with each other and with the answers. A turn is one piece's worth of work. A longer span goes on
+ * while nobody waits, and otherwise pauses after each turn, keeping all that it has done. */
+#include "scheduler/state.h"
+
+/* In a pause there is room for one piece at a time, and each brings its experts anew. A prompt with more left than
+ * this share of the paused span does better to wait for a span of its own. */
+enum { SHORT_PROMPT_DIVISOR = 4 };
+
+static bool is_answering(const job *j) {
+    return j && j->next_token != NO_TOKEN;
+}
+
+static bool is_anyone_answering(const scheduler *s) {
+    for (uint32_t i = 0; i < s->plan->model.sequence_count; i++) {
+        if (is_answering(s->running[i])) return true;
+    }
+    return false;
+}
+
+static bool may_take_turn(const scheduler *s, const job *j) {
+    if (!j || is_answering(j) || j == s->spanning) return false;
+    uint32_t left = j->prompt.token_count - engine_position(s->engine, j->progress.sequence);
+    return !s->spanning || left <= MAX(s->plan->model.piece_tokens, s->span_tokens / SHORT_PROMPT_DIVISOR);
+}
+
+static job *next_prompt(const scheduler *s) {
+    for (uint32_t i = 1; i <= s->plan->model.sequence_count; i++) {
+        job *j = s->running[(s->last_prompted + i) % s->plan->model.sequence_count];
+        if (may_take_turn(s, j)) return j;
+    }
+    return NULL;
+}
+
+static bool is_unwanted(void *argument) {
+    job *j = argument;
+    pthread_mutex_lock(&j->scheduler->lock);
+    bool has_ended = j->is_released || j->failure;
+    pthread_mutex_unlock(&j->scheduler->lock);
+    return has_ended;
+}
+
+static bool is_waited_for(void *argument) {
+    scheduler *s = ((job *)argument)->scheduler;
+    pthread_mutex_lock(&s->lock);
+    bool can_admit = free_cancelled(s) && s->status.waiting_count;
+    pthread_mutex_unlock(&s->lock);
+    if (can_admit || is_anyone_answering(s) || next_prompt(s)) return true;
+    s->turn_start_ns = clock_now_ns();
+    return false;
+}
+
+/* Runs the span to its end or its cancellation, and the other jobs in its pauses. */
+static bool run_with_pauses(scheduler *s, job *j, prompt_span *span, bool *has_candidates, error *err) {
+    for (;;) {
+        *has_candidates = span->ends_prompt && reply_adjust(j->answer, engine_adjustments(s->engine, 0));
+        uint64_t start_ns = clock_now_ns();
+        if (!engine_run_span(s->engine, span, err)) return false;
+        pthread_mutex_lock(&s->lock);
+        s->status.prompt_ns += clock_now_ns() - start_ns;
+        pthread_mutex_unlock(&s->lock);
+        if (!span->is_paused) return true;
+        if (!run_round(s, err)) return false;
+        s->turn_start_ns = clock_now_ns();
+    }
+}
+
+/* Clears `*goes_on` when the prompt has ended or is no longer wanted. After that `j` may have been freed. */
+static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error *err) {
+    uint32_t sequence = j->progress.sequence, start = engine_position(s->engine, sequence);
+    prompt_span span = {
+        .sequence = sequence,
+        .tokens = j->prompt.tokens + start,
+        .token_count = count,
+        .ends_prompt = start + count == j->prompt.token_count,
+        .is_cancelled = is_unwanted,
+        .is_waited_for = is_waited_for,
+        .argument = j,
+    };
+    bool has_pieces = count > s->plan->model.piece_tokens, has_candidates;
+    if (has_pieces) {
+        if (!reuse_guard_span(&s->reuse, sequence, &j->prompt, err)) return false;
+        s->spanning = j;
+        s->span_tokens = count;
+    }
+    bool ok = run_with_pauses(s, j, &span, &has_candidates, err);
+    if (has_pieces) s->spanning = NULL;
+    if (!ok) return false;
+
+    *goes_on = !span.ends_prompt && !is_unwanted(j);
+    if (engine_position(s->engine, sequence) == start) return reuse_recover(&s->reuse, sequence, err);
+    reuse_append(&s->reuse, sequence, span.tokens, count);
+    if (!reuse_mark(&s->reuse, sequence, &j->prompt, err)) return false;
+    j->progress.prompt_tokens += count;
+    j->progress.prompt_ns = clock_now_ns() - j->start_ns;
+
+    pthread_mutex_lock(&s->lock);
+    s->status.prompt_tokens += count;
+    publish_progress(s, j);
+    pthread_mutex_unlock(&s->lock);
+    return !span.ends_prompt || pick_token(s, j, 0, has_candidates, err);
+}
+
+/* A span of several pieces borrows cache that running answers would miss, so beside them only -b asks for one. */
+static uint32_t next_span_tokens(const scheduler *s, const job *j) {
+    uint32_t sequence = j->progress.sequence;
+    uint32_t count = reuse_next_stop(&s->reuse, sequence, &j->prompt) - engine_position(s->engine, sequence);
+    bool is_one_piece = s->spanning || (!s->plan->settings.batch_tokens.source && is_anyone_answering(s));
+    return engine_span_tokens(s->engine, is_one_piece ? MIN(count, s->plan->model.piece_tokens) : count);
+}
+
+/* Checkpoints cut a short prompt into several spans, which share a turn. */
+bool run_prompt_turn(scheduler *s, error *err) {
+    job *j = next_prompt(s);
+    if (!j) return true;
+    uint32_t sequence = j->progress.sequence, taken = 0;
+    for (bool goes_on = true; goes_on;) {
+        uint32_t count = next_span_tokens(s, j);
+        if (taken && taken + count > s->plan->model.piece_tokens) break;
+        if (!run_span(s, j, count, &goes_on, err)) return false;
+        taken += count;
+    }
+    s->last_prompted = sequence;
+    return true;
+}

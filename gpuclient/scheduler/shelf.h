@@ -1,0 +1,84 @@
+/* The shelf: whole conversations that have left their sequence, in the RAM of --cache-ram. Private to this module, and
+ * to its thread.
+ *
+ * The memory is cut into pages, and a saved conversation is two chains of them: its tokens, KV and last state, and its
+ * checkpoints. So any free page serves, and a conversation that leaves a sequence can take the pages of the one that
+ * enters it, each as soon as it has been read. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* What a sequence holds. */
+typedef struct {
+    uint32_t owner; /* as in prompt_outline */
+    uint32_t *tokens;
+    uint32_t token_count, stable_count;
+    uint32_t checkpoints[MOST_CHECKPOINTS]; /* the position of each snapshot, or 0 */
+    uint32_t guarded_position;              /* of one that is kept only until the running span ends, or 0 */
+    uint8_t *snapshots;
+    uint64_t used_at;
+} conversation;
+
+/* In a swap the writing may run ahead of the reading by SPARE_PAGES. plan/serving.c leaves room for those. */
+enum { MOST_SHELVED = 256, SHELF_PAGES = 4096, SPARE_PAGES = 4 };
+enum { CHAIN_SEQUENCE, CHAIN_CHECKPOINTS, CHAIN_KINDS };
+
+typedef struct {
+    uint32_t first_page, page_count;
+} page_chain;
+
+typedef struct {
+    conversation held; /* its pointers are NULL, and its checkpoints have no gaps */
+    page_chain chains[CHAIN_KINDS];
+    uint64_t later_tokens; /* of the conversations that were saved after it */
+} shelved;
+
+typedef struct {
+    engine *engine;
+    region memory;
+    uint64_t page_bytes;
+    uint32_t next_page[SHELF_PAGES]; /* in its chain, or among the free */
+    uint32_t first_free_page, used_pages;
+    shelved items[MOST_SHELVED]; /* oldest first */
+    uint32_t count;
+} shelf;
+
+#define NOT_SHELVED UINT32_MAX
+
+/* ---- shelf.c: what stays on the shelf. */
+
+/* From all zeros. Close it either way. */
+bool shelf_open(shelf *s, engine *e, error *err);
+void shelf_close(shelf *s);
+
+/* How many of the first `count` tokens the item starts with. */
+uint32_t shelf_common_tokens(const shelf *s, uint32_t item, const uint32_t *tokens, uint32_t count);
+
+typedef struct {
+    bool saves;    /* the sequence's conversation is to go on the shelf */
+    uint32_t item; /* is to take its place; or NOT_SHELVED */
+    /* What would be lost with the item, since the new prompt does not go on from it. At 0 the item leaves the shelf. */
+    uint32_t item_own_tokens;
+} shelf_request;
+
+/* Drops other items to make room, and logs what it drops or cannot save. A failure leaves `c` empty. */
+bool shelf_exchange(shelf *s, uint32_t sequence, conversation *c, shelf_request request, error *err);
+
+/* ---- pages.c: moving the bytes. */
+
+void open_pages(shelf *s);
+void free_pages(shelf *s, const shelved *item);
+uint32_t count_checkpoints(const conversation *c);
+/* Sets the page counts of an item that is yet to be saved, and returns their sum. */
+uint32_t size_chains(const shelf *s, shelved *item);
+
+typedef struct {
+    uint32_t sequence;
+    conversation *c;
+    shelved *leaving;        /* what of `c` to save, after size_chains; or NULL */
+    const shelved *entering; /* or NULL */
+    bool frees_entering;
+} shelf_move;
+
+/* The pages are taken and freed even when a copy fails. */
+bool move_conversations(shelf *s, const shelf_move *move, error *err);
