@@ -89,13 +89,13 @@ static void report_unsaved(const shelf *s, const conversation *c) {
 
 /* An item that is only copied stays, unless there is no room for both and it has less to lose than `c`. */
 static bool plan_saving(shelf *s, shelved *leaving, const conversation *c, shelf_request *request) {
-    const shelved *kept = request->item_own_tokens ? &s->items[request->item] : NULL;
-    if (kept && fit_item(s, leaving, c, USABLE_PAGES - item_pages(kept))) return true;
+    bool keeps_item = request->item_own_tokens > 0;
+    if (keeps_item && fit_item(s, leaving, c, USABLE_PAGES - item_pages(&s->items[request->item]))) return true;
     if (!fit_item(s, leaving, c, USABLE_PAGES)) {
         report_unsaved(s, c);
         return false;
     }
-    if (!kept) return true;
+    if (!keeps_item) return true;
     log_line("--cache-ram is full, so %u tokens were not kept", MIN(request->item_own_tokens, c->token_count));
     if (request->item_own_tokens > c->token_count) return false;
     request->item_own_tokens = 0;

@@ -1,5 +1,7 @@
-/* The best logits of each token. Nearly all lie below the last one kept, and cost one comparison. */
+/* The best logits of each token. Nearly all lie below the last one kept, and are passed over a run at a time. */
 #include "cpu/kernels.h"
+
+enum { RUN_LOGITS = 16 };
 
 typedef struct {
     candidate *out;
@@ -23,6 +25,27 @@ static void enter(ranking *r, float logit, uint32_t id) {
     if (r->keys[CANDIDATE_COUNT - 1]) r->bar = ranked_value(r->keys[CANDIDATE_COUNT - 1]);
 }
 
+/* A logit that is not finite may always enter. */
+static bool may_enter(float logit, float bar) {
+    return !(unless_broken(logit, logit) < bar);
+}
+
+/* With no branch, so that the compiler makes it vector code. */
+static bool may_any_enter(const float *run, float bar) {
+    int count = 0;
+    for (int i = 0; i < RUN_LOGITS; i++) count += may_enter(run[i], bar);
+    return count > 0;
+}
+
+static void offer_range(ranking *r, const float *logits, uint32_t first, uint32_t end) {
+    for (; first < end; first += RUN_LOGITS) {
+        if (first + RUN_LOGITS <= end && !may_any_enter(logits + first, r->bar)) continue;
+        for (uint32_t id = first; id < MIN(first + RUN_LOGITS, end); id++) {
+            if (may_enter(logits[id], r->bar)) enter(r, checked_logit(logits[id]), id);
+        }
+    }
+}
+
 static void select_task(const void *argument, uint32_t token) {
     const select_work *w = argument;
     const float *logits = w->logits + (size_t)token * w->vocabulary;
@@ -30,9 +53,8 @@ static void select_task(const void *argument, uint32_t token) {
     ranking r = {.bar = -INFINITY};
     for (uint32_t i = 0, id = 0; id < w->vocabulary; i++, id++) {
         uint32_t end = i < list->count ? MIN(list->items[i].token, w->vocabulary) : w->vocabulary;
-        for (; id < end; id++) {
-            if (!(unless_broken(logits[id], logits[id]) < r.bar)) enter(&r, checked_logit(logits[id]), id);
-        }
+        offer_range(&r, logits, id, end);
+        id = end;
         if (id == w->vocabulary) break;
         const logit_adjustment *a = &list->items[i];
         enter(&r, checked_adjusted_logit(logits[id], a->bias, a->repeat, a->subtract), id);

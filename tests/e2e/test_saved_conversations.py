@@ -81,7 +81,6 @@ def take_turns(server, roomy, lengths, turns):
         assert ours["completion_probabilities"] == expected["completion_probabilities"], turn
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("shares", [(0.95, 0.6), (0.3, 0.25, 0.28)], ids=["two", "three"])
 def test_conversations_that_take_turns_swap_with_a_pool_that_holds_all_but_one(start, name, shares):

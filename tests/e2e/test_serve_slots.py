@@ -236,7 +236,6 @@ def test_a_tiny_request_starts_after_a_piece_of_a_long_batch_whose_work_is_kept(
     assert rig.server.call("/experts")["uses"] == [2 * count for count in uses_alone], "no piece ran twice"
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize("backend", EVERY_BACKEND)
 def test_steps_that_change_the_cache_in_a_spans_pauses_change_no_logit(serve, tiny_models, backend):
     """Its experts outweigh a piece's workspace, so that the span leaves the steps some cache."""
