@@ -13,6 +13,7 @@ function(add_unit_test name)
 endfunction()
 
 add_unit_test(gguf catalog)
+add_unit_test(not_finite cpu)
 include(ops/ops.cmake)
 include(text.cmake)
 add_executable(request_driver unit/request_driver.c)

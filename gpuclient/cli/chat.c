@@ -62,7 +62,7 @@ static job *submit(const dialogue *d, error *err) {
     chat_prompt prompt;
     if (!chat_prepare(a->chat, &(chat_request){d->messages, a->variables}, &prompt, err)) return NULL;
     reply *answer = answering_begin(a, &d->session, &prompt, err);
-    job *j = answer ? scheduler_submit(d->scheduler, &prompt, answer, true, &(job_failure){0}, err) : NULL;
+    job *j = answer ? scheduler_submit(d->scheduler, &prompt, answer, 0, true, &(job_failure){0}, err) : NULL;
     chat_prompt_free(&prompt);
     return j;
 }

@@ -67,18 +67,28 @@ typedef struct {
     /* Or NULL. A span of several pieces asks before each, in each layer. When it stops, the position is as before and
      * the tokens up to it keep their KV, but what a snapshot holds is nonsense. */
     bool (*is_cancelled)(void *argument);
+    /* Or NULL. Such a span also asks this after each piece's worth of work, and then pauses. */
+    bool (*is_waited_for)(void *argument);
     void *argument;
+
+    /* The engine's own, from zeros. A part is one piece in one layer. */
+    bool is_paused;
+    uint32_t next_part;
 } prompt_span;
 
 /* How many of `count` tokens the next span should take: all, or some whole pieces. */
 uint32_t engine_span_tokens(const engine *e, uint32_t count);
-bool engine_run_span(engine *e, const prompt_span *span, error *err);
+/* A span that comes back paused must be run again, if only to be cancelled, unless another call fails first. Until
+ * then, other sequences may take steps, copies and spans of one piece. */
+bool engine_run_span(engine *e, prompt_span *span, error *err);
 
 /* Takes a sequence back, or forward to what the copies below have just put there. Past plan.sizes.rewindable_tokens it
  * needs the snapshot of that position. */
 void engine_seek(engine *e, uint32_t sequence, uint32_t position);
 bool engine_copy_snapshot(engine *e, uint32_t sequence, uint8_t *host, direction way, error *err);
-bool engine_copy_tokens(engine *e, uint32_t sequence, uint32_t token_count, uint8_t *host, direction way, error *err);
+/* As model_find_part. engine_copy moves a part's bytes to or from host memory. */
+bool engine_find_part(const engine *e, uint32_t sequence, uint32_t index, sequence_part *out);
+bool engine_copy(engine *e, void *to, const void *from, uint64_t bytes, error *err);
 
 /* A row's list is applied by every later prompt or step, before it selects the candidates. It starts empty. */
 adjustment_list *engine_adjustments(engine *e, uint32_t row);

@@ -14,8 +14,12 @@ bool engine_copy_snapshot(engine *e, uint32_t sequence, uint8_t *host, direction
     return e->backend->finish(e->backend, QUEUE_MAIN, err);
 }
 
-bool engine_copy_tokens(engine *e, uint32_t sequence, uint32_t token_count, uint8_t *host, direction way, error *err) {
-    model_copy_tokens(e->model, sequence, token_count, host, way);
+bool engine_find_part(const engine *e, uint32_t sequence, uint32_t index, sequence_part *out) {
+    return model_find_part(e->model, sequence, index, out);
+}
+
+bool engine_copy(engine *e, void *to, const void *from, uint64_t bytes, error *err) {
+    e->backend->copy(e->backend, QUEUE_MAIN, to, from, bytes);
     return e->backend->finish(e->backend, QUEUE_MAIN, err);
 }
 

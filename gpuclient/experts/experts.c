@@ -68,6 +68,7 @@ bool experts_disconnect(experts *x, error *err) {
     backend *b = x->backend;
     stop_threads(x);
     if (!b->finish(b, QUEUE_MAIN, err) || !b->finish(b, QUEUE_COPY, err) || !finish_fills(x, err)) return false;
+    x->has_paused_span = false;
     reclaim_workspace(x);
     unpin_home(x);
     x->has_failed = false;

@@ -147,3 +147,7 @@ void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_by
 bool experts_begin_piece(experts *x, uint32_t tokens_after);
 /* Waits for the device, and takes the workspace back. */
 bool experts_end_prompt(experts *x, error *err);
+/* Waits for the device, but the span keeps its memory and the experts that it holds. Until it resumes, steps may run,
+ * and spans of one piece, which get the same workspace. experts_resume_span returns that. */
+bool experts_pause_span(experts *x, error *err);
+void *experts_resume_span(experts *x, error *err);

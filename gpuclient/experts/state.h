@@ -105,7 +105,8 @@ struct experts {
     uint8_t pool_of[MOST_LAYERS], place_of[MOST_LAYERS];
     pending_fill fills[MOST_FILLS];
     uint32_t fill_count;
-    span_state span;
+    span_state span, paused_span;
+    bool has_paused_span;
 
     uint32_t copy_share;
     double row_cost; /* a local daemon's time for each further token of an expert, as a share of the first's */

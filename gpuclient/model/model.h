@@ -88,8 +88,16 @@ void model_forward(const model *m, const model_batch *batch);
 /* One layer's part of the pass. A sequence's pieces must reach each layer in their order. */
 void model_forward_layer(const model *m, const model_batch *batch, uint32_t layer);
 
-/* These queue copies between a sequence and host memory, of snapshot_bytes, and of token_bytes for each token. */
+/* One layer's keys, values, history or state, as [sequences][sequence_bytes]. */
+typedef struct {
+    uint8_t *data;
+    uint64_t sequence_bytes, token_bytes; /* the second is 0 for a part of the snapshot */
+} sequence_part;
+
+/* With `data` at this sequence's share. False past the last part. */
+bool model_find_part(const model *m, uint32_t sequence, uint32_t index, sequence_part *out);
+
+/* Queues a copy of snapshot_bytes between a sequence and host memory. */
 typedef enum { TO_HOST, FROM_HOST } direction;
 
 void model_copy_snapshot(const model *m, uint32_t sequence, uint8_t *host, direction way);
-void model_copy_tokens(const model *m, uint32_t sequence, uint32_t token_count, uint8_t *host, direction way);

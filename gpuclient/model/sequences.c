@@ -39,8 +39,9 @@ void model_copy_snapshot(const model *m, uint32_t sequence, uint8_t *host, direc
     }
 }
 
-void model_copy_tokens(const model *m, uint32_t sequence, uint32_t token_count, uint8_t *host, direction way) {
-    for (const sequence_part *part = m->parts; part < m->parts + m->part_count; part++) {
-        if (part->token_bytes) host = copy_part(m, part, sequence, token_count * part->token_bytes, host, way);
-    }
+bool model_find_part(const model *m, uint32_t sequence, uint32_t index, sequence_part *out) {
+    if (index >= m->part_count) return false;
+    *out = m->parts[index];
+    out->data += sequence * out->sequence_bytes;
+    return true;
 }

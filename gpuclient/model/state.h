@@ -21,12 +21,6 @@ typedef struct {
     uint32_t *tokens; /* [sequences][context], pinned */
 } ngram_hashing;
 
-/* One layer's keys, values, history or state, as [sequences][sequence_bytes]. */
-typedef struct {
-    uint8_t *data;
-    uint64_t sequence_bytes, token_bytes; /* the second is 0 for a part of the snapshot */
-} sequence_part;
-
 struct model {
     const catalog *catalog;
     const architecture *architecture;

@@ -88,5 +88,7 @@ typedef struct {
 /* Fails for a model that cannot run, or a setting that it cannot obey; not for want of memory. */
 bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const plan_budget *budget, error *err);
 const char *place_name(place where);
+/* The saved_bytes, in whole MiB, that hold so many conversations of `token_count` tokens with their checkpoints. */
+uint64_t plan_saved_bytes(const plan *p, uint32_t token_count, uint32_t conversation_count);
 /* What no setting changes. Fails as plan_make does for a model that cannot run. */
 bool plan_describe_model(model_facts *facts, const catalog *c, error *err);

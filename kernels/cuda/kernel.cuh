@@ -98,7 +98,7 @@ DEVICE float gather_warps(float value) {
 }
 
 DEVICE float inverse_rms(float squares, uint32_t width, float epsilon) {
-    return 1.0f / sqrtf(squares / static_cast<float>(width) + epsilon);
+    return norm_factor(squares / static_cast<float>(width), epsilon);
 }
 
 /* What a product or a merge leaves in `*out`. */

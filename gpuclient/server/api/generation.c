@@ -82,7 +82,7 @@ static bool submit(generation *g) {
     reply *answer = reply_create(x->config->format, &g->settings, &g->prompt, context, &err);
     if (!answer) return refuse(x, "%s", err.message);
     job_failure why;
-    g->job = scheduler_submit(x->server->scheduler, &g->prompt, answer, g->reuses_prefix, &why, &err);
+    g->job = scheduler_submit(x->server->scheduler, &g->prompt, answer, x->key_index, g->reuses_prefix, &why, &err);
     return g->job || refuse_for_job(x, why, &err);
 }
 
