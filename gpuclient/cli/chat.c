@@ -150,6 +150,7 @@ static bool take_line(dialogue *d, buffer *line, bool *has_ended, error *err) {
     if (*has_ended || is_word(line->data, "")) return true;
     if (is_word(line->data, "/clear")) return start_over(d, err);
     bool ok = ask(d, line, err);
+    if (!ok && scheduler_report(d->scheduler).is_lost) return error_prefix(err, "the GPU was lost");
     if (!ok && d->editor) log_line("no answer: %s", err->message);
     if (d->editor) fputc('\n', stderr);
     return ok || (d->editor && !ferror(stdout));
@@ -176,7 +177,7 @@ static bool start(dialogue *d, const invocation *call, error *err) {
     if (!session_open(&d->session, call, config, err) || !answering_open(&d->answering, &d->session, err)) return false;
     if (!d->answering.chat) return error_set(err, "the file has no chat template; name one with --chat-template-file");
     return start_over(d, err) && session_load(&d->session, err) &&
-           (d->scheduler = scheduler_start(d->session.engine, err));
+           (d->scheduler = scheduler_start(d->session.engine, NULL, err));
 }
 
 static bool execute(const invocation *call, error *err) {

@@ -4,10 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-scheduler *scheduler_start(engine *e, error *err) {
+scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err) {
     scheduler *s = alloc_zeroed(sizeof *s, err);
     if (!s) return NULL;
     s->engine = e;
+    s->on_loss = on_loss;
     s->plan = engine_plan(e);
     s->status = (scheduler_status){.is_ready = true, .engine = engine_report(e)};
     pthread_mutex_init(&s->lock, NULL);

@@ -13,8 +13,9 @@ enum { MOST_WAITING_JOBS = 128, SHARED_UNREAD_BYTES = 8 << 20, OWN_UNREAD_BYTES 
 typedef struct scheduler scheduler;
 
 /* Takes the plan's checkpoints and saved conversations. Until scheduler_destroy, other threads may use only the
- * engine's file, plan and device name. */
-scheduler *scheduler_start(engine *e, error *err);
+ * engine's file, plan and device name. `on_loss`, unless NULL, is called on the scheduler's thread once is_lost is set.
+ */
+scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err);
 /* Fails every job as JOB_UNAVAILABLE, now, and refuses later ones. */
 void scheduler_stop(scheduler *s);
 /* Stops, and waits for the piece or step that is running. Every job must have been released. */
@@ -63,7 +64,8 @@ void job_next(job *j, uint64_t timeout_ns, job_update *out);
 /* ---- Watching. */
 
 typedef struct {
-    bool is_ready; /* false while the daemon is away, and for good once the device has failed */
+    bool is_ready; /* false while the daemon is away, and for good once the card is lost */
+    bool is_lost;  /* then only a new process can use the card */
     error outage;
     uint32_t waiting_count;
     struct {

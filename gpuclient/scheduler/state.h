@@ -38,6 +38,7 @@ struct job {
 struct scheduler {
     engine *engine;
     const plan *plan;
+    void (*on_loss)(void);
     pthread_t worker;
     bool has_worker;
 

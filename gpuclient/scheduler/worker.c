@@ -158,12 +158,13 @@ bool run_round(scheduler *s, error *err) {
 /* Fails the jobs, and waits until the engine can run again, if ever. */
 static void sit_out_failure(scheduler *s, const error *cause) {
     uint32_t touched_mask = 0;
+    bool is_lost = engine_is_lost(s->engine);
     pthread_mutex_lock(&s->lock);
     if (!s->is_stopping) log_line("error: %s", cause->message);
     for (uint32_t i = 0; i < sequence_count(s); i++) touched_mask |= (uint32_t)(s->running[i] != NULL) << i;
     if (!s->is_stopping) fail_all_jobs(s, cause->message);
     free_cancelled(s);
-    while (!s->is_stopping && !s->status.is_ready) {
+    while (!is_lost && !s->is_stopping && !s->status.is_ready) {
         wait_until(&s->wake, &s->lock, clock_now_ns() + RECONNECT_PERIOD_NS);
         pthread_mutex_unlock(&s->lock);
         error why;
@@ -171,12 +172,16 @@ static void sit_out_failure(scheduler *s, const error *cause) {
         for (uint32_t i = 0; is_back && i < sequence_count(s); i++) {
             is_back = !(touched_mask >> i & 1) || reuse_recover(&s->reuse, i, &why);
         }
-        if (is_back) log_line("notice: the daemon is back");
+        if (is_back) log_line("notice: ready again");
+        is_lost = !is_back && engine_is_lost(s->engine);
         pthread_mutex_lock(&s->lock);
         s->status.is_ready = is_back && !s->is_stopping;
         if (!is_back) s->status.outage = why;
     }
+    s->status.is_lost = is_lost;
+    s->is_stopping |= is_lost;
     pthread_mutex_unlock(&s->lock);
+    if (is_lost && s->on_loss) s->on_loss();
 }
 
 static bool is_idle(scheduler *s) {

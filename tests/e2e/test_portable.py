@@ -16,8 +16,6 @@ from conftest import REPOSITORY, open_programs
 from support.programs import Programs
 from support.tiny_models import Llama
 
-pytestmark = pytest.mark.xdist_group("portable")
-
 FLAGS = ("-t", "1", "-p", "Hi", "-n", "12", "--ignore-eos", "-s", "1", "-ngl", "0")
 
 
@@ -26,7 +24,9 @@ def unpacked(tmp_path_factory) -> Path:
     """Alone in a root of its own, under a name that a careless script or search path would split."""
     archive = tmp_path_factory.mktemp("archive") / "portable.tar.gz"
     with open_programs() as programs:
-        packing = subprocess.run([REPOSITORY / "deploy/portable/pack", programs.build, archive], capture_output=True, text=True)
+        packing = subprocess.run(
+            [REPOSITORY / "deploy/portable/pack", programs.build, archive], capture_output=True, text=True
+        )
     if "pip install" in packing.stderr:
         pytest.skip("the benchmark's Python modules cannot be downloaded")
     assert packing.returncode == 0, packing.stderr
@@ -69,7 +69,9 @@ def test_it_checks_the_machine_and_answers_on_a_system_with_no_library_at_all(un
         script = 'mount --rbind /dev "$0/dev" && mount --rbind /proc "$0/proc" && exec chroot "$0" "$@"'
         command = [*enter, "sh", "-c", script, root, f"/{unpacked.name}/bin/expert", *arguments]
         env = {"PATH": "/usr/sbin:/usr/bin:/bin", "HOME": "/tmp"}
-        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True).stdout
+        return subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
 
     assert json.loads(run("check", "--quick", "--json"))["passed"]
     assert run("run", "-m", "/model.gguf", *FLAGS) == answer
@@ -89,5 +91,7 @@ def test_the_benchmarks_tools_need_only_python_and_numpy(unpacked, tmp_path):
         return subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     assert "--llama-cpp" in run(unpacked / "bench/compare", "--help")
-    run(unpacked / "bench/run", "twin", *TWIN, tmp_path / "twin.gguf")
-    assert json.loads(run(unpacked / "build/bin/expert", "plan", "--json", "--vram", "8G", "-m", tmp_path / "twin.gguf"))["fits"]
+    run(unpacked / "bench/run", "twin", "qwen3.6-35b-a3b", "--sparse", tmp_path / "twin.gguf")
+    assert json.loads(
+        run(unpacked / "build/bin/expert", "plan", "--json", "--vram", "8G", "-m", tmp_path / "twin.gguf")
+    )["fits"]
