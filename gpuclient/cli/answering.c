@@ -35,9 +35,11 @@ bool answering_open(answering *a, const session *s, error *err) {
     if (!(a->tokenizer = tokenizer_create(engine_file(s->engine), err)))
         return error_prefix(err, "%s", s->config.model_path);
     if (!open_template(a, s, err) || !(a->variables = prompt_variables(s->call->options, err))) return false;
-    slice source = a->chat ? chat_source(a->chat) : (slice){0};
-    a->format = reply_format_create(a->tokenizer, source, s->plan->facts.vocabulary, err);
-    return a->format && read_defaults(a, s, err);
+    a->format = reply_format_create(a->tokenizer, a->chat, s->plan->facts.vocabulary, err);
+    if (!a->format) return false;
+    if (s->plan->settings.serves && !reply_format_tool_fault(a->format))
+        log_line("chat format: %s", reply_format_name(a->format));
+    return read_defaults(a, s, err);
 }
 
 void answering_close(answering *a) {

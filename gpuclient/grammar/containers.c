@@ -4,12 +4,13 @@
 #include <string.h>
 
 static value_style inner_style(value_style style) {
-    return style == STYLE_XML_CALL ? STYLE_XML_VALUE : style == STYLE_GEMMA ? STYLE_GEMMA : STYLE_JSON;
+    if (style == STYLE_TAGGED_CALL) return STYLE_TAGGED_VALUE;
+    return style == STYLE_QUOTED ? STYLE_QUOTED : STYLE_JSON;
 }
 
 /* Of brackets, separators and keys. */
 static value_style own_style(const conjunction *all) {
-    return all->style == STYLE_XML_VALUE ? STYLE_JSON : all->style;
+    return all->style == STYLE_TAGGED_VALUE ? STYLE_JSON : all->style;
 }
 
 static rule_id space_of(const compiler *c, const conjunction *all) {
@@ -32,8 +33,8 @@ static rule_id member_value(compiler *c, const conjunction *all, const char *nam
         conjunction_add(c, &member, own ? own : json_object_get(all->schemas[i], "additionalProperties"));
     }
     rule_id value = schema_rule(c, &member);
-    if (all->style != STYLE_XML_CALL) return rule_sequence(c->b, space_of(c, all), value);
-    return rule_sequence(c->b, value, rule_after(c->b, "\n" XML_VALUE_END "\n", EMPTY));
+    if (all->style != STYLE_TAGGED_CALL) return rule_sequence(c->b, space_of(c, all), value);
+    return rule_sequence(c->b, value, rule_after(c->b, c->syntax->value_close, EMPTY));
 }
 
 /* Each name, in the schema's order, to whether it is required. */
@@ -90,8 +91,11 @@ static rule_id other_member(compiler *c, const conjunction *all, json_t *names) 
         b->failed = false;
         return NEVER;
     }
-    const char *open = style == STYLE_JSON ? "\"" : style == STYLE_GEMMA ? "" : "<parameter=";
-    const char *close = style == STYLE_JSON ? "\":" : style == STYLE_GEMMA ? ":" : ">\n";
+    const char *open = style == STYLE_JSON ? "\"" : "", *close = style == STYLE_JSON ? "\":" : ":";
+    if (style == STYLE_TAGGED_CALL) {
+        open = c->syntax->key_open;
+        close = c->syntax->key_close;
+    }
     return rule_after(b, open, rule_sequence(b, key, rule_after(b, close, member_value(c, all, NULL))));
 }
 
@@ -103,16 +107,16 @@ rule_id object_rule(compiler *c, const conjunction *all) {
     json_object_foreach(names, name, is_required) {
         if (c->b->failed) break;
         buffer key = {0};
-        literal_spell_key(own_style(all), slice_of(name), &key);
+        literal_spell_key(c, own_style(all), slice_of(name), &key);
         entries_add(c->b, &list, &key, member_value(c, all, name), json_is_true(is_required));
     }
-    bool is_xml = all->style == STYLE_XML_CALL;
+    bool is_tagged = all->style == STYLE_TAGGED_CALL;
     rule shape = {RULE_MEMBERS, .is_ordered = !c->is_relaxed};
-    shape.head = is_xml ? EMPTY : rule_after(c->b, ",", space_of(c, all));
+    shape.head = is_tagged ? EMPTY : rule_after(c->b, ",", space_of(c, all));
     shape.tail = invites_others(all) ? other_member(c, all, names) : NEVER;
     json_decref(names);
     rule_id members = rule_of_entries(c->b, shape, &list);
-    return is_xml ? members : enclose(c, all, "{", members, "}");
+    return is_tagged ? members : enclose(c, all, "{", members, "}");
 }
 
 /* ---- Arrays. Before draft 2020, prefixItems was a list in `items`, and `items` was additionalItems. */

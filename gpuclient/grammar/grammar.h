@@ -17,20 +17,48 @@ enum {
     GRAMMAR_MOST_LITERAL_BYTES = 65535 /* of a key or an enum value */
 };
 
+/* What stands between call_open and call_close. */
 typedef enum {
-    CALLS_NONE,
-    CALLS_XML,   /* <tool_call> <function=NAME> <parameter=KEY> VALUE </parameter> </function> </tool_call> */
-    CALLS_JSON,  /* <tool_call> {"name": NAME, "arguments": {...}} </tool_call> */
-    CALLS_GEMMA, /* <|tool_call>call:NAME{KEY:VALUE}<tool_call|> */
-    CALLS_LIST   /* <|tool_call|>[{"name": NAME, "arguments": {...}}] */
+    BODY_NONE,
+    BODY_ENVELOPE, /* a JSON object, with the members `name` and arguments_key */
+    BODY_OBJECT,   /* name_open NAME name_close, and the arguments as one object */
+    BODY_TAGGED    /* the same name, then key_open KEY key_close value_open VALUE value_close for each argument */
+} call_body;
+
+/* How a family of models writes tool calls. The grammar and the parser of replies both work from it:
+ *
+ *     group_open   call_open BODY body_close call_close   separator   call_open ...   group_close
+ *
+ * Each mark has the white space that the template prints around it. A forced call has exactly that, and the parser
+ * takes any. What a format lacks is NULL. */
+typedef struct {
+    call_body body;
+    const char *group_open, *group_close;
+    const char *call_open, *body_close, *call_close;
+    const char *separator; /* NULL when a turn holds only one call */
+    const char *alias;     /* what a model also writes to open its calls. It is read, and never forced */
+
+    const char *arguments_key;
+    bool is_list; /* the envelopes are the items of a JSON list */
+
+    const char *name_open, *name_close;
+    const char *id_open; /* after the name: this, and the call's id in letters and digits */
+    const char *quote;   /* in an object: around a string, which has no escapes, and keys are bare. NULL for JSON */
+
+    const char *key_open, *key_close;     /* of a tagged body, whose tags start with '<' */
+    const char *value_open, *value_close; /* between them a string is bare, and any other value is JSON */
+    const char *json_open;                /* in place of value_open, before a value that is no string */
 } call_syntax;
+
+/* A mark without the white space around it. Empty for NULL. */
+slice mark_text(const char *mark);
 
 /* An answer: perhaps a thought, and then either a value of `schema` or calls of `tools`. At least one is set. */
 typedef struct {
     const json_t *schema;
 
     const json_t *tools; /* an object from each function's name to the schema of its arguments */
-    call_syntax syntax;
+    const call_syntax *syntax;
     bool allows_several_calls;
 
     const char *thought_open; /* what may start a thought; "" when the answer starts inside one; NULL for no thought */
@@ -106,5 +134,7 @@ enum {
 unsigned schema_type_of_value(const json_t *value);
 /* The types that the member `key` of an object of the schema `root` may have. */
 unsigned schema_member_types(const json_t *root, slice key);
+/* An object whose keys are the members that `root` names, through references and branches. The caller releases it. */
+json_t *schema_member_names(const json_t *root);
 /* Appends `text` as the inside of a JSON string. Unlike with jansson, it may be one piece of a longer one. */
 void json_escape(slice text, buffer *out);

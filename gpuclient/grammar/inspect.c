@@ -142,6 +142,27 @@ unsigned schema_member_types(const json_t *root, slice key) {
     return types ? types : JSON_TYPE_ANY;
 }
 
+static bool add_member_names(inspection *s, const json_t *schema, json_t *names, uint32_t depth) {
+    static const char *const keywords[] = {"allOf", "anyOf", "oneOf"};
+    if (!json_is_object(schema) || depth > MOST_INSPECTED_DEPTH || ++s->visit_count > MOST_INSPECTED) return true;
+    json_t *properties = json_object_get(schema, "properties");
+    bool ok = !json_is_object(properties) || json_object_update(names, properties) == 0;
+    ok = ok && add_member_names(s, schema_resolve(s->root, json_object_get(schema, "$ref")), names, depth + 1);
+    for (size_t k = 0; k < COUNT_OF(keywords); k++) {
+        const json_t *branches = json_object_get(schema, keywords[k]);
+        for (size_t i = 0; ok && i < json_array_size(branches); i++)
+            ok = add_member_names(s, json_array_get(branches, i), names, depth + 1);
+    }
+    return ok;
+}
+
+json_t *schema_member_names(const json_t *root) {
+    json_t *names = json_object();
+    if (add_member_names(&(inspection){.root = root}, root, names, 0)) return names;
+    json_decref(names);
+    return NULL;
+}
+
 /* ---- Telling branches apart. */
 
 static bool lists_only_others(builder *b, const json_t *one, const json_t *other) {

@@ -4,12 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void spell_string(value_style style, slice text, buffer *out) {
+static void spell_between(const char *open, slice text, const char *close, buffer *out) {
+    buffer_printf(out, "%s", open);
+    buffer_append(out, text.data, text.size);
+    buffer_printf(out, "%s", close);
+}
+
+static void spell_string(const compiler *c, value_style style, slice text, buffer *out) {
     if (style != STYLE_JSON) {
-        const char *quote = style == STYLE_GEMMA ? GEMMA_QUOTE : "";
-        buffer_printf(out, "%s", quote);
-        buffer_append(out, text.data, text.size);
-        buffer_printf(out, "%s", quote);
+        const char *quote = style == STYLE_QUOTED ? c->syntax->quote : "";
+        spell_between(quote, text, quote, out);
         return;
     }
     buffer_printf(out, "\"");
@@ -31,17 +35,22 @@ void json_escape(slice text, buffer *out) {
     }
 }
 
-void literal_spell_key(value_style style, slice key, buffer *out) {
-    if (style == STYLE_XML_CALL) buffer_printf(out, "<parameter=");
-    bool is_bare = style == STYLE_GEMMA && key.size && strcspn(key.data, ":,{}[]<\" \t\r\n") == key.size;
-    spell_string(is_bare ? STYLE_XML_VALUE : style, key, out);
-    buffer_printf(out, style == STYLE_XML_CALL ? ">\n" : ":");
+void literal_spell_key(const compiler *c, value_style style, slice key, buffer *out) {
+    if (style == STYLE_TAGGED_CALL) {
+        spell_between(c->syntax->key_open, key, c->syntax->key_close, out);
+    } else if (style == STYLE_QUOTED && key.size && strcspn(key.data, ":=,{}[]<\"'` \t\r\n") == key.size) {
+        spell_between("", key, ":", out);
+    } else {
+        spell_string(c, style, key, out);
+        buffer_printf(out, ":");
+    }
 }
 
-static void spell_value(value_style style, const json_t *value, buffer *out) {
-    value_style inner = style == STYLE_GEMMA ? STYLE_GEMMA : STYLE_JSON;
+static void spell_value(const compiler *c, value_style style, const json_t *value, buffer *out) {
+    value_style inner = style == STYLE_QUOTED ? STYLE_QUOTED : STYLE_JSON;
+    if (style == STYLE_TAGGED_VALUE) buffer_printf(out, "%s", tagged_value_open(c->syntax, json_is_string(value)));
     if (json_is_string(value)) {
-        spell_string(style, (slice){json_string_value(value), json_string_length(value)}, out);
+        spell_string(c, style, (slice){json_string_value(value), json_string_length(value)}, out);
     } else if (json_is_integer(value)) {
         buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else if (json_is_real(value)) {
@@ -50,7 +59,7 @@ static void spell_value(value_style style, const json_t *value, buffer *out) {
     } else if (json_is_array(value)) {
         for (size_t i = 0; i < json_array_size(value); i++) {
             buffer_printf(out, i ? "," : "[");
-            spell_value(inner, json_array_get(value, i), out);
+            spell_value(c, inner, json_array_get(value, i), out);
         }
         buffer_printf(out, json_array_size(value) ? "]" : "[]");
     } else if (json_is_object(value)) {
@@ -58,8 +67,8 @@ static void spell_value(value_style style, const json_t *value, buffer *out) {
         const json_t *member;
         json_object_foreach((json_t *)value, key, member) {
             buffer_printf(out, "%s", before);
-            literal_spell_key(inner, slice_of(key), out);
-            spell_value(inner, member, out);
+            literal_spell_key(c, inner, slice_of(key), out);
+            spell_value(c, inner, member, out);
             before = ",";
         }
         buffer_printf(out, json_object_size(value) ? "}" : "{}");
@@ -104,7 +113,7 @@ rule_id literal_rule(compiler *c, const conjunction *all, unsigned types) {
         const json_t *value = constant ? constant : json_array_get(values, i);
         if (!(schema_type_of_value(value) & types) || !value_fits(c, all, lister, value, &characters)) continue;
         buffer text = {0};
-        spell_value(all->style, value, &text);
+        spell_value(c, all->style, value, &text);
         if (text.size || text.failed) {
             entries_add(c->b, &list, &text, EMPTY, false);
         } else {

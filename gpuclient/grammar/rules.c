@@ -57,11 +57,17 @@ rule_id rule_repeat(builder *b, rule_id item, uint32_t least, uint32_t most) {
 }
 
 rule_id rule_after(builder *b, const char *text, rule_id next) {
-    if (!*text) return next;
+    if (!text || !*text) return next;
     buffer list = {0}, literal = {0};
     buffer_printf(&literal, "%s", text);
     entries_add(b, &list, &literal, next, false);
     return rule_of_entries(b, (rule){RULE_TABLE}, &list);
+}
+
+rule_id rule_matching(builder *b, char sense, const char *expression) {
+    buffer patterns = {0};
+    patterns_add(&patterns, sense, expression);
+    return rule_text(b, (rule){.most = UNBOUNDED}, &patterns);
 }
 
 void entries_add(builder *b, buffer *list, buffer *text, rule_id next, bool is_required) {

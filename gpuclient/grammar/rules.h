@@ -85,7 +85,7 @@ rule_id rule_add(builder *b, rule r);
 rule_id rule_sequence(builder *b, rule_id head, rule_id tail);
 rule_id rule_either(builder *b, rule_id one, rule_id other);
 rule_id rule_repeat(builder *b, rule_id item, uint32_t least, uint32_t most);
-/* `text`, which may be empty, then `next`. */
+/* `text`, which may be empty or NULL, then `next`. */
 rule_id rule_after(builder *b, const char *text, rule_id next);
 
 /* Adds an entry to `list`, and empties `text` unless that is NULL. */
@@ -103,6 +103,9 @@ void pattern_quote(buffer *expression, slice text);
 /* Text in which every MATCHING pattern is found and no AVOIDING one. Frees `patterns`. With `shape.least`, any text
  * that they allow must be able to go on. */
 rule_id rule_text(builder *b, rule shape, buffer *patterns);
+
+/* Text of any length, under one pattern. */
+rule_id rule_matching(builder *b, char sense, const char *expression);
 
 /* Sets the distances and rooms of the last automaton, whose states start at `first`. */
 void automaton_measure(builder *b, uint32_t first);

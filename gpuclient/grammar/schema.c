@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { CALL_FRAMES = 8 }; /* more than a call puts under its arguments */
+
 typedef struct {
     rule_id rule;
     size_t bytes; /* of the conjunction that follows */
@@ -62,7 +64,7 @@ static void add_with_references(compiler *c, conjunction *all, const json_t *sch
 }
 
 static unsigned stated_types(const conjunction *all) {
-    unsigned types = all->style == STYLE_XML_CALL ? JSON_TYPE_OBJECT : JSON_TYPE_ANY;
+    unsigned types = all->style == STYLE_TAGGED_CALL ? JSON_TYPE_OBJECT : JSON_TYPE_ANY;
     for (uint32_t i = 0; i < all->count; i++) {
         unsigned own = schema_stated_types(all->schemas[i]);
         types &= json_is_false(all->schemas[i]) ? 0 : own ? own : JSON_TYPE_ANY;
@@ -87,19 +89,20 @@ static unsigned intended_types(const conjunction *all) {
 static rule_id compile_types(compiler *c, const conjunction *all) {
     builder *b = c->b;
     unsigned types = stated_types(all);
-    if (all->style != STYLE_XML_CALL && (conjunction_find(all, "enum") || conjunction_find(all, "const")))
+    if (all->style != STYLE_TAGGED_CALL && (conjunction_find(all, "enum") || conjunction_find(all, "const")))
         return literal_rule(c, all, types);
 
     types &= intended_types(all);
-    rule_id any = NEVER;
-    if (types & JSON_TYPE_STRING) any = string_quoted(c, all->style, string_characters(c, all));
+    rule_id string = NEVER, any = NEVER;
+    if (types & JSON_TYPE_STRING) string = string_quoted(c, all->style, string_characters(c, all));
     if (types & JSON_TYPE_INTEGER) any = rule_either(b, any, number_rule(c, all, types & JSON_TYPE_FRACTION));
     if (types & JSON_TYPE_OBJECT) any = rule_either(b, any, object_rule(c, all));
     if (types & JSON_TYPE_ARRAY) any = rule_either(b, any, array_rule(c, all));
     if (types & JSON_TYPE_NULL) any = rule_either(b, any, rule_after(b, "null", EMPTY));
     if (types & JSON_TYPE_BOOLEAN)
         any = rule_either(b, any, rule_either(b, rule_after(b, "true", EMPTY), rule_after(b, "false", EMPTY)));
-    return any;
+    if (all->style == STYLE_TAGGED_VALUE && any != NEVER) any = rule_after(b, tagged_value_open(c->syntax, false), any);
+    return rule_either(b, string, any);
 }
 
 /* Where no value can match two branches, oneOf is anyOf. */
@@ -164,11 +167,24 @@ static void fill_rule(compiler *c, rule_id id, const conjunction *given) {
     if (!c->b->failed) rules[id] = rules[made];
 }
 
-rule_id schema_compile(builder *b, const json_t *root, value_style style, rule_id space, bool is_relaxed) {
-    compiler c = {b, root, is_relaxed, space, json_object()};
+static value_style root_style(const call_syntax *syntax) {
+    if (syntax && syntax->body == BODY_TAGGED) return STYLE_TAGGED_CALL;
+    return syntax && syntax->quote ? STYLE_QUOTED : STYLE_JSON;
+}
+
+bool schema_can_be_finished(const builder *b, rule_id first_new, rule_id id) {
+    if (b->failed) return false;
+    rules_measure(b->grammar, first_new);
+    return ITEMS(b->grammar->rules, rule)[id].need <= GRAMMAR_MOST_DEPTH - CALL_FRAMES;
+}
+
+rule_id schema_compile(builder *b, const json_t *root, const call_syntax *syntax, rule_id space) {
+    bool is_relaxed = syntax != NULL;
+    compiler c = {
+        .b = b, .root = root, .syntax = syntax, .is_relaxed = is_relaxed, .space = space, .known = json_object()};
     json_t *is_object = is_relaxed ? json_pack("{s:s}", "type", "object") : NULL;
     if (is_relaxed && !is_object) builder_fail(b, "out of memory");
-    conjunction all = {style};
+    conjunction all = {.style = root_style(syntax)};
     conjunction_add(&c, &all, root);
     conjunction_add(&c, &all, is_object);
     rule_id start = schema_rule(&c, &all);

@@ -7,13 +7,10 @@
 /* How a value is spelt. */
 typedef enum {
     STYLE_JSON,
-    STYLE_GEMMA,
-    STYLE_XML_CALL, /* an object, as <parameter> elements */
-    STYLE_XML_VALUE /* inside one: a string is bare, and all else is JSON */
+    STYLE_QUOTED,      /* as JSON, but with bare keys and the call syntax's own quote */
+    STYLE_TAGGED_CALL, /* an object, as tagged arguments */
+    STYLE_TAGGED_VALUE /* one of those, from value_open on: a string is bare, and all else is JSON */
 } value_style;
-
-#define GEMMA_QUOTE "<|\"|>"
-#define XML_VALUE_END "</parameter>"
 
 typedef struct {
     value_style style;
@@ -25,14 +22,25 @@ typedef struct {
 typedef struct {
     builder *b;
     const json_t *root;
-    bool is_relaxed; /* leaves out what it cannot enforce, and takes members in any order */
+    const call_syntax *syntax; /* NULL outside a call */
+    bool is_relaxed;           /* leaves out what it cannot enforce, and takes members in any order */
     rule_id space;
     json_t *known;  /* each conjunction, as bytes, to its rule */
     buffer waiting; /* those whose rule is still to be filled in */
 } compiler;
 
-/* `space` is the white space allowed between values. A relaxed schema is taken to be an object's. */
-rule_id schema_compile(builder *b, const json_t *root, value_style style, rule_id space, bool is_relaxed);
+/* `space` is the white space allowed between values. With a `syntax` the schema is that of a call's arguments: it is
+ * relaxed, and taken to be an object's. */
+rule_id schema_compile(builder *b, const json_t *root, const call_syntax *syntax, rule_id space);
+/* Measures the rules from `first_new` on. Whether some text matches `id`, with room for a call around it. */
+bool schema_can_be_finished(const builder *b, rule_id first_new, rule_id id);
+/* The calls of a turn. */
+rule_id calls_rule(builder *b, const grammar_source *source, rule_id space);
+
+/* What opens a tagged value that is, or is not, a string. */
+static inline const char *tagged_value_open(const call_syntax *syntax, bool is_string) {
+    return is_string || !syntax->json_open ? syntax->value_open : syntax->json_open;
+}
 
 /* Adds `schema` unless it is NULL or there already. */
 void conjunction_add(compiler *c, conjunction *all, const json_t *schema);
@@ -70,5 +78,5 @@ rule_id array_rule(compiler *c, const conjunction *all);
 
 /* The values of enum and const that the other keywords allow. */
 rule_id literal_rule(compiler *c, const conjunction *all, unsigned types);
-/* Appends a member's name, with all that comes before its value but white space. */
-void literal_spell_key(value_style style, slice key, buffer *out);
+/* Appends a member's name, with the marks around it. */
+void literal_spell_key(const compiler *c, value_style style, slice key, buffer *out);

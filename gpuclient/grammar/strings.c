@@ -60,14 +60,20 @@ static void add_stated_patterns(compiler *c, const conjunction *all, buffer *pat
     }
 }
 
+static void avoid_mark(buffer *patterns, const char *mark) {
+    buffer_printf(patterns, "%c", AVOIDING);
+    pattern_quote(patterns, mark_text(mark));
+    buffer_append(patterns, "", 1);
+}
+
 static rule_id characters_of(compiler *c, value_style style, rule shape, buffer *patterns) {
     if (patterns->size && shape.least) { /* a pattern may have ends that are too short, so the automaton must count */
         buffer_printf(patterns, "%c^[^]{%u}%c", MATCHING, shape.least, 0);
         shape.least = 0;
     }
     shape.has_escapes = style == STYLE_JSON;
-    if (style == STYLE_GEMMA) patterns_add(patterns, AVOIDING, "<\\|\"\\|>");
-    if (style == STYLE_XML_VALUE) patterns_add(patterns, AVOIDING, XML_VALUE_END);
+    if (style == STYLE_QUOTED) avoid_mark(patterns, c->syntax->quote);
+    if (style == STYLE_TAGGED_VALUE) avoid_mark(patterns, c->syntax->value_close);
     return rule_text(c->b, shape, patterns);
 }
 
@@ -83,7 +89,8 @@ rule_id string_characters(compiler *c, const conjunction *all) {
 }
 
 rule_id string_quoted(compiler *c, value_style style, rule_id characters) {
-    const char *quote = style == STYLE_JSON ? "\"" : style == STYLE_GEMMA ? GEMMA_QUOTE : "";
+    if (style == STYLE_TAGGED_VALUE) return rule_after(c->b, tagged_value_open(c->syntax, true), characters);
+    const char *quote = style == STYLE_QUOTED ? c->syntax->quote : "\"";
     return rule_after(c->b, quote, rule_sequence(c->b, characters, rule_after(c->b, quote, EMPTY)));
 }
 

@@ -125,22 +125,13 @@ void events_end_reasoning(event_queue *q) {
 
 /* ---- Calls. */
 
-void events_begin_call(event_queue *q, slice name) {
+void events_call(event_queue *q, slice name, slice arguments) {
     if (q->is_closed) return;
     q->held_content.size = size_without_last_space(q->held_content.data, q->held_content.size);
     events_flush(q);
     q->call_count++;
-    q->is_in_call = true;
     add(q, REPLY_CALL_BEGIN, name);
-}
-
-void events_arguments(event_queue *q, slice text) {
-    if (!q->is_closed) add(q, REPLY_CALL_ARGUMENTS, text);
-}
-
-void events_end_call(event_queue *q) {
-    if (q->is_closed) return;
+    add(q, REPLY_CALL_ARGUMENTS, arguments);
     add(q, REPLY_CALL_END, (slice){0});
-    q->is_in_call = false;
     q->is_closed = q->takes_one_call;
 }

@@ -8,8 +8,8 @@ typedef struct {
     bool holds_space;                /* content's last white space waits, since it is dropped before a call */
     buffer held_content, held_space; /* the second is reasoning's */
     bool has_reasoning;              /* until then its white space is dropped */
-    uint32_t call_count;             /* begun */
-    bool is_in_call, takes_one_call;
+    uint32_t call_count;
+    bool takes_one_call;
 
     bool is_closed;  /* by a stop word or by the one call: all that follows is dropped */
     slice stop_word; /* in `stops` */
@@ -23,9 +23,7 @@ bool events_failed(const event_queue *q);
 void events_content(event_queue *q, slice text);
 void events_reasoning(event_queue *q, slice text);
 void events_end_reasoning(event_queue *q);
-void events_begin_call(event_queue *q, slice name);
-void events_arguments(event_queue *q, slice text);
-void events_end_call(event_queue *q);
+void events_call(event_queue *q, slice name, slice arguments);
 /* Lets the held content out. */
 void events_flush(event_queue *q);
 

@@ -1,58 +1,31 @@
-/* Recognises a model's dialect, and indexes its tokens for constraints. */
+/* What all answers of a model share: its dialect, and its tokens indexed for constraints. */
 #include "reply/format.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define THINK_TAGS .thought_open = "<think>", .thought_close = "</think>"
-#define QWEN_TAGS THINK_TAGS, .forced_close = "\n</think>\n\n", .call_open = "<tool_call>", .call_close = "</tool_call>"
-#define JSON_HEAD " { \"name\" : \"*\" , \"arguments\" : {"
-
-static const dialect dialects[] = {
-    {"gemma4",
-     {"<|tool_call>", "<|channel>"},
-     CALLS_GEMMA,
-     .call_open = "<|tool_call>",
-     .call_close = "<tool_call|>",
-     .call_head = " call:*{",
-     .thought_open = "<|channel>thought",
-     .thought_close = "<channel|>",
-     .thought_switch = "<|think|>",
-     .forced_close = "\n<channel|>",
-     .thinks_anywhere = true,
-     .strays = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>"}},
-    {"qwen3.5", {"<tool_call>", "<parameter="}, CALLS_XML, QWEN_TAGS, .call_head = " <function=*>"},
-    {"granite",
-     {"<|tool_call|>", ""},
-     CALLS_LIST,
-     THINK_TAGS,
-     .call_open = "<|tool_call|>",
-     .call_alias = "<tool_call>",
-     .call_head = " ?[" JSON_HEAD,
-     .thought_switch = "<think></think>",
-     .forced_close = "</think>",
-     .content_open = "<response>",
-     .content_close = "</response>",
-     .strays = {"<|tool_call|>"}},
-    {"qwen3", {"<tool_call>", "</tool_call>"}, CALLS_JSON, QWEN_TAGS, .call_head = JSON_HEAD},
-    {"plain", {"", ""}, CALLS_NONE, THINK_TAGS, .forced_close = "\n</think>\n\n"},
-};
-
-static bool holds(slice source, const char *text) {
-    return !*text || (source.size && memmem(source.data, source.size, text, strlen(text)));
-}
-
-static dialect recognise(slice source) {
-    const dialect *found = dialects;
-    while (!holds(source, found->signs[0]) || !holds(source, found->signs[1])) found++;
-    dialect d = *found;
-    if (!holds(source, d.thought_open) && !holds(source, d.thought_close)) d.thought_open = d.thought_close = NULL;
-    return d;
-}
-
+/* Notes the special tokens among the <tags> and [tags] of `mark`. */
 static void add_mark(reply_format *f, const char *mark) {
-    uint32_t token = mark ? tokenizer_find_special(f->tokenizer, mark) : NO_TOKEN;
-    if (token != NO_TOKEN) token_list_append(&f->marks, token);
+    for (const char *open = mark; open && (open = strpbrk(open, "<[")); open++) {
+        const char *close = strchr(open, *open == '<' ? '>' : ']');
+        char tag[MOST_NAME_BYTES];
+        if (!close) continue;
+        snprintf(tag, sizeof tag, "%.*s", (int)(close + 1 - open), open);
+        uint32_t token = tokenizer_find_special(f->tokenizer, tag);
+        if (token != NO_TOKEN) token_list_append(&f->marks, token);
+    }
+}
+
+static void add_marks(reply_format *f) {
+    const dialect *d = &f->dialect;
+    const call_syntax *s = &d->calls;
+    const char *marks[] = {d->thought_open, d->thought_close, s->group_open, s->group_close, s->call_open,
+                           s->body_close,   s->call_close,    s->alias,      s->name_open,   s->name_close,
+                           s->id_open,      s->quote,         s->key_open,   s->key_close,   s->value_open,
+                           s->value_close,  s->json_open};
+    for (size_t i = 0; i < COUNT_OF(marks); i++) add_mark(f, marks[i]);
+    for (size_t i = 0; i < MOST_STRAYS; i++) add_mark(f, d->strays[i]);
 }
 
 void format_decode(const reply_format *f, uint32_t token, buffer *out) {
@@ -83,15 +56,15 @@ static bool index_tokens(reply_format *f, error *err) {
     return f->index;
 }
 
-reply_format *reply_format_create(const tokenizer *t, slice template_source, uint32_t vocabulary, error *err) {
+reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vocabulary, error *err) {
     reply_format *f = alloc_zeroed(sizeof *f, err);
     if (!f) return NULL;
-    *f = (reply_format){t, vocabulary, recognise(template_source)};
-    const dialect *d = &f->dialect;
-    const char *marks[] = {d->call_open, d->call_close, d->thought_open, d->thought_close};
-    for (size_t i = 0; i < COUNT_OF(marks); i++) add_mark(f, marks[i]);
-    for (size_t i = 0; i < MOST_STRAYS; i++) add_mark(f, d->strays[i]);
-    if (index_tokens(f, err)) return f;
+    f->tokenizer = t;
+    f->vocabulary = vocabulary;
+    f->dialect = dialect_recognise(c, t, &f->tool_fault);
+    add_marks(f);
+    f->has_logged_fault = alloc_zeroed(sizeof *f->has_logged_fault, err);
+    if (f->has_logged_fault && index_tokens(f, err)) return f;
     reply_format_destroy(f);
     return NULL;
 }
@@ -100,6 +73,7 @@ void reply_format_destroy(reply_format *f) {
     if (!f) return;
     token_index_destroy(f->index);
     token_list_free(&f->marks);
+    free(f->has_logged_fault);
     free(f);
 }
 
@@ -115,6 +89,10 @@ uint64_t reply_format_heap_bytes(const gguf *g) {
 
 const char *reply_format_name(const reply_format *f) {
     return f->dialect.name;
+}
+
+const char *reply_format_tool_fault(const reply_format *f) {
+    return f->tool_fault;
 }
 
 /* The end of the last `mark` that the template itself wrote from `from` on, or 0. */

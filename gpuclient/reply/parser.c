@@ -20,7 +20,7 @@ void parser_end(parser *p, bool ends_turn) {
     utf8_stream_flush(&p->characters, &p->pending);
     p->is_last = true;
     p->ends_turn = ends_turn;
-    if (!p->queue.is_in_call) run(p); /* what waits inside a call is half a mark, or a value with no end */
+    run(p);
     events_flush(&p->queue);
 }
 
@@ -28,17 +28,6 @@ void parser_free(parser *p) {
     json_decref(p->tools);
     events_free(&p->queue);
     buffer_free(&p->pending);
-    buffer_free(&p->scratch);
-}
-
-slice slice_from(slice text, size_t at) {
-    return (slice){text.data + at, text.size - at};
-}
-
-size_t leading_space(slice text) {
-    size_t size = 0;
-    while (size < text.size && isspace((uint8_t)text.data[size])) size++;
-    return size;
 }
 
 slice parser_take(parser *p, size_t size) {
@@ -47,40 +36,33 @@ slice parser_take(parser *p, size_t size) {
     return taken;
 }
 
+void parser_take_content(parser *p, size_t size) {
+    slice text = parser_take(p, size);
+    for (size_t i = 0; i < size; i++) p->is_in_code ^= text.data[i] == '`';
+    if (size) p->is_in_word = isalnum((uint8_t)text.data[size - 1]);
+    events_content(&p->queue, text);
+}
+
 bool parser_go(parser *p, parser_state *state) {
     p->state = state;
     return true;
 }
 
-sighting parser_look(const parser *p, slice text, const char *pattern) {
-    sighting s = {pattern ? PRESENT : ABSENT};
-    for (; pattern && *pattern; pattern++) {
-        slice rest = slice_from(text, s.size);
-        if (!rest.size) return (sighting){p->is_last ? ABSENT : UNSETTLED};
-        if (*pattern == ' ') {
-            s.size += leading_space(rest);
-        } else if (*pattern == '?') {
-            s.size += *rest.data == *++pattern;
-        } else if (*pattern == '*') {
-            for (s.name.data = rest.data; s.size < text.size && text.data[s.size] != pattern[1]; s.size++) {
-                if ((uint8_t)text.data[s.size] < ' ' || ++s.name.size > MOST_NAME_BYTES) return (sighting){ABSENT};
-            }
-            if (!s.name.size) return (sighting){ABSENT};
-        } else if (text.data[s.size++] != *pattern) {
-            return (sighting){ABSENT};
-        }
-    }
-    return s;
+sighting parser_look(const parser *p, slice text, const char *mark) {
+    slice wanted = mark_text(mark);
+    if (!wanted.size || memcmp(text.data, wanted.data, MIN(text.size, wanted.size)) != 0)
+        return (sighting){.sight = ABSENT};
+    if (text.size >= wanted.size) return (sighting){.sight = PRESENT, .size = wanted.size};
+    return (sighting){.sight = p->is_last ? ABSENT : UNSETTLED};
 }
 
 size_t parser_find(const parser *p, slice text, const char *const *marks, size_t count, const char **found) {
     *found = NULL;
-    for (const char *at = text.data; (at = memchr(at, '<', text.size - (size_t)(at - text.data))); at++) {
-        size_t place = (size_t)(at - text.data);
+    for (size_t at = 0; at < text.size; at++) {
         for (size_t i = 0; i < count; i++) {
-            sight seen = parser_look(p, slice_from(text, place), marks[i]).sight;
+            sight seen = parser_look(p, slice_from(text, at), marks[i]).sight;
             if (seen == PRESENT) *found = marks[i];
-            if (seen != ABSENT) return place;
+            if (seen != ABSENT) return at;
         }
     }
     return text.size;

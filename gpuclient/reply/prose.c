@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { MOST_OWN_MARKS = 4 };
+enum { MOST_OWN_MARKS = 2, MOST_MARKS = MOST_OPENERS + MOST_OWN_MARKS + MOST_STRAYS };
 
 static void take_markup(parser *p, size_t size) {
     slice text = parser_take(p, size);
@@ -21,14 +21,21 @@ bool parser_is_stray(const parser *p, const char *mark) {
     return false;
 }
 
-/* `marks` has room for the strays after the state's own. */
-static size_t find_with_strays(const parser *p, const char **marks, const char **found) {
-    memcpy(marks + MOST_OWN_MARKS, p->dialect->strays, sizeof p->dialect->strays);
-    return parser_find(p, p->rest, marks, MOST_OWN_MARKS + MOST_STRAYS, found);
-}
+typedef struct {
+    size_t at;         /* where a mark is or may be, or else the end */
+    const char *found; /* the mark, once it is whole */
+    bool may_open_call;
+} next_mark;
 
-static const char *call_open(const parser *p) {
-    return p->tools ? p->dialect->call_open : NULL;
+/* Looks for the start of a call, for two marks of the state's own, which may be NULL, and for strays. */
+static next_mark find_next_mark(const parser *p, const char *first, const char *second) {
+    const char *marks[MOST_MARKS] = {[MOST_OPENERS] = first, second};
+    if (p->tools) call_list_openers(&p->dialect->calls, marks);
+    memcpy(marks + MOST_OPENERS + MOST_OWN_MARKS, p->dialect->strays, sizeof p->dialect->strays);
+    next_mark next = {0};
+    next.at = parser_find(p, p->rest, marks, MOST_MARKS, &next.found);
+    for (size_t i = 0; next.found && i < MOST_OPENERS; i++) next.may_open_call |= next.found == marks[i];
+    return next;
 }
 
 bool read_verbatim(parser *p) {
@@ -36,27 +43,22 @@ bool read_verbatim(parser *p) {
     return false;
 }
 
-/* Marks inside a constrained value are its text. */
-static bool read_value_or_call(parser *p) {
-    sight call = parser_look(p, p->rest, call_open(p)).sight;
-    return call != UNSETTLED && parser_go(p, call == PRESENT ? read_call_head : read_verbatim);
-}
-
 bool read_content(parser *p) {
     const dialect *d = p->dialect;
-    if (p->has_schema) return read_value_or_call(p);
-    const char *found, *marks[MOST_OWN_MARKS + MOST_STRAYS] = {
-                           call_open(p), d->thinks_anywhere ? d->thought_open : NULL,
-                           p->is_content_open ? d->content_close : NULL, p->tools ? d->call_alias : NULL};
-    events_content(&p->queue, parser_take(p, find_with_strays(p, marks, &found)));
-    if (!found) return false;
-    if (found == marks[0] || found == marks[3]) return parser_go(p, read_call_head);
-    if (found == marks[1] || found == marks[2]) {
-        take_markup(p, strlen(found));
+    /* Under a schema only the answer's start can be a call, and marks inside a value are its text. */
+    if (p->has_schema) return parser_go(p, p->tools ? read_call : read_verbatim);
+    const char *thought_open = d->thinks_anywhere ? d->thought_open : NULL;
+    const char *content_close = p->is_content_open ? d->content_close : NULL;
+    next_mark next = find_next_mark(p, thought_open, content_close);
+    parser_take_content(p, next.at);
+    if (!next.found) return false;
+    if (next.may_open_call) return parser_go(p, read_call);
+    if (next.found == thought_open || next.found == content_close) {
+        take_markup(p, strlen(next.found));
     } else {
-        parser_take(p, strlen(found));
+        parser_take(p, strlen(next.found));
     }
-    return parser_go(p, found == marks[1] ? read_thought : read_content);
+    return parser_go(p, next.found == thought_open ? read_thought : read_content);
 }
 
 /* Blank lines go, and the first line's indentation stays. */
@@ -80,40 +82,23 @@ bool read_start(parser *p) {
     return parser_go(p, open.sight == PRESENT ? read_thought : read_after_thought);
 }
 
-/* Whether the turn ends on whole calls from here on. A model sometimes forgets to close its thought before them. */
-static sight look_for_last_calls(const parser *p) {
-    const dialect *d = p->dialect;
-    const sight unfinished = p->is_last ? ABSENT : UNSETTLED;
-    const char *found, *marks[] = {d->call_close, d->call_open, d->thought_close};
-    for (slice text = p->rest; text.size; text = slice_from(text, leading_space(text))) {
-        sighting open = parser_look(p, text, d->call_open);
-        if (open.sight != PRESENT) return open.sight;
-        text = slice_from(text, open.size);
-        sight head = parser_look(p, text, d->call_head).sight;
-        if (head != PRESENT) return head;
-        size_t at = parser_find(p, text, marks, COUNT_OF(marks), &found);
-        if (found != d->call_close) return found ? ABSENT : unfinished;
-        text = slice_from(text, at + strlen(found));
-    }
-    return p->ends_turn ? PRESENT : unfinished;
-}
-
 bool read_thought(parser *p) {
-    const dialect *d = p->dialect;
-    const char *found, *marks[MOST_OWN_MARKS + MOST_STRAYS] = {d->thought_close, d->call_close ? call_open(p) : NULL};
-    take_thought(p, find_with_strays(p, marks, &found));
-    if (!found) return false;
-    if (found == marks[0]) {
-        take_markup(p, strlen(found));
+    const char *close = p->dialect->thought_close;
+    next_mark next = find_next_mark(p, close, NULL);
+    take_thought(p, next.at);
+    if (!next.found) return false;
+    size_t size = mark_text(next.found).size;
+    if (next.found == close) {
+        take_markup(p, size);
         events_end_reasoning(&p->queue);
         return parser_go(p, read_after_thought);
     }
-    sight calls = found == marks[1] ? look_for_last_calls(p) : ABSENT;
-    if (calls != ABSENT) return calls == PRESENT && parser_go(p, read_call_head);
-    if (parser_is_stray(p, found)) {
-        parser_take(p, strlen(found));
+    sight calls = next.may_open_call ? parser_look_for_last_calls(p) : ABSENT;
+    if (calls != ABSENT) return calls == PRESENT && parser_go(p, read_call);
+    if (parser_is_stray(p, next.found)) {
+        parser_take(p, size);
     } else {
-        take_thought(p, strlen(found));
+        take_thought(p, size);
     }
     return true;
 }

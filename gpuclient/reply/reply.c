@@ -2,6 +2,7 @@
 #include "reply/state.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,9 +51,11 @@ static bool set_tools(reply *r, const reply_settings *s, error *err) {
     if (s->tool_choice == TOOL_CHOICE_NAMED && !s->tool_name) return error_set(err, "tool_choice names no function");
     if (!json_array_size(s->tools))
         return !forces_call(s) || error_set(err, "tool_choice asks for a call, but there are no tools");
-    if (r->format->dialect.syntax == CALLS_NONE)
-        return !forces_call(s) ||
-               error_set(err, "tool_choice asks for a call, but the chat template has no known way to make one");
+    const reply_format *f = r->format;
+    if (f->tool_fault && !atomic_exchange(f->has_logged_fault, true))
+        log_line("a request has tools, but %s; --chat-template-file replaces the template", f->tool_fault);
+    if (f->tool_fault && forces_call(s)) return error_set(err, "tool_choice asks for a call, but %s", f->tool_fault);
+    if (f->dialect.calls.body == BODY_NONE) return true;
 
     r->parser.tools = json_object();
     for (size_t i = 0; i < json_array_size(s->tools); i++) {
@@ -66,18 +69,33 @@ static bool set_parser(reply *r, const reply_settings *s, opening o, error *err)
     parser *p = &r->parser;
     p->dialect = &r->format->dialect;
     p->has_schema = s->schema && !forces_call(s);
+    p->is_constrained = s->schema || forces_call(s);
     p->leaves_thinking_in_content = s->leaves_thinking_in_content;
     p->state = s->is_raw ? read_verbatim : o.is_in_thought ? read_thought : o.has_text ? read_content : read_start;
     if (p->has_schema && p->state == read_content) p->state = read_verbatim;
     p->queue.has_reasoning = o.is_in_thought && o.has_text;
     p->queue.holds_space = p->tools;
-    p->queue.takes_one_call = !s->parallel_tool_calls || s->tool_choice == TOOL_CHOICE_NAMED;
+    p->queue.takes_one_call =
+        !s->parallel_tool_calls || s->tool_choice == TOOL_CHOICE_NAMED || !p->dialect->calls.separator;
 
     if (s->stop_count > REPLY_MOST_STOPS) return error_set(err, "stop: there are more than %d", REPLY_MOST_STOPS);
     for (size_t i = 0; i < s->stop_count; i++) {
         if (!events_add_stop(&p->queue, s->stops[i], err)) return false;
     }
     return true;
+}
+
+/* The special token that a turn's calls start with, or NO_TOKEN. */
+static uint32_t find_call_token(const reply_format *f) {
+    const call_syntax *calls = &f->dialect.calls;
+    const char *const openers[] = {calls->group_open, calls->call_open, calls->alias};
+    for (size_t i = 0; i < COUNT_OF(openers); i++) {
+        if (!openers[i]) continue;
+        char spelling[MOST_NAME_BYTES];
+        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(mark_text(openers[i])));
+        return tokenizer_find_special(f->tokenizer, spelling);
+    }
+    return NO_TOKEN;
 }
 
 /* With tool_choice none the prompt still shows the tools, so the token that starts a call is banned. */
@@ -88,8 +106,8 @@ static bool set_sampler(reply *r, const reply_settings *s, const token_list *pro
     if (!biases) return false;
     if (sampling.bias_count) memcpy(biases, sampling.biases, sampling.bias_count * sizeof *biases);
     sampling.biases = biases;
-    if (!s->is_raw && s->tool_choice == TOOL_CHOICE_NONE && json_array_size(s->tools) && f->dialect.call_open) {
-        uint32_t token = tokenizer_find_special(f->tokenizer, f->dialect.call_open);
+    if (!s->is_raw && s->tool_choice == TOOL_CHOICE_NONE && json_array_size(s->tools)) {
+        uint32_t token = find_call_token(f);
         if (token < f->vocabulary) biases[sampling.bias_count++] = (logit_bias){token, -INFINITY};
     }
     r->sampler = sampler_create(&sampling, tokenizer_facts(f->tokenizer), f->vocabulary, context, err);
@@ -103,15 +121,16 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
     const dialect *d = &r->format->dialect;
     constraint *c = r->constraint = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
     if (!c) return false;
-    c->thought_open = o.is_in_thought ? "" : o.may_think ? d->thought_open : NULL;
+    if (o.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
+    if (o.is_in_thought) c->thought_open = "";
     bool continues = !s->is_raw && prompt->continued_bytes;
-    grammar_source source = {r->parser.has_schema ? s->schema : NULL,
-                             r->parser.tools,
-                             d->syntax,
-                             !r->parser.queue.takes_one_call,
-                             c->thought_open,
-                             d->thought_close,
-                             d->content_open};
+    grammar_source source = {.schema = r->parser.has_schema ? s->schema : NULL,
+                             .tools = r->parser.tools,
+                             .syntax = &d->calls,
+                             .allows_several_calls = !r->parser.queue.takes_one_call,
+                             .thought_open = c->thought_open,
+                             .thought_close = d->thought_close,
+                             .content_open = d->content_open};
     if (!(c->grammar = grammar_compile(&source, err))) return false;
     matcher_start(&c->matcher, c->grammar);
     if (!continues || !source.schema) return true;

@@ -11,18 +11,20 @@
 #include "chat/chat.h"
 #include "sampler/sampler.h"
 
-/* ---- What all answers of one model share. It borrows the tokenizer and never changes, so any thread may use it. */
+/* ---- What all answers of one model share. It borrows the tokenizer, and any thread may use it. */
 
 typedef struct reply_format reply_format;
 
-/* Recognises thinking and tool calls from the template's text (chat_source), which is empty for a model that has none.
- * `vocabulary` is the length of a row of logits. */
-reply_format *reply_format_create(const tokenizer *t, slice template_source, uint32_t vocabulary, error *err);
+/* Learns how the model thinks and calls tools, by rendering a call through its template and reading that back. `c` is
+ * NULL for a model that has no template. `vocabulary` is the length of a row of logits. */
+reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vocabulary, error *err);
 void reply_format_destroy(reply_format *f);
 /* A bound on what reply_format_create keeps allocated, from the header alone. */
 uint64_t reply_format_heap_bytes(const gguf *g);
-/* "qwen3.5", "qwen3", "gemma4", "granite", or "plain" when no tool calls are understood. */
+/* The name of one in formats/, or "plain". */
 const char *reply_format_name(const reply_format *f);
+/* Why a call cannot be forced, or NULL when it can. The first reply that has tools also logs it. */
+const char *reply_format_tool_fault(const reply_format *f);
 
 /* ---- A request. */
 
@@ -57,12 +59,14 @@ reply_settings reply_defaults(const sampler_settings *sampling);
 
 /* ---- What one token gives. */
 
+/* A call is held back until it is whole, and its three events then come in one step. One that cannot be read, or that
+ * is cut off, is content. */
 typedef enum {
     REPLY_REASONING,
     REPLY_CONTENT,
     REPLY_CALL_BEGIN,     /* `text` is the function's name */
-    REPLY_CALL_ARGUMENTS, /* the pieces of one call join to a JSON object, which is whole at REPLY_CALL_END */
-    REPLY_CALL_END        /* missing when the answer ends inside the call. No other text comes inside a call */
+    REPLY_CALL_ARGUMENTS, /* `text` is a JSON object */
+    REPLY_CALL_END
 } reply_event_kind;
 
 typedef struct {

@@ -20,9 +20,10 @@ void reply_check_budget(reply *r) {
 static reply_finish end_text(reply *r, bool ends_turn) {
     const event_queue *q = &r->parser.queue;
     if (!q->is_closed) parser_end(&r->parser, ends_turn);
+    if (r->parser.has_cut_call) return FINISH_LENGTH; /* even if a stop word lies in its text */
     if (q->stop_word.size) return FINISH_STOP_WORD;
     if (!ends_turn && !q->is_closed) return FINISH_LENGTH;
-    return q->call_count && !q->is_in_call ? FINISH_TOOL_CALLS : FINISH_EOS;
+    return q->call_count ? FINISH_TOOL_CALLS : FINISH_EOS;
 }
 
 static reply_finish take_token(reply *r, uint32_t token) {
@@ -53,10 +54,10 @@ static reply_finish take_token(reply *r, uint32_t token) {
 
 static void publish(reply *r, reply_step *out) {
     parser *p = &r->parser;
-    if (events_failed(&p->queue) || p->pending.failed || p->scratch.failed || r->bytes.failed)
+    if (events_failed(&p->queue) || p->pending.failed || p->failed || r->bytes.failed)
         out->failure = "out of memory for the answer";
     if (out->failure) out->finish = FINISH_ERROR;
-    out->stop_word = p->queue.stop_word;
+    if (out->finish == FINISH_STOP_WORD) out->stop_word = p->queue.stop_word;
     events_publish(&p->queue, out);
 }
 

@@ -1,61 +1,83 @@
-/* One whole value of an argument, to JSON of the type that the tool asks for. What cannot be read becomes a string. */
-#include "reply/parser.h"
+/* Text without quotes of its own, to JSON of a type that the tool asks for. */
+#include "reply/reader.h"
 
 #include <ctype.h>
 #include <string.h>
 
-const char *value_quote(const parser *p) {
-    return p->dialect->syntax == CALLS_GEMMA ? "<|\"|>" : "\"";
-}
-
-static bool starts_with(slice text, const char *mark) {
-    return mark && text.size >= strlen(mark) && memcmp(text.data, mark, strlen(mark)) == 0;
-}
-
-static slice trimmed(slice text) {
-    text = slice_from(text, leading_space(text));
-    while (text.size && isspace((uint8_t)text.data[text.size - 1])) text.size--;
-    return text;
-}
-
-/* With both quotes; SIZE_MAX if it goes on. */
-static size_t string_extent(slice text, const char *quote) {
-    for (size_t at = strlen(quote); at < text.size; at += 1 + (*quote == '"' && text.data[at] == '\\')) {
-        if (text.data[at] == *quote && starts_with(slice_from(text, at), quote)) return at + strlen(quote);
-    }
-    return SIZE_MAX;
-}
-
-size_t value_extent(const parser *p, slice text) {
-    const char *quote = value_quote(p);
-    for (size_t at = 0, depth = 0; at < text.size;) {
-        char byte = text.data[at];
-        slice rest = slice_from(text, at);
-        bool closes = byte == '}' || (byte == ']' && depth);
-        if (((byte == ',' || closes) && !depth) || (byte == '<' && starts_with(rest, p->dialect->call_close)))
-            return at;
-        if (closes && --depth == 0) return at + 1;
-        depth += byte == '{' || byte == '[';
-        size_t size = byte == *quote && starts_with(rest, quote) ? string_extent(rest, quote) : 1;
-        if (size == SIZE_MAX) break;
-        at += size;
-    }
-    return SIZE_MAX;
-}
-
-static void append_string(slice text, buffer *out) {
+void value_from_string(slice characters, buffer *out) {
     buffer_printf(out, "\"");
-    json_escape(text, out);
+    json_escape(characters, out);
     buffer_printf(out, "\"");
+}
+
+static slice take_digits(slice *text) {
+    slice digits = {.data = text->data};
+    while (digits.size < text->size && isdigit((uint8_t)text->data[digits.size])) digits.size++;
+    *text = slice_from(*text, digits.size);
+    return digits;
+}
+
+static bool take_one_of(slice *text, const char *bytes) {
+    bool is_there = text->size && *text->data && strchr(bytes, *text->data);
+    *text = slice_from(*text, is_there);
+    return is_there;
+}
+
+/* The digits are kept as they are, since a double would round a long id. */
+static bool append_number(slice text, bool may_be_string, buffer *out) {
+    bool is_negative = take_one_of(&text, "-");
+    if (!is_negative && !may_be_string) take_one_of(&text, "+");
+    slice whole = take_digits(&text), fraction = {.data = ""};
+    if (take_one_of(&text, ".")) fraction = take_digits(&text);
+    slice exponent = text;
+    if (take_one_of(&text, "eE")) {
+        take_one_of(&text, "+-");
+        if (!take_digits(&text).size) return false;
+    }
+    if (text.size || !(whole.size + fraction.size)) return false;
+    for (; whole.size > 1 && *whole.data == '0'; whole = slice_from(whole, 1)) {
+        if (may_be_string) return false; /* a postcode, say */
+    }
+    buffer_printf(out, "%s%s", is_negative ? "-" : "", whole.size ? "" : "0");
+    buffer_append(out, whole.data, whole.size);
+    if (fraction.size) buffer_printf(out, ".");
+    buffer_append(out, fraction.data, fraction.size);
+    buffer_append(out, exponent.data, exponent.size);
+    return true;
+}
+
+static bool append_constant(slice word, unsigned types, buffer *out) {
+    static const struct {
+        const char *json, *python;
+        unsigned type;
+    } constants[] = {
+        {.json = "true", .python = "True", .type = JSON_TYPE_BOOLEAN},
+        {.json = "false", .python = "False", .type = JSON_TYPE_BOOLEAN},
+        {.json = "null", .python = "None", .type = JSON_TYPE_NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(constants); i++) {
+        const char *json = constants[i].json;
+        bool is_it = slice_is(word, json) || slice_is(word, constants[i].python);
+        if (types & JSON_TYPE_STRING) {
+            is_it &= (types & constants[i].type) != 0;
+        } else {
+            is_it |= word.size == strlen(json) && strncasecmp(word.data, json, word.size) == 0;
+        }
+        if (!is_it) continue;
+        buffer_printf(out, "%s", json);
+        return true;
+    }
+    return false;
+}
+
+bool value_from_word(slice word, unsigned types, buffer *out) {
+    bool may_be_string = types & JSON_TYPE_STRING;
+    bool may_be_number = !may_be_string || types & (JSON_TYPE_INTEGER | JSON_TYPE_FRACTION);
+    return append_constant(word, types, out) || (may_be_number && append_number(word, may_be_string, out));
 }
 
 /* Appends `text` if it is JSON other than a string, unless the tool would rather have a string. */
 static bool append_if_json(slice text, unsigned types, buffer *out) {
-    static const char *const python[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    text = trimmed(text);
-    for (size_t i = 0; !(types & JSON_TYPE_STRING) && i < COUNT_OF(python); i++) {
-        if (slice_is(text, python[i][0])) text = slice_of(python[i][1]);
-    }
     /* jansson takes a NUL byte for the end of the text. */
     if (!text.size || memchr(text.data, 0, text.size)) return false;
     json_t *value = json_loadb(text.data, text.size, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
@@ -65,45 +87,48 @@ static bool append_if_json(slice text, unsigned types, buffer *out) {
     return fits;
 }
 
-void value_from_text(slice text, unsigned types, buffer *out) {
-    if (!append_if_json(text, types, out)) append_string(text, out);
+/* A list or an object in another notation than JSON. Where a string would do, `[a]` and `(1)` are strings. */
+static bool append_if_container(reader *r, slice text, unsigned types, buffer *out) {
+    bool may_be_string = types & JSON_TYPE_STRING;
+    int first = text.size ? *text.data : 0;
+    bool is_list = first == '[' || (first == '(' && !may_be_string);
+    if (!(is_list && types & JSON_TYPE_ARRAY) && !(first == '{' && types & JSON_TYPE_OBJECT)) return false;
+    reader inner = reader_within(r, text);
+    size_t size_before = out->size;
+    bool ok = notation_read_value(&inner, out) && reader_ends_turn(&inner) && !(may_be_string && inner.has_bare_string);
+    if (!ok) out->size = size_before;
+    r->failed |= inner.failed;
+    return ok;
 }
 
-/* Quotes Gemma's strings and bare keys as JSON does. */
-static void translate_gemma(slice text, const char *quote, buffer *out) {
-    size_t quote_size = strlen(quote);
-    while (text.size) {
-        size_t size = starts_with(text, quote) ? string_extent(text, quote) : SIZE_MAX;
-        if (size != SIZE_MAX) {
-            append_string((slice){text.data + quote_size, size - 2 * quote_size}, out);
-        } else {
-            for (size = 0; size < text.size && !strchr("{}[],:<", text.data[size]);) size++;
-            slice word = {text.data, MAX(size, 1)};
-            if (size < text.size && text.data[size] == ':' && trimmed((slice){text.data, size}).size) {
-                append_string(trimmed(word), out);
-            } else {
-                buffer_append(out, word.data, word.size);
-            }
-            size = word.size;
-        }
-        text = slice_from(text, size);
-    }
+/* For `"30"` where a number is wanted. What is left after one pair of quotes is taken as it is. */
+static bool append_unquoted(reader *r, slice text, unsigned types, buffer *out) {
+    reader inner = reader_within(r, text);
+    buffer characters = {0};
+    bool ok = quoted_read(&inner, &characters) && reader_ends_turn(&inner);
+    slice value = slice_trimmed(slice_of_buffer(&characters));
+    if (ok && !append_if_json(value, types, out) && !value_from_word(value, types, out) &&
+        !append_if_container(r, value, types, out))
+        value_from_string(slice_of_buffer(&characters), out);
+    r->failed |= inner.failed;
+    buffer_free(&characters);
+    return ok;
 }
 
-void value_from_notation(const parser *p, slice text, unsigned types, buffer *out) {
-    buffer translated = {0};
-    slice json = text = trimmed(text);
-    if (p->dialect->syntax == CALLS_GEMMA && text.size) {
-        translate_gemma(text, value_quote(p), &translated);
-        if (!translated.failed) json = (slice){translated.data, translated.size};
+bool value_from_text(reader *r, slice text, unsigned types, buffer *out) {
+    slice value = slice_trimmed(text);
+    if (types != JSON_TYPE_STRING && append_if_json(value, types, out)) return true;
+    if (types & JSON_TYPE_STRING) {
+        bool is_other =
+            !r->is_constrained && (append_constant(value, types, out) || append_if_container(r, value, types, out));
+        if (!is_other) value_from_string(text, out);
+        return true;
     }
-    json_t *string = starts_with(json, "\"") ? json_loadb(json.data, json.size, JSON_DECODE_ANY, NULL) : NULL;
-    if (string) {
-        value_from_text((slice){json_string_value(string), json_string_length(string)}, types, out);
-    } else if (!append_if_json(json, types | JSON_TYPE_NULL, out)) {
-        append_string(json, out);
-    }
-    out->failed |= translated.failed;
-    json_decref(string);
-    buffer_free(&translated);
+    if (value_from_word(value, types, out) || append_if_container(r, value, types, out) ||
+        append_unquoted(r, value, types, out))
+        return true;
+    /* Words of the wrong type go to the tool, which can say so. A broken list or string was not meant as words. */
+    if (slice_holds_any(value, "[]{}\"'<")) return false;
+    value_from_string(text, out);
+    return true;
 }

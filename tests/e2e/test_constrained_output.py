@@ -13,7 +13,7 @@ import pytest
 from support.random_schemas import Schemas
 from support.text_driver import run_jobs
 
-FAMILIES = ["qwen3.5", "qwen3", "gemma4", "granite"]
+FAMILIES = ["qwen3.5", "qwen3", "gemma4", "granite", "glm4.7", "llama3"]
 
 
 def validate(value, schema) -> None:
@@ -42,7 +42,7 @@ def texts(answer: dict, kind: str) -> list[str]:
 
 
 def test_c5_content_matches_a_random_schema(programs):
-    jobs = [job(FAMILIES[seed % 4], seed, schema=Schemas(seed).document()) for seed in range(300)]
+    jobs = [job(FAMILIES[seed % len(FAMILIES)], seed, schema=Schemas(seed).document()) for seed in range(300)]
     answers = finished_answers(jobs, run_jobs(programs, jobs), "eos")
     for asked, answer in answers:
         (content,) = texts(answer, "C")

@@ -1,7 +1,8 @@
 /* The input is what a model says, in each family's syntax of thoughts and calls. The fixture checks that events are
- * valid UTF-8 and in order, and the arguments of a whole call must be a JSON object. */
+ * valid UTF-8 and in order. Every call must be whole, with a JSON object for its arguments, and the events must not
+ * depend on how the text is cut into tokens. */
 #include "fuzz/fuzz.h"
-#include "unit/reply_fixture.h"
+#include "unit/call_fixture.h"
 
 static const char tools[] =
     "[{'function': {'name': 'f', 'parameters': {'properties': {'s': {'type': 'string'}, 'n': {'type': 'number'},"
@@ -22,21 +23,22 @@ static void open_family(family *f, const char *template_source) {
     json_decref(messages);
 }
 
-static void check_arguments(const json_t *events) {
-    for (size_t i = 1; i < json_array_size(events); i++) {
-        if (*json_string_value(json_array_get(json_array_get(events, i), 0)) != 'E') continue;
-        const json_t *text = json_array_get(json_array_get(events, i - 1), 1);
+static void check_arguments(const transcript *t) {
+    for (size_t i = 0; i < json_array_size(t->events); i++) {
+        if (event_kind(t, i) != 'B') continue;
+        CHECK(i + 2 < json_array_size(t->events) && event_kind(t, i + 2) == 'E');
+        slice text = event_text(t, i + 1);
         json_error_t fault;
-        json_t *value = json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, &fault);
+        json_t *value = json_loadb(text.data, text.size, JSON_ALLOW_NUL, &fault);
         enum json_error_code code = value ? json_error_unknown : json_error_code(&fault);
         /* These are JSON, though not to jansson. */
         bool is_unusual = code == json_error_null_byte_in_key || code == json_error_numeric_overflow;
-        if (!json_is_object(value) && !is_unusual) FAIL("%s: %s", json_string_value(text), fault.text);
+        if (!json_is_object(value) && !is_unusual) FAIL("%s: %s", text.data, fault.text);
         json_decref(value);
     }
 }
 
-static void hear(const family *f, slice text) {
+static void hear_as_tokens(const family *f, slice text) {
     error err;
     token_list script = {0};
     CHECK_OK(tokenizer_encode(f->speaker.f.t, text, ENCODE_SPECIALS, &script, &err), err);
@@ -58,17 +60,31 @@ static void hear(const family *f, slice text) {
         transcript_add(&t, &output);
     }
     CHECK(t.finish != FINISH_ERROR);
-    check_arguments(t.events);
+    check_arguments(&t);
     transcript_free(&t);
     reply_destroy(r);
     token_list_free(&script);
 }
 
+static void hear_in_pieces(const family *f, slice text) {
+    const json_t *function = json_object_get(json_array_get(f->tools, 0), "function");
+    hearing h = {.dialect = &f->speaker.format->dialect,
+                 .tools = json_pack("{sO}", "f", json_object_get(function, "parameters")),
+                 .is_cut = text.size % 4 == 0,
+                 .token_bytes = 1 + text.size % 3};
+    transcript t = hear_both_ways(h, text);
+    check_arguments(&t);
+    transcript_free(&t);
+    json_decref(h.tools);
+}
+
 /* The first line's length picks the family. */
 void fuzz_one(slice input) {
-    static const char *const templates[] = {qwen35_template, qwen3_template, gemma4_template, granite_template};
+    static const char *const templates[] = {qwen35_template,  qwen3_template, gemma4_template,
+                                            granite_template, glm47_template, llama3_template};
     static family families[COUNT_OF(templates)];
     size_t which = take_line(&input).size % COUNT_OF(templates);
     if (!families[which].tools) open_family(&families[which], templates[which]);
-    hear(&families[which], input);
+    hear_as_tokens(&families[which], input);
+    hear_in_pieces(&families[which], input);
 }

@@ -1,7 +1,7 @@
 /* The input is a JSON schema, for an answer and for a tool. A random walk through its grammar must never be stuck, and
  * a finished answer must be JSON. */
 #include "fuzz/fuzz.h"
-#include "grammar/grammar.h"
+#include "unit/call_fixture.h"
 
 enum { MOST_WALKED_BYTES = 96 };
 
@@ -45,6 +45,6 @@ void fuzz_one(slice input) {
     if (!schema) return;
     walk(&(grammar_source){.schema = schema}, input.size);
     json_t *tools = json_pack("{so}", "f", schema);
-    walk(&(grammar_source){.tools = tools, .syntax = CALLS_XML + input.size % CALLS_LIST}, input.size);
+    walk(&(grammar_source){.tools = tools, .syntax = &every_dialect[input.size % DIALECT_COUNT]->calls}, input.size);
     json_decref(tools);
 }

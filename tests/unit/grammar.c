@@ -1,7 +1,7 @@
 /* What a grammar takes and refuses. That all it takes is valid is checked by e2e/test_constrained_output.py. */
 #include "grammar/grammar.h"
 
-#include "unit/reply_fixture.h"
+#include "unit/call_fixture.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -251,7 +251,7 @@ TEST(C6_a_tools_schema_is_relaxed_and_never_refused) {
     json_object_set_new(tools, "huge", explosive_schema());
     json_object_set_new(tools, "last", json_of("{'properties': {}}"));
     error err;
-    grammar *g = grammar_compile(&(grammar_source){.tools = tools, .syntax = CALLS_GEMMA}, &err);
+    grammar *g = grammar_compile(&(grammar_source){.tools = tools, .syntax = &gemma4_dialect.calls}, &err);
     json_decref(tools);
     CHECK_OK(g, err);
 #define CALL(text) "<|tool_call>call:" text "<tool_call|>"
@@ -305,7 +305,8 @@ TEST(C6_any_json_serves_as_a_tools_schema_and_is_compiled_or_refused_as_a_format
         uint64_t seed = number;
         json_t *tools = json_pack("{s:{s:o}}", "f", "additionalProperties", random_json(&seed, 4));
         error err;
-        grammar *g = grammar_compile(&(grammar_source){.tools = tools, .syntax = CALLS_XML + number % 4}, &err);
+        grammar *g = grammar_compile(
+            &(grammar_source){.tools = tools, .syntax = &every_dialect[number % DIALECT_COUNT]->calls}, &err);
         CHECK_OK(g, err);
         grammar_destroy(g);
         g = compile(json_incref(json_object_get(tools, "f")), &err);

@@ -152,6 +152,9 @@ TEST(C3_a_call_inside_a_thought_counts_only_if_the_turn_ends_on_it) {
     check(q, "Use <tool_call>", "R[Use <tool_call>]|eos");
     check(q, XML_CALL("ping", "") " maybe", "R[" XML_CALL("ping", "") " maybe]|eos");
     check(q, XML_CALL("ping", "") "\n</think>No.", "R[" XML_CALL("ping", "") "]C[No.]|eos");
+    check(q, "So <function=ping>\n</function>", "R[So]ping({})|tool_calls");
+    check(q, "<tool_call><function=find><parameter=text>?</think>No.",
+          "R[<tool_call><function=find><parameter=text>?]C[No.]|eos");
     check(q, "<tool_call>\n<function=ping>", "R[<tool_call>\n<function=ping>]|eos");
     check(request_for(qwen3_template, "{}"),
           "<think>a<tool_call>\n{\"name\": \"ping\", \"arguments\": {}}\n</tool_call>", "R[a]ping({})|tool_calls");
@@ -163,9 +166,9 @@ TEST(C4_the_schema_types_qwens_arguments) {
           "C[On it.]find({'zip':'02134','days':30,'tags':['a']})|tool_calls");
     check(q, XML_CALL("find", XML("zip", "30") XML("text", "\n  \tif \"é\\\":\n</parameter> x\n") XML("on", "True")),
           "find({'zip':'30','text':'\\n  \\tif \\'é\\\\\\':\\n</parameter> x\\n','on':true})|tool_calls");
-    check(q,
-          XML_CALL("find", XML("note", "null") XML("note", "12") XML("days", "soon") XML("text", "") XML("x", "1.5")),
-          "find({'note':null,'note':'12','days':'soon','text':'','x':1.5})|tool_calls");
+    check(q, XML_CALL("find", XML("note", "null") XML("days", "soon") XML("text", "") XML("x", "1.5")),
+          "find({'note':null,'days':'soon','text':'','x':1.5})|tool_calls");
+    check(q, XML_CALL("find", XML("note", "12")), "find({'note':'12'})|tool_calls");
     check(q, "<tool_call><function=other><parameter=a>b</parameter></tool_call>\nDone.",
           "other({'a':'b'})C[Done.]|tool_calls");
     check(q, "Write <tool_call> first.", "C[Write <tool_call> first.]|eos");
@@ -186,7 +189,7 @@ TEST(C4_the_schema_types_json_arguments) {
     check(q,
           "<tool_call>\n{\"name\": \"find\", \"arguments\": {\"zip\": 30, \"days\": \"2\", \"tags\": [\"]\\\"\"], "
           "\"te\\u0078t\": \"\\ud83d\\ude00 \\q\n</tool_call>\"}}\n</tool_call>",
-          "find({'zip':'30','days':2,'tags':[']\\''],'text':'\\ud83d\\ude00 \\\\q\\n</tool_call>'})|tool_calls");
+          "find({'zip':'30','days':2,'tags':[']\\''],'text':'😀 \\\\q\\n</tool_call>'})|tool_calls");
     check(
         q,
         "<tool_call>{\"arguments\": \"{\\\"a\\\": 1}\", \"name\": \"find\"}</tool_call><tool_call>{\"name\": \"ping\"}",
@@ -204,7 +207,7 @@ TEST(granite_may_open_its_calls_with_plain_text) {
     check(q, "Qwen writes <tool_call> first", "C[Qwen writes <tool_call> first]|eos");
 }
 
-TEST(a_string_argument_streams_before_its_end) {
+TEST(a_call_that_is_cancelled_comes_out_as_content) {
     speaker k = speaker_open(qwen35_template, NULL);
     request q = request_for(qwen35_template, NO_THINKING);
     token_list script = spell(&k, "<tool_call>\n<function=find>\n<parameter=text>\nabc");
@@ -217,10 +220,10 @@ TEST(a_string_argument_streams_before_its_end) {
         logits[script.ids[i]] = (float)i + 1;
         last = pick_token(&k, r, logits, &t);
     }
-    CHECK(last.event_count == 1 && slice_is(last.events[0].text, "c"));
+    CHECK_EQ(json_array_size(t.events), 0);
     reply_cut(r, &last);
     transcript_add(&t, &last);
-    CHECK_TEXT_EQ(t.shown.data, "find({\"text\":\"abc|length");
+    CHECK_TEXT_EQ(t.shown.data, "C[<tool_call>\n<function=find>\n<parameter=text>\nabc]|length");
     CHECK_EQ(reply_token_count(r), script.count);
     free(logits);
     transcript_free(&t);
@@ -269,13 +272,39 @@ TEST(C8_a_limit_inside_or_after_a_call_is_length) {
         transcript t = run_script(&k, r, &script);
         CHECK_EQ(t.finish, FINISH_LENGTH);
         CHECK_EQ(reply_token_count(r), q.settings.max_tokens);
-        CHECK(!strchr(t.shown.data, '<'));
+        CHECK_EQ(strstr(t.shown.data, "find(") != NULL, q.settings.max_tokens == (int64_t)script.count);
         transcript_free(&t);
         reply_destroy(r);
     }
     check_run(&k, q, &script, "find({'text':'abc','days':30})|tool_calls");
-    check(request_for(qwen35_template, NO_THINKING), "<tool_call><function=find>" XML("text", "a"),
-          "find({'text':'a|eos");
+}
+
+TEST(a_stop_word_cuts_no_call_and_does_not_hide_that_a_limit_did) {
+    request q = request_for(qwen35_template, NO_THINKING);
+    const slice stops[] = {slice_of("b"), slice_of("</tool_call>")};
+    q.settings.stops = stops;
+    q.settings.stop_count = COUNT_OF(stops);
+    check(q, XML_CALL("find", XML("text", "abc")), "find({'text':'abc'})|tool_calls");
+    check(q, "<function=find>" XML("text", "abc") "</function>", "find({'text':'abc'})|tool_calls");
+    q.keeps_tokens = true;
+    q.settings.max_tokens = 40;
+    check(q, XML_CALL("find", XML("text", "abc and more")),
+          "C[<tool_call>\n<function=find>\n<parameter=text>\na]|length");
+}
+
+TEST(llama_makes_one_call_a_turn_and_may_answer_under_a_schema_instead) {
+    request q = request_for(llama3_template, "{}");
+    check(q, "<|python_tag|>{\"name\": \"ping\", \"parameters\": {}}; {\"name\": \"ping\", \"parameters\": {}}",
+          "ping({})|tool_calls");
+    q.schema = "{'properties': {'name': {'type': 'string'}}}";
+    check(q, "{\"name\": \"ping\", \"parameters\": {}}", "ping({})|tool_calls");
+    check(q, "{\"name\": \"ping\"}", "C[{'name': 'ping'}]|eos");
+}
+
+TEST(a_schemas_value_that_looks_like_a_call_is_content) {
+    request q = request_for(granite_template, "{}");
+    q.schema = "{'type': 'array'}";
+    check(q, "[{\"name\": \"ping\", \"arguments\": {}}]", "C[[{'name': 'ping', 'arguments': {}}]]|eos");
 }
 
 TEST(H5_whole_characters_survive_and_broken_ones_are_replaced) {
@@ -373,7 +402,7 @@ TEST(log_probabilities_are_the_models_own) {
 TEST(a_request_that_cannot_be_met_is_refused) {
     request q = request_for(plain_template, "{}");
     q.settings.tool_choice = TOOL_CHOICE_REQUIRED;
-    check_refusal(q, "no known way");
+    check_refusal(q, "does not show tools");
     q = request_for(qwen3_template, "{}");
     q.settings.tool_choice = TOOL_CHOICE_NAMED;
     q.settings.tool_name = "lost";
@@ -400,6 +429,8 @@ TEST(any_text_parses_alike_however_it_is_cut) {
     static const char *const openings[] = {"</think><tool_call>\n<function=find>\n",
                                            "<tool_call>{\"name\":\"find\",\"arguments\":{", "<|tool_call>call:find{",
                                            "<|tool_call|>[{\"name\":\"find\",\"arguments\":{"};
+    static const char *const closings[] = {XML("text", "a") "</function></tool_call>", "\"days\":1}}</tool_call>",
+                                           "days:1}<tool_call|>", "\"days\":1}}]"};
     static const char *const scraps[] = {"<think>",
                                          "</think>",
                                          "<tool_call>",
@@ -445,6 +476,8 @@ TEST(any_text_parses_alike_however_it_is_cut) {
         for (int i = 0; i < 24; i++) {
             uint64_t pick = random_next(&seed) % (COUNT_OF(scraps) + 4);
             buffer_printf(&text, "%s", pick < COUNT_OF(scraps) ? scraps[pick] : openings[number % 4]);
+            if (random_next(&seed) % (pick < COUNT_OF(scraps) ? 8 : 2) == 0)
+                buffer_printf(&text, "%s", closings[number % 4]);
         }
         test_context("text %" PRIu64 ": %s", number, text.data);
         speaker k = speaker_open(q.template_source, NULL);

@@ -4,27 +4,43 @@
 
 #include <stdlib.h>
 
-#define CHATML_TURNS(answer)                                                                                           \
-    "{% for m in messages %}<|im_start|>{{ m.role + '\\n' }}" answer "{{ m.content }}<|im_end|>{{ '\\n' }}{% endfor "  \
-    "%}"
+#define TOOL_NAMES "{% for t in tools or [] %}{{ t.function.name + '\\n' }}{% endfor %}"
+#define CALLS(call) "{% for c in m.tool_calls %}{% set f = c.function %}" call "{% endfor %}"
+#define ARGUMENTS(argument) "{% for k, v in f.arguments | items %}" argument "{% endfor %}"
+#define BARE_VALUE "{{ v if v is string else v | tojson }}"
+#define CHATML_TURNS(thought, calls)                                                                                   \
+    "{% for m in messages %}<|im_start|>{{ m.role + '\\n' }}" thought "{{ m.content }}" calls "<|im_end|>{{ '\\n' }}"  \
+    "{% endfor %}"
 #define LAST_THOUGHT                                                                                                   \
     "{% if loop.last and m.role == 'assistant' %}"                                                                     \
     "{{ '<think>\\n' + m.reasoning_content|default('') + '\\n</think>\\n\\n' }}{% endif %}"
-#define QWEN(thought_start)                                                                                            \
-    CHATML_TURNS(LAST_THOUGHT)                                                                                         \
-    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}"                                                   \
-    "{{ '<think>\\n\\n</think>\\n\\n' if enable_thinking is false else '" thought_start "' }}{% endif %}"
+#define QWEN(thought_start, call)                                                                                      \
+    TOOL_NAMES CHATML_TURNS(                                                                                           \
+        LAST_THOUGHT, CALLS(call)) "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}"                    \
+                                   "{{ '<think>\\n\\n</think>\\n\\n' if enable_thinking is false else '" thought_start \
+                                   "' }}{% endif %}"
+#define ANSWER_PROMPT "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
 
-const char qwen35_template[] = "{# <tool_call><function=f><parameter=k> #}" QWEN("<think>\\n");
-const char qwen3_template[] = "{# <tool_call></tool_call> #}" QWEN("");
-const char plain_template[] = CHATML_TURNS("") "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
+const char qwen35_template[] =
+    QWEN("<think>\\n", "<tool_call>\n<function={{ f.name }}>\n" ARGUMENTS(
+                           "<parameter={{ k }}>\n" BARE_VALUE "\n</parameter>\n") "</function>\n</tool_call>");
+const char qwen3_template[] = QWEN("", "<tool_call>\n{{ f | tojson }}\n</tool_call>");
+const char glm47_template[] =
+    QWEN("<think>", "<tool_call>{{ f.name }}" ARGUMENTS("<arg_key>{{ k }}</arg_key><arg_value>" BARE_VALUE
+                                                        "</arg_value>") "</tool_call>");
+const char llama3_template[] =
+    TOOL_NAMES CHATML_TURNS("", CALLS("{{ {'name': f.name, 'parameters': f.arguments} | tojson }}")) ANSWER_PROMPT;
+const char plain_template[] = CHATML_TURNS("", "") ANSWER_PROMPT;
 const char gemma4_template[] =
-    "{# <|tool_call> #}{{ '<|turn>system\\n<|think|><turn|>\\n' if enable_thinking }}"
-    "{% for m in messages %}{{ '<|turn>' + m.role + '\\n' + m.content + '<turn|>\\n' }}{% endfor %}"
-    "{% if add_generation_prompt %}{{ '<|turn>model\\n' }}"
-    "{{ '<|channel>thought\\n<channel|>' if not enable_thinking }}{% endif %}";
+    "{{ '<|turn>system\\n<|think|><turn|>\\n' if enable_thinking }}" TOOL_NAMES
+    "{% for m in messages %}{{ '<|turn>' + m.role + '\\n' + m.content }}" CALLS(
+        "<|tool_call>call:{{ f.name + f.arguments | tojson }}<tool_call|>") "{{ '<turn|>\\n' }}{% endfor %}"
+                                                                            "{% if add_generation_prompt %}{{ "
+                                                                            "'<|turn>model\\n' }}"
+                                                                            "{{ '<|channel>thought\\n<channel|>' if "
+                                                                            "not enable_thinking }}{% endif %}";
 const char granite_template[] =
-    "<|start_of_role|>system<|end_of_role|>Call with <|tool_call|>.{{ ' Use <think></think>.' if thinking }}"
+    "<|start_of_role|>system<|end_of_role|>Call with <|tool_call|>.{{ ' Use <think></think>.' if thinking }}" TOOL_NAMES
     "{% for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>{% endfor %}"
     "{{ '<|start_of_role|>assistant<|end_of_role|>' if add_generation_prompt }}";
 
@@ -34,7 +50,7 @@ static speaker speaker_of(fixture f, const char *template_source) {
     slice source = slice_of(template_source);
     k.vocabulary = tokenizer_facts(k.f.t)->token_count + 3; /* rows are often padded */
     CHECK_OK(k.chat = chat_create(k.f.file, k.f.t, &source, &k.f.err), k.f.err);
-    CHECK_OK(k.format = reply_format_create(k.f.t, chat_source(k.chat), k.vocabulary, &k.f.err), k.f.err);
+    CHECK_OK(k.format = reply_format_create(k.f.t, k.chat, k.vocabulary, &k.f.err), k.f.err);
     return k;
 }
 
@@ -48,12 +64,24 @@ static void add_words(word *all, size_t *count, const char *const *spellings, in
 }
 
 speaker speaker_open(const char *template_source, const char *const *words) {
-    static const char *const controls[] = {
-        "<|im_end|>",      "<|im_start|>",      "<eos>",           "<turn|>", "<|turn>", "<|think|>", "<|tool_call|>",
-        "<|end_of_text|>", "<|start_of_role|>", "<|end_of_role|>", NULL};
+    static const char *const controls[] = {"<|im_end|>",
+                                           "<|im_start|>",
+                                           "<eos>",
+                                           "<turn|>",
+                                           "<|turn>",
+                                           "<|think|>",
+                                           "<|tool_call|>",
+                                           "<|end_of_text|>",
+                                           "<|start_of_role|>",
+                                           "<|end_of_role|>",
+                                           "<|python_tag|>",
+                                           "<|eot_id|>",
+                                           "<|observation|>",
+                                           NULL};
     static const char *const added[] = {"<think>",      "</think>",     "<tool_call>",      "</tool_call>",
                                         "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>",
-                                        "<|channel>",   "<channel|>",   "<|\"|>",           NULL};
+                                        "<|channel>",   "<channel|>",   "<|\"|>",           "<arg_key>",
+                                        "</arg_key>",   "<arg_value>",  "</arg_value>",     NULL};
     static const char *const spanning[] = {"{\"",
                                            "\":",
                                            "\":\"",
@@ -227,7 +255,8 @@ reply_step pick_token(const speaker *k, reply *r, const float *logits, transcrip
 /* 1 for a token that closes something, or else 0. */
 static float *find_closers(const speaker *k) {
     static const char *const closers[] = {
-        "\"", "}", "]", "</think>", "<channel|>", "<|\"|>", "</function>", "\n</parameter>\n", "@", ":"};
+        "\"", "}", "]",          "</think>",     "<channel|>",  "<|\"|>", "</function>", "\n</parameter>\n",
+        "@",  ":", "</arg_key>", "</arg_value>", "</tool_call>"};
     float *closes = calloc(k->vocabulary, sizeof *closes);
     CHECK(closes);
     buffer text = {0};

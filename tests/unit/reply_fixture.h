@@ -6,7 +6,8 @@
 #include "unit/tokenizer_fixture.h"
 
 /* Each writes prompts as its family's own template does, though far fewer kinds of them. */
-extern const char qwen35_template[], qwen3_template[], gemma4_template[], granite_template[], plain_template[];
+extern const char qwen35_template[], qwen3_template[], gemma4_template[], granite_template[], glm47_template[],
+    llama3_template[], plain_template[];
 
 typedef struct {
     fixture f;

@@ -67,7 +67,8 @@ static json_t *answer(speaker *k, const json_t *job) {
 }
 
 TEST(run_jobs) {
-    static const char *const templates[] = {qwen35_template, qwen3_template, gemma4_template, granite_template};
+    static const char *const templates[] = {qwen35_template,  qwen3_template, gemma4_template,
+                                            granite_template, glm47_template, llama3_template};
     speaker families[COUNT_OF(templates)];
     for (size_t i = 0; i < COUNT_OF(templates); i++) families[i] = speaker_open(templates[i], NULL);
     json_t *jobs = json_load_file(getenv("TEXT_JOBS"), JSON_ALLOW_NUL, NULL), *results = json_array();
