@@ -109,9 +109,12 @@ static bool opens_quoted_value(reader *r, size_t at) {
     return next == '=' || next == '>' || isspace(next);
 }
 
+/* A key in the middle of a line is a quotation, unless it ends the line as a real one would: then it may be either. */
 static void pass_key(reader *r, value_scan *v, size_t at) {
     slice key;
-    if (v->kind == UNKNOWN && !v->depth && is_laid_out(r, v, at) && sees_key(r, at, &key)) {
+    r->at = at;
+    bool is_key = v->kind == UNKNOWN && !v->depth && read_key(r, &key);
+    if (is_key && (is_laid_out(r, v, at) || reader_byte(r, r->at) == '\n')) {
         note_end(v, AT_KEY, at);
         bool is_own = key.size == v->key.size && slice_holds(key, v->key);
         v->is_at_parameter = !v->quotes_call && !is_own && reader_declares(r, key) && !reader_has_member(r, key);
@@ -199,16 +202,17 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
     slice value = {.data = r->text.data + v->start, .size = v->end - v->start}, rest = slice_from(r->text, v->end);
     r->met_end = true; /* all of the turn is weighed */
     if (!r->ends_turn || !v->is_opened || v->has_stray_close) return false;
-    if (count_marks(rest, s->call_close) > count_marks(rest, s->call_open) + 1)
-        return false; /* it ends a quoted call */
+    bool ends_quoted_call = count_marks(rest, s->call_close) > count_marks(rest, s->call_open) + 1;
+    if (ends_quoted_call) return false;
     size_t open_count = count_marks(value, s->call_open), close_count = count_marks(value, s->call_close);
     if (v->kind == AT_DOUBTFUL_CLOSE)
         return close_count <= open_count && !reader_match(r, v->start, mark_text(s->value_open));
 
-    if (open_count || close_count || count_marks(value, s->name_open) || ends_in_unmatched_tag(value)) return false;
+    bool holds_tag = open_count || close_count || count_marks(value, s->name_open) || count_marks(value, s->key_open);
+    if (holds_tag || ends_in_unmatched_tag(value)) return false;
     /* The newline before a blank line may be the value's own, or that of the missing tag. */
     if (v->is_on_own_lines && slice_ends_with(value, slice_of("\n\n"))) return false;
-    return v->kind == AT_CALL_END || v->is_at_parameter;
+    return v->kind == AT_CALL_END || (v->is_at_parameter && is_laid_out(r, v, v->end));
 }
 
 /* The two last tags of a call, in the wrong order. */

@@ -59,6 +59,8 @@ TEST(a_value_whose_closing_tag_is_missing_ends_at_the_next_tag) {
 TEST(a_value_whose_end_is_in_doubt_stays_content) {
     const dialect *d = &qwen35_dialect;
     check_content(d, QWEN("<parameter=x>\nabc\n\n"));
+    check_content(d, QWEN("<parameter=x>\nabc" XML("n", "2")));
+    check_content(d, QWEN("<parameter=x>\nabc\n  <parameter=n>2</parameter>\n"));
     check_content(d, QWEN("<parameter=x>\nabc\n</x>\n"));
     check_content(d, QWEN("<parameter=x>\nabc\n</parameter\n"));
     check_content(d, QWEN("<parameter=x>\nabc\n" XML("unknown", "2")));

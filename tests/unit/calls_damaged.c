@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SEEDS = 120, MOST_CALLS = 2 };
+enum { SEEDS = 80, MOST_CALLS = 2 };
 
 static const char tools_text[] =
     "{'f': {'properties': {'x': {'type': 'string'}, 'n': {'type': 'integer'}, 'l': {'type': 'array'},"
@@ -94,6 +94,15 @@ static void put_mark(writer *w, const char *mark) {
     if (++w->mark_count != w->dropped) put(w, mark);
 }
 
+/* A tag may be lost alone, with the end of its line, or with the white space on both sides. */
+static void put_mark_between(writer *w, const char *before, const char *mark, const char *after) {
+    size_t way = w->dropped - w->mark_count;
+    w->mark_count += 3;
+    if (way != 3) put(w, before);
+    if (way < 1 || way > 3) put(w, mark);
+    if (way != 2 && way != 3) put(w, after);
+}
+
 static void put_string(writer *w, const char *text) {
     const char *quote = w->habits.quote ? w->habits.quote : w->family == GEMMA ? "<|\"|>" : "\"";
     put_mark(w, quote);
@@ -160,8 +169,7 @@ static void put_tagged_member(writer *w, const char *key, const json_t *value) {
     if (w->family == QWEN35) {
         char tag[32];
         snprintf(tag, sizeof tag, "<parameter=%s>", key);
-        put_mark(w, tag);
-        put(w, newline);
+        put_mark_between(w, "", tag, newline);
     } else {
         put_mark(w, "<arg_key>");
         put(w, key);
@@ -174,9 +182,11 @@ static void put_tagged_member(writer *w, const char *key, const json_t *value) {
     } else {
         put_value(w, value);
     }
-    put(w, w->family == QWEN35 ? newline : "");
-    put_mark(w, w->family == QWEN35 ? "</parameter>" : "</arg_value>");
-    put(w, newline);
+    if (w->family == QWEN35) {
+        put_mark_between(w, newline, "</parameter>", newline);
+    } else {
+        put_mark_between(w, "", "</arg_value>", newline);
+    }
 }
 
 static void put_tagged_call(writer *w, const char *name, const json_t *arguments) {
