@@ -43,7 +43,7 @@ static size_t read_escape(slice text, bool is_python, int64_t *character) {
     static const char names[] = "\"'`\\/bfnrt", meanings[] = "\"'`\\/\b\f\n\r\t";
     const char *name = text.size > 1 ? memchr(names, text.data[1], sizeof names - 1) : NULL;
     if (name && (*name != '`' || is_python)) {
-        *character = meanings[name - names];
+        *character = (uint8_t)meanings[name - names];
         return 2;
     }
     if (is_python && (*character = read_hex_escape(text, 'x', 2)) >= 0) return 4;

@@ -67,6 +67,8 @@ static json_t *random_call(uint64_t *seed) {
 
 typedef enum { QWEN35, GLM45, GLM47, GEMMA, QWEN3, GRANITE, LLAMA, FAMILY_COUNT } family;
 
+enum { SCENE_COUNT = SEEDS * FAMILY_COUNT };
+
 static const dialect *const dialects[] = {
     [QWEN35] = &qwen35_dialect, [GLM45] = &glm45_dialect,     [GLM47] = &glm47_dialect, [GEMMA] = &gemma4_dialect,
     [QWEN3] = &qwen3_dialect,   [GRANITE] = &granite_dialect, [LLAMA] = &llama3_dialect};
@@ -335,11 +337,12 @@ static writer write_without(const scene *s, size_t dropped) {
 }
 
 static slice text_of(const writer *w) {
+    CHECK(w->text.data);
     return (slice){.data = w->text.data, .size = w->text.size};
 }
 
 TEST(other_quotes_and_pythons_literals_always_give_the_calls_that_were_meant) {
-    for (uint64_t number = 0; number < SEEDS * FAMILY_COUNT; number++) {
+    for (uint64_t number = 0; number < SCENE_COUNT; number++) {
         scene s = scene_open(number);
         writer w = write_without(&s, 0);
         s.hearing.token_bytes = 1;
@@ -352,7 +355,7 @@ TEST(other_quotes_and_pythons_literals_always_give_the_calls_that_were_meant) {
 
 TEST(a_call_that_lacks_any_one_mark_is_the_call_that_was_meant_or_content) {
     uint32_t counts[FAMILY_COUNT][2] = {0};
-    for (uint64_t number = 0; number < SEEDS * FAMILY_COUNT; number++) {
+    for (uint64_t number = 0; number < SCENE_COUNT; number++) {
         scene s = scene_open(number);
         for (size_t dropped = 1, mark_count = 1; dropped <= mark_count; dropped++) {
             writer w = write_without(&s, dropped);
@@ -371,7 +374,7 @@ TEST(a_call_that_lacks_any_one_mark_is_the_call_that_was_meant_or_content) {
 
 TEST(a_call_cut_off_at_any_byte_is_never_half_a_call) {
     uint32_t cut_after_call_count = 0;
-    for (uint64_t number = 0; number < SEEDS * FAMILY_COUNT / 2; number++) {
+    for (uint64_t number = 0; number < SCENE_COUNT / 2; number++) {
         scene s = scene_open(number);
         uint64_t seed = number;
         writer w = write_without(&s, number / FAMILY_COUNT % 2 ? 0 : random_next(&seed) % 24);
