@@ -4,7 +4,7 @@
 /* Files name only one of their ending tokens, and often not the one that ends a turn. */
 static const char *const ending_spellings[] = {
     "<|endoftext|>", "<|im_end|>",       "<|fim_pad|>",     "<|repo_name|>", "<|file_sep|>", "<eos>",
-    "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",
+    "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",
 };
 
 static bool read_id(const tokenizer *t, const gguf_value *v, uint64_t index, uint32_t *out, error *err) {

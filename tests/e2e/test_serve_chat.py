@@ -220,13 +220,12 @@ def test_c8_a_call_that_is_cut_short(qwen):
 
 
 @pytest.mark.sanitized
-def test_c8_the_conversation_goes_on_after_such_a_call(qwen, gemma):
+def test_c8_the_conversation_goes_on_after_a_call_that_another_server_cut_short(qwen, gemma):
     for speaker in (qwen, gemma):
-        _, _, [(name, cut)], finish = speaker.say("call", tools=[WEATHER_TOOL], max_tokens=6 if speaker is qwen else 4)
-        call = {"id": "1", "type": "function", "function": {"name": name, "arguments": cut}}
+        call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"zip":"021'}}
         result = {"role": "tool", "tool_call_id": "1", "content": "Bad JSON"}
         messages = [user("Hello"), {"role": "assistant", "tool_calls": [call]}, result]
-        assert finish == "length" and cut.startswith('{"zip"') and "zip" in speaker.prompt(messages)
+        assert "zip" in speaker.prompt(messages)
         assert speaker.server.chat(messages, max_tokens=1)["usage"]["completion_tokens"] == 1
 
 

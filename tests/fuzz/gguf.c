@@ -54,8 +54,7 @@ static void try_text(const gguf *g) {
         tokenizer_decode(t, tokens.ids[i], &text);
     }
     chat *c = chat_create(g, t, NULL, &err);
-    reply_format_destroy(
-        reply_format_create(t, c ? chat_source(c) : slice_of(""), tokenizer_facts(t)->token_count, &err));
+    reply_format_destroy(reply_format_create(t, c, tokenizer_facts(t)->token_count, &err));
     chat_destroy(c);
     buffer_free(&text);
     token_list_free(&tokens);

@@ -184,7 +184,7 @@ TEST(C1_gemmas_own_vocabulary_gives_one_bos_and_a_valid_call) {
     buffer source = read_template("gemma4-31b");
     speaker k = speaker_open_file(source.data, decompress_vocabulary("gemma4"));
     size_t before = heap_in_use();
-    reply_format *again = reply_format_create(k.f.t, chat_source(k.chat), k.vocabulary, &k.f.err);
+    reply_format *again = reply_format_create(k.f.t, k.chat, k.vocabulary, &k.f.err);
     CHECK_LE(heap_in_use() - before, reply_format_heap_bytes(k.f.file));
     reply_format_destroy(again);
 

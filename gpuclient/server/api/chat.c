@@ -76,4 +76,8 @@ static void end(generation *g) {
     openai_end_stream(g, describe_chunk(g, json_object(), openai_finish_reason(g)));
 }
 
-const api chat_api = {read_request, describe, begin, open_part, add_text, .end = end};
+static void keep_alive(generation *g) {
+    send_delta(g, json_object());
+}
+
+const api chat_api = {read_request, describe, begin, open_part, add_text, .end = end, .keep_alive = keep_alive};

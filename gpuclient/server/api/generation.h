@@ -68,6 +68,8 @@ struct api {
     void (*close_part)(generation *g, const part *p);
     void (*end)(generation *g);
     void (*fail)(generation *g); /* by default the error is a last data line */
+    /* An event that says nothing, for clients whose idle timer ignores comments while a long call is held back. */
+    void (*keep_alive)(generation *g);
 };
 
 extern const api chat_api, completions_api, native_api, responses_api, messages_api;

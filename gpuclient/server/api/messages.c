@@ -88,4 +88,9 @@ static void fail(generation *g) {
     send_named(g, describe_refusal(g->exchange));
 }
 
-const api messages_api = {read_messages_request, describe, begin, open_part, add_text, close_part, end, fail};
+static void keep_alive(generation *g) {
+    send_named(g, json_pack("{ss}", "type", "ping"));
+}
+
+const api messages_api = {
+    read_messages_request, describe, begin, open_part, add_text, close_part, end, fail, keep_alive};

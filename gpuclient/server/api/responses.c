@@ -151,4 +151,9 @@ static void end(generation *g) {
     send_response(g, status_of(g));
 }
 
-const api responses_api = {read_responses_request, describe, begin, open_part, add_text, close_part, end, end};
+static void keep_alive(generation *g) {
+    send_response(g, "in_progress");
+}
+
+const api responses_api = {
+    read_responses_request, describe, begin, open_part, add_text, close_part, end, end, keep_alive};

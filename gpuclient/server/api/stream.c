@@ -34,7 +34,9 @@ static void await_events(generation *g) {
     exchange_run_timeout(g->exchange, false);
     while (!g->out.size && !g->out.failed && !g->is_over) {
         if (!answer_advance(g, HANG_UP_CHECK_NS)) end_stream(g);
-        if (!g->out.size && ping_ns && clock_now_ns() - start_ns >= ping_ns) buffer_printf(&g->out, ":\n\n");
+        if (g->out.size || !ping_ns || clock_now_ns() - start_ns < ping_ns) continue;
+        buffer_printf(&g->out, ":\n\n");
+        if (g->has_begun && g->api->keep_alive) g->api->keep_alive(g);
     }
     exchange_run_timeout(g->exchange, true);
 }
