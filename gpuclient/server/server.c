@@ -61,13 +61,45 @@ static bool start_daemon(server *s, error *err) {
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, exchange_advance, s,
         MHD_OPTION_LISTEN_SOCKET, fd,
         MHD_OPTION_NOTIFY_COMPLETED, exchange_end, s,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
+        MHD_OPTION_NOTIFY_CONNECTION, connections_note, s,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)COUNT_OF(s->connections),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BUFFER_BYTES,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)MIN(s->config.timeout_seconds, IDLE_SECONDS),
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_END);
     // clang-format on
     return s->daemon || error_set(err, "the HTTP server could not be started");
+}
+
+static bool start_watcher(server *s, error *err) {
+    int fault = pthread_create(&s->watcher, NULL, connections_watch, s);
+    s->has_watcher = !fault;
+    return !fault || error_set(err, "starting the HTTP server's thread: %s", strerror(fault));
+}
+
+static void init_locks(server *s) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&s->memory_freed, &attributes);
+    pthread_cond_init(&s->closing_began, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&s->lock, NULL);
+    sem_init(&s->small_parser_places, 0, SMALL_PARSER_COUNT);
+    sem_init(&s->large_parser_place, 0, 1);
+}
+
+static void destroy_locks(server *s) {
+    pthread_cond_destroy(&s->memory_freed);
+    pthread_cond_destroy(&s->closing_began);
+    pthread_mutex_destroy(&s->lock);
+    sem_destroy(&s->small_parser_places);
+    sem_destroy(&s->large_parser_place);
+}
+
+void server_wait(server *s, pthread_cond_t *condition, uint64_t timeout_ns) {
+    uint64_t end_ns = clock_now_ns() + timeout_ns;
+    struct timespec end = {.tv_sec = (time_t)(end_ns / NS_PER_SECOND), .tv_nsec = (long)(end_ns % NS_PER_SECOND)};
+    pthread_cond_timedwait(condition, &s->lock, &end);
 }
 
 server *server_open(const server_config *config, error *err) {
@@ -75,16 +107,16 @@ server *server_open(const server_config *config, error *err) {
      * be resident before their first use. */
     mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES);
     mallopt(M_ARENA_MAX, ARENA_COUNT);
+    parsing_meter_json();
 
     server *s = alloc_zeroed(sizeof *s, err);
     if (!s) return NULL;
     s->config = *config;
     s->start_time = time(NULL);
-    pthread_cond_init(&s->parser_left, NULL);
-    pthread_mutex_init(&s->lock, NULL);
+    init_locks(s);
     bool ok = ((s->noted = json_object()) || error_set(err, "out of memory")) &&
               (!getentropy(&s->id_state, sizeof s->id_state) || error_from_errno(err, "choosing random ids")) &&
-              start_daemon(s, err);
+              start_watcher(s, err) && start_daemon(s, err);
     if (!ok) {
         server_close(s);
         return NULL;
@@ -101,9 +133,13 @@ void server_start(server *s, scheduler *jobs) {
 void server_close(server *s) {
     if (!s) return;
     for (int waited_ms = 0; s->open_exchanges && waited_ms < FAREWELL_MS; waited_ms++) usleep(1000);
+    pthread_mutex_lock(&s->lock);
+    s->is_closing = true;
+    pthread_cond_signal(&s->closing_began);
+    pthread_mutex_unlock(&s->lock);
+    if (s->has_watcher) pthread_join(s->watcher, NULL);
     if (s->daemon) MHD_stop_daemon(s->daemon);
-    pthread_mutex_destroy(&s->lock);
-    pthread_cond_destroy(&s->parser_left);
+    destroy_locks(s);
     json_decref(s->noted);
     buffer_free(&s->url);
     free(s);

@@ -31,7 +31,7 @@ typedef struct {
 } server_config;
 
 /* For plan_settings.request_bytes: what the server and a reply_format take at most. */
-uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count);
+uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context);
 
 /* Listens, and answers 503 until server_start. */
 server *server_open(const server_config *config, error *err);

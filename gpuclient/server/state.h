@@ -1,21 +1,50 @@
 /* What the server's files share: the server itself, and one request with its response. */
 #pragma once
 
+#include "base/meter.h"
 #include "server/server.h"
 
 #include <microhttpd.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 enum {
     MOST_CONNECTIONS = 256,
-    CONNECTION_BUFFER_BYTES = 32 << 10, /* which the headers must fit */
-    IDLE_SECONDS = 30,                  /* between requests */
-    MOST_BODY_BYTES = 8 << 20,
-    SHARED_REQUEST_BYTES = 128 << 20, /* for all bodies, prompts and answers in flight */
-    ANSWER_RESERVE_BYTES = 16 << 20,  /* more for answers alone, so that no new request can starve a running one */
-    MOST_PARSERS = 4                  /* requests between their body's arrival and their job, when they take the most */
+    MOST_CLOSING_CONNECTIONS = 64,       /* more, which have given way and whose threads have yet to end */
+    CONNECTION_BUFFER_BYTES = 192 << 10, /* for the headers, and the library's copy and index of the cookies */
+    RESPONSE_BLOCK_BYTES = 16 << 10,
+    IDLE_SECONDS = 30, /* for a request's headers to arrive */
+
+    MOST_BODY_BYTES = 64 << 20,
+    SHARED_REQUEST_BYTES = 128 << 20, /* for all bodies, jobs and responses in flight; answers have more */
+    SHARED_UPLOAD_BYTES = 96 << 20,   /* bodies stop short of that, so that those that have come can become jobs */
+    SMALL_PARSER_COUNT = 3,
+
+    ANSWER_TOKEN_BYTES = 64, /* a token's id, in the answer, in the response's tree and in the response */
+    ANSWER_TEXT_COPIES = 5   /* in its part, joined, checked, in the tree and in the response */
 };
+
+/* After this long without progress, an upload or a download gives way to a request that needs its place. */
+#define STALL_NS (2 * NS_PER_SECOND)
+
+typedef struct exchange exchange;
+
+typedef enum {
+    PHASE_UNUSED,   /* a free entry of the table */
+    PHASE_IDLE,     /* it has no admitted request, though it may be sending headers or being refused */
+    PHASE_TRANSFER, /* the server waits for the client, to send a body or to read a response */
+    PHASE_WORK,     /* the client waits for the server, which no timeout counts */
+    PHASE_CLOSING
+} connection_phase;
+
+typedef struct {
+    int fd;
+    connection_phase phase;
+    exchange *exchange; /* the admitted request, or NULL */
+    uint64_t heard_ns, progress_ns;
+    uint64_t unnoticed_bytes; /* received since progress_ns */
+} connection;
 
 struct server {
     server_config config;
@@ -25,16 +54,25 @@ struct server {
     time_t start_time;
     _Atomic(scheduler *) scheduler; /* NULL while loading */
     atomic_uint open_exchanges;
+    pthread_t watcher;
+    bool has_watcher;
+    sem_t small_parser_places, large_parser_place;
+    atomic_uint parser_count; /* with those that wait for a place */
 
-    pthread_mutex_t lock; /* of the rest */
-    uint64_t held_bytes;
-    uint32_t parser_count;
-    pthread_cond_t parser_left;
+    pthread_mutex_t lock; /* of the rest, and of each exchange's shares of memory */
+    pthread_cond_t memory_freed, closing_began;
+    bool is_closing;
+    connection connections[MOST_CONNECTIONS + MOST_CLOSING_CONNECTIONS];
+    uint64_t held_bytes, answer_bytes; /* the sums of those shares */
+    bool has_user, has_several_users;  /* a user is a key that has asked for a generation */
+    uint32_t first_user;
     json_t *noted; /* the set of what note_once has logged */
     uint64_t id_state;
 };
 
-typedef struct exchange exchange;
+/* With the lock held: waits for one of the server's conditions, or for the time to pass. */
+void server_wait(server *s, pthread_cond_t *condition, uint64_t timeout_ns);
+
 typedef struct api api;
 
 /* A handler sets the response, or refuses. */
@@ -45,60 +83,111 @@ typedef struct {
     bool is_public;
 } route;
 
+/* Gives the next bytes of a response's body, or one of MHD_CONTENT_READER_END_*. It may block, and never returns 0. */
+typedef ssize_t (*response_reader)(exchange *x, char *to, size_t most_bytes);
+
 struct exchange {
     server *server;
     const server_config *config;
-    struct MHD_Connection *connection;
+    struct MHD_Connection *handle;
+    connection *connection;
     const char *method, *path;
     const route *route; /* NULL for a preflight or an unknown path */
     bool is_origin_allowed;
-    uint64_t held_bytes;
+    uint32_t key_index; /* in config->keys, of the key that it showed; 0 when none is needed */
+    bool is_admitted;   /* its route needs a key where there is one, and its headers have passed */
+    bool is_cut_short;  /* refused from its headers, and the connection is closed */
+
+    uint64_t held_bytes, answer_bytes;
+    bool awaits_memory;
+    meter meter;
 
     buffer text;
-    uint64_t received_bytes;
-    bool is_cut_short; /* answered before its body came */
-    json_t *body;      /* an object, while the handler runs */
-    json_t *unread;    /* those of its members that no field_ call has asked for */
+    json_t *body;   /* an object, while the handler runs */
+    json_t *unread; /* those of its members that no field_ call has asked for */
 
     unsigned refusal; /* an HTTP status, or 0 */
     error cause;
     size_t overflow_tokens; /* of a prompt that is too long */
-    struct MHD_Response *response;
     struct generation *generation;
+
+    struct MHD_Response *response;
+    response_reader read;
+    uint64_t response_bytes; /* or MHD_SIZE_UNKNOWN */
+    buffer out;              /* the body, or the piece of it that is being sent */
+    size_t sent_bytes;       /* of `out` */
+
+    uint64_t half_close_ns; /* when the client's FIN was seen, or 0 */
+    uint32_t probe_count;
+    size_t status_sent_bytes; /* sent as probes */
 };
 
 /* ---- http/exchange.c: libmicrohttpd's callbacks. */
 
-enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *connection, const char *path, const char *method,
+enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, const char *path, const char *method,
                                  const char *version, const char *data, size_t *data_size, void **state);
-void exchange_end(void *owner, struct MHD_Connection *connection, void **state, enum MHD_RequestTerminationCode why);
+void exchange_end(void *owner, struct MHD_Connection *handle, void **state, enum MHD_RequestTerminationCode why);
 /* NULL when it is absent. */
 const char *exchange_header(const exchange *x, const char *name);
-bool exchange_has_hung_up(const exchange *x);
-/* Time spent waiting for the model must not count as the client's silence. */
-void exchange_run_timeout(const exchange *x, bool runs);
 
-/* ---- http/access.c. Each refuses what it does not admit. */
+/* ---- http/connections.c */
+
+/* libmicrohttpd's callback for a connection that opens or closes. */
+void connections_note(void *owner, struct MHD_Connection *handle, void **state,
+                      enum MHD_ConnectionNotificationCode event);
+/* The thread that enforces the timeouts, until is_closing. */
+void *connections_watch(void *owner);
+/* Restarts the connection's clocks. Unless the request is admitted, the phase is PHASE_IDLE whatever is asked. */
+void connection_set_phase(exchange *x, connection_phase phase);
+void connection_note_received(exchange *x, size_t bytes);
+/* With the lock held: closes the stalled transfer that holds the most. True when some memory is about to come free. */
+bool connections_reclaim_memory(server *s);
+/* With the lock held: ends awaits_memory. The wait was not the client's silence. */
+void connection_end_wait(exchange *x);
+
+/* ---- http/hang_up.c. While an answer is awaited, call the first often, and one of the next two after it. */
+
+bool hang_up_has_happened(exchange *x);
+/* True when a stream should send something now, to learn whether its client is still there. */
+bool hang_up_take_probe(exchange *x);
+/* The same for a response that is not queued yet. Once status_sent_bytes is set, only the next call can send that. */
+void hang_up_probe_before_status(exchange *x);
+void hang_up_finish_response(exchange *x, unsigned status);
+
+/* ---- http/access.c. Each check refuses what it does not admit. */
 
 void access_check_origin(exchange *x);
 void access_check_key(exchange *x);
 void access_add_headers(const exchange *x, struct MHD_Response *response);
+/* Call it before the model sees a request's text. */
+void access_note_user(const exchange *x);
+/* Whether the model has seen text from any key but this request's. */
+bool access_has_other_users(const exchange *x);
 
-/* ---- http/budget.c */
+/* ---- http/budget.c. Where there is no room these wait a little, make stalled clients give way, and then refuse. */
 
-/* Sets this request's share of SHARED_REQUEST_BYTES, or refuses it. */
+bool budget_add_upload(exchange *x, uint64_t more_bytes);
+/* Sets this request's share of SHARED_REQUEST_BYTES. */
 bool budget_hold(exchange *x, uint64_t bytes);
-/* Adds to the share of an answer that has begun, or refuses. */
-bool budget_extend(exchange *x, uint64_t more_bytes);
-/* Holds what it takes at most to make a prompt of the body. Parsing is brief, so this waits for other parsers before it
- * refuses. End it either way. */
-bool budget_begin_parsing(exchange *x);
-void budget_end_parsing(exchange *x);
+bool budget_add_answer(exchange *x, uint64_t more_bytes);
+void budget_release(exchange *x);
 uint64_t budget_for_json(const json_t *value);
+
+/* ---- http/parsing.c */
+
+/* Makes jansson report to the meter of the thread that calls it. Call it before any other thread uses jansson. */
+void parsing_meter_json(void);
+/* What all requests take at most while they are parsed, for slots of `context` tokens. */
+uint64_t parsing_bytes(uint32_t context);
+/* Between these two, an allocation may wait for other requests' parsing, so make none while holding a lock. One that
+ * fails has already refused the exchange. */
+void parsing_begin(exchange *x);
+void parsing_end(exchange *x);
 
 /* ---- http/body.c */
 
-/* JSON as clients really write it, which it repairs in place: with a BOM, lone surrogates or integers past 64 bits. */
+/* JSON as clients really write it, which it repairs in place: with a BOM, lone surrogates, a NUL in a key, or numbers
+ * that are too large. */
 json_t *body_parse(buffer *text, error *err);
 
 /* ---- http/respond.c */
@@ -115,6 +204,13 @@ json_t *describe_refusal(const exchange *x);
 void append_json(buffer *out, json_t *value);
 void respond_json(exchange *x, json_t *value);
 void respond_text(exchange *x, const char *content_type, buffer *text);
+/* Each response replaces the one before. `bytes` may be MHD_SIZE_UNKNOWN. */
+void respond_with(exchange *x, const char *content_type, uint64_t bytes, response_reader read);
+void respond_discard(exchange *x);
+/* The reader of what is left in x->out. */
+ssize_t respond_read_out(exchange *x, char *to, size_t most_bytes);
+/* libmicrohttpd's callback, which runs x->read off the client's clock. */
+ssize_t respond_read(void *owner, uint64_t position, char *to, size_t most_bytes);
 /* Any bytes: broken UTF-8 becomes U+FFFD. */
 json_t *text_json(const buffer *text);
 json_t *name_json(const char *name);

@@ -92,6 +92,8 @@ void handle_experts(exchange *x) {
         return;
     }
     scheduler_list_uses(x->server->scheduler, uses);
+    /* The experts that a token chose tell much of what the token was. */
+    if (access_has_other_users(x)) count = layer_count = expert_count = 0;
     scheduler_status s = scheduler_report(x->server->scheduler);
     buffer out = {0};
     buffer_printf(&out, "{\"layers\":%u,\"experts\":%u,\"has_cache\":%s,", layer_count, expert_count,

@@ -74,7 +74,7 @@ static bool encode_span(encoder *e, size_t from, size_t to, size_t most_bytes) {
 }
 
 static bool prepare_patterns(encoder *e, size_t size) {
-    e->valid = alloc_zeroed(size, e->err);
+    e->valid = meter_take(size) ? alloc_zeroed(size, e->err) : NULL;
     e->match = pcre2_match_data_create(1, NULL);
     e->limits = pcre2_match_context_create(NULL);
     if (!e->valid || !e->match || !e->limits) return error_set(e->err, "out of memory for a text of %zu bytes", size);
@@ -101,6 +101,7 @@ static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsig
         out->count--;
         memmove(out->ids + first, out->ids + first + 1, (out->count - first) * sizeof *out->ids);
     }
+    if (e.valid) meter_give_back(text.size);
     free(e.valid);
     pcre2_match_data_free(e.match);
     pcre2_match_context_free(e.limits);

@@ -16,6 +16,9 @@ typedef struct pair {
     uint32_t left, size;
 } pair;
 
+/* Each join takes one pair from the heap and offers two, so it never holds more than two for each symbol. */
+#define SYMBOL_BYTES (sizeof(symbol) + 2 * sizeof(pair))
+
 static bool goes_before(pair a, pair b) {
     return a.cost < b.cost || (a.cost == b.cost && a.left < b.left);
 }
@@ -79,22 +82,44 @@ static void join_pairs(merger *m, const tokenizer *t) {
     }
 }
 
-/* Each join takes one pair from the heap and offers two, so it never holds more than two for each symbol. */
-static bool reserve(merger *m, size_t symbol_count, error *err) {
-    if (symbol_count <= m->capacity) return true;
+static void release(merger *m) {
+    meter_give_back(m->capacity * SYMBOL_BYTES);
     free(m->symbols);
     free(m->heap);
+    m->symbols = NULL;
+    m->heap = NULL;
+    m->capacity = 0;
+}
+
+static bool reserve(merger *m, size_t symbol_count, error *err) {
+    if (symbol_count <= m->capacity) return true;
+    release(m);
+    if (!meter_take(symbol_count * SYMBOL_BYTES))
+        return error_set(err, "out of memory for a word of %zu characters", symbol_count);
+    m->capacity = symbol_count;
     m->symbols = alloc_array(symbol_count, sizeof *m->symbols, err);
     m->heap = alloc_array(2 * symbol_count, sizeof *m->heap, err);
-    m->capacity = m->symbols && m->heap ? symbol_count : 0;
-    return m->capacity;
+    if (m->symbols && m->heap) return true;
+    release(m);
+    return false;
+}
+
+/* A symbol starts as one character, or as one byte that is not UTF-8. */
+static uint32_t first_symbol_bytes(const merger *m, size_t at) {
+    size_t size = character_bytes(m->spelt.data + at, m->spelt.size - at);
+    return (uint32_t)MAX(size, 1);
+}
+
+static size_t count_symbols(const merger *m) {
+    size_t count = 0;
+    for (size_t at = 0; at < m->spelt.size; at += first_symbol_bytes(m, at)) count++;
+    return count;
 }
 
 static void start_symbols(merger *m, const tokenizer *t) {
     uint32_t count = 0;
     for (uint32_t at = 0, size; at < m->spelt.size; at += size, count++) {
-        size = (uint32_t)character_bytes(m->spelt.data + at, m->spelt.size - at);
-        size = MAX(size, 1);
+        size = first_symbol_bytes(m, at);
         m->symbols[count] = (symbol){at, size, count - 1, at + size < m->spelt.size ? count + 1 : NO_SYMBOL};
     }
     for (uint32_t i = 0; i < count; i++) offer_pair(m, t, i);
@@ -126,7 +151,8 @@ bool merger_encode(merger *m, const tokenizer *t, slice piece, token_list *out, 
         return true;
     }
 
-    if (!reserve(m, piece.size + 1, err)) return false;
+    bool surely_fits = piece.size < m->capacity;
+    if (!surely_fits && !reserve(m, count_symbols(m), err)) return false;
     start_symbols(m, t);
     join_pairs(m, t);
     for (uint32_t at = 0; at != NO_SYMBOL; at = m->symbols[at].next) {
@@ -137,6 +163,5 @@ bool merger_encode(merger *m, const tokenizer *t, slice piece, token_list *out, 
 
 void merger_free(merger *m) {
     buffer_free(&m->spelt);
-    free(m->symbols);
-    free(m->heap);
+    release(m);
 }

@@ -40,7 +40,8 @@ bool tokenizer_is_special(const tokenizer *t, uint32_t token);
 uint32_t tokenizer_find_special(const tokenizer *t, const char *spelling);
 
 /* ---- Encoding. Each call appends to `out`. Text is any bytes, up to 1 GiB: invalid UTF-8 is spelt byte by byte. While
- * it runs, a call takes up to 64 bytes for each byte of the text's longest word (Gemma: line; SentencePiece: run). */
+ * it runs, a call takes up to 64 bytes for each byte of the text's longest word (Gemma: line; SentencePiece: run),
+ * and reports that to the thread's meter. */
 
 enum {
     ENCODE_BOS = 1,     /* start with exactly one BOS, if the vocabulary adds one */

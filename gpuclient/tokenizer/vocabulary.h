@@ -1,6 +1,7 @@
 /* A tokenizer's tables, and the steps of encoding. Private to this module. */
 #pragma once
 
+#include "base/meter.h"
 #include "tokenizer/tokenizer.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8

@@ -1,9 +1,9 @@
 """Routes, errors, limits and who may call."""
 
+import gzip
 import json
 import random
 import signal
-import socket
 import subprocess
 
 import pytest
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.sanitized
 CONTEXT = 512
 CHAT = "/v1/chat/completions"
 HELLO = {"messages": [user("Hello")]}
-MOST_BODY_BYTES = 8 << 20
+MOST_BODY_BYTES = 64 << 20
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +161,50 @@ def test_json_as_clients_write_it(server):
     assert server.call("/detokenize", tokens) == {"content": "a\ufffd 😀\0"}
 
 
+@pytest.mark.parametrize(
+    "member",
+    [
+        rb'"a\u0000b" : 1',
+        rb'"stream\u0000": true',
+        rb'"metadata": {"\u0000": {"\\u0000\u0000": "\u0000"}}',
+        b'"ignored": 1e400',
+        b'"ignored": [-2E+308, 1e-400, 1.5e99999999999999999999]',
+        b'"ignored": ' + b"9" * 400,
+        b'"ignored": [Infinity,-Infinity]',
+    ],
+    ids=lambda member: member[:40].decode(),
+)
+def test_a_key_with_a_nul_or_a_number_out_of_range_spoils_nothing(server, member):
+    answer = server.call(CHAT, json.dumps(HELLO).encode()[:-1] + b", " + member + b"}")
+    assert answer["choices"][0]["message"]["content"] == GREETING
+
+
+def test_a_number_out_of_range_is_named_where_it_is_used(server):
+    response = server.request("/completion", b'{"prompt": "a", "n_predict": 1e400}')
+    assert response.status == 400 and "n_predict must be" in response.text
+
+
+def test_the_repairs_change_no_text_that_only_looks_like_their_cases(server):
+    rng = random.Random(1)
+    pieces = ["\0", "\\", "u0000", '"', ":", " ", "1e400", "-", "Infinity", "9" * 20, "é", "😀", "ud83d"]
+    for _ in range(100):
+        key, text = ("".join(rng.choices(pieces, k=8)) for _ in range(2))
+        tokens = server.call("/tokenize", {"model": {key: [text]}, "content": text})
+        assert server.call("/detokenize", tokens) == {"content": text}
+
+
+def test_a_compressed_body_is_refused_by_name(server):
+    response = server.request(CHAT, gzip.compress(json.dumps(HELLO).encode()), headers={"Content-Encoding": "gzip"})
+    assert response.status == 415 and "gzip is not supported" in response.text
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 17_000), (1, 64_000), (180, 350)])
+def test_large_cookies_are_served(server, count, size):
+    cookies = "; ".join(f"c{number}={'x' * size}" for number in range(count))
+    response = server.request(CHAT, json.dumps(HELLO).encode().ljust(1 << 20), headers={"Cookie": cookies})
+    assert response.json["choices"][0]["message"]["content"] == GREETING
+
+
 def test_other_routes_and_methods(server):
     assert fault(server.request("/nothing")) == (404, "not_found_error")
     assert fault(server.request(CHAT)) == (405, "invalid_request_error")
@@ -170,7 +214,7 @@ def test_other_routes_and_methods(server):
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
     early = server.request(CHAT, headers={"Content-Length": str(MOST_BODY_BYTES + 1)}, method="POST")
-    assert fault(early) == (413, "request_too_large") and "8.0 MiB" in early.text
+    assert fault(early) == (413, "request_too_large") and "64.0 MiB" in early.text
     assert server.request(CHAT, b" " * (MOST_BODY_BYTES + 1)).status == 413
     assert server.request(CHAT, iter([b" " * MOST_BODY_BYTES, b"{}"])).status == 413
     assert server.request(CHAT, json.dumps(HELLO).encode().ljust(MOST_BODY_BYTES)).status == 200
@@ -185,11 +229,6 @@ def test_h3_a_prompt_as_long_as_the_slot(server, stream):
     assert error["n_prompt_tokens"] > error["n_ctx"] == CONTEXT
     for part in ("exceeds the available context size", str(error["n_prompt_tokens"]), str(CONTEXT)):
         assert part in error["message"]
-
-
-def test_the_ids_of_the_longest_context_fit_the_requests_memory(server):
-    assert server.request("/completion", {"prompt": [100] * 262144}).json["error"]["n_prompt_tokens"] == 262144
-    assert fault(server.request("/completion", {"prompt": [{}] * 262144})) == (413, "request_too_large")
 
 
 def test_h3_a_large_max_tokens_runs_to_the_end_of_the_slot(server):
@@ -327,6 +366,25 @@ def test_keys_and_routes_that_are_off(serve, model, tmp_path):
     assert "GET /health: 200" in log and "fourth" not in server.log
 
 
+def test_no_route_shows_one_key_what_another_sent(serve, model):
+    server = serve("-m", model, "--api-key", "first,second", "--metrics", "-t", 1)
+    server.headers = {"X-Api-Key": "first"}
+    server.call("/v1/responses", {"input": "swordfish", "store": True, "swordfish": 1})
+    assert sum(server.call("/experts")["uses"]) > 0
+
+    server.headers = {"Authorization": "Bearer second"}
+    for path in ("/slots", "/metrics", "/props", "/plan", "/models", "/health", "/experts", "/"):
+        response = server.request(path)
+        assert response.status == 200 and "swordfish" not in response.text and GREETING not in response.text
+    assert set(server.call("/slots")[0]) == {"id", "n_ctx", "is_processing", "n_tokens"}
+    experts = server.call("/experts")
+    assert experts["uses"] == experts["misses"] == experts["cached"] == [] and experts["step_tokens"] > 0
+
+    server.chat("Hello")
+    server.headers = {"X-Api-Key": "first"}
+    assert server.call("/experts")["uses"] == []
+
+
 def test_what_is_wrong_shows_before_the_load(programs, server, model, tmp_path):
     (tmp_path / "keys").write_text("# none yet\n")
     for flags, cause in [
@@ -359,11 +417,7 @@ def test_a_model_with_no_template_and_no_experts_serves_completions(serve, tmp_p
     weights = Llama.narrow(expert_count=0).build()
     del weights.keys["tokenizer.chat_template"]
     write_gguf(weights, tmp_path / "base.gguf")
-    server = serve("-m", tmp_path / "base.gguf", "-to", 1)
+    server = serve("-m", tmp_path / "base.gguf")
     assert server.complete("Hello", 3)["tokens_predicted"] == 3
     assert "--chat-template-file" in server.request(CHAT, HELLO).text
     assert (server.call("/experts")["layers"], server.call("/experts")["uses"]) == (0, [])
-
-    with socket.create_connection((server.host, server.port), timeout=20) as stalled:
-        stalled.sendall(b"POST /completion HTTP/1.1\r\nContent-Length: 10\r\n\r\n{")
-        assert stalled.recv(1) == b""

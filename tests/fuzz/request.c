@@ -1,14 +1,16 @@
-/* The input is a path on one line, and then the body of a POST. It goes as far as the server goes before the queue. */
+/* The input is a path on one line, and then the body of a POST. It goes as far as the server goes before the queue:
+ * with all the memory that it needs, and then with too little. */
 #include "fuzz/fuzz.h"
 #include "server/api/generation.h"
 #include "unit/reply_fixture.h"
 
-enum { CONTEXT = 4096 };
+enum { CONTEXT = 4096, SHORTAGE_COUNT = 64 };
 
 static server *open_server(void) {
     static speaker k;
     static plan p;
     static server s = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    parsing_meter_json();
     k = speaker_open(qwen35_template, NULL);
     p.facts.vocabulary = k.vocabulary;
     p.model.context = CONTEXT;
@@ -36,13 +38,23 @@ static void handle(exchange *x) {
     for (size_t i = 0; i < g->prompt_count; i++) CHECK_GT(x->config->plan->facts.vocabulary, g->prompt.tokens.ids[i]);
     reply *r = reply_create(x->config->format, &g->settings, &g->prompt, CONTEXT, &err);
     static const float logits[FIRST_WORD + MOST_WORDS];
+    meter_switch(NULL);
     if (r) reply_pick_row(r, logits, &(reply_step){0});
     reply_destroy(r);
 }
 
-void fuzz_one(slice input) {
-    static server *s;
-    if (!s) s = open_server();
+static exchange *running;
+static uint64_t most_bytes;
+
+/* The limit follows the use closely, so that it ends as the peak. */
+static bool raise_limit(meter *m) {
+    if (m->limit_bytes == most_bytes) return refuse_with(running, MHD_HTTP_CONTENT_TOO_LARGE, "out of its memory");
+    m->limit_bytes = MIN(m->limit_bytes + 16 + m->limit_bytes / 64, most_bytes);
+    return true;
+}
+
+/* Returns the memory that it took. */
+static uint64_t post(server *s, slice input, uint64_t limit_bytes) {
     buffer path = {0};
     slice line = take_line(&input);
     buffer_printf(&path, "%.*s", SLICE_ARGS(line));
@@ -51,11 +63,16 @@ void fuzz_one(slice input) {
 
     error err;
     routes_find(&x);
+    running = &x;
+    most_bytes = limit_bytes;
+    x.meter.raise_limit = raise_limit;
+    meter_switch(&x.meter);
     if (!x.refusal) x.body = body_parse(&x.text, &err);
     if (json_is_object(x.body)) {
         x.unread = json_copy(x.body);
         handle(&x);
     }
+    meter_switch(NULL);
     if (x.refusal) {
         CHECK(x.refusal / 100 == 4 || x.refusal == MHD_HTTP_NOT_IMPLEMENTED);
         json_t *description = describe_refusal(&x);
@@ -65,8 +82,17 @@ void fuzz_one(slice input) {
     json_decref(x.unread);
     json_decref(x.body);
     generation_destroy(x.generation);
-    if (x.response) MHD_destroy_response(x.response);
-    budget_hold(&x, 0);
+    respond_discard(&x);
     buffer_free(&x.text);
     buffer_free(&path);
+    return x.meter.limit_bytes;
+}
+
+void fuzz_one(slice input) {
+    static server *s;
+    if (!s) s = open_server();
+    uint64_t peak_bytes = post(s, input, parsing_bytes(CONTEXT));
+    /* The steps grow, since the many small allocations of JSON come first. */
+    for (uint64_t i = 0; i < SHORTAGE_COUNT; i++)
+        post(s, input, peak_bytes * i * i * i / SHORTAGE_COUNT / SHORTAGE_COUNT / SHORTAGE_COUNT);
 }

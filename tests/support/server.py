@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import tempfile
 import time
@@ -115,6 +116,17 @@ class Server:
         """/completion of exactly `count` tokens, if they fit, with their ids."""
         body = {"prompt": prompt, "n_predict": count, "ignore_eos": True, "return_tokens": True}
         return self.call("/completion", body | fields)
+
+    def connect(self, data: bytes = b"") -> socket.socket:
+        """A bare connection that has sent `data`, for the caller to close."""
+        connection = socket.create_connection((self.host, self.port), timeout=TIMEOUT_S)
+        connection.sendall(data)
+        return connection
+
+    def memory(self, name: str) -> int:
+        """A figure of /proc/PID/status, such as VmHWM, in bytes."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"^{name}:\s*(\d+) kB", status, re.MULTILINE)[1]) << 10
 
     def metrics(self) -> dict[str, float]:
         """By name, without the prefix. It needs --metrics."""

@@ -4,12 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    TOKEN_BYTES = 64,     /* with its text, in the part, in the response's tree and in the response */
-    LOGPROB_BYTES = 1536, /* one entry of a response's tree */
-    PART_BYTES = 4096,
-    CHARGED_TOKENS = 64 /* at a time */
-};
+enum { PART_BYTES = 4096, LEAST_TAKEN_BYTES = 16 << 10 };
+
+static bool take_memory(generation *g, uint64_t bytes) {
+    if (bytes > g->spare_bytes) {
+        uint64_t more_bytes = MAX(bytes, LEAST_TAKEN_BYTES);
+        if (!budget_add_answer(g->exchange, more_bytes)) return false;
+        g->spare_bytes += more_bytes;
+    }
+    g->spare_bytes -= bytes;
+    return true;
+}
 
 static void close_part(generation *g, bool is_cut) {
     part *p = g->part_count ? &g->parts[g->part_count - 1] : NULL;
@@ -22,7 +27,7 @@ static void close_part(generation *g, bool is_cut) {
 static part *open_part(generation *g, part_kind kind, const reply_event *event) {
     exchange *x = g->exchange;
     close_part(g, false);
-    if (!budget_extend(x, PART_BYTES)) return NULL;
+    if (!take_memory(g, PART_BYTES)) return NULL;
     part *parts = reallocarray(g->parts, g->part_count + 1, sizeof *parts);
     if (!parts) {
         refuse_for_memory(x);
@@ -50,6 +55,7 @@ static void add_event(generation *g, const reply_event *event) {
                                                     : PART_CALL;
     part *p = g->part_count ? &g->parts[g->part_count - 1] : NULL;
     if ((!p || p->kind != kind) && !(p = open_part(g, kind, event))) return;
+    if (!take_memory(g, ANSWER_TEXT_COPIES * event->text.size)) return;
     buffer_append(&p->text, event->text.data, event->text.size);
     if (g->streams) g->api->add_text(g, p, json_stringn(event->text.data, event->text.size));
 }
@@ -58,8 +64,7 @@ static void add_token(generation *g, const reply_step *picked) {
     exchange *x = g->exchange;
     if (picked->token == NO_TOKEN || tokenizer_is_end(x->config->tokenizer, picked->token)) return;
     uint64_t rating_count = g->settings.wants_logprobs ? 1 + picked->top_count : 0;
-    uint64_t token_bytes = TOKEN_BYTES + rating_count * (g->streams ? sizeof *picked->top : LOGPROB_BYTES);
-    if (g->tokens.count % CHARGED_TOKENS == 0) budget_extend(x, CHARGED_TOKENS * token_bytes);
+    if (!take_memory(g, ANSWER_TOKEN_BYTES + rating_count * sizeof *picked->top)) return;
     token_list_append(&g->tokens, picked->token);
     if (rating_count) {
         g->top_count = picked->top_count;
@@ -82,7 +87,10 @@ static void add_step(generation *g, const reply_step *picked) {
     close_part(g, is_in_call || picked->finish == FINISH_LENGTH);
 }
 
-static void log_outcome(const generation *g) {
+void answer_end(generation *g) {
+    if (!g->job) return;
+    job_release(g->job);
+    g->job = NULL;
     const exchange *x = g->exchange;
     const job_timings *t = &g->timings;
     const char *outcome = g->finish ? openai_finish_reason(g) : x->refusal ? x->cause.message : "the client hung up";
@@ -98,10 +106,8 @@ bool answer_advance(generation *g, uint64_t timeout_ns) {
     g->timings = update.timings;
     if (update.failure) refuse_for_job(x, update.failure, &update.cause);
     if (update.step) add_step(g, update.step);
-    if (!g->finish && !x->refusal && !exchange_has_hung_up(x)) return true;
-    job_release(g->job);
-    g->job = NULL;
-    log_outcome(g);
+    if (!g->finish && !x->refusal && !hang_up_has_happened(x)) return true;
+    answer_end(g);
     return false;
 }
 

@@ -18,33 +18,48 @@ static size_t count_characters(const json_t *text) {
     return count;
 }
 
+static json_t *describe_own_token(generation *g, size_t index) {
+    return describe_token(g, g->tokens.ids[index]);
+}
+
+static json_t *describe_own_logprob(generation *g, size_t index) {
+    return json_real(ratings_of(g, index)->logprob);
+}
+
 /* Tokens that are spelt alike share a key, and the best of them keeps it. */
-static json_t *map_best(exchange *x, const json_t *top) {
+static json_t *describe_best(generation *g, size_t index) {
+    const token_logprob *ratings = ratings_of(g, index);
     json_t *best = json_object();
-    for (size_t i = 0; i < json_array_size(top); i++) {
-        const json_t *entry = json_array_get(top, i);
-        const char *token = json_string_value(json_object_get(entry, "token"));
-        if (!json_object_get(best, token)) set_member(x, best, token, json_incref(json_object_get(entry, "logprob")));
+    for (uint32_t k = 1; k <= g->top_count; k++) {
+        json_t *token = describe_token(g, ratings[k].token);
+        const char *key = json_string_value(token);
+        if (!json_object_get(best, key)) set_member(g->exchange, best, key, json_real(ratings[k].logprob));
+        json_decref(token);
     }
     return best;
 }
 
+/* A list's items are described in order, and each token is in one such list. */
+static json_t *describe_offset(generation *g, size_t index) {
+    size_t offset = g->reported_characters;
+    json_t *token = describe_own_token(g, index);
+    g->reported_characters += count_characters(token);
+    json_decref(token);
+    return json_integer((json_int_t)offset);
+}
+
 /* OpenAI's four columns, beside llama-server's `content`. */
 static json_t *describe_logprobs(generation *g) {
-    exchange *x = g->exchange;
-    json_t *entries = take_logprobs(g);
-    if (!entries) return json_null();
-    json_t *tokens = json_array(), *logprobs = json_array(), *tops = json_array(), *offsets = json_array();
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        append_item(x, tokens, json_incref(json_object_get(entry, "token")));
-        append_item(x, logprobs, json_incref(json_object_get(entry, "logprob")));
-        append_item(x, tops, map_best(x, json_object_get(entry, "top_logprobs")));
-        append_item(x, offsets, json_integer((json_int_t)g->reported_characters));
-        g->reported_characters += count_characters(json_object_get(entry, "token"));
-    }
-    return json_pack("{so so so so so}", "tokens", tokens, "token_logprobs", logprobs, "top_logprobs", tops,
-                     "text_offset", offsets, "content", entries);
+    if (!g->settings.wants_logprobs || g->ratings.failed) return json_null();
+    // clang-format off
+    json_t *columns = json_pack("{so so so so}",
+        "tokens", list_unreported_tokens(g, describe_own_token),
+        "token_logprobs", list_unreported_tokens(g, describe_own_logprob),
+        "top_logprobs", list_unreported_tokens(g, describe_best),
+        "text_offset", list_unreported_tokens(g, describe_offset));
+    // clang-format on
+    set_member(g->exchange, columns, "content", take_logprobs(g));
+    return columns;
 }
 
 static json_t *describe_text(generation *g, json_t *text, const char *finish_reason) {

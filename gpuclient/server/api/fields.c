@@ -75,10 +75,12 @@ void note_once(exchange *x, const char *what, const char *name) {
     error note;
     error_set(&note, "%s: %.100s", what, name);
     server *s = x->server;
+    meter *running = meter_switch(NULL); /* which may wait, and must not under the lock */
     pthread_mutex_lock(&s->lock);
     bool is_new = json_object_size(s->noted) < MOST_NOTES && !json_object_get(s->noted, note.message);
     if (is_new) json_object_set_new_nocheck(s->noted, note.message, json_true());
     pthread_mutex_unlock(&s->lock);
+    meter_switch(running);
     if (is_new) log_line("notice: %s", note.message);
 }
 

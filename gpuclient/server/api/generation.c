@@ -28,7 +28,7 @@ static void free_request(generation *g) {
 
 void generation_destroy(generation *g) {
     if (!g) return;
-    job_release(g->job);
+    answer_end(g);
     free_request(g);
     json_decref(g->kept);
     for (size_t i = 0; i < g->part_count; i++) {
@@ -40,6 +40,7 @@ void generation_destroy(generation *g) {
     buffer_free(&g->ratings);
     buffer_free(&g->stop_word);
     buffer_free(&g->out);
+    buffer_free(&g->lists);
     free(g);
 }
 
@@ -55,6 +56,12 @@ static bool render_messages(generation *g) {
            refuse(x, "%s", err.message);
 }
 
+/* A long history takes the most memory as a tree, and g->messages holds what is still needed of it. */
+static void drop_history_from_body(exchange *x) {
+    json_object_del(x->body, "messages");
+    json_object_del(x->body, "input");
+}
+
 generation *generation_prepare(exchange *x) {
     generation *g = x->generation = malloc(sizeof *g);
     if (!g) {
@@ -65,6 +72,7 @@ generation *generation_prepare(exchange *x) {
     if (!(g->variables = json_deep_copy(x->config->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
     read_common_fields(g);
     g->api->read(g);
+    drop_history_from_body(x);
     if (!x->refusal && !g->settings.is_raw) render_messages(g);
     g->prompt_count = g->prompt.tokens.count;
     return x->refusal ? NULL : g;
@@ -96,6 +104,7 @@ bool refuse_for_job(exchange *x, job_failure why, const error *cause) {
 void handle_generation(exchange *x) {
     generation *g = generation_prepare(x);
     if (!g) return;
+    access_note_user(x);
     bool is_constrained = g->settings.schema || g->settings.tool_choice != TOOL_CHOICE_AUTO;
     uint64_t schema_bytes = budget_for_json(g->tools) + budget_for_json(g->settings.schema);
     uint64_t job_bytes = sizeof *g + reply_waiting_bytes((uint32_t)g->prompt_count) +

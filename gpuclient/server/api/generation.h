@@ -20,7 +20,17 @@ typedef struct {
     bool is_open, is_cut;
 } part;
 
-typedef struct generation {
+typedef struct generation generation;
+
+/* Gives one item of a list, for the answer's token at `index`. */
+typedef json_t *(*token_describer)(generation *g, size_t index);
+
+typedef struct {
+    token_describer describe;
+    size_t next, end;
+} token_range;
+
+struct generation {
     exchange *exchange;
     const api *api;
     random_id id;
@@ -49,13 +59,16 @@ typedef struct generation {
     uint32_t reasoning_tokens;
     reply_finish finish;
     buffer stop_word;
+    uint64_t spare_bytes; /* taken from the budget, and not used yet */
 
-    /* A stream. */
+    /* Events, or a whole response, that print_output has yet to pass on. */
     buffer out;
-    size_t sent_bytes;
+    size_t printed_bytes;
+    buffer lists; /* a token_range for each placeholder in `out` */
+    token_range open_list;
     uint32_t event_count;
     bool has_begun, is_over;
-} generation;
+};
 
 struct api {
     void (*read)(generation *g);
@@ -115,11 +128,20 @@ bool refuse_for_job(exchange *x, job_failure why, const error *cause);
 void send_event(generation *g, const char *name, json_t *data);
 void send_done(generation *g);
 
+/* ---- token_lists.c */
+
+/* Stands for a list with an item for each token from reported_tokens on. It is good only for g->out. */
+json_t *list_unreported_tokens(generation *g, token_describer describe);
+/* Appends g->out with its lists filled in, until `to` has `wanted_bytes` or nothing is left. */
+void print_output(generation *g, buffer *to, size_t wanted_bytes);
+
 /* ---- answer.c */
 
 /* Waits up to `timeout_ns` for the job's next step, and adds it. False once the answer has ended or failed, or the
  * client has gone. */
 bool answer_advance(generation *g, uint64_t timeout_ns);
+/* Releases the job, and logs how it went. Later calls do nothing. */
+void answer_end(generation *g);
 /* All the text of one kind. */
 json_t *answer_text(const generation *g, part_kind kind);
 
@@ -136,5 +158,8 @@ void openai_end_stream(generation *g, json_t *last_chunk);
 /* As tokenizer_decode, but a control token gives its spelling. */
 void decode_visibly(const tokenizer *t, uint32_t token, buffer *out);
 json_t *describe_bytes(const buffer *bytes);
-/* Of the tokens since the last call; NULL unless the request wants logprobs. */
+/* The token's own, and then the `top_count` best. */
+const token_logprob *ratings_of(const generation *g, size_t index);
+json_t *describe_token(const generation *g, uint32_t token);
+/* Lists the tokens since the last call, as list_unreported_tokens does; NULL unless the request wants logprobs. */
 json_t *take_logprobs(generation *g);

@@ -88,18 +88,30 @@ static json_t *describe_rating(const generation *g, const token_logprob *rating)
     return entry;
 }
 
+json_t *describe_token(const generation *g, uint32_t token) {
+    buffer bytes = {0};
+    decode_visibly(g->exchange->config->tokenizer, token, &bytes);
+    json_t *text = text_json(&bytes);
+    buffer_free(&bytes);
+    return text;
+}
+
+const token_logprob *ratings_of(const generation *g, size_t index) {
+    return (const token_logprob *)g->ratings.data + index * (1 + g->top_count);
+}
+
+static json_t *describe_ratings(generation *g, size_t index) {
+    const token_logprob *ratings = ratings_of(g, index);
+    json_t *entry = describe_rating(g, ratings), *top = json_array();
+    for (uint32_t k = 1; k <= g->top_count; k++) append_item(g->exchange, top, describe_rating(g, &ratings[k]));
+    set_member(g->exchange, entry, "top_logprobs", top);
+    return entry;
+}
+
 json_t *take_logprobs(generation *g) {
-    size_t first = g->reported_tokens;
+    bool has_ratings = g->settings.wants_logprobs && !g->ratings.failed;
+    json_t *entries = has_ratings ? list_unreported_tokens(g, describe_ratings) : NULL;
     g->reported_tokens = g->tokens.count;
-    if (!g->settings.wants_logprobs) return NULL;
-    json_t *entries = json_array();
-    for (size_t i = first; i < g->tokens.count && !g->ratings.failed; i++) {
-        const token_logprob *ratings = (const token_logprob *)g->ratings.data + i * (1 + g->top_count);
-        json_t *entry = describe_rating(g, ratings), *top = json_array();
-        for (uint32_t k = 1; k <= g->top_count; k++) append_item(g->exchange, top, describe_rating(g, &ratings[k]));
-        set_member(g->exchange, entry, "top_logprobs", top);
-        append_item(g->exchange, entries, entry);
-    }
     return entries;
 }
 

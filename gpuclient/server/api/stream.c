@@ -1,8 +1,6 @@
 /* Sends an answer: whole, or as server-sent events. */
 #include "server/api/generation.h"
 
-#include <string.h>
-
 #define HANG_UP_CHECK_NS (20 * NS_PER_MS)
 
 void send_event(generation *g, const char *name, json_t *data) {
@@ -29,39 +27,48 @@ static void end_stream(generation *g) {
 }
 
 static void await_events(generation *g) {
-    uint64_t ping_ns = g->exchange->config->ping_seconds * NS_PER_SECOND, start_ns = clock_now_ns();
-    g->out.size = g->sent_bytes = 0;
-    exchange_run_timeout(g->exchange, false);
+    exchange *x = g->exchange;
+    uint64_t ping_ns = x->config->ping_seconds * NS_PER_SECOND, start_ns = clock_now_ns();
     while (!g->out.size && !g->out.failed && !g->is_over) {
         if (!answer_advance(g, HANG_UP_CHECK_NS)) end_stream(g);
-        if (!g->out.size && ping_ns && clock_now_ns() - start_ns >= ping_ns) buffer_printf(&g->out, ":\n\n");
+        bool is_ping_due = ping_ns && clock_now_ns() - start_ns >= ping_ns;
+        if (!g->out.size && (is_ping_due || hang_up_take_probe(x))) buffer_printf(&g->out, ":\n\n");
     }
-    exchange_run_timeout(g->exchange, true);
 }
 
-/* It blocks rather than return 0, on which the library would spin. */
-static ssize_t read_stream(void *owner, uint64_t position, char *to, size_t most_bytes) {
-    (void)position;
-    generation *g = owner;
-    if (g->sent_bytes == g->out.size) await_events(g);
-    if (g->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t size = MIN(most_bytes, g->out.size - g->sent_bytes);
-    if (!size) return MHD_CONTENT_READER_END_OF_STREAM;
-    memcpy(to, g->out.data + g->sent_bytes, size);
-    g->sent_bytes += size;
-    return (ssize_t)size;
+static ssize_t read_output(exchange *x, char *to, size_t most_bytes) {
+    if (x->sent_bytes == x->out.size) {
+        x->out.size = x->sent_bytes = 0;
+        print_output(x->generation, &x->out, most_bytes);
+        if (!x->out.size) {
+            await_events(x->generation);
+            print_output(x->generation, &x->out, most_bytes);
+        }
+    }
+    return respond_read_out(x, to, most_bytes);
+}
+
+static void respond_whole(generation *g) {
+    exchange *x = g->exchange;
+    while (answer_advance(g, HANG_UP_CHECK_NS)) hang_up_probe_before_status(x);
+    g->is_over = true;
+    if (!g->finish) return;
+    json_t *description = g->api->describe(g);
+    if (!g->lists.size) {
+        respond_json(x, description);
+        return;
+    }
+    append_json(&g->out, description);
+    if (g->out.failed) refuse_for_memory(x);
+    respond_with(x, JSON_CONTENT_TYPE, MHD_SIZE_UNKNOWN, read_output);
 }
 
 void generation_respond(generation *g) {
     exchange *x = g->exchange;
-    if (!g->job) return;
     if (!g->streams) {
-        while (answer_advance(g, HANG_UP_CHECK_NS)) continue;
-        if (g->finish) respond_json(x, g->api->describe(g));
-    } else if ((x->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 4 * KIB, read_stream, g, NULL))) {
-        MHD_add_response_header(x->response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
-        MHD_add_response_header(x->response, "X-Accel-Buffering", "no"); /* or nginx would hold the events back */
-    } else {
-        refuse_for_memory(x);
+        respond_whole(g);
+        return;
     }
+    respond_with(x, "text/event-stream", MHD_SIZE_UNKNOWN, read_output);
+    if (x->response) MHD_add_response_header(x->response, "X-Accel-Buffering", "no"); /* or nginx holds events back */
 }

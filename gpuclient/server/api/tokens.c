@@ -12,11 +12,9 @@ static json_t *describe_piece(const tokenizer *t, uint32_t token) {
 
 /* A token at a time, since a tree of them all would be many times the text's size. */
 static void print_tokens(exchange *x, const token_list *tokens, bool with_pieces) {
-    enum { MOST_PIECE_BYTES = 48 }; /* in the response, beside the token's own text */
-    if (!budget_hold(x, x->held_bytes + (with_pieces ? tokens->count * MOST_PIECE_BYTES : 0))) return;
     buffer out = {.failed = tokens->failed};
     buffer_printf(&out, "{\"tokens\":[");
-    for (size_t i = 0; i < tokens->count; i++) {
+    for (size_t i = 0; i < tokens->count && !out.failed; i++) {
         if (i) buffer_printf(&out, ",");
         append_json(&out,
                     with_pieces ? describe_piece(x->config->tokenizer, tokens->ids[i]) : json_integer(tokens->ids[i]));

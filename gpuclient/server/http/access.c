@@ -79,23 +79,43 @@ static bool is_same_secret(const char *given, const char *key, size_t key_size) 
     return !difference;
 }
 
-static bool is_key(const json_t *keys, const char *given) {
-    bool matches = false;
+static bool find_key(const json_t *keys, const char *given, uint32_t *index) {
+    bool is_found = false;
     for (size_t i = 0; given && i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
-        matches |= is_same_secret(given, json_string_value(key), json_string_length(key));
+        if (!is_same_secret(given, json_string_value(key), json_string_length(key))) continue;
+        is_found = true;
+        *index = (uint32_t)i;
     }
-    return matches;
+    return is_found;
 }
 
 void access_check_key(exchange *x) {
     static const char scheme[] = "Bearer ";
     const json_t *keys = x->config->keys;
+    if (!json_array_size(keys)) return;
     const char *bearer = exchange_header(x, MHD_HTTP_HEADER_AUTHORIZATION);
     if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0) bearer += strlen(scheme);
     if (bearer) bearer += strspn(bearer, " ");
-    if (!json_array_size(keys) || is_key(keys, bearer) || is_key(keys, exchange_header(x, "X-Api-Key"))) return;
+    if (find_key(keys, bearer, &x->key_index) || find_key(keys, exchange_header(x, "X-Api-Key"), &x->key_index)) return;
     refuse_with(x, MHD_HTTP_UNAUTHORIZED, "Invalid API Key");
+}
+
+void access_note_user(const exchange *x) {
+    server *s = x->server;
+    pthread_mutex_lock(&s->lock);
+    if (!s->has_user) s->first_user = x->key_index;
+    s->has_user = true;
+    if (s->first_user != x->key_index) s->has_several_users = true;
+    pthread_mutex_unlock(&s->lock);
+}
+
+bool access_has_other_users(const exchange *x) {
+    server *s = x->server;
+    pthread_mutex_lock(&s->lock);
+    bool has_others = s->has_several_users || (s->has_user && s->first_user != x->key_index);
+    pthread_mutex_unlock(&s->lock);
+    return has_others;
 }
 
 void access_add_headers(const exchange *x, struct MHD_Response *response) {

@@ -1,10 +1,11 @@
-/* jansson fails a whole text for two things that clients send: JavaScript cuts strings between the halves of an emoji,
- * and Rust's schemas give 2^64 - 1 as a maximum. Each repair keeps the text's length, so an error's place stays right.
- */
+/* jansson fails a whole text for things that clients send: JavaScript cuts strings between the halves of an emoji,
+ * Rust's schemas give 2^64 - 1 as a maximum, Python writes Infinity, and a tool's arguments may have any key. Each
+ * repair keeps the text's length, so an error's place stays right. */
 #include "server/state.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,45 +18,101 @@ static bool is_surrogate(const char *at, const char *digits) {
            isxdigit((uint8_t)at[4]) && isxdigit((uint8_t)at[5]);
 }
 
-/* These two return the end of the value. */
-static char *repair_string(char *at) {
-    static const char high[] = "89abAB", low[] = "cdefCDEF",
-                      replacement[ESCAPE_BYTES] = {'\\', 'u', 'f', 'f', 'f', 'd'};
-    for (at++; *at && *at != '"'; at++) {
+static void replace_escape(char *at) {
+    static const char replacement[ESCAPE_BYTES] = {'\\', 'u', 'f', 'f', 'f', 'd'};
+    memcpy(at, replacement, sizeof replacement);
+}
+
+/* A value may hold a NUL, but a key is a C string. */
+static void repair_key(char *at, const char *end) {
+    for (; at < end; at++) {
+        if (*at != '\\') continue;
+        if (strncmp(at, "\\u0000", ESCAPE_BYTES) == 0) replace_escape(at);
+        at++;
+    }
+}
+
+/* Each repair_ from here on returns the end of its value. */
+static char *repair_string(char *start) {
+    static const char high[] = "89abAB", low[] = "cdefCDEF";
+    char *at = start + 1;
+    for (; *at && *at != '"'; at++) {
         if (is_surrogate(at, high) && is_surrogate(at + ESCAPE_BYTES, low)) {
             at += ESCAPE_BYTES;
         } else if (is_surrogate(at, high) || is_surrogate(at, low)) {
-            memcpy(at, replacement, sizeof replacement);
+            replace_escape(at);
         }
         if (*at == '\\' && at[1]) at++;
     }
-    return *at ? at + 1 : at;
-}
-
-static char *repair_number(char *at) {
-    char *integer_end, *end = at + strspn(at, "+-.0123456789eE");
-    errno = 0;
-    strtoll(at, &integer_end, 10);
-    if (errno != ERANGE || integer_end != end) return end;
-    char real[24];
-    int size = snprintf(real, sizeof real, "%.13e", strtod(at, NULL)); /* no longer than the shortest such integer */
-    memset(at, ' ', (size_t)(end - at));
-    memcpy(at, real, (size_t)size);
+    if (!*at) return at;
+    char *end = at + 1;
+    if (end[strspn(end, " \t\r\n")] == ':') repair_key(start, at);
     return end;
 }
 
-json_t *body_parse(buffer *text, error *err) {
+/* `number` must be no longer than what it replaces. */
+static void replace_number(char *at, const char *end, slice number) {
+    memset(at, ' ', (size_t)(end - at));
+    memcpy(at, number.data, number.size);
+}
+
+/* No way to write a number past the range of a double is shorter than 1e308, which stands in for them all. */
+static char *repair_number(char *at) {
+    bool is_negative = *at == '-';
+    slice largest = slice_of(is_negative ? "-1e308" : "1e308");
+    if (strncmp(at + is_negative, "Infinity", strlen("Infinity")) == 0) {
+        char *end = at + is_negative + strlen("Infinity");
+        replace_number(at, end, largest);
+        return end;
+    }
+    char *end = at + strspn(at, "+-.0123456789eE"), *real_end, *integer_end;
+    if (end == at) return at + 1;
+    double real = strtod(at, &real_end);
+    errno = 0;
+    strtoll(at, &integer_end, 10);
+    bool is_long_integer = errno == ERANGE && integer_end == end;
+    if (isinf(real) && real_end == end) {
+        replace_number(at, end, largest);
+    } else if (is_long_integer) {
+        char rounded[24];
+        snprintf(rounded, sizeof rounded, "%.13e", real); /* no longer than the shortest such integer */
+        replace_number(at, end, slice_of(rounded));
+    }
+    return end;
+}
+
+static void repair(char *at) {
     static const char bom[] = "\xef\xbb\xbf";
+    if (strncmp(at, bom, strlen(bom)) == 0) memset(at, ' ', strlen(bom));
+    while (*at) {
+        if (*at == '"') {
+            at = repair_string(at);
+        } else if (*at == '-' || *at == 'I' || isdigit((uint8_t)*at)) {
+            at = repair_number(at);
+        } else {
+            at++;
+        }
+    }
+}
+
+/* The text ends early once the meter is spent, since the parser can go far on allocations that are never refused. */
+static size_t read_text(void *to, size_t most_bytes, void *owner) {
+    slice *rest = owner;
+    size_t size = meter_is_spent() ? 0 : MIN(most_bytes, rest->size);
+    memcpy(to, rest->data, size);
+    *rest = (slice){rest->data + size, rest->size - size};
+    return size;
+}
+
+json_t *body_parse(buffer *text, error *err) {
     if (!text->size) {
         error_set(err, "it is empty");
         return NULL;
     }
-    if (strncmp(text->data, bom, strlen(bom)) == 0) memset(text->data, ' ', strlen(bom));
-    for (char *at = text->data; *at;) {
-        at = *at == '"' ? repair_string(at) : *at == '-' || isdigit((uint8_t)*at) ? repair_number(at) : at + 1;
-    }
+    repair(text->data);
+    slice rest = {text->data, text->size};
     json_error_t fault;
-    json_t *value = json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    json_t *value = json_load_callback(read_text, &rest, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
     if (!value) error_set(err, "%s, at line %d, column %d", fault.text, fault.line, fault.column);
     return value;
 }

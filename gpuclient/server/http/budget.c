@@ -1,103 +1,130 @@
-/* Keeps requests within the memory that the plan gave them. Each holds an estimate from above, before it allocates. */
+/* Keeps requests within the memory that the plan gave them: bodies as they arrive, jobs that wait, and answers until
+ * they are sent. Turning a body into a job has memory of its own, in parsing.c. */
 #include "server/state.h"
 
-#include <ctype.h>
 #include <string.h>
 
 enum {
-    VALUE_BYTES = 256, /* of one JSON value or key; an empty object is the largest */
-    NUMBER_BYTES = 64, /* apart, since a prompt of ids has one for each token */
-    VALUE_COPIES = 4,  /* as parsed, translated, cleaned, and seen by the template */
-    TEXT_COPIES = 12,  /* those, the renders with their marks, and the tokens */
-    TOKENIZER_BYTES_PER_LINE_BYTE = 64,
-    USED_STACK_BYTES = 96 << 10
+    USED_STACK_BYTES = 96 << 10,
+    ANSWER_SPARE_BYTES = 16 << 20, /* for the parts of answers, such as tool calls */
+    USUAL_TOKEN_TEXT_BYTES = 6
 };
 
-uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count) {
+/* How long a request waits for room while nothing promises any. A stalled client shows within that time. */
+#define PATIENCE_NS (STALL_NS + NS_PER_SECOND)
+#define STALL_CHECK_NS (100 * NS_PER_MS)
+
+/* Enough for every slot to run to its end with the most log-probabilities, so that no answer fails for its length. */
+static uint64_t answer_reserve_bytes(uint32_t sequence_count, uint32_t context) {
+    uint64_t token_bytes = ANSWER_TOKEN_BYTES + ANSWER_TEXT_COPIES * USUAL_TOKEN_TEXT_BYTES +
+                           (1 + REPLY_MOST_TOP_LOGPROBS) * sizeof(token_logprob);
+    return ANSWER_SPARE_BYTES + (uint64_t)sequence_count * context * token_bytes;
+}
+
+uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
     const gguf_value *tokens = gguf_find_key(g, "tokenizer.ggml.tokens");
     /* Only a reply that runs touches its tables of the vocabulary. */
     uint64_t running_bytes = sequence_count * reply_heap_bytes(tokens ? (uint32_t)tokens->count : 0, 0);
     uint64_t connection_bytes =
         (uint64_t)MOST_CONNECTIONS * (CONNECTION_BUFFER_BYTES + USED_STACK_BYTES + OWN_UNREAD_BYTES);
-    return SHARED_REQUEST_BYTES + ANSWER_RESERVE_BYTES + SHARED_UNREAD_BYTES + connection_bytes + running_bytes +
-           reply_format_heap_bytes(g);
+    return SHARED_REQUEST_BYTES + answer_reserve_bytes(sequence_count, context) + parsing_bytes(context) +
+           SHARED_UNREAD_BYTES + connection_bytes + running_bytes + reply_format_heap_bytes(g);
+}
+
+/* A claim for more. Requests have a limit of their own, and share a higher one with answers. */
+typedef struct {
+    uint64_t request_bytes, answer_bytes;
+    uint64_t request_limit_bytes;
+    bool awaits_parsers; /* which are about to let go of their bodies */
+} claim;
+
+static uint64_t total_limit_bytes(const server *s) {
+    const model_settings *sizes = &s->config.plan->model;
+    return SHARED_REQUEST_BYTES + answer_reserve_bytes(sizes->sequence_count, sizes->context);
+}
+
+static bool fits(const server *s, claim c) {
+    return s->held_bytes + c.request_bytes <= c.request_limit_bytes &&
+           s->held_bytes + c.request_bytes + s->answer_bytes + c.answer_bytes <= total_limit_bytes(s);
 }
 
 /* With the server's lock held. */
-static bool try_hold(exchange *x, uint64_t bytes, uint64_t limit_bytes) {
+static bool await_room(exchange *x, claim c) {
     server *s = x->server;
-    if (bytes > x->held_bytes && s->held_bytes - x->held_bytes + bytes > limit_bytes) return false;
-    s->held_bytes += bytes - x->held_bytes;
-    x->held_bytes = bytes;
-    return true;
+    if (fits(s, c)) return true;
+    x->awaits_memory = true;
+    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    while (!fits(s, c) && clock_now_ns() < deadline_ns && !s->is_closing) {
+        if (connections_reclaim_memory(s) || (c.awaits_parsers && s->parser_count))
+            deadline_ns = clock_now_ns() + PATIENCE_NS;
+        server_wait(s, &s->memory_freed, STALL_CHECK_NS);
+    }
+    connection_end_wait(x);
+    return fits(s, c);
 }
 
-static bool hold(exchange *x, uint64_t bytes, uint64_t limit_bytes) {
-    if (bytes > limit_bytes) {
-        return refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "this request could take %s of memory, above the limit of %s",
-                           size_format(bytes).text, size_format(limit_bytes).text);
+static bool take(exchange *x, claim c) {
+    server *s = x->server;
+    pthread_mutex_lock(&s->lock);
+    bool has_room = await_room(x, c);
+    if (has_room) {
+        s->held_bytes += c.request_bytes;
+        x->held_bytes += c.request_bytes;
+        s->answer_bytes += c.answer_bytes;
+        x->answer_bytes += c.answer_bytes;
     }
-    pthread_mutex_lock(&x->server->lock);
-    bool fits = try_hold(x, bytes, limit_bytes);
-    pthread_mutex_unlock(&x->server->lock);
-    return fits || refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
-                               size_format(limit_bytes).text);
+    pthread_mutex_unlock(&s->lock);
+    return has_room ||
+           refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
+                       size_format(SHARED_REQUEST_BYTES).text);
+}
+
+static void give_back(exchange *x, uint64_t request_bytes, uint64_t answer_bytes) {
+    server *s = x->server;
+    pthread_mutex_lock(&s->lock);
+    s->held_bytes -= request_bytes;
+    x->held_bytes -= request_bytes;
+    s->answer_bytes -= answer_bytes;
+    x->answer_bytes -= answer_bytes;
+    pthread_cond_broadcast(&s->memory_freed);
+    pthread_mutex_unlock(&s->lock);
+}
+
+bool budget_add_upload(exchange *x, uint64_t more_bytes) {
+    return take(
+        x, (claim){.request_bytes = more_bytes, .request_limit_bytes = SHARED_UPLOAD_BYTES, .awaits_parsers = true});
 }
 
 bool budget_hold(exchange *x, uint64_t bytes) {
-    return hold(x, bytes, SHARED_REQUEST_BYTES);
-}
-
-bool budget_extend(exchange *x, uint64_t more_bytes) {
-    return hold(x, x->held_bytes + more_bytes, SHARED_REQUEST_BYTES + ANSWER_RESERVE_BYTES);
-}
-
-static uint64_t budget_for_body(slice text) {
-    uint64_t value_bytes = VALUE_BYTES, line_bytes = 0, longest_line_bytes = 0;
-    bool is_in_string = false;
-    for (size_t i = 0; i < text.size; i++) {
-        char c = text.data[i];
-        if (c == '"') {
-            is_in_string = !is_in_string;
-            line_bytes = 0;
-        } else if (!is_in_string) {
-            bool ends_number = c == ',' && i && isdigit((uint8_t)text.data[i - 1]);
-            if (c == ',' || c == ':' || c == '[' || c == '{') value_bytes += ends_number ? NUMBER_BYTES : VALUE_BYTES;
-        } else if (c == '\\' && ++i < text.size && text.data[i] == 'n') {
-            line_bytes = 0;
-        } else if (++line_bytes > longest_line_bytes) {
-            longest_line_bytes = line_bytes;
-        }
+    if (bytes <= x->held_bytes) {
+        give_back(x, x->held_bytes - bytes, 0);
+        return true;
     }
-    return TEXT_COPIES * text.size + VALUE_COPIES * value_bytes + TOKENIZER_BYTES_PER_LINE_BYTE * longest_line_bytes;
+    if (bytes > SHARED_REQUEST_BYTES) {
+        return refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "this request would hold %s of memory, above the limit of %s",
+                           size_format(bytes).text, size_format(SHARED_REQUEST_BYTES).text);
+    }
+    return take(x, (claim){.request_bytes = bytes - x->held_bytes, .request_limit_bytes = SHARED_REQUEST_BYTES});
 }
 
-bool budget_begin_parsing(exchange *x) {
-    server *s = x->server;
-    uint64_t bytes = budget_for_body((slice){x->text.data, x->text.size});
-    pthread_mutex_lock(&s->lock);
-    while (s->parser_count && bytes <= SHARED_REQUEST_BYTES &&
-           (s->parser_count >= MOST_PARSERS || !try_hold(x, bytes, SHARED_REQUEST_BYTES)))
-        pthread_cond_wait(&s->parser_left, &s->lock);
-    s->parser_count++;
-    pthread_mutex_unlock(&s->lock);
-    return budget_hold(x, bytes);
+bool budget_add_answer(exchange *x, uint64_t more_bytes) {
+    return take(x, (claim){.answer_bytes = more_bytes, .request_limit_bytes = SHARED_REQUEST_BYTES});
 }
 
-void budget_end_parsing(exchange *x) {
-    server *s = x->server;
-    pthread_mutex_lock(&s->lock);
-    s->parser_count--;
-    pthread_cond_broadcast(&s->parser_left);
-    pthread_mutex_unlock(&s->lock);
+void budget_release(exchange *x) {
+    give_back(x, x->held_bytes, x->answer_bytes);
 }
 
+/* The sizes are jansson's, with malloc's rounding and the slack of a table that doubles. */
 uint64_t budget_for_json(const json_t *value) {
+    enum { OBJECT_BYTES = 224, MEMBER_BYTES = 112, ARRAY_BYTES = 128, ITEM_BYTES = 16, SCALAR_BYTES = 80 };
     if (!value) return 0;
-    uint64_t bytes = VALUE_BYTES + json_string_length(value);
-    for (size_t i = 0; i < json_array_size(value); i++) bytes += budget_for_json(json_array_get(value, i));
+    uint64_t bytes = SCALAR_BYTES + json_string_length(value);
+    if (json_is_object(value)) bytes = OBJECT_BYTES;
+    if (json_is_array(value)) bytes = ARRAY_BYTES;
+    for (size_t i = 0; i < json_array_size(value); i++) bytes += ITEM_BYTES + budget_for_json(json_array_get(value, i));
     const char *key;
     json_t *member;
-    json_object_foreach((json_t *)value, key, member) bytes += strlen(key) + budget_for_json(member);
+    json_object_foreach((json_t *)value, key, member) bytes += MEMBER_BYTES + strlen(key) + budget_for_json(member);
     return bytes;
 }

@@ -5,24 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { QUIET_MS = 200 };
-#define MOST_DRAIN_NS (2 * NS_PER_SECOND)
+enum {
+    QUIET_MS = 2000,
+    OWN_RESPONSE_BYTES = OWN_UNREAD_BYTES /* a connection's share of the plan, when it has no job */
+};
 
 const char *exchange_header(const exchange *x, const char *name) {
-    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
-}
-
-static int socket_of(const exchange *x) {
-    return MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
-bool exchange_has_hung_up(const exchange *x) {
-    return poll(&(struct pollfd){socket_of(x), POLLRDHUP}, 1, 0) > 0;
-}
-
-/* Leaving a timeout of 0 restarts the library's clock. */
-void exchange_run_timeout(const exchange *x, bool runs) {
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, runs ? x->config->timeout_seconds : 0);
+    return MHD_lookup_connection_value(x->handle, MHD_HEADER_KIND, name);
 }
 
 static bool is_method(const exchange *x, const char *method) {
@@ -40,18 +29,24 @@ static void check_headers(exchange *x) {
     if (x->route && !x->route->is_public) access_check_key(x);
     if (x->route && x->route->handle != handle_page && !x->server->scheduler)
         refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
+
     const char *length = exchange_header(x, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    x->is_cut_short = length && !check_size(x, strtoull(length, NULL, 10));
+    uint64_t body_bytes = length ? strtoull(length, NULL, 10) : 0;
+    check_size(x, body_bytes);
+    bool has_body = body_bytes || exchange_header(x, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+    x->is_admitted = !x->refusal && x->route && !x->route->is_public;
+    x->is_cut_short = x->refusal && (has_body || x->refusal == MHD_HTTP_UNAUTHORIZED);
 }
 
 /* The library takes no response in the middle of a body, so the rest of a refused one is read and dropped. */
 static void take_data(exchange *x, const char *data, size_t size) {
-    x->received_bytes += size;
-    if (!x->refusal && check_size(x, x->received_bytes) && budget_hold(x, x->received_bytes)) {
+    connection_note_received(x, size);
+    if (x->refusal || !is_method(x, "POST")) return;
+    if (check_size(x, x->text.size + size) && budget_add_upload(x, size)) {
         buffer_append(&x->text, data, size);
     } else {
         buffer_free(&x->text);
-        budget_hold(x, 0);
+        budget_release(x);
     }
 }
 
@@ -59,28 +54,42 @@ static bool read_body(exchange *x) {
     if (x->text.failed) return refuse_for_memory(x);
     error err;
     x->body = body_parse(&x->text, &err);
+    meter *running = meter_switch(NULL); /* which did not count the text */
     buffer_free(&x->text);
+    meter_switch(running);
+    const char *encoding = exchange_header(x, MHD_HTTP_HEADER_CONTENT_ENCODING);
+    if (!x->body && encoding) {
+        return refuse_with(x, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE,
+                           "Content-Encoding: %.40s is not supported; send the body as plain JSON", encoding);
+    }
     if (!x->body) return refuse(x, "the body is not JSON: %s", err.message);
     if (!json_is_object(x->body)) return refuse(x, "the body is not a JSON object");
     return (x->unread = json_copy(x->body)) || refuse_for_memory(x);
 }
 
+static void hold_response(exchange *x) {
+    budget_hold(x, x->out.size > OWN_RESPONSE_BYTES ? x->out.size : 0);
+}
+
 static void handle_post(exchange *x) {
-    if (budget_begin_parsing(x) && read_body(x)) x->route->handle(x);
+    parsing_begin(x);
+    if (read_body(x)) x->route->handle(x);
     if (!x->refusal) fields_note_unread(x);
     json_decref(x->unread);
     json_decref(x->body);
     x->body = x->unread = NULL;
-    budget_end_parsing(x);
-    if (!x->refusal && x->generation) generation_respond(x->generation);
+    bool has_job = !x->refusal && x->route->handle == handle_generation;
+    if (!has_job) {
+        generation_destroy(x->generation);
+        x->generation = NULL;
+        hold_response(x);
+    }
+    parsing_end(x);
+    if (has_job) generation_respond(x->generation);
 }
 
 static enum MHD_Result queue_response(exchange *x) {
-    if (x->refusal) {
-        if (x->response) MHD_destroy_response(x->response);
-        x->response = NULL;
-        respond_json(x, describe_refusal(x));
-    }
+    if (x->refusal) respond_json(x, describe_refusal(x));
     if (!x->response) return MHD_NO;
     unsigned status = x->refusal ? x->refusal : MHD_HTTP_OK;
     if (x->config->is_verbose || (x->refusal && is_method(x, "POST")))
@@ -89,12 +98,14 @@ static enum MHD_Result queue_response(exchange *x) {
     if (status == MHD_HTTP_SERVICE_UNAVAILABLE) MHD_add_response_header(x->response, MHD_HTTP_HEADER_RETRY_AFTER, "1");
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(x->response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
-    exchange_run_timeout(x, true);
-    return MHD_queue_response(x->connection, status, x->response);
+    connection_set_phase(x, PHASE_TRANSFER);
+    if (!x->status_sent_bytes) return MHD_queue_response(x->handle, status, x->response);
+    hang_up_finish_response(x, status);
+    return MHD_NO;
 }
 
 static enum MHD_Result answer(exchange *x) {
-    exchange_run_timeout(x, false);
+    connection_set_phase(x, PHASE_WORK);
     if (x->refusal) return queue_response(x);
     if (is_method(x, "OPTIONS")) {
         respond_text(x, "text/plain", &(buffer){0});
@@ -102,21 +113,24 @@ static enum MHD_Result answer(exchange *x) {
         handle_post(x);
     } else {
         x->route->handle(x);
+        if (x->is_admitted) hold_response(x);
     }
     return queue_response(x);
 }
 
-enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *connection, const char *path, const char *method,
+enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, const char *path, const char *method,
                                  const char *version, const char *data, size_t *data_size, void **state) {
     (void)version;
     server *s = owner;
     exchange *x = *state;
     if (!x) {
         if (!(x = *state = malloc(sizeof *x))) return MHD_NO;
-        *x = (exchange){s, &s->config, connection, method, path};
+        *x = (exchange){.server = s, .config = &s->config, .handle = handle, .method = method, .path = path};
+        x->connection = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
         s->open_exchanges++;
-        exchange_run_timeout(x, true);
         check_headers(x);
+        connection_set_phase(x, PHASE_TRANSFER);
+        /* The library closes the connection after a response that is queued this early. */
         return x->is_cut_short ? queue_response(x) : MHD_YES;
     }
     if (!*data_size) return answer(x);
@@ -125,28 +139,29 @@ enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *connection,
     return MHD_YES;
 }
 
-/* Closing on a client that is still sending would reset the connection, and it might never read the refusal. */
+/* Closing on a client that is still sending would reset the connection, and it might never read the refusal. The
+ * connection counts as idle meanwhile, so it gives way to others and does not last. */
 static void drain(const exchange *x) {
     char dropped[16 * KIB];
-    struct pollfd incoming = {socket_of(x), POLLIN};
-    uint64_t end_ns = clock_now_ns() + MOST_DRAIN_NS;
-    while (clock_now_ns() < end_ns && poll(&incoming, 1, QUIET_MS) > 0) {
+    struct pollfd incoming = {.fd = x->connection->fd, .events = POLLIN};
+    shutdown(incoming.fd, SHUT_WR);
+    while (poll(&incoming, 1, QUIET_MS) > 0) {
         if (recv(incoming.fd, dropped, sizeof dropped, 0) <= 0) return;
     }
 }
 
-void exchange_end(void *owner, struct MHD_Connection *connection, void **state, enum MHD_RequestTerminationCode why) {
+void exchange_end(void *owner, struct MHD_Connection *handle, void **state, enum MHD_RequestTerminationCode why) {
+    (void)handle;
     server *s = owner;
     exchange *x = *state;
     if (!x) return;
-    if (x->is_cut_short && why == MHD_REQUEST_TERMINATED_COMPLETED_OK) drain(x);
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              (unsigned)MIN(s->config.timeout_seconds, IDLE_SECONDS));
     generation_destroy(x->generation);
-    if (x->response) MHD_destroy_response(x->response);
+    respond_discard(x);
     buffer_free(&x->text);
-    budget_hold(x, 0);
+    budget_release(x);
+    connection_set_phase(x, PHASE_IDLE);
+    s->open_exchanges--;
+    if (x->is_cut_short && why == MHD_REQUEST_TERMINATED_COMPLETED_OK) drain(x);
     free(x);
     *state = NULL;
-    s->open_exchanges--;
 }

@@ -1,0 +1,96 @@
+/* The memory for turning a body into a job: its JSON, the template's work and the tokenizer's. That is many times the
+ * body, by a factor that depends on its shape and on the template, so it is metered rather than estimated.
+ *
+ * The work is brief, so requests wait for a place: one of a few small ones, or the one large one. A request that
+ * outgrows a small place keeps it while it waits for the large one. Whether a request fits thus depends on it alone. */
+#include "server/state.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+enum {
+    LEAST_LARGE_PARSER_BYTES = 384 << 20,
+    PARSER_BYTES_PER_TOKEN = 768, /* for the costliest history, which is nothing but short tool calls */
+    SMALL_PARSER_BYTES = 8 << 20,
+    MOST_SMALL_BODY_BYTES = SMALL_PARSER_BYTES / 64, /* a larger one is likely to outgrow a small place */
+    MALLOC_HEADER_BYTES = 8,
+    FIRST_LEXER_GROWTH_BYTES = 32
+};
+
+/* jansson's lexer doubles its buffer without checking that it got one. The allocation after that stops it. */
+static bool may_be_lexer_growth(size_t bytes) {
+    return bytes >= FIRST_LEXER_GROWTH_BYTES && !(bytes & (bytes - 1));
+}
+
+static void *allocate_json(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (!memory || meter_take(malloc_usable_size(memory) + MALLOC_HEADER_BYTES) || may_be_lexer_growth(bytes))
+        return memory;
+    free(memory);
+    return NULL;
+}
+
+static void free_json(void *memory) {
+    if (memory) meter_give_back(malloc_usable_size(memory) + MALLOC_HEADER_BYTES);
+    free(memory);
+}
+
+void parsing_meter_json(void) {
+    json_set_alloc_funcs(allocate_json, free_json);
+}
+
+static uint64_t large_parser_bytes(uint32_t context) {
+    uint64_t history_bytes = ROUND_UP((uint64_t)context * PARSER_BYTES_PER_TOKEN, MIB);
+    return MAX(history_bytes, LEAST_LARGE_PARSER_BYTES);
+}
+
+uint64_t parsing_bytes(uint32_t context) {
+    return large_parser_bytes(context) + (uint64_t)SMALL_PARSER_COUNT * SMALL_PARSER_BYTES;
+}
+
+static void await_place(sem_t *places) {
+    while (sem_wait(places)) continue;
+}
+
+static void take_large_place(exchange *x) {
+    await_place(&x->server->large_parser_place);
+    x->meter.limit_bytes = large_parser_bytes(x->config->plan->model.context);
+}
+
+static bool has_large_place(const exchange *x) {
+    return x->meter.limit_bytes > SMALL_PARSER_BYTES;
+}
+
+static bool raise_limit(meter *m) {
+    exchange *x = (exchange *)((char *)m - offsetof(exchange, meter));
+    if (has_large_place(x)) {
+        return refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "this request needs more than %s of memory to be read",
+                           size_format(m->limit_bytes).text);
+    }
+    take_large_place(x);
+    sem_post(&x->server->small_parser_places);
+    return true;
+}
+
+void parsing_begin(exchange *x) {
+    x->server->parser_count++;
+    x->meter = (meter){.limit_bytes = SMALL_PARSER_BYTES, .raise_limit = raise_limit};
+    if (x->text.size > MOST_SMALL_BODY_BYTES) {
+        take_large_place(x);
+    } else {
+        await_place(&x->server->small_parser_places);
+    }
+    meter_switch(&x->meter);
+}
+
+void parsing_end(exchange *x) {
+    server *s = x->server;
+    meter_switch(NULL);
+    if (has_large_place(x)) {
+        malloc_trim(0); /* or the heap would keep the pages of a large tree */
+        sem_post(&s->large_parser_place);
+    } else {
+        sem_post(&s->small_parser_places);
+    }
+    s->parser_count--;
+}
