@@ -94,8 +94,10 @@ static void release(merger *m) {
 static bool reserve(merger *m, size_t symbol_count, error *err) {
     if (symbol_count <= m->capacity) return true;
     release(m);
-    if (!meter_take(symbol_count * SYMBOL_BYTES))
-        return error_set(err, "out of memory for a word of %zu characters", symbol_count);
+    if (!meter_take(symbol_count * SYMBOL_BYTES)) {
+        error_set(err, "out of memory for a word of %zu characters", symbol_count);
+        return false;
+    }
     m->capacity = symbol_count;
     m->symbols = alloc_array(symbol_count, sizeof *m->symbols, err);
     m->heap = alloc_array(2 * symbol_count, sizeof *m->heap, err);

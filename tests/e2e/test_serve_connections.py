@@ -18,8 +18,6 @@ import pytest
 from support.chat_models import CHATTY_QWEN, QWEN, Scripted
 from support.server import read_events, wait_for
 
-pytestmark = [pytest.mark.sanitized, pytest.mark.threaded]
-
 MIB = 1 << 20
 MOST_CONNECTIONS = 256
 KEY = "X-Api-Key: secret\r\n"
@@ -106,6 +104,8 @@ def test_the_server_has_loaded_the_libmicrohttpd_that_was_asked_for(keyed):
     assert get_version().decode() == wanted
 
 
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_waiting_for_the_model_never_counts_as_the_clients_silence(impatient):
     """One request waits in its prompt and the others in the queue, for three times --timeout."""
     server, daemon = impatient
@@ -155,6 +155,8 @@ def test_a_client_that_reads_nothing_is_closed_after_the_timeout(impatient):
 
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 @pytest.mark.parametrize("fields", [{}, {"stream": True}, {"n_probs": 2}], ids=["whole", "stream", "logprobs"])
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_a_client_that_half_closes_gets_its_answer(impatient, fields, version):
     server, daemon = impatient
     expected = server.call("/completion", SHORT)["content"]
@@ -179,6 +181,8 @@ def test_a_client_that_half_closes_gets_its_error_with_the_right_status(serve, m
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_a_client_that_half_closes_and_later_goes_loses_its_request(impatient, stream):
     server, daemon = impatient
     count = server.log.count("the client hung up")
@@ -202,6 +206,8 @@ def test_a_client_that_half_closes_and_later_goes_loses_its_request(impatient, s
     ],
     ids=["length", "expect", "chunked", "get"],
 )
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_a_401_comes_from_the_headers_and_closes_the_connection(keyed, sent):
     with keyed.connect(sent) as client:
         received = read_to_end(client)
@@ -230,6 +236,8 @@ def test_connections_without_a_key_keep_nobody_out_and_cut_no_upload(keyed, sent
     with ExitStack() as stack:
         uploading = stack.enter_context(keyed.connect(request[: request.index(b"{")]))
         assert uploading.recv(100).startswith(b"HTTP/1.1 100")
+        if not sent:
+            time.sleep(2.5)  # so that the upload counts as stalled
         for _ in range(MOST_CONNECTIONS + 100):
             stack.enter_context(keyed.connect(sent))
         expected = keyed.call("/completion", SHORT)["content"]
@@ -237,6 +245,8 @@ def test_connections_without_a_key_keep_nobody_out_and_cut_no_upload(keyed, sent
         assert text_of(response_on(uploading)) == expected
 
 
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_uploads_that_stall_give_up_their_connections(keyed):
     with ExitStack() as stack:
         for _ in range(MOST_CONNECTIONS + 20):
@@ -247,13 +257,15 @@ def test_uploads_that_stall_give_up_their_connections(keyed):
 
 
 @pytest.mark.parametrize("trickles", [False, True])
+@pytest.mark.sanitized
+@pytest.mark.threaded
 def test_uploads_that_stall_give_up_their_memory(keyed, trickles):
     count = keyed.log.count("another needed the memory")
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         missing_bytes = 10_000 if trickles else 1
         start = head(8 * MIB, KEY) + b" " * (8 * MIB - missing_bytes)
         stalled = [stack.enter_context(keyed.connect(start)) for _ in range(12 if trickles else 16)]
-        answer = pool.submit(keyed.call, "/completion", json.dumps(SHORT).encode().ljust(60 * MIB))
+        answer = pool.submit(keyed.call, "/completion", json.dumps(SHORT).encode().ljust(8 * MIB))
         while trickles and not answer.done():
             time.sleep(0.1)
             for client in stalled:

@@ -217,7 +217,6 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
     assert fault(early) == (413, "request_too_large") and "64.0 MiB" in early.text
     assert server.request(CHAT, b" " * (MOST_BODY_BYTES + 1)).status == 413
     assert server.request(CHAT, iter([b" " * MOST_BODY_BYTES, b"{}"])).status == 413
-    assert server.request(CHAT, json.dumps(HELLO).encode().ljust(MOST_BODY_BYTES)).status == 200
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -14,7 +14,7 @@ from support.tiny_gemma import Gemma4
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
-PARSER_BYTES = 384 * MIB
+PARSER_BYTES = 512 * MIB
 PROSE = "the river and the stone "
 
 
@@ -79,10 +79,12 @@ def test_a_history_of_a_million_tokens_is_read(server, name):
         assert prompt_tokens(server, path, body) > 1_000_000
 
 
-def test_a_slot_with_a_longer_context_has_more_memory_for_reading(programs, tiny_models):
+def test_the_plan_counts_the_memory_for_reading_and_for_the_longest_answers(programs, tiny_models):
     model = tiny_models.path(Chatty(Gemma4.narrow(context_length=1 << 20), GEMMA))
-    small, large = (programs.plan(model, "--serve", "-c", context, backend="cpu") for context in (256, 1 << 20))
-    assert large["bytes"]["requests", "ram"] - small["bytes"]["requests", "ram"] > PARSER_BYTES
+    plans = (programs.plan(model, "--serve", "-c", context, backend="cpu") for context in (256, 1 << 20))
+    small, large = (plan["bytes"]["requests", "ram"] for plan in plans)
+    logprob_bytes = 21 * 8 << 20
+    assert small > PARSER_BYTES + 128 * MIB and large - small > 768 * MIB - PARSER_BYTES + logprob_bytes
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,13 @@ def test_a_slot_with_a_longer_context_has_more_memory_for_reading(programs, tiny
 def test_large_requests_at_once_wait_for_each_other(server, body):
     with ThreadPoolExecutor(2) as pool:
         assert len(set(pool.map(lambda _: prompt_tokens(server, CHAT, body), range(2)))) == 1
+
+
+def test_a_body_as_large_as_the_limit_is_served(server):
+    """Such as a history with screenshots."""
+    start = b'{"prompt": [1], "n_predict": 1, "metadata": "'
+    with growing_at_most(server, PARSER_BYTES):
+        assert server.call("/completion", start.ljust(64 * MIB - 2, b"A") + b'"}')["tokens_predicted"] == 1
 
 
 def test_a_small_body_that_takes_much_memory_is_served(server):
@@ -109,7 +118,7 @@ def bomb_in_arguments():
 BOMBS = {
     "objects": lambda: (CHAT, b'{"messages": [' + b"{}," * 4_000_000 + b"{}]}"),
     "arguments": bomb_in_arguments,
-    "word": lambda: ("/tokenize", {"content": "a" * 12_000_000}),
+    "word": lambda: ("/tokenize", {"content": "a" * 14_000_000}),
 }
 
 
@@ -117,7 +126,7 @@ BOMBS = {
 def test_a_request_that_outgrows_its_memory_is_stopped_there(server, name):
     with growing_at_most(server, PARSER_BYTES + 24 * MIB):
         response = server.request(*BOMBS[name]())
-    assert response.status == 413 and "more than 384.0 MiB of memory" in response.text
+    assert response.status == 413 and "more than 512.0 MiB of memory" in response.text
     assert server.complete([1], 1)["tokens_predicted"] == 1
 
 

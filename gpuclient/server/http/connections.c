@@ -10,8 +10,8 @@
 
 /* A transfer has stalled when STALL_NS pass without this much of it, so a trickle counts as well. */
 enum { PROGRESS_BYTES = 32 << 10 };
+enum { FEW_CONNECTIONS = MOST_CONNECTIONS / 8, CLOSING_PAUSE_US = 10000 };
 #define WATCH_PERIOD_NS (500 * NS_PER_MS)
-#define CLOSING_PAUSE_US 10000
 
 static void restart_clocks(connection *c) {
     c->heard_ns = c->progress_ns = clock_now_ns();
@@ -34,16 +34,21 @@ static uint32_t count_in_phase(const server *s, connection_phase phase) {
     return count;
 }
 
-/* The connection that has waited longest for its client. A transfer that is moving is the last resort. */
-static connection *find_least_active(server *s) {
-    uint64_t now_ns = clock_now_ns();
-    connection *idle = NULL, *moving = NULL;
+static connection *find_longest_waiting(server *s, connection_phase phase) {
+    connection *longest = NULL;
     for (connection *c = s->connections; c < s->connections + COUNT_OF(s->connections); c++) {
-        if (c->phase != PHASE_IDLE && c->phase != PHASE_TRANSFER) continue;
-        connection **best = c->phase == PHASE_IDLE || has_stalled(c, now_ns) ? &idle : &moving;
-        if (!*best || c->progress_ns < (*best)->progress_ns) *best = c;
+        if (c->phase == phase && (!longest || c->progress_ns < longest->progress_ns)) longest = c;
     }
-    return idle ? idle : moving;
+    return longest;
+}
+
+/* Idle connections go first, so that clients without a key cut no transfer. But when they are few, they are likely new
+ * ones whose headers are on the way, and a stalled transfer goes instead. */
+static connection *choose_to_give_way(server *s) {
+    connection *idle = find_longest_waiting(s, PHASE_IDLE), *transfer = find_longest_waiting(s, PHASE_TRANSFER);
+    if (!idle) return transfer;
+    bool are_few_idle = count_in_phase(s, PHASE_IDLE) < FEW_CONNECTIONS;
+    return are_few_idle && transfer && has_stalled(transfer, clock_now_ns()) ? transfer : idle;
 }
 
 /* The library admits no more connections than the table has entries. */
@@ -51,7 +56,7 @@ static connection *add_connection(server *s, int fd) {
     pthread_mutex_lock(&s->lock);
     uint32_t closing_count = count_in_phase(s, PHASE_CLOSING);
     size_t open_count = COUNT_OF(s->connections) - count_in_phase(s, PHASE_UNUSED) - closing_count;
-    connection *in_the_way = open_count >= MOST_CONNECTIONS ? find_least_active(s) : NULL;
+    connection *in_the_way = open_count >= MOST_CONNECTIONS ? choose_to_give_way(s) : NULL;
     if (in_the_way) shut_down(in_the_way, "the client stalled and another needed the connection");
 
     connection *c = s->connections;

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    LEAST_LARGE_PARSER_BYTES = 384 << 20,
+    LEAST_LARGE_PARSER_BYTES = 512 << 20,
     PARSER_BYTES_PER_TOKEN = 768, /* for the costliest history, which is nothing but short tool calls */
     SMALL_PARSER_BYTES = 8 << 20,
     MOST_SMALL_BODY_BYTES = SMALL_PARSER_BYTES / 64, /* a larger one is likely to outgrow a small place */
