@@ -26,7 +26,7 @@ MIB = 1 << 20
 CHAT = "/v1/chat/completions"
 SLOT_COUNT, SLOT_TOKENS = 16, 512
 CONVERSATION_COUNT, TURN_COUNT = 8, 3
-MOST_BODY_BYTES = 8 * MIB
+MOST_BODY_BYTES = 64 * MIB
 MOST_STOP_SECONDS = 10
 WORDS = ("river", "stone", "seven", "why", "the", "of", "blue", "engine", "é", "世界")
 

@@ -34,9 +34,10 @@ static void note_interrupt(int number) {
     is_interrupted = true;
 }
 
-static uint64_t request_bytes(const gguf *g, uint32_t sequence_count) {
+static uint64_t request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
     const uint64_t conversation_bytes = 16 * MIB; /* as messages, rendered text and tokens */
     (void)sequence_count;
+    (void)context;
     return reply_format_heap_bytes(g) + conversation_bytes;
 }
 

@@ -1,5 +1,7 @@
 #include "jinja/machine.h"
 
+#include "base/meter.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +28,7 @@ bool machine_run(machine *m, void (*task)(machine *m, void *argument), void *arg
 }
 
 void machine_free(machine *m) {
+    meter_give_back(m->heap_bytes);
     while (m->chunks) {
         chunk *next = m->chunks->next;
         free(m->chunks);
@@ -62,7 +65,7 @@ void machine_count_output(machine *m, size_t bytes) {
 
 static char *add_chunk(machine *m, size_t bytes) {
     check_room(m, bytes);
-    chunk *c = calloc(1, sizeof *c + bytes);
+    chunk *c = meter_take(bytes) ? calloc(1, sizeof *c + bytes) : NULL;
     if (!c) machine_fail(m, "out of memory");
     m->heap_bytes += bytes;
     c->next = m->chunks;

@@ -39,7 +39,7 @@ typedef struct {
     choice checkpoints;        /* for each sequence, up to MOST_CHECKPOINTS */
     choice saved_bytes;        /* for conversations that have left their sequence */
     /* The caller's bound on what it allocates for connections, requests and replies. */
-    uint64_t (*request_bytes)(const gguf *g, uint32_t sequence_count);
+    uint64_t (*request_bytes)(const gguf *g, uint32_t sequence_count, uint32_t context);
 } plan_settings;
 
 typedef struct {

@@ -47,7 +47,7 @@ void add_serving_pools(plan *p, const catalog *c) {
     plan_settings *s = &p->settings;
     const model_sizes *sizes = &p->sizes;
     uint64_t history_bytes = sizeof(uint32_t) * p->model.context;
-    uint64_t request_bytes = s->request_bytes(c->file, p->model.sequence_count);
+    uint64_t request_bytes = s->request_bytes(c->file, p->model.sequence_count, p->model.context);
     add_pool(p, "requests", PLACE_RAM, request_bytes + p->model.sequence_count * history_bytes,
              "at most: connections, prompts and replies");
 

@@ -1,4 +1,5 @@
 #include "base/base.h"
+#include "base/meter.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -34,7 +35,7 @@ static bool buffer_reserve(buffer *b, size_t more) {
     if (b->failed) return false;
     if (more < b->capacity - b->size) return true;
     size_t capacity = 2 * (b->size + more) + 32;
-    char *data = more < SIZE_MAX / 4 ? realloc(b->data, capacity) : NULL;
+    char *data = more < SIZE_MAX / 4 && meter_take(capacity - b->capacity) ? realloc(b->data, capacity) : NULL;
     b->failed = !data;
     if (!data) return false;
     b->data = data;
@@ -84,6 +85,7 @@ bool buffer_read_file(buffer *b, const char *path, size_t limit_bytes, error *er
 }
 
 void buffer_free(buffer *b) {
+    meter_give_back(b->capacity);
     free(b->data);
     *b = (buffer){0};
 }
