@@ -77,6 +77,8 @@ void buffer_append(buffer *b, const void *bytes, size_t size);
 void buffer_printf(buffer *b, const char *format, ...) PRINTF_LIKE(2);
 /* Appends a whole file, or standard input for a NULL path. Refuses more than `limit_bytes`. */
 bool buffer_read_file(buffer *b, const char *path, size_t limit_bytes, error *err);
+/* Quoted for Bash, where it needs that. */
+void buffer_append_shell_word(buffer *b, const char *word);
 void buffer_free(buffer *b);
 
 /* ---- Sizes as people read them. */
@@ -146,7 +148,40 @@ uint64_t host_available_bytes(error *why);
 bool host_check_memory(uint64_t bytes, error *err);
 /* Its resident memory that no file or other process backs. */
 uint64_t host_anonymous_bytes(void);
+/* The most address space that it has had mapped. */
+uint64_t host_peak_mapped_bytes(void);
 bool host_is_wsl(void);
+
+/* ---- The limits that `ulimit` sets. */
+
+typedef enum { LIMIT_OPEN_FILES, LIMIT_FILE_SIZE, LIMIT_ADDRESS_SPACE, LIMIT_DATA, LIMIT_THREADS } process_limit;
+
+/* For main: a write past the limit on a file's size then fails, where it would kill the process. */
+void limits_fail_softly(void);
+/* UINT64_MAX for none. */
+uint64_t limit_value(process_limit which);
+/* Whether that many more can be had now, for a library that aborts without them. */
+bool limits_check_descriptors(uint32_t count, error *err);
+bool limits_check_threads(uint32_t count, error *err);
+bool limits_check_memory(uint64_t bytes, error *err);
+
+/* These name a limit at the end of the message, if it is set and not named yet. All return false. */
+bool error_add_limit(error *err, process_limit which);
+/* Those that can cause the errno `code`. error_from_errno does this itself. */
+bool error_add_limits_of(error *err, int code);
+/* For main: that on address space, if the process has come close to it, since a library seldom says why it failed. */
+bool error_add_near_limits(error *err);
+/* The whole message for a failed pthread_create. */
+bool error_of_thread(error *err);
+
+/* Descriptors kept from all other use until they are released. Start from all zeros. */
+typedef struct {
+    int fds[16];
+    uint32_t count;
+} held_descriptors;
+
+bool descriptors_hold(held_descriptors *held, uint32_t count, error *err);
+void descriptors_release(held_descriptors *held);
 
 /* ---- Word for systemd, which these send only where it asked for it through NOTIFY_SOCKET. */
 

@@ -1,5 +1,6 @@
 #include "base/base.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,8 +8,10 @@
 
 void *alloc_array(size_t count, size_t item_bytes, error *err) {
     void *memory = calloc(MAX(count, 1), MAX(item_bytes, 1));
-    if (!memory) error_set(err, "out of memory for %zu items of %zu bytes", count, item_bytes);
-    return memory;
+    if (memory) return memory;
+    error_set(err, "out of memory for %zu items of %zu bytes", count, item_bytes);
+    error_add_limits_of(err, ENOMEM);
+    return NULL;
 }
 
 void *alloc_zeroed(size_t bytes, error *err) {

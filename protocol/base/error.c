@@ -33,7 +33,8 @@ bool error_from_errno(error *err, const char *format, ...) {
     error what;
     FORMAT_LINE(&what, format);
     char text[128];
-    return error_set(err, "%s: %s", what.message, strerror_r(code, text, sizeof text));
+    error_set(err, "%s: %s", what.message, strerror_r(code, text, sizeof text));
+    return error_add_limits_of(err, code);
 }
 
 bool error_prefix(error *err, const char *format, ...) {

@@ -102,35 +102,53 @@ uint32_t host_cpu_count(void) {
     return (uint32_t)MAX(count, 1);
 }
 
+/* Past memory.high nothing is killed, but the group is throttled almost to a halt. */
 static const struct {
     const char *controller, *limit, *usage, *file_pages[2];
 } memory_files[] = {
     {"", "memory.max", "memory.current", {"active_file ", "inactive_file "}},
+    {"", "memory.high", "memory.current", {"active_file ", "inactive_file "}},
     {"memory", "memory.limit_in_bytes", "memory.usage_in_bytes", {"total_active_file ", "total_inactive_file "}},
 };
 
-static void lower_to_cgroup_room(size_t version, uint64_t *room, error *why) {
+static void lower_to_cgroup_room(size_t row, uint64_t *room, error *why) {
     cgroup g;
-    for (bool more = cgroup_find(&g, memory_files[version].controller); more; more = cgroup_ascend(&g)) {
-        uint64_t limit = read_number(g.path, memory_files[version].limit, "", 0);
-        uint64_t held = read_number(g.path, memory_files[version].usage, "", 0);
+    for (bool more = cgroup_find(&g, memory_files[row].controller); more; more = cgroup_ascend(&g)) {
+        uint64_t limit = read_number(g.path, memory_files[row].limit, "", 0);
+        uint64_t held = read_number(g.path, memory_files[row].usage, "", 0);
         if (limit == NO_LIMIT || held == NO_LIMIT) continue;
         for (int i = 0; i < 2; i++) { /* the page cache gives way */
-            uint64_t cached = read_number(g.path, "memory.stat", memory_files[version].file_pages[i], 0);
+            uint64_t cached = read_number(g.path, "memory.stat", memory_files[row].file_pages[i], 0);
             if (cached != NO_LIMIT) held -= MIN(held, cached);
         }
         if (limit - MIN(limit, held) >= *room) continue;
         *room = limit - MIN(limit, held);
-        error_set(why, "the cgroup's memory limit is %s, with %s in use", size_format(limit).text,
-                  size_format(held).text);
+        error_set(why, "the cgroup's memory limit is %s (%s), with %s in use", size_format(limit).text,
+                  memory_files[row].limit, size_format(held).text);
     }
+}
+
+static uint64_t own_status_bytes(const char *key) {
+    uint64_t kib = read_number("/proc/self", "status", key, 0);
+    return kib == NO_LIMIT ? 0 : kib * KIB;
+}
+
+static void lower_to_address_room(uint64_t *room, error *why) {
+    uint64_t limit = limit_value(LIMIT_ADDRESS_SPACE);
+    if (limit == NO_LIMIT) return;
+    uint64_t left = limit - MIN(limit, own_status_bytes("VmSize:"));
+    if (left >= *room) return;
+    *room = left;
+    error_set(why, "only %s more can be mapped", size_format(left).text);
+    error_add_limit(why, LIMIT_ADDRESS_SPACE);
 }
 
 uint64_t host_available_bytes(error *why) {
     uint64_t available_kib = read_number("/proc", "meminfo", "MemAvailable:", 0);
     uint64_t room = available_kib == NO_LIMIT ? NO_LIMIT : available_kib * KIB;
     error_set(why, "only %s is available", size_format(room).text);
-    for (size_t version = 0; version < COUNT_OF(memory_files); version++) lower_to_cgroup_room(version, &room, why);
+    for (size_t row = 0; row < COUNT_OF(memory_files); row++) lower_to_cgroup_room(row, &room, why);
+    lower_to_address_room(&room, why);
     return room;
 }
 
@@ -141,8 +159,11 @@ bool host_check_memory(uint64_t bytes, error *err) {
 }
 
 uint64_t host_anonymous_bytes(void) {
-    uint64_t kib = read_number("/proc/self", "status", "RssAnon:", 0);
-    return kib == NO_LIMIT ? 0 : kib * KIB;
+    return own_status_bytes("RssAnon:");
+}
+
+uint64_t host_peak_mapped_bytes(void) {
+    return own_status_bytes("VmPeak:");
 }
 
 bool host_is_wsl(void) {

@@ -7,23 +7,25 @@
 #include <unistd.h>
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+/* A mapping must leave this much under `ulimit -v`, for libraries that abort when malloc fails. */
+#define SLACK_BYTES (32 * MIB)
 
 enum { ADVICE_COLLAPSE = 25 }; /* MADV_COLLAPSE of Linux 6.1, which glibc 2.36 does not name */
 
 /* On a huge page's boundary, or a memfd's huge pages would be mapped in small ones. */
 static bool region_map(region *r, uint64_t bytes, int flags, int fd, error *err) {
     uint64_t length = ROUND_UP(bytes, PAGE_BYTES);
-    uint8_t *room = mmap(NULL, length + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    uint8_t *room = mmap(NULL, length + SLACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED) return error_from_errno(err, "mapping %s", size_format(bytes).text);
     uint64_t lead = -(uintptr_t)room % HUGE_PAGE_BYTES;
     uint8_t *data = room + lead;
     if (mmap(data, bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd, 0) == MAP_FAILED) {
         error_from_errno(err, "mapping %s", size_format(bytes).text);
-        munmap(room, length + HUGE_PAGE_BYTES);
+        munmap(room, length + SLACK_BYTES);
         return false;
     }
     if (lead) munmap(room, lead);
-    munmap(data + length, HUGE_PAGE_BYTES - lead);
+    munmap(data + length, SLACK_BYTES - lead);
     madvise(data, bytes, MADV_HUGEPAGE); /* advice: the kernel may have none to give */
     *r = (region){data, bytes};
     return true;
