@@ -26,7 +26,8 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends /packages/*.deb ca-certificates curl ibverbs-providers \
     && rm -rf /packages /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /var/lib/expertd expertd \
-    && install -d -o expertd /run/expertd /var/lib/expertd
+    && install -d -o expertd /run/expertd \
+    && install -d -o expertd -m 0700 /var/lib/expertd
 USER 10001
 ENV HOME=/var/lib/expertd
 
