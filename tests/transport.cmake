@@ -3,6 +3,9 @@ target_link_libraries(link_pair PUBLIC check transport)
 add_unit_test(transport_shm link_pair)
 add_unit_test(transport_tcp link_pair)
 add_unit_test(transport_handshake link_pair)
+add_unit_test(transport_suspension link_pair)
+add_unit_test(transport_key transport)
+target_compile_definitions(test_transport_key PRIVATE KEY_PATH="${CMAKE_CURRENT_SOURCE_DIR}/fixtures/key-1/key.txt")
 
 # Two programs for every transport, shm: first. Over rdma:// they skip here, and rdma/test_rdma.py runs them in a guest.
 add_unit_test(transport link_pair)

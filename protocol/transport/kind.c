@@ -5,10 +5,28 @@
 
 #define LONGEST_MESSAGE (4 * GIB)
 
+enum { TURN_MS = 100, ENDLESS_TURN_MS = 3600 * 1000 };
+
+countdown countdown_until(uint64_t deadline_ns) {
+    return (countdown){.deadline_ns = deadline_ns, .last_turn_ns = clock_now_ns()};
+}
+
+/* A turn that lasted far longer than any sleep was a stop, and counts as one sleep. */
+int countdown_turn_ms(countdown *c) {
+    if (c->deadline_ns == NO_DEADLINE) return ENDLESS_TURN_MS;
+    uint64_t now_ns = clock_now_ns(), turn_ns = now_ns - c->last_turn_ns;
+    if (turn_ns > NS_PER_MS * TURN_MS * 2) {
+        c->deadline_ns += MIN(turn_ns - TURN_MS * NS_PER_MS, NO_DEADLINE - c->deadline_ns);
+    }
+    c->last_turn_ns = now_ns;
+    if (now_ns >= c->deadline_ns) return 0;
+    return (int)MIN((c->deadline_ns - now_ns) / NS_PER_MS + 1, (uint64_t)TURN_MS);
+}
+
 bool wait_for_fds(struct pollfd *fds, size_t count, uint64_t deadline_ns, error *err) {
-    for (uint64_t now_ns; (now_ns = clock_now_ns()) < deadline_ns;) {
-        uint64_t wait_ms = MIN((deadline_ns - now_ns) / NS_PER_MS + 1, 3600 * 1000ull);
-        int ready = poll(fds, count, (int)wait_ms);
+    countdown left = countdown_until(deadline_ns);
+    for (int wait_ms; (wait_ms = countdown_turn_ms(&left));) {
+        int ready = poll(fds, count, wait_ms);
         if (ready > 0) return true;
         if (ready < 0 && errno != EINTR) return error_from_errno(err, "waiting for the peer");
     }
@@ -37,6 +55,10 @@ bool message_check_limit(uint64_t limit, error *err) {
     if (limit && limit <= LONGEST_MESSAGE) return true;
     return error_set(err, "it announces messages of %s, outside the range of 1 byte to %s", size_format(limit).text,
                      size_format(LONGEST_MESSAGE).text);
+}
+
+bool check_room_for_client(error *err) {
+    return limits_check_descriptors(SPARE_DESCRIPTORS, err) || error_prefix(err, "the daemon can take no more clients");
 }
 
 bool error_closed(error *err) {

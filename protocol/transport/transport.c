@@ -1,5 +1,6 @@
 #include "transport/address.h"
 #include "transport/kind.h"
+#include "transport/shm/shm.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -37,6 +38,11 @@ bool endpoint_is_local(const char *endpoint) {
 bool endpoint_is_exposed(const char *endpoint) {
     if (is_of_kind(endpoint, &tcp_transport)) return !address_is_loopback(endpoint + strlen(tcp_transport.scheme));
     return !endpoint_is_local(endpoint);
+}
+
+bool endpoint_is_held(const char *endpoint) {
+    const char *path;
+    return find_kind(endpoint, &path, &(error){0}) == &shm_transport && shm_is_claimed(path);
 }
 
 bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err) {
@@ -89,11 +95,14 @@ listener *listener_open(const char *endpoint, const listener_config *config, err
     const char *address;
     const transport_kind *kind = find_kind(endpoint, &address, err);
     listener *l = kind ? kind->listen(address, config, err) : NULL;
-    if (!l) error_prefix(err, "listening on %s", endpoint);
-    return l;
+    if (l && descriptors_hold(&l->spare, 2 * SPARE_DESCRIPTORS, err)) return l;
+    listener_close(l);
+    error_prefix(err, "listening on %s", endpoint);
+    return NULL;
 }
 
 bool listener_wait(listener *l) {
+    descriptors_release(&l->spare);
     return l->kind->wait(l);
 }
 
@@ -106,5 +115,7 @@ void listener_stop(listener *l) {
 }
 
 void listener_close(listener *l) {
-    if (l) l->kind->close_listener(l);
+    if (!l) return;
+    descriptors_release(&l->spare);
+    l->kind->close_listener(l);
 }

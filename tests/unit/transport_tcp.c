@@ -1,4 +1,5 @@
 /* Addresses, and peers of our own on bare ZeroMQ sockets that break the rules of tcp://. */
+#include "transport/address.h"
 #include "transport/tcp/tcp.h"
 #include "unit/link_pair.h"
 
@@ -41,7 +42,8 @@ TEST(an_address_is_checked_and_told_from_loopback) {
         error err;
         CHECK_EQ(endpoint_check(cases[i].endpoint, &err), !cases[i].complaint);
         if (cases[i].complaint) CHECK_CONTAINS(err.message, cases[i].complaint);
-        if (!cases[i].complaint) CHECK_EQ(endpoint_is_exposed(cases[i].endpoint), cases[i].is_exposed);
+        if (cases[i].complaint) continue;
+        CHECK_EQ(address_is_loopback(cases[i].endpoint + strlen("tcp://")), !cases[i].is_exposed);
     }
 }
 

@@ -1,4 +1,5 @@
-/* Finding the peer, and the hand-over: the daemon sends one byte, the queues' layout version, with both memfds. */
+/* Finding the peer, and the hand-over: the daemon sends one byte, the queues' layout version, with both memfds. In its
+ * place may come REFUSED_USER, or REFUSED_WITH_REASON and a text. */
 #include "transport/shm/shm.h"
 
 #include <errno.h>
@@ -14,7 +15,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { LAYOUT_VERSION = 1, REFUSED_USER = 0, QUEUES_FD = 0, EXPERTS_FD = 1, HANDED_FDS = 2 };
+enum { LAYOUT_VERSION = 1, REFUSED_USER = 0, REFUSED_WITH_REASON = 255, QUEUES_FD = 0, EXPERTS_FD = 1, HANDED_FDS = 2 };
 enum { RETRY_US = 20000, LOCK_TRIES = 1500 };
 
 typedef union {
@@ -78,6 +79,12 @@ static bool error_not_admitted(error *err) {
     return error_set(err, "it does not admit this user: start it with --allow-user %u", geteuid());
 }
 
+static bool receive_reason(int socket_fd, error *err) {
+    char reason[sizeof err->message];
+    ssize_t size = recv(socket_fd, reason, sizeof reason, 0);
+    return size > 0 ? error_set(err, "%.*s", (int)size, reason) : error_closed(err);
+}
+
 static bool receive_fds(int socket_fd, int *fds, bool *is_absent, error *err) {
     uint8_t version = 0;
     fd_parcel parcel;
@@ -93,10 +100,15 @@ static bool receive_fds(int socket_fd, int *fds, bool *is_absent, error *err) {
         memcpy(fds, CMSG_DATA(header), MIN(header->cmsg_len - CMSG_LEN(0), HANDED_FDS * sizeof(int)));
     }
     if (version == REFUSED_USER) return error_not_admitted(err);
+    if (version == REFUSED_WITH_REASON) return receive_reason(socket_fd, err);
     if (version != LAYOUT_VERSION) {
         return error_set(err, "it speaks shm version %u, and this program version %d", version, LAYOUT_VERSION);
     }
-    return (fds[QUEUES_FD] >= 0 && !(message.msg_flags & MSG_CTRUNC)) || error_set(err, "it handed over no memory");
+    if (message.msg_flags & MSG_CTRUNC) {
+        error_set(err, "the descriptors of its memory could not be taken");
+        return error_add_limit(err, LIMIT_OPEN_FILES);
+    }
+    return fds[QUEUES_FD] >= 0 || error_set(err, "it handed over no memory");
 }
 
 static channel *shm_connect(const char *path, const shared_key *key, uint64_t deadline_ns, bool *is_absent,
@@ -145,6 +157,17 @@ static bool is_listened_on(const char *path) {
     if (fd < 0) return errno == EAGAIN;
     close(fd);
     return true;
+}
+
+/* A lock that we may not open is another user's, whose daemon is taken to be there. */
+bool shm_is_claimed(const char *path) {
+    char lock_path[sizeof(struct sockaddr_un) + 8];
+    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
+    int fd = open(lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0) return errno == EACCES;
+    bool is_claimed = flock(fd, LOCK_SH | LOCK_NB) != 0;
+    close(fd);
+    return is_claimed;
 }
 
 /* Whoever holds PATH.lock owns the socket, so one that is left without a holder is stale. A daemon that was killed
@@ -197,6 +220,17 @@ static bool send_fds(int socket_fd, const int *fds, error *err) {
     return sendmsg(socket_fd, &message, MSG_NOSIGNAL) == 1 || error_from_errno(err, "handing over the memory");
 }
 
+static bool create_queues(int socket_fd, uint64_t message_limit, region *queues, int *fd, error *err) {
+    if (check_room_for_client(err) &&
+        (region_create_shared(queues, fd, "expertd-queues", shm_queues_bytes(message_limit), err) ||
+         error_prefix(err, "the daemon can take no more clients"))) {
+        return true;
+    }
+    struct iovec parts[] = {{&(uint8_t){REFUSED_WITH_REASON}, 1}, {err->message, strlen(err->message)}};
+    sendmsg(socket_fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)}, MSG_NOSIGNAL);
+    return false;
+}
+
 static channel *admit(int socket_fd, const listener_config *config, int experts_fd, error *err) {
     uid_t user = user_of(socket_fd);
     bool is_guest = false;
@@ -205,9 +239,7 @@ static channel *admit(int socket_fd, const listener_config *config, int experts_
     region queues = {0};
     bool ok = is_trusted(user) || is_guest || error_set(err, "--allow-user does not name user %u", user);
     if (!ok) send(socket_fd, &(uint8_t){REFUSED_USER}, 1, MSG_NOSIGNAL);
-    ok = ok &&
-         region_create_shared(&queues, &fds[QUEUES_FD], "expertd-queues", shm_queues_bytes(config->message_limit),
-                              err) &&
+    ok = ok && create_queues(socket_fd, config->message_limit, &queues, &fds[QUEUES_FD], err) &&
          send_fds(socket_fd, fds, err);
     if (fds[QUEUES_FD] >= 0) close(fds[QUEUES_FD]);
     if (ok) return shm_channel_create(socket_fd, queues, -1, true, err);

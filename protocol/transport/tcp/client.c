@@ -6,8 +6,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { LONGEST_POLL_MS = 3600 * 1000 };
-
 typedef struct {
     channel base;
     sockets link;
@@ -37,17 +35,17 @@ static bool client_send(channel *base, const slice *parts, size_t part_count, er
     return pieces_send(base, send_frame, parts, part_count, ((tcp_client *)base)->in.limit, err);
 }
 
-static void sleep_until_news(tcp_client *c, uint64_t wait_ns) {
+static void sleep_until_news(tcp_client *c, int wait_ms) {
     zmq_pollitem_t items[] = {
         {c->link.data, 0, ZMQ_POLLIN}, {c->link.events, 0, ZMQ_POLLIN}, {NULL, c->wake_fd, ZMQ_POLLIN}};
-    zmq_poll(items, COUNT_OF(items), (long)MIN(wait_ns / NS_PER_MS + 1, (uint64_t)LONGEST_POLL_MS));
+    zmq_poll(items, COUNT_OF(items), wait_ms);
     uint16_t event;
     int value;
     c->is_disconnected |= sockets_next_event(&c->link, &event, &value);
 }
 
 /* Spins for a short reply. For a long one the I/O thread needs the core more. */
-static bool receive_piece(tcp_client *c, piece *p, uint64_t deadline_ns, error *err) {
+static bool receive_piece(tcp_client *c, piece *p, countdown *left, error *err) {
     for (spinner wait = {0}; !atomic_load(&c->is_interrupted);) {
         if (frame_receive(c->link.data, &c->frame)) {
             *p = piece_of(&c->frame);
@@ -56,18 +54,19 @@ static bool receive_piece(tcp_client *c, piece *p, uint64_t deadline_ns, error *
             c->is_disconnected = true;
         }
         if (c->is_disconnected) break;
-        uint64_t now_ns = clock_now_ns();
-        if (now_ns >= deadline_ns) return error_late(err);
-        if (c->is_in_bulk || !spinner_turn(&wait)) sleep_until_news(c, deadline_ns - now_ns);
+        int wait_ms = countdown_turn_ms(left);
+        if (!wait_ms) return error_late(err);
+        if (c->is_in_bulk || !spinner_turn(&wait)) sleep_until_news(c, wait_ms);
     }
     return error_closed(err);
 }
 
 static bool client_receive(channel *base, slice *message, uint64_t deadline_ns, error *err) {
     tcp_client *c = (tcp_client *)base;
+    countdown left = countdown_until(deadline_ns);
     while (!inbox_take(&c->in, message)) {
         piece p = {0};
-        if (!receive_piece(c, &p, deadline_ns, err) || !inbox_add(&c->in, p, err)) return false;
+        if (!receive_piece(c, &p, &left, err) || !inbox_add(&c->in, p, err)) return false;
         c->is_in_bulk |= p.kind == PIECE_MORE;
     }
     c->is_in_bulk = message->size > 4 * (size_t)PIECE_BYTES;
@@ -85,8 +84,9 @@ static const channel_kind client_kind = {client_close, client_send, client_recei
 static bool open_session(tcp_client *c, uint64_t deadline_ns, error *err) {
     piece p = {0};
     uint64_t limit;
+    countdown left = countdown_until(deadline_ns);
     if (!piece_send(&c->base, send_frame, PIECE_OPEN, (slice){&(char){TCP_VERSION}, 1}, err) ||
-        !receive_piece(c, &p, deadline_ns, err)) {
+        !receive_piece(c, &p, &left, err)) {
         return false;
     }
     if (p.kind != PIECE_WELCOME || p.body.size != sizeof limit) {

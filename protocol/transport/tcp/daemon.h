@@ -42,6 +42,7 @@ struct tcp_listener {
 void *hub_run(void *argument); /* a tcp_listener */
 
 /* With the lock held. */
+void hang_up_on_silent_hosts(const tcp_listener *l);
 tcp_peer *peer_create(tcp_listener *l, zmq_msg_t *route, int fd);
 bool peer_welcome(tcp_peer *p, uint64_t message_limit, error *err);
 /* Tells the client, with `why` if it is not NULL. A peer that was never accepted is freed. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-enum { PIECES_A_TURN = 64 };
+enum { PIECES_A_TURN = 64, WATCH_PERIOD_MS = 1000 };
 
 static slice bytes_of(zmq_msg_t *frame) {
     return (slice){zmq_msg_data(frame), zmq_msg_size(frame)};
@@ -121,6 +121,13 @@ static bool read_pieces(tcp_listener *l, bool has_events) {
     return is_drained;
 }
 
+static void watch_hosts(tcp_listener *l) {
+    pthread_mutex_lock(&l->lock);
+    note_disconnections(l); /* whose descriptors may be another's by now */
+    hang_up_on_silent_hosts(l);
+    pthread_mutex_unlock(&l->lock);
+}
+
 /* The ROUTER is shared, so it is watched through its descriptor, which signals only what is new. */
 void *hub_run(void *argument) {
     tcp_listener *l = argument;
@@ -129,9 +136,13 @@ void *hub_run(void *argument) {
                               [WAKE] = {NULL, l->wake_fd, ZMQ_POLLIN},
                               [EVENTS] = {l->link.events, 0, ZMQ_POLLIN},
                               [AUTHENTICATOR] = {l->authenticator, 0, ZMQ_POLLIN}};
-    while (!l->is_closing) {
+    for (uint64_t watch_ns = 0; !l->is_closing;) {
+        if (clock_now_ns() >= watch_ns) {
+            watch_hosts(l);
+            watch_ns = clock_now_ns() + WATCH_PERIOD_MS * NS_PER_MS;
+        }
         bool is_drained = read_pieces(l, items[EVENTS].revents);
-        zmq_poll(items, COUNT_OF(items), is_drained ? -1 : 0);
+        zmq_poll(items, COUNT_OF(items), is_drained ? WATCH_PERIOD_MS : 0);
         if (items[WAKE].revents) eventfd_read(l->wake_fd, &(eventfd_t){0});
         if (items[AUTHENTICATOR].revents) authenticate(l);
     }

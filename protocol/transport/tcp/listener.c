@@ -27,7 +27,7 @@ static channel *tcp_accept(listener *base, int experts_fd, error *err) {
     tcp_listener *l = (tcp_listener *)base;
     pthread_mutex_lock(&l->lock);
     tcp_peer *p = first_waiting(l);
-    bool ok = p ? peer_welcome(p, base->config.message_limit, err) : error_closed(err);
+    bool ok = p ? check_room_for_client(err) && peer_welcome(p, base->config.message_limit, err) : error_closed(err);
     if (p && !ok) peer_end(p, err);
     pthread_mutex_unlock(&l->lock);
     return ok ? (channel *)p : NULL;
@@ -94,7 +94,7 @@ static bool start_listener(tcp_listener *l, const char *address, const shared_ke
     }
     if (!bind_all(l, address, err)) return false;
     l->has_hub = pthread_create(&l->hub, NULL, hub_run, l) == 0;
-    return l->has_hub || error_set(err, "a thread could not be started");
+    return l->has_hub || error_of_thread(err);
 }
 
 static listener *tcp_listen(const char *address, const listener_config *config, error *err) {

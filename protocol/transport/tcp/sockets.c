@@ -19,18 +19,27 @@ typedef struct {
 static const option client_options[] = {
     {ZMQ_LINGER, 0}, {ZMQ_RCVHWM, UNREAD_PIECES}, {ZMQ_RECONNECT_IVL, NEVER_MS}, {ZMQ_HANDSHAKE_IVL, 0}, {0}};
 
-/* The kernel's probes find a host that has gone, and unlike ZeroMQ's heartbeats they spare a suspended client. */
-static const option daemon_options[] = {{ZMQ_LINGER, LAST_WORDS_MS},
-                                        {ZMQ_ROUTER_MANDATORY, 1},
-                                        {ZMQ_HANDSHAKE_IVL, PEER_SILENCE_MS},
-                                        {ZMQ_TCP_MAXRT, PEER_SILENCE_MS},
-                                        {ZMQ_TCP_KEEPALIVE, 1},
-                                        {ZMQ_TCP_KEEPALIVE_IDLE, 4},
-                                        {ZMQ_TCP_KEEPALIVE_INTVL, 2},
-                                        {0}};
+/* The kernel's probes find a host that has gone, and unlike ZeroMQ's heartbeats they spare a suspended client.
+ * silence.c does the same while a reply is under way. */
+static const option daemon_options[] = {{ZMQ_LINGER, LAST_WORDS_MS},          {ZMQ_ROUTER_MANDATORY, 1},
+                                        {ZMQ_HANDSHAKE_IVL, PEER_SILENCE_MS}, {ZMQ_TCP_KEEPALIVE, 1},
+                                        {ZMQ_TCP_KEEPALIVE_IDLE, 4},          {ZMQ_TCP_KEEPALIVE_INTVL, 2},
+                                        {ZMQ_TCP_KEEPALIVE_CNT, 3},           {0}};
 
 bool error_from_zmq(error *err, const char *doing) {
-    return error_set(err, "%s: %s", doing, zmq_strerror(errno));
+    int code = errno;
+    error_set(err, "%s: %s", doing, zmq_strerror(code));
+    return error_add_limits_of(err, code);
+}
+
+/* libzmq aborts when it cannot have a descriptor, a thread or memory. Besides its I/O threads it starts one that closes
+ * sockets. Each thread takes two descriptors, and the context, each socket and the connection one. */
+static bool check_room_for_zmq(int io_thread_count, error *err) {
+    enum { OTHER_DESCRIPTORS = 6 };
+    uint32_t thread_count = (uint32_t)io_thread_count + 1;
+    bool ok = limits_check_descriptors(2 * thread_count + OTHER_DESCRIPTORS, err) &&
+              limits_check_threads(thread_count, err) && limits_check_memory(32 * MIB, err);
+    return ok || error_prefix(err, "starting ZeroMQ");
 }
 
 static bool set_option(void *socket, int name, int value) {
@@ -58,8 +67,10 @@ static bool set_keys(void *socket, bool is_daemon, const shared_key *key) {
 /* The daemon has two I/O threads, so that encrypting weights on one connection does not hold up the next. */
 bool sockets_open(sockets *s, int type, const shared_key *key, error *err) {
     bool is_daemon = type == ZMQ_ROUTER;
+    int io_thread_count = is_daemon ? 2 : 1;
+    if (!check_room_for_zmq(io_thread_count, err)) return false;
     int64_t longest_frame = 1 + PIECE_BYTES + CURVE_OVERHEAD_BYTES;
-    bool ok = (s->context = zmq_ctx_new()) && zmq_ctx_set(s->context, ZMQ_IO_THREADS, is_daemon ? 2 : 1) == 0 &&
+    bool ok = (s->context = zmq_ctx_new()) && zmq_ctx_set(s->context, ZMQ_IO_THREADS, io_thread_count) == 0 &&
               (s->data = zmq_socket(s->context, type)) && (s->events = zmq_socket(s->context, ZMQ_PAIR)) &&
               zmq_setsockopt(s->data, ZMQ_MAXMSGSIZE, &longest_frame, sizeof longest_frame) == 0 &&
               zmq_socket_monitor(s->data, EVENTS_ENDPOINT, ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED) == 0 &&

@@ -77,20 +77,17 @@ static bool post(rdma_link *k, work_kind kind, const void *bytes, uint64_t size,
 
 /* An idle link tells nothing of a host that has gone, so an empty write asks. The peer's device answers it, which
  * spares a peer that is only suspended. */
-static void sleep_until_news(rdma_link *k, uint64_t deadline_ns) {
+static void probe_host(rdma_link *k) {
+    if (k->is_established && !k->is_probing) k->is_probing = post(k, WORK_PROBE, NULL, 0, 0);
+}
+
+static void sleep_until_news(rdma_link *k, int wait_ms) {
     ibv_req_notify_cq(k->completions, 0);
     if (take_completions(k)) return;
     enum { BELL, EVENTS, WAKE };
     struct pollfd fds[] = {
         [BELL] = {k->bell->fd, POLLIN}, [EVENTS] = {k->events->fd, POLLIN}, [WAKE] = {k->wake_fd, POLLIN}};
-    uint64_t probe_ns = clock_now_ns() + PROBE_EVERY_NS;
-    error ignored;
-    if (!wait_for_fds(fds, COUNT_OF(fds), MIN(deadline_ns, probe_ns), &ignored)) {
-        if (probe_ns < deadline_ns && k->is_established && !k->is_probing) {
-            k->is_probing = post(k, WORK_PROBE, NULL, 0, 0);
-        }
-        return;
-    }
+    if (poll(fds, COUNT_OF(fds), wait_ms) <= 0) return;
     struct ibv_cq *rung;
     void *context;
     if (fds[BELL].revents && ibv_get_cq_event(k->bell, &rung, &context) == 0) ibv_ack_cq_events(rung, 1);
@@ -101,13 +98,20 @@ static void sleep_until_news(rdma_link *k, uint64_t deadline_ns) {
 typedef bool condition(const rdma_link *k);
 
 static bool wait_until(rdma_link *k, condition *is_met, uint64_t deadline_ns, error *err) {
+    countdown left = countdown_until(deadline_ns);
+    uint64_t probe_ns = left.last_turn_ns + PROBE_EVERY_NS;
     for (spinner wait = {0};;) {
         take_completions(k);
         if (is_met(k)) return true;
         if (k->has_ended) return error_set(err, "%s", k->why_ended.message);
         if (k->is_established && spinner_turn(&wait)) continue;
-        if (clock_now_ns() >= deadline_ns) return error_late(err);
-        sleep_until_news(k, deadline_ns);
+        int wait_ms = countdown_turn_ms(&left);
+        if (!wait_ms) return error_late(err);
+        if (clock_now_ns() >= probe_ns) {
+            probe_host(k);
+            probe_ns = clock_now_ns() + PROBE_EVERY_NS;
+        }
+        sleep_until_news(k, MIN(wait_ms, (int)(PROBE_EVERY_NS / NS_PER_MS)));
     }
 }
 

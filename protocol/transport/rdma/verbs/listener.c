@@ -170,7 +170,7 @@ static bool start(rdma_listener *l, const char *address, error *err) {
     if (!bind_port(l, address, err)) return false;
     gate_open(&l->door, &l->base.config, clock_now_ns());
     l->has_thread = pthread_create(&l->thread, NULL, keep_door, l) == 0;
-    return l->has_thread || error_set(err, "a thread could not be started");
+    return l->has_thread || error_of_thread(err);
 }
 
 static listener *open_listener(const char *address, const listener_config *config, error *err) {
