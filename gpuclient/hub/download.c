@@ -1,15 +1,20 @@
 #include "hub/download.h"
 
+#include "hub/retry.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_IDLE_TRIES = 4, FIRST_PAUSE_MS = 250, PATIENCE_SECONDS = 60, CHUNK_BYTES = 1 << 20 };
+#define MAGIC "GGUF"
+
+enum { MAGIC_BYTES = sizeof MAGIC - 1, SILENCE_SECONDS = 60, CHUNK_BYTES = 1 << 20 };
 
 typedef struct {
     char text[NAME_MAX + 1];
@@ -39,21 +44,59 @@ typedef struct {
     const hub_file *file;
     int fd;
     uint64_t held_bytes;
+    uint64_t whole_bytes; /* as the Hub lists it or an answer gave it; or 0 */
+
+    /* Of the try in progress. */
+    http_answer answer;
+    bool has_body, is_foreign;
+    uint64_t offset; /* of the next byte. Below `held_bytes` when the server sends those again */
     progress bar;
 } transfer;
 
-static bool append(void *argument, const char *bytes, size_t size, error *err) {
-    transfer *t = argument;
-    if (t->file->bytes && t->held_bytes + size > t->file->bytes) {
-        return error_set(err, "the Hub sent more than the %" PRIu64 " bytes that it lists", t->file->bytes);
+/* Whether bytes at this offset of a file agree with its being a GGUF file. */
+static bool suits_magic(uint64_t offset, slice part) {
+    return offset >= MAGIC_BYTES || memcmp(part.data, &MAGIC[offset], MIN(part.size, MAGIC_BYTES - offset)) == 0;
+}
+
+static bool refuse_foreign(transfer *t, error *err) {
+    t->is_foreign = true;
+    return error_set(err, "the answer is not a GGUF file; it may be the login page of a network or a proxy");
+}
+
+static bool begin_body(transfer *t, const http_answer *answer, slice part, error *err) {
+    if (!suits_magic(answer->first_byte, part)) return refuse_foreign(t, err);
+    if (answer->first_byte > t->held_bytes) return error_set(err, "the Hub sent another part than was asked for");
+    if (t->whole_bytes && answer->file_bytes && answer->file_bytes != t->whole_bytes) {
+        return error_set(err, "the Hub offers %" PRIu64 " bytes, %s than the %" PRIu64 " that it lists",
+                         answer->file_bytes, answer->file_bytes > t->whole_bytes ? "more" : "fewer", t->whole_bytes);
     }
-    for (size_t done = 0; done < size;) {
-        ssize_t count = write(t->fd, bytes + done, size - done);
+    if (answer->file_bytes && answer->file_bytes < t->held_bytes) {
+        return error_set(err, "the Hub offers %" PRIu64 " bytes, fewer than the %" PRIu64 " that it has sent before",
+                         answer->file_bytes, t->held_bytes);
+    }
+    t->has_body = true;
+    t->offset = answer->first_byte;
+    t->whole_bytes = MAX(t->whole_bytes, answer->file_bytes);
+    t->bar = progress_begin("download", t->whole_bytes - t->offset);
+    return true;
+}
+
+/* Bytes that are here already are passed over, so no answer can harm them. */
+static bool take_part(void *argument, const http_answer *answer, slice part, error *err) {
+    transfer *t = argument;
+    if (!t->has_body && !begin_body(t, answer, part, err)) return false;
+    if (!suits_magic(t->offset, part)) return refuse_foreign(t, err);
+    uint64_t end = t->offset + part.size;
+    if (t->whole_bytes && end > t->whole_bytes) {
+        return error_set(err, "the Hub sent more than the %" PRIu64 " bytes that it lists", t->whole_bytes);
+    }
+    while (t->held_bytes < end) {
+        ssize_t count = write(t->fd, part.data + (t->held_bytes - t->offset), end - t->held_bytes);
         if (count < 0) return error_from_errno(err, "writing to the cache");
-        done += (size_t)count;
         t->held_bytes += (size_t)count;
     }
-    if (t->file->bytes) progress_add(&t->bar, size);
+    t->offset = end;
+    if (t->whole_bytes) progress_add(&t->bar, part.size);
     return true;
 }
 
@@ -66,28 +109,41 @@ static http_outcome try_once(http *h, transfer *t, error *err) {
     const hub_file *file = t->file;
     if (t->held_bytes) log_line("resuming %s after %s", file->name, size_format(t->held_bytes).text);
     if (!t->held_bytes) log_line("downloading %s", file->name);
-    t->bar = progress_begin("download", file->bytes - t->held_bytes);
-    http_outcome outcome =
-        http_get(h, &(http_request){file->source, "", t->held_bytes, PATIENCE_SECONDS, append, t}, err);
-    if (t->bar.drawn_ns != t->bar.start_ns && t->held_bytes < file->bytes && isatty(STDERR_FILENO)) fputc('\n', stderr);
-    if (outcome != HTTP_DONE || t->held_bytes >= file->bytes) return outcome;
-    error_set(err, "the Hub sent %" PRIu64 " of the %" PRIu64 " bytes that it lists", t->held_bytes, file->bytes);
+    t->has_body = t->is_foreign = false;
+    t->offset = 0;
+    t->bar = (progress){0};
+    /* A file of unknown size may be whole already, and a range past its end is an error. */
+    uint64_t first_byte = t->held_bytes && !t->whole_bytes ? t->held_bytes - 1 : t->held_bytes;
+    http_request request = {file->source, "", first_byte, SILENCE_SECONDS, take_part, t};
+    http_outcome outcome = http_get(h, &request, &t->answer, err);
+    if (t->bar.drawn_ns != t->bar.start_ns && t->offset < t->whole_bytes && isatty(STDERR_FILENO)) fputc('\n', stderr);
+    if (t->is_foreign) return HTTP_CUT;
+    if (outcome != HTTP_DONE) return outcome;
+    if (t->offset >= MAX(MAX(t->whole_bytes, t->held_bytes), (uint64_t)MAGIC_BYTES)) return HTTP_DONE;
+    error_set(err, "the Hub's answer ended early, at byte %" PRIu64, t->offset);
     return HTTP_CUT;
 }
 
-/* Only tries that get no further than any before them count towards giving up. */
-static bool receive(http *h, transfer *t, error *err) {
-    if (t->held_bytes > t->file->bytes && !start_over(t, err)) return false;
-    uint64_t most_bytes = t->held_bytes;
-    for (int idle_count = 0; !t->held_bytes || t->held_bytes != t->file->bytes;) {
+static bool holds_a_beginning(const transfer *t) {
+    char start[MAGIC_BYTES];
+    ssize_t size = pread(t->fd, start, sizeof start, 0);
+    if (t->whole_bytes && t->held_bytes > t->whole_bytes) return false;
+    return size <= 0 || suits_magic(0, (slice){start, (size_t)size});
+}
+
+/* Only tries that get no further than any before them count towards giving up. A login page needs a person, who can
+ * as well give the command again. */
+static bool receive(http *h, transfer *t, uint64_t patience_seconds, error *err) {
+    if (!holds_a_beginning(t) && !start_over(t, err)) return false;
+    for (retry tries = {0}; !t->whole_bytes || t->held_bytes < t->whole_bytes;) {
+        uint64_t before_bytes = t->held_bytes;
         http_outcome outcome = try_once(h, t, err);
-        if (outcome == HTTP_DONE || outcome == HTTP_FAILED) return outcome == HTTP_DONE;
-        idle_count = t->held_bytes > most_bytes ? 0 : idle_count + 1;
-        most_bytes = MAX(most_bytes, t->held_bytes);
-        if (idle_count == MOST_IDLE_TRIES) return error_prefix(err, "cut off; the same command resumes it");
-        log_line("notice: %s; trying again", err->message);
-        if ((outcome == HTTP_NO_RANGE || !t->file->bytes) && !start_over(t, err)) return false;
-        if (idle_count) usleep((FIRST_PAUSE_MS * 1000U) << (idle_count - 1));
+        if (outcome != HTTP_CUT) return outcome == HTTP_DONE;
+        if (t->held_bytes > before_bytes) tries = (retry){0};
+        uint64_t seconds = t->is_foreign ? MIN(patience_seconds, (uint64_t)SHORT_PATIENCE_SECONDS) : patience_seconds;
+        if (!retry_pause(&tries, seconds, t->answer.asked_seconds, err)) {
+            return error_prefix(err, "cut off; the same command resumes it");
+        }
     }
     return true;
 }
@@ -121,17 +177,24 @@ static bool check_hash(transfer *t, error *err) {
                                            found, t->file->sha256);
 }
 
-bool download_file(http *h, int folder, const hub_file *file, error *err) {
-    if (is_present(folder, file)) return true;
+download_outcome download_file(http *h, int folder, const hub_file *file, uint64_t patience_seconds, error *err) {
+    if (is_present(folder, file)) return DOWNLOAD_DONE;
     part_name part = part_name_of(file);
-    transfer t = {file, openat(folder, part.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
-                  size_in(folder, part.text)};
-    if (t.fd < 0) return error_from_errno(err, "creating %s in the cache", part.text);
-    bool ok = receive(h, &t, err) && check_hash(&t, err);
+    transfer t = {.file = file,
+                  .fd = openat(folder, part.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
+                  .held_bytes = size_in(folder, part.text),
+                  .whole_bytes = file->bytes};
+    if (t.fd < 0) {
+        error_from_errno(err, "creating %s in the cache", part.text);
+        return DOWNLOAD_FAILED;
+    }
+    bool ok = receive(h, &t, patience_seconds, err) && check_hash(&t, err);
     if (ok && (fsync(t.fd) || renameat(folder, part.text, folder, file->name))) {
         ok = error_from_errno(err, "writing to the cache");
     }
     if (!ok && !t.held_bytes) unlinkat(folder, part.text, 0);
     close(t.fd);
-    return ok || error_prefix(err, "%s", file->name);
+    if (ok) return DOWNLOAD_DONE;
+    error_prefix(err, "%s", file->name);
+    return t.answer.status == 400 ? DOWNLOAD_NOT_SERVED : DOWNLOAD_FAILED;
 }

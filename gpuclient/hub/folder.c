@@ -66,7 +66,7 @@ json_t *folder_read_index(const hub_folder *s) {
 }
 
 static bool write_index(int folder, const json_t *index) {
-    int fd = openat(folder, INDEX ".part", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    int fd = openat(folder, INDEX ".part", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0) return false;
     bool ok = json_dumpfd(index, fd, JSON_INDENT(1)) == 0 && fsync(fd) == 0;
     return close(fd) == 0 && ok && renameat(folder, INDEX ".part", folder, INDEX) == 0;

@@ -8,13 +8,20 @@ typedef struct http http;
 http *http_open(error *err);
 void http_close(http *h);
 
-/* Takes the next part of a body. Returning false ends the request with its error. */
-typedef bool http_sink(void *argument, const char *bytes, size_t size, error *err);
+/* What the headers of the last answer, after all redirects, say. */
+typedef struct {
+    long status;            /* 0 when none came */
+    uint64_t first_byte;    /* of the file, where the body starts. A server may ignore the one that was asked for */
+    uint64_t file_bytes;    /* of the whole file; 0 when it does not say */
+    uint64_t asked_seconds; /* to wait before another try */
+} http_answer;
+
+/* Takes the next part of a successful answer's body. Returning false ends the request with its error. */
+typedef bool http_sink(void *argument, const http_answer *answer, slice part, error *err);
 
 typedef enum {
     HTTP_DONE,
-    HTTP_CUT,      /* by the network or a busy server, so that another try may work */
-    HTTP_NO_RANGE, /* the server sends only whole files */
+    HTTP_CUT, /* by the network or a busy server, so that another try may work */
     HTTP_FAILED
 } http_outcome;
 
@@ -22,9 +29,9 @@ typedef struct {
     const char *path;  /* under the endpoint, and not yet escaped */
     const char *query; /* with its ?, or empty */
     uint64_t first_byte;
-    long patience_seconds; /* for a server that sends nothing */
+    long silence_seconds; /* after which a server that sends nothing is given up */
     http_sink *sink;
     void *argument;
 } http_request;
 
-http_outcome http_get(http *h, const http_request *request, error *err);
+http_outcome http_get(http *h, const http_request *request, http_answer *answer, error *err);

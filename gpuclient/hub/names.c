@@ -167,7 +167,7 @@ static const char *choose_named(json_t *files, slice wanted, error *err) {
     return similar;
 }
 
-const char *choose_model(json_t *files, const hub_request *request, error *err) {
+const char *choose_model(json_t *files, const hub_request *request, error *notice, error *err) {
     if (request->file) return choose_named(files, trimmed(request->file), err);
     const char *path, *best = NULL, *any = NULL, *quant = *request->name.quant ? request->name.quant : DEFAULT_QUANT;
     json_t *unused;
@@ -187,7 +187,8 @@ const char *choose_model(json_t *files, const hub_request *request, error *err) 
         if (!best || parse_shard(base_name(path)).stem_size < parse_shard(base_name(best)).stem_size) best = path;
     }
     if (model_count == 1 && !*request->name.quant) best = any;
-    if (match_count > 1) log_line("notice: %zu models are %s; taking %s. -hff names another", match_count, quant, best);
+    if (match_count > 1)
+        error_set(notice, "%zu models are %s; taking %s. -hff names another", match_count, quant, best);
     if (!quants.size) error_set(err, "it holds no GGUF model");
     if (!best && quants.size) error_set(err, "it has no %s; it has %s", quant, quants.data);
     buffer_free(&quants);

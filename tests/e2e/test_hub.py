@@ -157,14 +157,8 @@ def test_a_cut_transfer_goes_on_where_it_stopped(programs, hub, fetch, model):
 def test_a_store_without_ranges_is_read_from_the_start(programs, hub, fetch, model):
     hub.faults = [Fault(cut_after=1000), Fault(ignores_range=True)]
     fetch()
-    assert [transfer.first_byte for transfer in hub.transfers] == [0, 1000, 0]
+    assert [transfer.first_byte for transfer in hub.transfers] == [0, 1000]
     assert cached(programs)[0].read_bytes() == model
-
-
-def test_a_store_that_stays_down_ends_the_tries(hub, failure):
-    hub.faults = [Fault(status=503)] * 10
-    assert "status 503" in failure()
-    assert len(hub.transfers) == 4
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -233,7 +227,7 @@ def test_a_cached_model_needs_no_network(programs, hub, fetch, failure, model):
     assert "using the cached Tiny-Q8_0.gguf" in fetch(f"{NAME}:Q8_0").stderr
     hub.close()
     assert "using the cached Tiny-Q8_0.gguf" in fetch(NAME, "-hff", "tiny-q8_0.gguf").stderr
-    assert "connect" in failure()
+    assert "connect" in failure(env=hub.hurry(programs))
 
 
 @pytest.mark.sanitized

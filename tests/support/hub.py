@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,9 +39,11 @@ class Transfer:
 
 @dataclass
 class Fault:
-    """What goes wrong with one transfer."""
+    """What goes wrong with one transfer, or with `status` one listing."""
 
-    status: int | None = None
+    status: int | None = None  # Its body is `content`, or else an error of the Hub's.
+    headers: dict[str, str] = field(default_factory=dict)
+    outage_s: float = 0  # For so long afterwards, both hosts hang up on every request.
     cut_after: int | None = None
     hold: threading.Event | None = None  # Awaited after `cut_after` bytes; the rest follows.
     ignores_range: bool = False
@@ -51,6 +54,8 @@ class Fault:
 class Hub:
     repositories: dict[str, Repository] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)  # For the next transfers, in order.
+    listing_faults: list[Fault] = field(default_factory=list)
+    away_until: float = 0
     transfers: list[Transfer] = field(default_factory=list)
     request_count: int = 0
 
@@ -62,6 +67,13 @@ class Hub:
             server.handle_error = lambda *_: None  # Clients hang up on purpose.
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
+    @staticmethod
+    def hurry(programs) -> dict[str, str]:
+        """Variables under which the client's pauses between tries take no time. Not for a sanitizer's build."""
+        library = programs.build / "bin/skip_pauses.so"
+        assert library.exists(), f"{library} is not built"
+        return {"LD_PRELOAD": str(library)}
+
     def close(self) -> None:
         for server in self.servers:
             server.shutdown()
@@ -71,6 +83,10 @@ class Hub:
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_) -> None:
         pass
+
+    def handle(self) -> None:
+        if time.monotonic() >= self.server.hub.away_until:
+            super().handle()
 
     def do_HEAD(self) -> None:
         self.do_GET()
@@ -89,6 +105,12 @@ class Handler(BaseHTTPRequestHandler):
     def refuse(self, status: int, message: str, code: str | None = None) -> None:
         headers = {"X-Error-Message": message} | ({"X-Error-Code": code} if code else {})
         self.answer(status, json.dumps({"error": message}).encode(), headers)
+
+    def misbehave(self, fault: Fault) -> None:
+        if fault.content is None:
+            self.answer(fault.status, b'{"error": "Not now"}', {"X-Error-Message": "Not now"} | fault.headers)
+        else:
+            self.answer(fault.status, fault.content, fault.headers)
 
 
 class SiteHandler(Handler):
@@ -110,6 +132,8 @@ class SiteHandler(Handler):
             return self.refuse(401, message if authorization else "Invalid username or password.")
         if name != asked:
             return self.answer(307, b"Temporary Redirect.", {"Location": self.path.replace(asked, name, 1)})
+        if route[1] and hub.listing_faults:
+            return self.misbehave(hub.listing_faults.pop(0))
         if route[1]:
             return self.list_files(name, repository, "blobs" in parse_qs(address.query))
         if repository.access == "gated" and not is_member:
@@ -149,8 +173,11 @@ class StoreHandler(Handler):
         wanted = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
         first = int(wanted[1]) if wanted else 0
         hub.transfers.append(Transfer(path, first, self.headers["Authorization"]))
-        if fault.status or first >= len(content):
-            return self.refuse(fault.status or 416, "Not now")
+        hub.away_until = time.monotonic() + fault.outage_s
+        if fault.status:
+            return self.misbehave(fault)
+        if first >= len(content):
+            return self.refuse(416, "Range not satisfiable")
         if first and not fault.ignores_range:
             self.begin(206, len(content) - first, {"Content-Range": f"bytes {first}-{len(content) - 1}/{len(content)}"})
             content = content[first:]
