@@ -111,12 +111,29 @@ static json_t *list_notices(const session *s) {
     return out;
 }
 
+static json_t *describe_daemon_command(const session *s) {
+    if (!s->plan->daemon_ram_bytes) return json_null();
+    buffer line = {0};
+    buffer_printf(&line, "expertd -m ");
+    buffer_append_shell_word(&line, s->config.model_path);
+    if (s->config.endpoint_count) {
+        buffer_printf(&line, " --listen ");
+        buffer_append_shell_word(&line, s->config.endpoints[0]);
+    }
+    buffer_printf(&line, " --ram %" PRIu64 "M", s->plan->daemon_ram_bytes / MIB);
+    json_t *out = json_of_text((slice){line.data, line.size});
+    buffer_free(&line);
+    return out;
+}
+
 static json_t *describe_remedy(const session *s) {
     const plan *p = s->plan;
-    if (p->fits || !p->remedy[0]) return json_null();
+    bool has_remedy = p->needs_other_daemon ? p->daemon_ram_bytes != 0 : p->remedy[0] != 0;
+    if (p->fits || !has_remedy) return json_null();
     buffer line = {0};
-    buffer_printf(&line, "%s %s", s->call->shell_line, p->remedy);
-    json_t *out = json_pack("{ss so}", "flags", p->remedy, "command", json_of_text((slice){line.data, line.size}));
+    buffer_printf(&line, "%s%s%s", s->call->shell_line, p->remedy[0] ? " " : "", p->remedy);
+    json_t *out = json_pack("{ss so so}", "flags", p->remedy, "command", json_of_text((slice){line.data, line.size}),
+                            "daemon_command", describe_daemon_command(s));
     buffer_free(&line);
     return out;
 }

@@ -70,11 +70,18 @@ static void print_verdict(const plan *p, const json_t *remedy, FILE *out) {
     if (p->fits) return;
     fprintf(out, "It does not fit: %s too much for %s.", size_format(p->shortfall_bytes).text,
             p->short_place == PLACE_VRAM ? "VRAM" : "RAM");
-    if (json_is_object(remedy)) {
+    if (p->daemon_ram_bytes) {
+        fprintf(out,
+                " This fits, with a daemon that leaves some experts on disk. Start it:\n\n  %s\n\nand once it is "
+                "ready:\n\n  %s\n\n",
+                string_at(remedy, "daemon_command"), string_at(remedy, "command"));
+    } else if (json_is_object(remedy)) {
         fprintf(out, " This fits:\n\n  %s\n\n", string_at(remedy, "command"));
     } else {
         fputs(" No flag makes up for that.\n", out);
     }
+    if (p->needs_other_daemon)
+        fputs("Another host can hold all the experts: run expertd there, and use --experts.\n", out);
 }
 
 bool plan_print(const session *s, FILE *out, error *err) {

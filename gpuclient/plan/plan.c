@@ -61,10 +61,6 @@ static void add_placement_notices(plan *p, const catalog *c) {
     }
     if (s->has_remote_daemon && !is_automatic(s->pin_bytes))
         add_notice(p, "a daemon over a network shares no memory, so there is nothing for --pin to limit");
-    if (p->fits && !s->has_remote_daemon && p->totals[PLACE_RAM] + c->home_bytes > p->budget.ram_bytes) {
-        add_notice(p, "unless it is running already, the daemon needs %s of RAM, and only %s would be left for it",
-                   size_format(c->home_bytes).text, size_format(p->budget.ram_bytes - p->totals[PLACE_RAM]).text);
-    }
 }
 
 bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const plan_budget *budget, error *err) {
@@ -77,6 +73,7 @@ bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const
         return error_set(err, "--embeddings-in file needs the file on this machine: name it with -m");
     }
     if (!plan_describe_model(&out->facts, c, err) || !fit_settings(out, c, err)) return false;
+    if (out->fits) make_room_for_daemon(out, c, settings);
     add_context_notices(out);
     add_placement_notices(out, c);
     if (!out->fits) find_remedy(out, c, settings);

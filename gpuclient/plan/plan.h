@@ -43,6 +43,7 @@ typedef struct {
     bool is_gpu;
     uint64_t vram_bytes, ram_bytes;           /* the most that the client may take of each */
     uint64_t cuda_vram_bytes, cuda_ram_bytes; /* what the context and its libraries take; counted within those */
+    bool lacks_daemon; /* none holds the experts yet, so that one must find room in `ram_bytes` too */
 } plan_budget;
 
 typedef enum { PLACE_VRAM, PLACE_RAM, PLACE_DAEMON, PLACE_FILE, PLACE_COUNT } place;
@@ -70,10 +71,13 @@ typedef struct {
     uint32_t notice_count;
     char notices[MOST_PLAN_NOTICES][200];
 
-    /* When it does not fit: where, by how much, and flags with which it would, to follow the user's own. */
+    /* When it does not fit: where, by how much, and flags with which it would, to follow the user's own. PLACE_DAEMON
+     * means that the client fits, and leaves too little RAM for the experts. */
     place short_place;
     uint64_t shortfall_bytes;
     char remedy[200];
+    bool needs_other_daemon; /* the experts find no room, even with those flags: they need the disk, or another host */
+    uint64_t daemon_ram_bytes; /* then a value for `expertd --ram` that fits, or 0 if none does */
 
     /* What to load. */
     model_settings model;

@@ -16,6 +16,7 @@ enum {
     REUSE = 256
 };
 enum { SHORT_CONTEXT_TOKENS = 256, BY_ALL = REUSE | CACHE | PIECE | EMBEDDINGS | CONTEXT | LAYERS };
+enum { LAST_RESORTS = SHORT_CONTEXT | CPU };
 
 static const unsigned attempts[] = {
     CACHE,
@@ -77,16 +78,40 @@ static bool fits(plan *p, const catalog *c, plan_settings settings) {
     return fit_settings(p, c, &ignored) && p->fits;
 }
 
-void find_remedy(plan *p, const catalog *c, const plan_settings *asked) {
+/* Of the attempts that are last resorts, or of the others. The client then takes `*client_bytes` of `ram_bytes`. */
+static bool find_flags(plan *p, const catalog *c, const plan_settings *asked, bool is_last_resort, uint64_t ram_bytes,
+                       uint64_t *client_bytes) {
     for (size_t i = 0; i < COUNT_OF(attempts) && !p->remedy[0]; i++) {
-        plan trial = {.budget = p->budget, .facts = p->facts};
-        if (attempts[i] & CPU) trial.budget = (plan_budget){.ram_bytes = p->budget.ram_bytes};
+        if (((attempts[i] & LAST_RESORTS) != 0) != is_last_resort) continue;
+        plan trial = {.budget = attempts[i] & CPU ? (plan_budget){0} : p->budget, .facts = p->facts};
+        trial.budget.ram_bytes = ram_bytes;
         if (!fits(&trial, c, relax(*asked, attempts[i]))) continue;
         buffer flags = {0};
         plan_settings advised = write_flags(&flags, *asked, p, &trial, attempts[i]);
         bool can_obey = trial.budget.is_gpu || advised.embeddings.value != EMBEDDINGS_IN_VRAM;
-        if (flags.data && can_obey && fits(&trial, c, advised))
+        if (flags.data && can_obey && fits(&trial, c, advised)) {
             snprintf(p->remedy, sizeof p->remedy, "%s", flags.data + 1);
+            *client_bytes = trial.totals[PLACE_RAM];
+        }
         buffer_free(&flags);
     }
+    return p->remedy[0];
+}
+
+/* Flags that leave room for all the experts come first, since a daemon that reads the disk is slower. */
+static bool find_remedy_among(plan *p, const catalog *c, const plan_settings *asked, bool is_last_resort) {
+    uint64_t ram_bytes = p->budget.ram_bytes, need_bytes = daemon_need_bytes(p, c);
+    uint64_t client_bytes = p->totals[PLACE_RAM];
+    if (need_bytes < ram_bytes && find_flags(p, c, asked, is_last_resort, ram_bytes - need_bytes, &client_bytes)) {
+        return true;
+    }
+    if (!need_bytes) return false;
+    if (p->short_place != PLACE_DAEMON && !find_flags(p, c, asked, is_last_resort, ram_bytes, &client_bytes))
+        return false;
+    advise_other_daemon(p, c, client_bytes);
+    return true;
+}
+
+void find_remedy(plan *p, const catalog *c, const plan_settings *asked) {
+    if (!find_remedy_among(p, c, asked, false)) find_remedy_among(p, c, asked, true);
 }

@@ -19,6 +19,13 @@ void add_serving_pools(plan *p, const catalog *c);
 /* fit.c. Gives every automatic setting its value, and lists the pools. */
 bool fit_settings(plan *p, const catalog *c, error *err);
 
+/* daemon.c. What must be left of the RAM budget for a daemon that is yet to start; 0 if none is. */
+uint64_t daemon_need_bytes(const plan *p, const catalog *c);
+/* For a plan that fits by itself. Automatic settings give way to the daemon, or else the plan does not fit. */
+void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked);
+/* Advises a daemon that keeps only some experts in RAM, beside a client that takes `client_bytes`. */
+void advise_other_daemon(plan *p, const catalog *c, uint64_t client_bytes);
+
 /* remedy.c */
 void find_remedy(plan *p, const catalog *c, const plan_settings *asked);
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from geometry import MODELS
+from support.held_endpoint import held_endpoint
 from support.server import LAUNCH_LINE
 from twin import write_twin
 
@@ -23,9 +24,15 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture
-def plan(programs, files):
+def held(programs):
+    with held_endpoint(programs.home) as flags:
+        yield flags
+
+
+@pytest.fixture
+def plan(programs, files, held):
     def make(name: str, *flags: object) -> dict:
-        made = programs.plan(files[name], *flags)
+        made = programs.plan(files[name], *flags, *held)
         for place in ("vram", "ram"):
             assert made[f"{place}_bytes"] == sum(size for (_, where), size in made["bytes"].items() if where == place)
         return made
@@ -147,7 +154,7 @@ def test_m3_tuned_flags_give_the_shortfall_and_values_that_fit(plan, change):
 
 
 @pytest.mark.emulated
-def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, tmp_path):
+def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, held, tmp_path):
     result = programs.run(
         "expert-emulated",
         "logits",
@@ -159,6 +166,7 @@ def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, tmp_
         tmp_path / "out",
         CACHE,
         132,
+        *held,
         check=False,
         env={"EMULATOR_VRAM_BYTES": "8G"},
     )
@@ -167,9 +175,9 @@ def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, tmp_
 
 
 @pytest.mark.emulated
-def test_m9_budget_is_what_the_card_reports_though_it_would_spill(programs, files):
+def test_m9_budget_is_what_the_card_reports_though_it_would_spill(programs, files, held):
     env = {"EMULATOR_VRAM_BYTES": "6G", "EMULATOR_SPILLS": "1"}
     for flags, system, margin in (((), {}, 256), ((), {"WSL_DISTRO_NAME": "Debian"}, 1024), (("-fitt", 64), {}, 64)):
-        made = programs.plan(files[QWEN], *flags, backend="emulated", env=env | system)
+        made = programs.plan(files[QWEN], *flags, *held, backend="emulated", env=env | system)
         assert made["fits"] and made["settings"]["vram_bytes"]["value"] == (6144 - margin) * MIB
-    assert not programs.plan(files[QWEN], CACHE, 132, backend="emulated", env=env)["fits"]
+    assert not programs.plan(files[QWEN], CACHE, 132, *held, backend="emulated", env=env)["fits"]
