@@ -24,7 +24,11 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>" "$<$<COMPILE_LA
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(JANSSON IMPORTED_TARGET GLOBAL jansson>=2.14)
+if(NOT JANSSON_FOUND)
+    message(FATAL_ERROR "This needs jansson 2.14 or later (libjansson-dev). The oldest releases that have it, and all "
+                        "else that the build needs, are Debian 12 and Ubuntu 24.04.")
+endif()
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)

@@ -37,8 +37,25 @@ quietly() {
     }
 }
 
+# Debian and Ubuntu have jansson 2.14 and Python 3.11 from the same releases on. Someone who brought a newer jansson to
+# an older one may go on. On other systems CMake checks the version.
+check_release() {
+    if pkg-config --atleast-version=2.14 jansson 2>/dev/null || [[ ! -r /etc/os-release ]]; then return 0; fi
+    local name codename
+    # A derivative such as Mint gives the codename of its base.
+    # shellcheck source=/dev/null
+    { read -r codename && read -r name; } < <(source /etc/os-release &&
+        printf '%s\n' "${UBUNTU_CODENAME:-${DEBIAN_CODENAME:-${VERSION_CODENAME-}}}" "${PRETTY_NAME-}")
+    case $codename in
+    xenial | bionic | focal | jammy | stretch | buster | bullseye)
+        die "$name is too old: this needs Debian 12 or Ubuntu 24.04, or later, for jansson 2.14 and Python 3.11"
+        ;;
+    esac
+}
+
 # install_packages NAME...: those that are missing.
 install_packages() {
+    check_release
     if ! command -v dpkg-query >/dev/null; then
         say "This is not Debian or Ubuntu, so nothing is installed. It needs the likes of: $*"
         return
@@ -62,7 +79,8 @@ install_packages() {
 # make_venv FOLDER REQUIREMENTS: pip does nothing, and needs no network, when the pins are already met.
 make_venv() {
     if ! "$1/bin/python" -m pip --version >/dev/null 2>&1; then
-        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "python3 must be 3.11 or later"
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "python3 must be 3.11 or later, as in Debian 12 and Ubuntu 24.04"
         say "Making a Python environment in $1"
         quietly python3 -m venv --clear "$1"
     fi
