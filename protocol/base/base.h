@@ -78,7 +78,7 @@ void buffer_printf(buffer *b, const char *format, ...) PRINTF_LIKE(2);
 /* Appends a whole file, or standard input for a NULL path. Refuses more than `limit_bytes`. */
 bool buffer_read_file(buffer *b, const char *path, size_t limit_bytes, error *err);
 /* Quoted for Bash, where it needs that. */
-void buffer_append_shell_word(buffer *b, const char *word);
+void buffer_append_shell_word(buffer *out, const char *word);
 void buffer_free(buffer *b);
 
 /* ---- Sizes as people read them. */
