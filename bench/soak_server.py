@@ -9,7 +9,9 @@ that is killed and restarted. Flags after `--` go to `expert serve`.
 import argparse
 import json
 import random
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -164,10 +166,13 @@ class Soak:
 class Daemon:
     def __init__(self, args: argparse.Namespace) -> None:
         self.endpoint = loopback_endpoint()
+        self.folder = tempfile.TemporaryDirectory()
+        self.key_flags = ("--key-file", Path(self.folder.name, "key"))
+        subprocess.run([args.build / "bin/expertd", "--new-key", self.key_flags[1]], check=True, capture_output=True)
         self.args, self.life, self.start_count, self.pid = args, ExitStack(), 0, 0
 
     def start(self) -> None:
-        flags = ("-m", self.args.model, "-t", 1, "--listen", self.endpoint)
+        flags = ("-m", self.args.model, "-t", 1, "--listen", self.endpoint, *self.key_flags)
         self.pid = self.life.enter_context(running(self.args.build / "bin/expertd", *flags))[0].pid
         self.start_count += 1
 
@@ -202,7 +207,8 @@ def soak_server(args: argparse.Namespace) -> list[str]:
         programs.callback(daemon.stop)
         if args.outages:
             daemon.start()
-            flags += ["--experts", daemon.endpoint, "-ub", 16]  # a daemon sums longer pieces, which rounds otherwise
+            flags += ["--experts", daemon.endpoint, *daemon.key_flags]
+            flags += ["-ub", 16]  # a daemon sums longer pieces, which rounds otherwise
         # A ping would hide a stalled stream.
         server, ready = programs.enter_context(
             running(args.build / "bin/expert", "serve", "--sse-ping-interval", 0, *flags)

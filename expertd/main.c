@@ -67,11 +67,11 @@ static void check_endpoints(const setting *settings, buffer *complaints) {
         has_network |= !endpoint_is_local(endpoint);
         if (!endpoint_check(endpoint, &err)) {
             flags_complain(complaints, "--listen", "%s", err.message);
-        } else if (endpoint_is_exposed(endpoint) && !has_key && !is_insecure) {
-            flags_complain(
-                complaints, "--listen",
-                "other machines can reach %s, so it needs --key-file (make a key with --new-key) or --insecure",
-                endpoint);
+        } else if (!endpoint_is_local(endpoint) && !has_key && !is_insecure) {
+            flags_complain(complaints, "--listen",
+                           "whoever reaches %s could read the model, so it needs --key-file (make a key with "
+                           "--new-key) or --insecure",
+                           endpoint);
         }
     }
     if (has_key && is_insecure) {
@@ -245,6 +245,7 @@ static bool run(const setting *settings, error *err) {
 }
 
 int main(int argc, char **argv) {
+    limits_fail_softly();
     flag_table table = {flags, COUNT_OF(flags), 0};
     setting settings[COUNT_OF(flags)] = {0};
     buffer complaints = {0};
@@ -265,6 +266,7 @@ int main(int argc, char **argv) {
         manual_print(&(manual){"expertd", usage.summary, DESCRIPTION, "expert", table, &usage, 1},
                      settings[GENERATE].integer);
     } else if (!run(settings, &err)) {
+        error_add_near_limits(&err);
         log_line("expertd: %s", err.message);
         status = EXIT_FAILED;
     }

@@ -37,7 +37,8 @@ static bool start_connection(service *s, channel *link) {
         s->has_admitted = true;
         if (pthread_create(&c->thread, NULL, serve_connection, c) == 0) return true;
         c->link = NULL;
-        error_set(&why, "the daemon cannot start another thread");
+        error_of_thread(&why);
+        error_prefix(&why, "the daemon can take no more clients");
     } else {
         error_set(&why, "the daemon has reached its limit of %d connections", SERVICE_MOST_CONNECTIONS);
     }
@@ -89,7 +90,7 @@ static bool start_service(service *s, const service_config *config, error *err) 
     for (acceptor *a = s->acceptors; a < s->acceptors + config->endpoint_count; a++) {
         a->owner = s;
         a->has_thread = pthread_create(&a->thread, NULL, accept_clients, a) == 0;
-        if (!a->has_thread) return error_set(err, "a thread could not be started");
+        if (!a->has_thread) return error_of_thread(err);
     }
     return true;
 }

@@ -92,7 +92,7 @@ bool start_readers(store *s, error *err) {
     for (; s->reader_count < DISK_LANES; s->reader_count++) {
         reader *r = &s->readers[s->reader_count];
         r->owner = s;
-        if (pthread_create(&r->thread, NULL, run_reader, r)) return error_set(err, "a thread could not be started");
+        if (pthread_create(&r->thread, NULL, run_reader, r)) return error_of_thread(err);
     }
     return true;
 }

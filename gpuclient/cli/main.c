@@ -33,7 +33,9 @@ static void print_version(void) {
 }
 
 static int fail(const error *err) {
-    log_line("expert: %s", err->message);
+    error whole = *err;
+    error_add_near_limits(&whole);
+    log_line("expert: %s", whole.message);
     return EXIT_FAILED;
 }
 
@@ -132,6 +134,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    limits_fail_softly();
     int status = dispatch(argc, argv);
     if (status || (fflush(stdout) == 0 && !ferror(stdout))) return status;
     error err;

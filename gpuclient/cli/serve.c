@@ -20,14 +20,20 @@ typedef struct {
 } service;
 
 static sem_t stop_request;
-static atomic_bool is_serving;
+static atomic_bool is_serving, is_card_lost;
 
 /* Nothing is lost by ending at once during the load, at a second signal, or when a prompt's piece takes too long. */
 static void ask_to_stop(int number) {
     (void)number;
-    if (!atomic_exchange(&is_serving, false)) _exit(0);
+    if (!atomic_exchange(&is_serving, false)) _exit(is_card_lost);
     alarm(MOST_STOP_SECONDS);
     sem_post(&stop_request);
+}
+
+/* Only a new process can use the card again, and status 1 has a service manager start one. */
+static void stop_for_lost_card(void) {
+    is_card_lost = true;
+    ask_to_stop(0);
 }
 
 static void catch_signals(void) {
@@ -116,12 +122,14 @@ static bool open_server(service *v, const setting *options, error *err) {
 
 /* The port is taken before the load, which may last minutes, so that a busy one shows at once. */
 static bool start(service *v, const invocation *call, error *err) {
+    enum { LEAST_CONNECTIONS = 8 };
     const setting *options = call->options, *log_file = &options[OPT_LOG_FILE];
     if (log_file->source && !log_copy_to(log_file->text, err)) return error_prefix(err, "%s", log_file->name);
     return read_lists(v, options, err) && session_open(&v->session, call, server_engine_config_of(options), err) &&
            answering_open(&v->answering, &v->session, err) &&
            (!v->session.plan->fits || open_server(v, options, err)) && session_load(&v->session, err) &&
-           (v->scheduler = scheduler_start(v->session.engine, err));
+           limits_check_descriptors(LEAST_CONNECTIONS, err) &&
+           (v->scheduler = scheduler_start(v->session.engine, stop_for_lost_card, err));
 }
 
 static void serve(service *v) {
@@ -140,6 +148,7 @@ static bool execute(const invocation *call, error *err) {
     catch_signals();
     bool ok = start(&v, call, err);
     if (ok) serve(&v);
+    if (is_card_lost) ok = error_set(err, "the GPU was lost, and only a new process can use it again");
     server_close(v.server);
     scheduler_destroy(v.scheduler);
     json_decref(v.plan_report);

@@ -8,6 +8,30 @@ static gguf *open_file(engine *e, error *err) {
     return open_daemons(e, err) ? fleet_open_model(e->daemons, err) : NULL;
 }
 
+/* A load never starts a daemon that --experts names, and says so itself when that is absent. */
+static bool lacks_daemon(const engine *e) {
+    const engine_config *config = &e->config;
+    if (!e->catalog->expert_count) return false;
+    if (config->endpoint_count) {
+        const char *named = config->endpoints[0];
+        return config->only_plans && config->endpoint_count == 1 && endpoint_is_local(named) &&
+               !endpoint_is_held(named);
+    }
+    buffer own = {0};
+    bool is_held =
+        endpoint_for_local_file(&own, catalog_file_identity(e->catalog), &(error){0}) && endpoint_is_held(own.data);
+    buffer_free(&own);
+    return !is_held;
+}
+
+/* The daemon is looked for before the free RAM is read, since one on its way out still has its memory. */
+static bool find_budget(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
+    bool is_lacking = lacks_daemon(e);
+    if (!open_device(e, facts, budget, err)) return false;
+    budget->lacks_daemon = is_lacking;
+    return true;
+}
+
 engine *engine_open(const engine_config *config, error *err) {
     engine *e = alloc_zeroed(sizeof *e, err);
     if (!e) return NULL;
@@ -17,7 +41,7 @@ engine *engine_open(const engine_config *config, error *err) {
     model_facts facts;
     plan_budget budget;
     if ((e->file = open_file(e, err)) && (e->catalog = catalog_create(e->file, err)) &&
-        plan_describe_model(&facts, e->catalog, err) && open_device(e, &facts, &budget, err) &&
+        plan_describe_model(&facts, e->catalog, err) && find_budget(e, &facts, &budget, err) &&
         plan_make(&e->plan, e->catalog, &e->config.settings, &budget, err)) {
         return e;
     }
@@ -63,15 +87,28 @@ const char *engine_budget_origin(const engine *e) {
     return e->budget_origin;
 }
 
+static bool refuse_experts(const plan *p, const error *limit, error *err) {
+    error_set(err,
+              "the experts do not fit: they take %s of RAM, and %s. Run expertd on another host, with --experts here",
+              size_format(p->totals[PLACE_DAEMON]).text, limit->message);
+    if (p->daemon_ram_bytes) {
+        error_set(err, "%s, or first start `expertd --ram %" PRIu64 "M` on this file, which leaves the rest on disk",
+                  err->message, p->daemon_ram_bytes / MIB);
+    }
+    return p->remedy[0] ? error_set(err, "%s; then it fits with %s", err->message, p->remedy) : false;
+}
+
 bool engine_check_fit(const engine *e, error *err) {
     const plan *p = &e->plan;
     if (p->fits) return true;
     bool is_vram = p->short_place == PLACE_VRAM;
     error limit;
     host_available_bytes(&limit);
+    if (p->needs_other_daemon) return refuse_experts(p, &limit, err);
+    uint64_t needed_bytes = p->totals[p->short_place] + (p->short_place == PLACE_DAEMON ? p->totals[PLACE_RAM] : 0);
     return error_set(err, "the plan needs %s of %s, which is %s more than the budget (%s); %s%s",
-                     size_format(p->totals[p->short_place]).text, is_vram ? "VRAM" : "RAM",
-                     size_format(p->shortfall_bytes).text, is_vram ? e->budget_origin : limit.message,
+                     size_format(needed_bytes).text, is_vram ? "VRAM" : "RAM", size_format(p->shortfall_bytes).text,
+                     is_vram ? e->budget_origin : limit.message,
                      p->remedy[0] ? "it fits with " : "no setting makes it fit", p->remedy);
 }
 

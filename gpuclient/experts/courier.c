@@ -103,7 +103,7 @@ courier *courier_create(experts *x, error *err) {
     pthread_mutex_init(&c->lock, NULL);
     pthread_cond_init(&c->wake, NULL);
     if (pthread_create(&c->thread, NULL, watch_mailbox, c) == 0) return c;
-    error_set(err, "a thread could not be started");
+    error_of_thread(err);
     free(c);
     return NULL;
 }

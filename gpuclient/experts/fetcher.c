@@ -93,7 +93,7 @@ fetcher *fetcher_create(experts *x, error *err) {
     pthread_mutex_init(&f->lock, NULL);
     pthread_cond_init(&f->wake, NULL);
     if (pthread_create(&f->thread, NULL, run_orders, f) == 0) return f;
-    error_set(err, "a thread could not be started");
+    error_of_thread(err);
     free(f);
     return NULL;
 }

@@ -9,7 +9,7 @@ enum { USUAL_CHECKPOINTS = 4, SAVED_CONVERSATIONS = 2, SPARE_RAM_DIVISOR = 4 };
 enum { PAGING_SHARE_DIVISOR = 256 };
 
 static uint64_t spare_bytes(const plan *p, const catalog *c) {
-    uint64_t taken_bytes = p->totals[PLACE_RAM] + (p->settings.has_remote_daemon ? 0 : c->home_bytes);
+    uint64_t taken_bytes = p->totals[PLACE_RAM] + (p->budget.lacks_daemon ? c->home_bytes : 0);
     return p->budget.ram_bytes - MIN(taken_bytes, p->budget.ram_bytes);
 }
 

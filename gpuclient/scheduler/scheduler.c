@@ -19,7 +19,7 @@ scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err) {
         engine_list_uses(e, s->uses);
         s->has_worker = pthread_create(&s->worker, NULL, run_worker, s) == 0;
         if (s->has_worker) return s;
-        error_set(err, "a thread could not be started");
+        error_of_thread(err);
     }
     scheduler_destroy(s);
     return NULL;

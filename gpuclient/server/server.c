@@ -67,7 +67,9 @@ static bool start_daemon(server *s, error *err) {
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_END);
     // clang-format on
-    return s->daemon || error_set(err, "the HTTP server could not be started");
+    if (s->daemon) return true;
+    if (limits_check_descriptors(4, err) && limits_check_threads(1, err)) error_set(err, "libmicrohttpd refused");
+    return error_prefix(err, "the HTTP server could not be started");
 }
 
 static bool start_watcher(server *s, error *err) {

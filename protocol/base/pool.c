@@ -111,7 +111,8 @@ pool *pool_create(uint32_t thread_count, error *err) {
         worker *w = &p->workers[p->worker_count];
         w->owner = p;
         if (pthread_create(&w->thread, NULL, work, w)) {
-            error_set(err, "could start only %u of %u threads", p->worker_count + 1, thread_count);
+            error_of_thread(err);
+            error_prefix(err, "could start only %u of %u threads", p->worker_count + 1, thread_count);
             pool_destroy(p);
             return NULL;
         }

@@ -1,4 +1,3 @@
-#include "transport/address.h"
 #include "transport/kind.h"
 #include "transport/shm/shm.h"
 
@@ -32,12 +31,6 @@ bool endpoint_check(const char *endpoint, error *err) {
 
 bool endpoint_is_local(const char *endpoint) {
     return is_of_kind(endpoint, &shm_transport);
-}
-
-/* The kernel takes an RDMA listener's loopback address to mean every device. */
-bool endpoint_is_exposed(const char *endpoint) {
-    if (is_of_kind(endpoint, &tcp_transport)) return !address_is_loopback(endpoint + strlen(tcp_transport.scheme));
-    return !endpoint_is_local(endpoint);
 }
 
 bool endpoint_is_held(const char *endpoint) {

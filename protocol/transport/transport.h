@@ -28,8 +28,6 @@ bool key_create_file(const char *path, error *err);
 bool endpoint_check(const char *endpoint, error *err);
 /* True for shm:, where the daemon shares this machine. */
 bool endpoint_is_local(const char *endpoint);
-/* True where a listener could be reached from another machine. */
-bool endpoint_is_exposed(const char *endpoint);
 /* True for shm: from before a daemon there takes its memory until it has given it back. The daemon is not disturbed. */
 bool endpoint_is_held(const char *endpoint);
 /* The private socket of this user's daemon for a file; see catalog_file_identity. */

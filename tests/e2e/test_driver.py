@@ -94,3 +94,17 @@ def test_graphs_page_tables_and_cublas_kernels_are_in_the_plan(programs, tiny_mo
     driver_bytes = stats["vram_bytes"] - (plan["vram_bytes"] - plan["bytes"]["overhead", "vram"])
     planned_bytes = plan["bytes"]["overhead", "vram"] - 14 * MIB
     assert planned_bytes / 2 < driver_bytes <= planned_bytes + 4 * MIB
+
+
+@pytest.mark.sanitized
+@pytest.mark.threaded
+@pytest.mark.parametrize("recipe", [MODELS["qwen35moe"][0], Llama(expert_count=0)], ids=["experts", "dense"])
+@pytest.mark.parametrize("is_answering", [False, True], ids=["idle", "answering"])
+def test_a_server_whose_card_is_lost_exits_with_1(serve, tiny_models, tmp_path, recipe, is_answering):
+    env = {"EMULATOR_LOSS_FILE": str(tmp_path / "lost")}
+    server = serve("-m", tiny_models.path(recipe, "Q8_0"), backend="emulated", env=env)
+    events = server.stream("/completion", {"prompt": [1, 2], "ignore_eos": True}) if is_answering else iter([{}])
+    next(events)
+    (tmp_path / "lost").touch()
+    assert not is_answering or "illegal memory access" in list(events)[-1]["error"]["message"]
+    assert server.process.wait(60) == 1 and "the GPU was lost" in server.log

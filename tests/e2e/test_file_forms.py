@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from geometry import MODELS
+from support.held_endpoint import held_endpoint
 from support.model_files import build_for, write_gguf
 from support.oracle import run
 from support.tiny_models import Qwen35, random_tokens
@@ -85,6 +86,7 @@ def test_planning_a_200_gb_file_reads_only_its_header(programs, tmp_path):
     assert (tmp_path / "large.gguf").stat().st_size > 200e9
 
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-    plan = programs.plan(tmp_path / "large.gguf", "--vram", "16G")
+    with held_endpoint(programs.home) as held:
+        plan = programs.plan(tmp_path / "large.gguf", "--vram", "16G", *held)
     assert plan["fits"] and plan["experts_per_layer"] == 512 and plan["daemon_bytes"] > 200e9
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before < 50000

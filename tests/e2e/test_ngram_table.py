@@ -59,7 +59,7 @@ def test_the_table_stays_in_the_file(programs, tiny_models, large):
 @pytest.mark.sanitized
 def test_a_client_with_no_file_asks_the_daemon_for_rows(programs, tiny_models, large):
     daemon = ("--experts", loopback_endpoint())
-    start_daemon(programs, "-m", large, "-t", 1, "--listen", daemon[1])
+    start_daemon(programs, "-m", large, "-t", 1, "--listen", daemon[1], "--insecure")
     check_plan(programs, *daemon, says="stays on the daemon's disk")
 
     def run(token_count):

@@ -40,7 +40,8 @@ class Daemon:
 
     def __init__(self, programs, model, endpoint, *key, host=None):
         self.programs, self.endpoint, self.host = programs, endpoint, host
-        self.flags = ("-t", 1, "--listen", endpoint, *key)
+        admission = key or (("--insecure",) if endpoint.startswith("tcp") else ())
+        self.flags = ("-t", 1, "--listen", endpoint, *admission)
         self.client_flags = ("--experts", endpoint, *key)
         self.start(model)
 

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from geometry import MODELS as TWINS
 from support.agreement import DEVICES
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
+from support.held_endpoint import held_endpoint
 from support.tiny_models import Llama, Qwen35, random_tokens
 from support.tiny_qwen4 import Qwen4
+from twin import write_twin
 
 PLAIN = Llama.narrow(context_length=65536)
 MODELS = {"llama": PLAIN, "qwen35moe": CHATTY_QWEN, "gemma4": CHATTY_GEMMA, "qwen4exp": Qwen4.narrow()}
@@ -144,3 +147,12 @@ def test_a_prompt_is_reused_only_under_the_key_that_sent_it(start, name, flags):
     for prompt in (other_secret, TITLE):
         reused_with({"X-Api-Key": "first"}, prompt)
     assert reused_with({"X-Api-Key": "second"}, other_secret) == 0
+
+
+def test_experts_that_a_daemon_holds_already_leave_the_default_alone(programs, tmp_path):
+    model = tmp_path / "twin.gguf"
+    write_twin(TWINS["qwen3.6-35b-a3b"].geometry(40), model, sparse=True)
+    flags = ("--serve", "--vram", "16G", "-c", 131072)
+    with held_endpoint(tmp_path) as held:
+        beside_daemon = saved_pool(programs.plan(model, *flags, *held))
+    assert beside_daemon == saved_pool(programs.plan(model, *flags, "--experts", "tcp://127.0.0.1:1"))

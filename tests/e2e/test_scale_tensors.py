@@ -74,7 +74,7 @@ def test_a_scale_for_only_one_of_gate_and_up(programs, tmp_path):
 @pytest.mark.parametrize("daemon_flags", [(), ("--ram", "64K", "-dio")], ids=["ram", "disk"])
 def test_scales_travel_with_experts_from_a_daemon(programs, tiny_models, daemon_flags):
     model, endpoint = tiny_models.path(QWEN, "SCALED_EXPERTS"), loopback_endpoint()
-    start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint, *daemon_flags)
+    start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint, "--insecure", *daemon_flags)
     expected = programs.logits(model, range(24), 12)
     for miss, counter in (("compute", "computed"), ("copy", "copied")):
         flags = ("--experts", endpoint, "--moe-expert-cache-size", 2, "--miss", miss)

@@ -174,7 +174,7 @@ def test_n3_start_up_names_the_endpoint_and_the_fault(programs, tiny_models, mod
     other_weights = tiny_models.path(Qwen35.narrow(expert_count=EXPERTS, experts_used=3, seed=2), "Q8_0")
     check("another model", endpoint, *key, "-m", other_weights)
 
-    start_daemon(programs, "-m", model, "--listen", plain := loopback_endpoint())
+    start_daemon(programs, "-m", model, "--listen", plain := loopback_endpoint(), "--insecure")
     with relay_as_version(plain, 7) as relay:
         check("version 7.*version 1", relay, "-m", model)
 

@@ -19,8 +19,10 @@ void rig_restart(daemon_rig *rig, uint32_t thread_count) {
     CHECK((rig->pid = fork()) >= 0);
     if (!rig->pid) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        const char *more = *rig->flag ? rig->flag : NULL;
+        bool is_insecure = !rig->key && !endpoint_is_local(rig->endpoint);
         execl(EXPERTD_PATH, "expertd", "-m", rig->toy.path, "--listen", rig->endpoint, "-t", threads,
-              *rig->flag ? rig->flag : NULL, NULL);
+              is_insecure ? "--insecure" : more, is_insecure ? more : NULL, NULL);
         _exit(127);
     }
     remote_config config = {rig->toy.catalog, rig->endpoint, .timeout_ns = PATIENCE_NS, .is_quiet = true,
