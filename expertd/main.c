@@ -1,12 +1,12 @@
 #include "manual/manual.h"
-#include "service/service.h"
+#include "serve.h"
 #include "transport/transport.h"
 
-#include <malloc.h>
 #include <pwd.h>
-#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MODEL,
@@ -21,6 +21,7 @@ enum {
     MLOCK,
     DIRECT_IO,
     EXIT_WHEN_IDLE,
+    SHARD_FDS,
     GENERATE,
     HELP,
     VERSION
@@ -48,6 +49,9 @@ static const flag flags[] = {
     [MLOCK] = {"--mlock", FLAG_SWITCH, .help = "Keep the experts from being swapped out"},
     [DIRECT_IO] = {"-dio --direct-io", FLAG_SWITCH, .help = "Read the experts past the page cache"},
     [EXIT_WHEN_IDLE] = {"--exit-when-idle", FLAG_SWITCH, .help = "End with the last client"},
+    /* For a client that starts its own daemon. It sets the variable, which a daemon of another version ignores, so that
+     * the two get as far as naming their versions. */
+    [SHARD_FDS] = {"--shard-fds", FLAG_TEXT, "N,N...", .environment = "EXPERTD_SHARD_FDS"},
     [GENERATE] = MANUAL_FLAG,
     [HELP] = {"-h --help", FLAG_SWITCH, .help = "Print this"},
     [VERSION] = {"--version", FLAG_SWITCH, .help = "Print the version"},
@@ -141,58 +145,6 @@ static void check_settings(const setting *settings, buffer *complaints) {
     check_guests(&settings[ALLOW_USER], &settings[LISTEN], complaints);
 }
 
-static bool should_stop(service *s, const sigset_t *stop_signals, bool exits_when_idle, uint64_t wait_ms) {
-    if (sigtimedwait(stop_signals, NULL, &(struct timespec){.tv_nsec = (long)(wait_ms * NS_PER_MS)}) > 0) return true;
-    return service_sweep(s, exits_when_idle) && exits_when_idle;
-}
-
-static void announce(const service_config *config, wire_status status) {
-    const wire_welcome *held = &status.model;
-    char layers[48] = "", rest[48] = "";
-    if (held->expert_bytes < config->catalog->home_bytes) {
-        snprintf(layers, sizeof layers, " of layers %u-%u", held->first_layer, held->last_layer);
-    }
-    if (held->flags & WIRE_READS_DISK) {
-        snprintf(rest, sizeof rest, " and %s more on disk,", size_format(held->expert_bytes - held->ram_bytes).text);
-    }
-    log_line("ready: %s of experts%s (%" PRIu64 "%% in huge pages)%s on %s%s, with %u thread%s",
-             size_format(held->ram_bytes).text, layers, 100 * status.huge_page_bytes / held->ram_bytes, rest,
-             config->endpoints[0], config->endpoint_count > 1 ? " and more" : "", config->thread_count,
-             config->thread_count > 1 ? "s" : "");
-}
-
-static bool serve(const service_config *config, bool exits_when_idle, error *err) {
-    /* Blocked before any thread starts, so that only this one takes them. */
-    sigset_t stop_signals;
-    sigemptyset(&stop_signals);
-    sigaddset(&stop_signals, SIGINT);
-    sigaddset(&stop_signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &stop_signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    /* Left alone, glibc raises both limits to the largest block ever freed, and keeps past clients' buffers. */
-    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
-    mallopt(M_TRIM_THRESHOLD, 1 * MIB);
-    mallopt(M_ARENA_MAX, 1); /* malloc_trim leaves the free top of any other arena resident */
-
-    service *s = service_open(config, err);
-    if (!s) return false;
-    bool ok = true, is_stopping = false;
-    progress bar = progress_begin("loading experts", service_report(s).model.ram_bytes);
-    while (ok && !is_stopping && bar.done_bytes < bar.total_bytes) {
-        ok = service_await_loading(s, err);
-        progress_add(&bar, service_report(s).model.loaded_bytes - bar.done_bytes);
-        is_stopping = should_stop(s, &stop_signals, exits_when_idle, 0);
-    }
-    if (ok && !is_stopping) {
-        announce(config, service_report(s));
-        notify_ready();
-        while (!should_stop(s, &stop_signals, exits_when_idle, exits_when_idle ? 20 : 250)) continue;
-        notify_stopping();
-    }
-    service_close(s);
-    return ok;
-}
-
 static store_config choose_experts(const setting *settings, const catalog *c) {
     store_config config = {
         .last_layer = c ? c->layer_count - 1 : 0,
@@ -210,6 +162,25 @@ static bool make_key(const char *path, error *err) {
     return true;
 }
 
+/* Closes the descriptors, which share their locks with the client's. */
+static gguf *open_inherited(const char *path, const setting *list, error *err) {
+    int fds[MOST_SHARDS];
+    uint32_t count = 0;
+    for (const char *at = list->text; *at;) {
+        char *end;
+        long fd = strtol(at, &end, 10);
+        if (fd <= STDERR_FILENO || fd > INT32_MAX || (*end && *end != ',') || count == MOST_SHARDS) {
+            error_set(err, "%s: '%s' is not a list of descriptors", list->name, list->text);
+            return NULL;
+        }
+        fds[count++] = (int)fd;
+        at = *end ? end + 1 : end;
+    }
+    gguf *file = gguf_reopen(path, fds, count, err);
+    while (count) close(fds[--count]);
+    return file;
+}
+
 static bool run(const setting *settings, error *err) {
     if (settings[NEW_KEY].source) return make_key(settings[NEW_KEY].text, err);
     shared_key key;
@@ -221,7 +192,9 @@ static bool run(const setting *settings, error *err) {
         if (!parse_user(name, &guests[i])) return error_set(err, "--allow-user: there is no user '%s'", name);
     }
 
-    gguf *file = gguf_open(settings[MODEL].text, err);
+    if (!await_stop_signals(err)) return false;
+    const char *path = settings[MODEL].text;
+    gguf *file = settings[SHARD_FDS].source ? open_inherited(path, &settings[SHARD_FDS], err) : gguf_open(path, err);
     catalog *c = file ? catalog_create(file, err) : NULL;
     buffer local = {0};
     bool has_endpoints = settings[LISTEN].text_count > 0;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,7 @@ typedef struct {
     disk_read *next, *end;
     bool has_failed;
     error *failure;
+    atomic_ullong arrived_bytes;
 } lane_state;
 
 struct disk {
@@ -126,6 +128,7 @@ static void take_result(const disk *d, lane_state *l, piece *p, int64_t result) 
         if (p->buffer) memcpy(p->rest.to, p->buffer + lead, bytes);
         if (d->drops_pages) posix_fadvise(d->fds[span.shard], (off_t)span.offset, result, POSIX_FADV_DONTNEED);
         skip(&p->rest, bytes);
+        l->arrived_bytes += bytes;
     } else if (result != -EINTR && result != -EAGAIN && !l->has_failed) {
         l->has_failed = true;
         error_set(l->failure, "%s: %s", gguf_shard_path(d->file, span.shard),
@@ -169,6 +172,12 @@ static void read_in_turn(const disk *d, lane_state *l) {
     }
 }
 
+uint64_t disk_arrived_bytes(const disk *d) {
+    uint64_t bytes = 0;
+    for (int i = 0; i < DISK_LANES; i++) bytes += d->lanes[i].arrived_bytes;
+    return bytes;
+}
+
 bool disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count, error *err) {
     lane_state *l = &d->lanes[lane];
     l->next = reads;
@@ -176,6 +185,10 @@ bool disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count, error
     l->has_failed = false;
     l->failure = err;
     for (int i = 0; i < QUEUE_DEPTH; i++) l->pieces[i].rest.bytes = 0;
-    l->has_ring ? read_through_ring(d, l) : read_in_turn(d, l);
-    return !l->has_failed;
+    if (l->has_ring) {
+        read_through_ring(d, l);
+    } else {
+        read_in_turn(d, l);
+    }
+    return gguf_check_unchanged(d->file, err) && !l->has_failed;
 }

@@ -20,5 +20,9 @@ typedef struct {
 disk *disk_open(const gguf *file, bool is_direct, error *err);
 void disk_close(disk *d);
 
-/* Uses the array as its own record of what is left. No read is in flight on return, even after a failure. */
+/* All that has arrived, counted piece by piece. Any thread may call it. */
+uint64_t disk_arrived_bytes(const disk *d);
+
+/* Fails if the files have changed. Uses the array as its own record of what is left. No read is in flight on return,
+ * even after a failure. */
 bool disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count, error *err);

@@ -17,7 +17,7 @@ wire_status service_report(const service *s) {
     compute_totals computed = compute_report(s->computer);
     wire_status status = {
         .model = {s->fingerprint, stored.loaded_bytes, stored.ram_bytes, stored.expert_bytes, held->first_layer,
-                  held->last_layer, s->config.thread_count},
+                  held->last_layer, s->config.thread_count, .stamp = s->stamp},
         .uptime_ms = (clock_now_ns() - s->start_ns) / NS_PER_MS,
         .disk_bytes = stored.disk_bytes,
         .overhead_bytes = compute_bytes(s->catalog) + stored.overhead_bytes,

@@ -1,6 +1,7 @@
 #include "service/state.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool reply(const connection *c, wire_header request, slice body, slice more, error *err) {
     wire_header header = wire_header_for(request.kind, c->owner->session, request.id);
@@ -8,8 +9,10 @@ static bool reply(const connection *c, wire_header request, slice body, slice mo
     return channel_send(c->link, parts, COUNT_OF(parts), err);
 }
 
+/* In the request's own version, so that a client of any version shows the text. */
 void send_refusal(channel *link, wire_header request, const error *why) {
     wire_header header = wire_header_for(WIRE_ERROR, request.session, request.id);
+    if (wire_is_other_version(&request)) header.version = request.version;
     error ignored;
     channel_send(link, (slice[]){WIRE_BYTES(header), slice_of(why->message)}, 2, &ignored);
 }
@@ -27,6 +30,17 @@ static bool answer_hello(connection *c, wire_header request, slice body, error *
     return reply(c, request, WIRE_BYTES(welcome), (slice){0}, err);
 }
 
+/* A client passes on what it is told to its own users, who have no business with this host's folders. */
+static size_t folder_length(const gguf *file) {
+    const char *path = gguf_shard_path(file, 0), *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash + 1 - path) : 0;
+}
+
+static void leave_out_folder(const gguf *file, error *why) {
+    size_t length = folder_length(file);
+    if (strncmp(why->message, gguf_shard_path(file, 0), length) == 0) error_set(why, "%s", why->message + length);
+}
+
 static bool answer_model(const connection *c, wire_header request, error *err) {
     const gguf *file = c->owner->catalog->file;
     struct {
@@ -35,7 +49,7 @@ static bool answer_model(const connection *c, wire_header request, error *err) {
     } list = {{gguf_shard_count(file)}};
     for (uint32_t i = 0; i < list.model.shard_count; i++) list.sizes[i] = gguf_measure_shard(file, i);
     slice body = {(const char *)&list, sizeof list.model + list.model.shard_count * sizeof *list.sizes};
-    return reply(c, request, body, slice_of(c->owner->model_path), err);
+    return reply(c, request, body, slice_of(gguf_shard_path(file, 0) + folder_length(file)), err);
 }
 
 _Static_assert((int)MOST_READ_ROWS_BYTES <= (int)WIRE_MOST_RANGE_BYTES, "rows fit in a piece");
@@ -44,10 +58,18 @@ static bool take_piece(connection *c, error *err) {
     return c->piece || (c->piece = alloc_zeroed(WIRE_MOST_RANGE_BYTES, err));
 }
 
+/* For service_check. Returns false. */
+static bool lose_file(service *s, wire_kind kind, const error *why) {
+    pthread_mutex_lock(&s->connections_lock);
+    s->has_lost_file = true;
+    s->has_lost_rows |= kind == WIRE_ROWS;
+    s->file_failure = *why;
+    pthread_mutex_unlock(&s->connections_lock);
+    return false;
+}
+
 static bool send_piece(const connection *c, wire_header request, uint64_t bytes, error *err) {
-    service *s = c->owner;
-    if (!catalog_check_unchanged(s->catalog, s->file_identity, err)) return false;
-    s->model_bytes += bytes;
+    c->owner->model_bytes += bytes;
     return reply(c, request, (slice){(const char *)c->piece, bytes}, (slice){0}, err);
 }
 
@@ -56,9 +78,10 @@ static bool answer_from_file(connection *c, wire_header request, slice body, err
     wire_range range;
     if (!wire_read_range(body, request.kind, c->owner->catalog, &range, err) || !take_piece(c, err)) return false;
     const gguf_tensor *t = request.kind == WIRE_TENSOR ? gguf_tensors(file, &(size_t){0}) + range.index : NULL;
-    return gguf_read(file, t ? t->shard : range.index, (t ? t->offset : 0) + range.offset, range.bytes, c->piece,
-                     err) &&
-           send_piece(c, request, range.bytes, err);
+    if (!gguf_read(file, t ? t->shard : range.index, (t ? t->offset : 0) + range.offset, range.bytes, c->piece, err)) {
+        return lose_file(c->owner, request.kind, err);
+    }
+    return send_piece(c, request, range.bytes, err);
 }
 
 static bool answer_rows(connection *c, wire_header request, slice body, error *err) {
@@ -67,8 +90,14 @@ static bool answer_rows(connection *c, wire_header request, slice body, error *e
     if (!wire_read_rows(body, c->owner->catalog, &list, err) || !take_piece(c, err)) return false;
     const gguf_tensor *t = gguf_tensors(file, &(size_t){0}) + list.tensor;
     gguf_expect_rows(file, t, list.rows, list.count);
-    return gguf_read_rows(file, t, list.rows, list.count, c->piece, err) &&
-           send_piece(c, request, list.count * block_format_bytes(t->format, t->shape[0]), err);
+    if (!gguf_read_rows(file, t, list.rows, list.count, c->piece, err)) return lose_file(c->owner, WIRE_ROWS, err);
+    return send_piece(c, request, list.count * block_format_bytes(t->format, t->shape[0]), err);
+}
+
+static bool answer_digest(const connection *c, wire_header request, error *err) {
+    wire_digest state;
+    if (!advance_digest(c->owner, &state, err)) return lose_file(c->owner, WIRE_DIGEST, err);
+    return reply(c, request, WIRE_BYTES(state), (slice){0}, err);
 }
 
 /* An expert travels in pieces. Its first counts as a use, and each but the last asks for it to stay in RAM. */
@@ -111,18 +140,30 @@ static bool answer(connection *c, wire_header request, slice body, error *err) {
     if (request.kind == WIRE_MODEL) return wire_read_end(body, err) && answer_model(c, request, err);
     if (request.kind == WIRE_HEADER || request.kind == WIRE_TENSOR) return answer_from_file(c, request, body, err);
     if (request.kind == WIRE_ROWS) return answer_rows(c, request, body, err);
+    if (request.kind == WIRE_DIGEST) return wire_read_end(body, err) && answer_digest(c, request, err);
     if (!store_is_loaded(s->experts)) return error_set(err, "the experts are still loading");
     return request.kind == WIRE_FETCH ? answer_fetch(c, request, body, err) : answer_compute(c, request, body, err);
+}
+
+/* An idle client pings with HELLO, and a spin after each ping would take a tenth of a core. */
+static bool is_followed_closely(wire_kind kind) {
+    return kind != WIRE_HELLO && kind != WIRE_STATUS && kind != WIRE_DIGEST;
 }
 
 void *serve_connection(void *argument) {
     connection *c = argument;
     error err;
+    channel_set_spinning(c->link, false);
     for (slice message; channel_receive(c->link, &message, NO_DEADLINE, &err);) {
         wire_header request;
         slice body;
-        if (wire_read_header(message, &request, &body, &err) && answer(c, request, body, &err)) continue;
+        if (wire_read_header(message, &request, &body, &err) && answer(c, request, body, &err)) {
+            channel_set_spinning(c->link, is_followed_closely(request.kind));
+            continue;
+        }
+        if (wire_is_other_version(&request)) wire_refuse_versions(WIRE_VERSION, request.version, &err);
         log_line("a client was dropped: %s", err.message);
+        leave_out_folder(c->owner->catalog->file, &err);
         send_refusal(c->link, request, &err);
         break;
     }
@@ -132,5 +173,6 @@ void *serve_connection(void *argument) {
     c->piece = NULL;
     c->client_id = 0;
     c->has_ended = true;
+    service_wake(c->owner);
     return NULL;
 }

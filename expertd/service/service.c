@@ -1,11 +1,14 @@
 #include "service/state.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { ACCEPT_RETRY_US = 100000 };
+enum { ACCEPT_RETRY_US = 100000, STOP_POLL_US = 1000 };
+#define SWEEP_PERIOD_NS (500 * NS_PER_MS)
+#define LINGER_NS (20 * NS_PER_MS) /* after the last client, which may only be connecting anew */
 #define FIRST_CLIENT_WAIT_NS (10 * NS_PER_SECOND)
 #define TRIMMING_NS (5 * NS_PER_SECOND) /* ZeroMQ frees a connection's buffers some time after it has ended */
 
@@ -70,10 +73,12 @@ static bool describe_model(service *s, error *err) {
     const char *path = gguf_shard_path(c->file, 0);
     if (!c->expert_count)
         return error_set(err, "%s: this model has no experts, so it needs no daemon: run `expert` alone", path);
-    if (!(s->model_path = realpath(path, NULL))) return error_from_errno(err, "%s", path);
+    char open_file[32];
+    snprintf(open_file, sizeof open_file, "/proc/self/fd/%d", gguf_shard_fd(c->file, 0));
+    if (readlink(open_file, s->model_path, sizeof s->model_path - 1) < 0) return error_from_errno(err, "%s", path);
     if (getrandom(&s->session, sizeof s->session, 0) < 0) return error_from_errno(err, "drawing a session id");
-    s->file_identity = catalog_file_identity(c);
-    return compute_check_formats(c, err) && catalog_fingerprint(c, &s->fingerprint, err);
+    return compute_check_formats(c, err) && catalog_stamp(c, &s->stamp, err) &&
+           catalog_fingerprint(c, &s->fingerprint, err);
 }
 
 static bool start_service(service *s, const service_config *config, error *err) {
@@ -100,28 +105,60 @@ service *service_open(const service_config *config, error *err) {
     s->catalog = config->catalog;
     s->config = *config;
     pthread_mutex_init(&s->connections_lock, NULL);
+    pthread_mutex_init(&s->digest_lock, NULL);
+    sem_init(&s->news, 0, 0);
     if (start_service(s, config, err)) return s;
     service_close(s);
     return NULL;
 }
 
-void service_close(service *s) {
-    if (!s) return;
+static void dismiss_clients(service *s) {
     for (acceptor *a = s->acceptors; a < s->acceptors + SERVICE_MOST_ENDPOINTS; a++) {
         if (a->listener) listener_stop(a->listener);
         if (a->has_thread) pthread_join(a->thread, NULL);
+        a->has_thread = false;
     }
     for (connection *c = s->connections; c < s->connections + SERVICE_MOST_CONNECTIONS; c++) {
+        if (c->link) channel_interrupt(c->link);
+    }
+}
+
+static uint32_t count_connections(service *s) {
+    pthread_mutex_lock(&s->connections_lock);
+    uint32_t count = join_ended(s);
+    pthread_mutex_unlock(&s->connections_lock);
+    return count;
+}
+
+/* The connections end before the store does, since a request may be waiting for one of its reads. */
+bool service_stop(service *s, uint64_t wait_ns) {
+    dismiss_clients(s);
+    for (uint64_t deadline_ns = clock_now_ns() + wait_ns; clock_now_ns() < deadline_ns; usleep(STOP_POLL_US)) {
+        if (!count_connections(s) && store_stop(s->experts)) return true;
+    }
+    for (uint32_t i = 0; i < s->config.endpoint_count; i++) {
+        if (!endpoint_is_local(s->config.endpoints[i])) continue;
+        listener_close(s->acceptors[i].listener);
+        s->acceptors[i].listener = NULL;
+    }
+    return false;
+}
+
+void service_close(service *s) {
+    if (!s) return;
+    dismiss_clients(s);
+    for (connection *c = s->connections; c < s->connections + SERVICE_MOST_CONNECTIONS; c++) {
         if (!c->link) continue;
-        channel_interrupt(c->link);
         pthread_join(c->thread, NULL);
         channel_close(c->link);
     }
+    digester_destroy(s->digester);
     compute_destroy(s->computer);
     store_close(s->experts);
     for (int i = 0; i < SERVICE_MOST_ENDPOINTS; i++) listener_close(s->acceptors[i].listener);
+    sem_destroy(&s->news);
+    pthread_mutex_destroy(&s->digest_lock);
     pthread_mutex_destroy(&s->connections_lock);
-    free(s->model_path);
     free(s);
 }
 
@@ -129,12 +166,36 @@ bool service_await_loading(service *s, error *err) {
     return store_await_loading(s->experts, err);
 }
 
+void service_wait(service *s, bool ends_when_idle) {
+    uint64_t until_ns = clock_now_ns() + (ends_when_idle && !count_connections(s) ? LINGER_NS : SWEEP_PERIOD_NS);
+    struct timespec until = {.tv_sec = (time_t)(until_ns / NS_PER_SECOND), .tv_nsec = (long)(until_ns % NS_PER_SECOND)};
+    sem_clockwait(&s->news, CLOCK_MONOTONIC, &until);
+}
+
+void service_wake(service *s) {
+    sem_post(&s->news);
+}
+
 bool service_sweep(service *s, bool then_refuse) {
     pthread_mutex_lock(&s->connections_lock);
-    bool is_idle = !join_ended(s) && (s->has_admitted || clock_now_ns() - s->start_ns > FIRST_CLIENT_WAIT_NS);
+    bool is_empty = !join_ended(s);
+    uint64_t now_ns = clock_now_ns();
+    bool has_waited =
+        s->has_admitted ? now_ns - s->last_leaving_ns >= LINGER_NS : now_ns - s->start_ns > FIRST_CLIENT_WAIT_NS;
+    bool is_idle = is_empty && has_waited;
     s->is_refusing |= is_idle && then_refuse;
-    bool has_freed = clock_now_ns() - s->last_leaving_ns < TRIMMING_NS;
+    bool has_freed = now_ns - s->last_leaving_ns < TRIMMING_NS;
     pthread_mutex_unlock(&s->connections_lock);
     if (has_freed) malloc_trim(0);
     return is_idle;
+}
+
+/* With its experts in RAM the daemon needs the file only for a new client, so it goes on for those that it has. Rows of
+ * an n-gram table are needed at every token. */
+bool service_check(service *s, error *err) {
+    pthread_mutex_lock(&s->connections_lock);
+    bool is_useless = s->has_lost_rows || (s->has_lost_file && !join_ended(s));
+    if (is_useless) *err = s->file_failure;
+    pthread_mutex_unlock(&s->connections_lock);
+    return !is_useless && store_check(s->experts, err);
 }

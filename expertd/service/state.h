@@ -1,11 +1,14 @@
 /* Private to this module. */
 #pragma once
 
+#include "catalog/digest.h"
 #include "compute/compute.h"
 #include "service/service.h"
 #include "transport/transport.h"
 
+#include <limits.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 typedef struct {
@@ -29,8 +32,12 @@ struct service {
     const catalog *catalog;
     store *experts;
     service_config config;
-    uint64_t fingerprint, session, start_ns, file_identity;
-    char *model_path;
+    uint64_t fingerprint, stamp, session, start_ns;
+    char model_path[PATH_MAX]; /* in full, for STATUS alone */
+
+    pthread_mutex_t digest_lock;
+    digester *digester;              /* made when a client first asks */
+    atomic_ullong digest_left_bytes; /* the digester's, for those who do not hold the lock */
 
     compute *computer;
     atomic_ullong fetch_count, fetch_bytes, model_bytes, compute_count, sums_count;
@@ -40,7 +47,15 @@ struct service {
     connection connections[SERVICE_MOST_CONNECTIONS];
     bool has_admitted, is_refusing;
     uint64_t last_leaving_ns;
+    sem_t news;
+
+    /* A request has needed the file and could not have it. Under connections_lock. */
+    bool has_lost_file, has_lost_rows;
+    error file_failure;
 };
+
+/* digest.c. Takes one turn of work on it. */
+bool advance_digest(service *s, wire_digest *state, error *err);
 
 /* A connection's thread: answers its requests until it closes or breaks the protocol. */
 void *serve_connection(void *argument);

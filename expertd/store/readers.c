@@ -1,13 +1,14 @@
 /* The threads that read experts: first all that RAM starts with, and then whatever the tier asks for. */
 #include "store/state.h"
 
+#include "catalog/digest.h"
+
 #include <fcntl.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { MOST_CLAIMED = 64 };
 #define CLAIM_BYTES (32 * MIB)
-#define LARGEST_FOLIO_BYTES (2 * MIB)
 #define LOADING_WAIT_NS (50 * NS_PER_MS)
 
 static bool read_experts(reader *r, tier_read first, uint32_t count, error *err) {
@@ -24,7 +25,7 @@ static bool read_experts(reader *r, tier_read first, uint32_t count, error *err)
     if (!disk_read_all(s->disk, (uint32_t)(r - s->readers), reads, (size_t)(read - reads), err)) return false;
     for (uint32_t i = 0; i < count; i++) stamp_scales(s, first.layer, first.expert + i, first.to + i * layout->bytes);
     s->disk_bytes += count * layout->bytes;
-    return catalog_check_unchanged(s->catalog, s->file_identity, err);
+    return true;
 }
 
 /* Clearing fresh pages takes about as long as a fast disk does, so one thread does that while the others read. It is
@@ -49,27 +50,49 @@ static uint32_t claim_experts(store *s, tier_read *first) {
     return count;
 }
 
+static void record_failure(store *s, const error *why) {
+    pthread_mutex_lock(&s->news_lock);
+    s->failure = *why;
+    s->has_failed = true;
+    s->is_stopping = true;
+    pthread_cond_signal(&s->news);
+    pthread_mutex_unlock(&s->news_lock);
+}
+
+static void record_loaded(store *s, tier_read first, uint32_t count) {
+    uint64_t bytes = s->catalog->layers[first.layer].layout.bytes;
+    for (uint32_t i = 0; i < count; i++) {
+        s->loaded_digest += digest_of_expert(s->catalog, first.layer, first.expert + i, first.to + i * bytes);
+    }
+    pthread_mutex_lock(&s->news_lock);
+    s->loaded_bytes += count * bytes;
+    pthread_cond_signal(&s->news);
+    pthread_mutex_unlock(&s->news_lock);
+}
+
 static void *run_reader(void *argument) {
     reader *r = argument;
     store *s = r->owner;
     tier_read read;
     error err;
     for (uint32_t count; (count = claim_experts(s, &read));) {
-        bool ok = read_experts(r, read, count, &err);
-        pthread_mutex_lock(&s->news_lock);
-        if (ok) s->loaded_bytes += count * s->catalog->layers[read.layer].layout.bytes;
-        if (!ok) s->failure = err, s->has_failed = true, s->is_stopping = true;
-        pthread_cond_signal(&s->news);
-        pthread_mutex_unlock(&s->news_lock);
+        if (read_experts(r, read, count, &err)) {
+            record_loaded(s, read, count);
+        } else {
+            record_failure(s, &err);
+        }
     }
     while (s->tier && tier_begin_read(s->tier, &read)) {
-        tier_end_read(s->tier, &read, read_experts(r, read, 1, &err) ? NULL : &err);
+        bool ok = read_experts(r, read, 1, &err);
+        tier_end_read(s->tier, &read, ok ? NULL : &err);
+        if (!ok) record_failure(s, &err);
     }
+    s->ended_count++;
     return NULL;
 }
 
 /* What a download or an earlier run left in the page cache would be a second copy, and reading ahead of a dense tensor
- * would add to it. The kernel drops only pages that are written out, and only folios that lie wholly in the range. */
+ * would add to it. The kernel drops only pages that are written out. */
 static void drop_cached_experts(const store *s) {
     const catalog *c = s->catalog;
     for (uint32_t i = 0; i < gguf_shard_count(c->file); i++) {
@@ -78,10 +101,7 @@ static void drop_cached_experts(const store *s) {
     }
     for (uint32_t layer = s->config.first_layer; layer <= s->config.last_layer; layer++) {
         for (int part = 0; c->layers[layer].has_experts && part < EXPERT_PARTS; part++) {
-            const gguf_tensor *t = c->layers[layer].tensors[part];
-            uint64_t from = t->offset - t->offset % LARGEST_FOLIO_BYTES;
-            uint64_t bytes = ROUND_UP(t->offset + t->bytes, LARGEST_FOLIO_BYTES) - from;
-            posix_fadvise(gguf_shard_fd(c->file, t->shard), (off_t)from, (off_t)bytes, POSIX_FADV_DONTNEED);
+            gguf_drop_cached(c->file, c->layers[layer].tensors[part]);
         }
     }
 }
@@ -97,11 +117,24 @@ bool start_readers(store *s, error *err) {
     return true;
 }
 
-void stop_readers(store *s) {
+bool store_stop(store *s) {
     s->is_stopping = true;
     if (s->tier) tier_stop(s->tier);
+    return s->ended_count == s->reader_count;
+}
+
+void stop_readers(store *s) {
+    store_stop(s);
     while (s->reader_count) pthread_join(s->readers[--s->reader_count].thread, NULL);
     disk_close(s->disk);
+}
+
+bool store_check(store *s, error *err) {
+    pthread_mutex_lock(&s->news_lock);
+    bool ok = !s->has_failed;
+    if (!ok) *err = s->failure;
+    pthread_mutex_unlock(&s->news_lock);
+    return ok && (!s->tier || gguf_check_unchanged(s->catalog->file, err));
 }
 
 bool store_await_loading(store *s, error *err) {
@@ -111,8 +144,6 @@ bool store_await_loading(store *s, error *err) {
     deadline = (struct timespec){deadline.tv_sec + (time_t)(end_ns / NS_PER_SECOND), (long)(end_ns % NS_PER_SECOND)};
     pthread_mutex_lock(&s->news_lock);
     if (!s->has_failed && !store_is_loaded(s)) pthread_cond_timedwait(&s->news, &s->news_lock, &deadline);
-    bool ok = !s->has_failed;
-    if (!ok) *err = s->failure;
     pthread_mutex_unlock(&s->news_lock);
-    return ok;
+    return store_check(s, err);
 }

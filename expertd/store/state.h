@@ -15,7 +15,7 @@ typedef struct {
 struct store {
     const catalog *catalog;
     store_config config;
-    uint64_t expert_bytes, ram_bytes, file_identity;
+    uint64_t expert_bytes, ram_bytes;
     layer_share shares[MOST_LAYERS];
     region memory;
     int fd;
@@ -23,10 +23,12 @@ struct store {
     float *scales; /* [layers][SCALED_PARTS][experts], so that a miss reads only its matrices; or NULL */
     tier *tier;    /* NULL when RAM holds all */
     atomic_ullong loaded_bytes, huge_page_bytes, disk_bytes;
+    atomic_ullong loaded_digest; /* the sum of digest_of_expert over those that RAM starts with */
 
     disk *disk;
     reader readers[DISK_LANES];
     uint32_t reader_count;
+    atomic_uint ended_count;
     pthread_mutex_t claim_lock;
     uint32_t next_layer, next_expert;
     atomic_bool is_stopping;

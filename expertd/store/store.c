@@ -18,7 +18,6 @@ store *store_open(const catalog *c, const store_config *config, uint64_t other_b
     if (!s) return NULL;
     s->catalog = c;
     s->config = *config;
-    s->file_identity = catalog_file_identity(c);
     s->fd = -1;
     pthread_mutex_init(&s->claim_lock, NULL);
     pthread_mutex_init(&s->news_lock, NULL);
@@ -53,11 +52,21 @@ bool store_is_loaded(const store *s) {
 store_totals store_report(const store *s) {
     store_totals totals = {.expert_bytes = s->expert_bytes, .ram_bytes = s->ram_bytes, .node_count = s->node_count};
     totals.loaded_bytes = s->loaded_bytes; /* first, so that the others are final when it is */
+    /* Each piece that arrives shows, so that a client does not take a slow disk for a stalled one. */
+    if (totals.loaded_bytes < s->ram_bytes) totals.loaded_bytes = MIN(disk_arrived_bytes(s->disk), s->ram_bytes - 1);
     totals.huge_page_bytes = s->huge_page_bytes;
     totals.disk_bytes = s->disk_bytes;
     totals.overhead_bytes = s->config.reads_directly ? DISK_BUFFER_BYTES : 0;
     if (s->tier) totals.tier = tier_report(s->tier);
     return totals;
+}
+
+void store_count_first_experts(const store *s, uint32_t counts[MOST_LAYERS]) {
+    for (uint32_t layer = 0; layer < MOST_LAYERS; layer++) counts[layer] = s->shares[layer].count;
+}
+
+uint64_t store_digest_first_experts(const store *s) {
+    return s->loaded_digest;
 }
 
 int store_fd(const store *s) {

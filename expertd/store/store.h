@@ -21,11 +21,19 @@ typedef struct {
 /* Borrows the catalog. Refuses what the machine or its cgroup could not hold, with `other_bytes` beside it. */
 store *store_open(const catalog *c, const store_config *config, uint64_t other_bytes, error *err);
 void store_close(store *s);
+/* Tells its threads to end. False while one has not, as on a stalled disk: store_close would wait for that. */
+bool store_stop(store *s);
 
 /* Returns when the experts are loaded, or after a moment, so that the caller can draw progress or give up. */
 bool store_await_loading(store *s, error *err);
+/* Fails once the store cannot go on: a read has failed, or it needs a file that has changed. */
+bool store_check(store *s, error *err);
 bool store_is_loaded(const store *s);
 store_totals store_report(const store *s);
+/* The experts that RAM starts with are the first so many of each layer. They are hashed as they are read, and once the
+ * store is loaded the second call gives their part of the digest. */
+void store_count_first_experts(const store *s, uint32_t counts[MOST_LAYERS]);
+uint64_t store_digest_first_experts(const store *s);
 /* A memfd with every expert at its catalog_home_offset; -1 when the store holds less. */
 int store_fd(const store *s);
 

@@ -13,6 +13,7 @@ struct fleet {
     uint32_t count;
     buffer name;
     uint8_t holders[MOST_LAYERS];
+    uint64_t stamps[MOST_DAEMONS]; /* of the files that each was last accepted with, or 0 */
 
     pthread_mutex_t lock; /* over changes to the links, against fleet_interrupt */
     bool is_interrupted;
@@ -23,6 +24,7 @@ static remote_config config_for(const fleet *f, uint32_t daemon) {
     remote_config config = f->common;
     config.endpoint = f->endpoints ? f->endpoints[daemon] : NULL;
     config.may_start = !f->endpoints;
+    if (f->stamps[daemon]) config.model.stamp = f->stamps[daemon];
     return config;
 }
 
@@ -58,7 +60,9 @@ fleet *fleet_open(const remote_config *common, const char *const *endpoints, uin
     if (!f) return NULL;
     *f = (fleet){*common, endpoint_count ? endpoints : NULL, MAX(endpoint_count, 1)};
     pthread_mutex_init(&f->lock, NULL);
-    bool ok = open_links(f, REQUESTS, err);
+    /* The fingerprint comes first: its samples are then in the page cache for a daemon that we start. */
+    bool ok = (!common->catalog || catalog_fingerprint(common->catalog, &f->common.model.fingerprint, err)) &&
+              open_links(f, REQUESTS, err);
     for (uint32_t i = 0; ok && i < f->count; i++) {
         buffer_printf(&f->name, "%s%s", i ? ", " : "", remote_endpoint(f->links[REQUESTS][i]));
     }
@@ -79,18 +83,29 @@ const char *fleet_name(const fleet *f) {
     return f->name.data;
 }
 
-/* The links are then opened anew, to expect the fingerprint that goes with the header. */
 gguf *fleet_open_model(fleet *f, error *err) {
-    wire_status status;
-    if (!remote_status(f->links[REQUESTS][0], &status, &(slice){0}, err)) return NULL;
-    f->common.fingerprint = status.model.fingerprint;
-    return open_links(f, REQUESTS, err) ? remote_open_model(f->links[REQUESTS][0], err) : NULL;
+    gguf *model = remote_open_model(f->links[REQUESTS][0], err);
+    f->common.model = remote_marks(f->links[REQUESTS][0]);
+    return model;
+}
+
+/* A client with no file can compare another daemon's, or a later one's, only with a digest that the first has given. */
+static bool lacks_digest(const fleet *f) {
+    return gguf_is_remote(f->common.catalog->file) && !f->common.model.digest && (f->count > 1 || f->common.rejoins);
+}
+
+static bool join_link(fleet *f, remote *link, uint32_t daemon, error *err) {
+    remote_set_catalog(link, f->common.catalog);
+    remote_expect(link, config_for(f, daemon).model);
+    bool ok = remote_join(link, err) && (!lacks_digest(f) || remote_learn_digest(link, err));
+    f->common.model.digest = remote_marks(link).digest; /* also after a refusal, so that our file is read only once */
+    if (ok) f->stamps[daemon] = remote_marks(link).stamp;
+    return ok;
 }
 
 static bool join_links(fleet *f, int kind, error *err) {
     for (uint32_t i = 0; i < f->count; i++) {
-        remote_set_catalog(f->links[kind][i], f->common.catalog);
-        if (!remote_join(f->links[kind][i], err)) return false;
+        if (!join_link(f, f->links[kind][i], i, err)) return false;
     }
     return true;
 }
@@ -127,8 +142,7 @@ static bool assign_layers(fleet *f, error *err) {
 bool fleet_join(fleet *f, const catalog *c, error *err) {
     f->common.catalog = c;
     if (!join_links(f, REQUESTS, err) || !assign_layers(f, err)) return false;
-    /* From here on the model is the one that was loaded, whatever becomes of its file. */
-    f->common.fingerprint = remote_welcome(f->links[REQUESTS][0])->fingerprint;
+    remote_set_model_digest(c->file, f->common.model.digest);
     f->common.is_quiet = true;
     return true;
 }
@@ -137,9 +151,8 @@ bool fleet_join(fleet *f, const catalog *c, error *err) {
 static bool probe(const fleet *f, uint32_t daemon, error *err) {
     remote_config config = config_for(f, daemon);
     config.timeout_ns = MIN(config.timeout_ns, PROBE_TIMEOUT_NS);
-    config.refuses_to_wait = true;
     remote *link = remote_open(&config, err);
-    bool ok = link && remote_join(link, err);
+    bool ok = link && remote_probe(link, err);
     remote_close(link);
     return ok;
 }
@@ -195,7 +208,7 @@ bool fleet_is_local(const fleet *f, uint32_t layer) {
 }
 
 uint64_t fleet_fingerprint(const fleet *f) {
-    return f->common.fingerprint;
+    return f->common.model.fingerprint;
 }
 
 static uint32_t count_with_flag(const fleet *f, uint32_t wire_flag) {

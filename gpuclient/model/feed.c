@@ -3,14 +3,46 @@
 
 #include "ref/ref.h"
 
-/* Decodes the rows of tokens `first` to `first + count` into `staging`, and sends them. Returns the staging left. */
-static float *send_rows(const pass *p, uint32_t table, uint32_t first, uint32_t count, float *staging) {
+#include <stdlib.h>
+
+/* Of a table that stays in the file. */
+static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, uint32_t count, float *out, error *err) {
+    const gguf_tensor *tensor = m->facts.tables[table];
+    matrix copy = m->tables[table].rows;
+    uint64_t row_bytes = block_format_bytes(copy.format, copy.columns), rows[MOST_READ_ROWS];
+    uint32_t most = (uint32_t)MIN(DIVIDE_UP(MOST_READ_ROWS_BYTES, row_bytes), (uint64_t)MIN(count, MOST_READ_ROWS));
+    uint32_t places[MOST_READ_ROWS];
+    uint8_t *blocks = alloc_array(most, row_bytes, err);
+    copy.data = blocks;
+    bool ok = blocks != NULL;
+    for (uint32_t first = 0, size; ok && first < count; first += size) {
+        size = MIN(count - first, most);
+        for (uint32_t i = 0; i < size; i++) {
+            rows[i] = tokens[first + i];
+            places[i] = i;
+        }
+        if (size > 1) gguf_expect_rows(m->catalog->file, tensor, rows, size);
+        ok = gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
+        float *to = out + (size_t)first * copy.columns;
+        if (ok) ref_look_up(&(step){.token_count = size}, to, &copy, places, m->tables[table].scale);
+    }
+    free(blocks);
+    return ok;
+}
+
+/* Decodes the rows of tokens `first` to `first + count` into `staging`, and sends them. */
+static bool send_rows(const pass *p, uint32_t table, uint32_t first, uint32_t count, float *staging, error *err) {
     const embedding_table *t = &p->m->tables[table];
+    const uint32_t *tokens = p->batch->tokens + first;
     size_t width = t->rows.columns;
-    ref_look_up(&(step){.token_count = count}, staging, &t->rows, p->batch->tokens + first, t->scale);
+    if (p->m->settings.embeddings != EMBEDDINGS_IN_FILE) {
+        ref_look_up(&(step){.token_count = count}, staging, &t->rows, tokens, t->scale);
+    } else if (!read_rows(p->m, table, tokens, count, staging, err)) {
+        return false;
+    }
     float *to = (table ? p->extra_rows : p->stream) + first * width;
     p->batch->worker->copy(p->batch->worker, QUEUE_MAIN, to, staging, sizeof(float) * count * width);
-    return staging + count * width;
+    return true;
 }
 
 uint64_t fed_token_bytes(const model *m) {
@@ -23,6 +55,26 @@ static bool send_ngram_rows(const pass *p, uint32_t first, uint32_t count, float
     p->batch->worker->copy(p->batch->worker, QUEUE_MAIN, p->extra_rows + first * width, staging,
                            sizeof(float) * count * width);
     return true;
+}
+
+static bool send_all_rows(const pass *p, uint32_t table_count, uint32_t first, uint32_t count, error *err) {
+    float *staging = (float *)p->m->staging;
+    for (uint32_t table = 0; table < table_count; table++) {
+        if (!send_rows(p, table, first, count, staging, err)) return false;
+        staging += (size_t)count * p->m->tables[table].rows.columns;
+    }
+    return !p->m->facts.ngram_table || send_ngram_rows(p, first, count, staging, err);
+}
+
+static bool check_tensor(const model *m, const gguf_tensor *t, error *err) {
+    return !t || gguf_check_shard(m->catalog->file, t->shard, &(gguf_file_facts){0}, err);
+}
+
+bool model_check_file(const model *m, error *err) {
+    for (uint32_t i = 0; m->settings.embeddings == EMBEDDINGS_IN_FILE && i < m->facts.table_count; i++) {
+        if (!check_tensor(m, m->facts.tables[i], err)) return false;
+    }
+    return check_tensor(m, m->facts.ngram_table, err);
 }
 
 bool model_feed(model *m, const model_batch *batch, error *err) {
@@ -43,9 +95,7 @@ bool model_feed(model *m, const model_batch *batch, error *err) {
     for (uint32_t first = 0, count; first < batch->token_count; first += count) {
         if (first && !b->finish(b, QUEUE_MAIN, err)) return false;
         count = (uint32_t)MIN(batch->token_count - first, m->staging_bytes / fed_token_bytes(m));
-        float *staging = (float *)m->staging;
-        for (uint32_t table = 0; table < host_tables; table++) staging = send_rows(&p, table, first, count, staging);
-        if (!m->facts.ngram_table || send_ngram_rows(&p, first, count, staging, err)) continue;
+        if (send_all_rows(&p, host_tables, first, count, err)) continue;
         b->finish(b, QUEUE_MAIN, &(error){0}); /* so that the next feed may reuse the buffers */
         return false;
     }

@@ -51,7 +51,7 @@ static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, u
     return l->has_failed ? NULL : t;
 }
 
-/* Sends `bytes` from `values`, or else from the tensor, to any memory. The file's pages are never mapped in. */
+/* Sends `bytes` from `values`, or else from the tensor, to any memory. */
 static void upload(loader *l, void *to, const void *values, const gguf_tensor *t, uint64_t bytes) {
     const model *m = l->m;
     for (uint64_t at = 0, size; l->bar && !l->has_failed && at < bytes; at += size) {
@@ -65,12 +65,13 @@ static void upload(loader *l, void *to, const void *values, const gguf_tensor *t
     }
 }
 
+/* With AREA_COUNT it stays in the file, and has no data. */
 static matrix place_matrix(loader *l, const gguf_tensor *t, area where) {
     if (!t) return (matrix){0};
     if (t->shape[0] % 32) {
         loader_fail(l, "the rows of tensor %.*s must be a multiple of 32 long", SLICE_ARGS(t->name));
     }
-    matrix placed = {t->data, t->format, (uint32_t)t->shape[0], (uint32_t)t->shape[1]};
+    matrix placed = {.format = t->format, .columns = (uint32_t)t->shape[0], .rows = (uint32_t)t->shape[1]};
     l->m->facts.format_mask |= (uint64_t)1 << t->format;
     if (where == AREA_COUNT) return placed;
     uint8_t *data = arena_take(&l->areas[where], 1, t->bytes);

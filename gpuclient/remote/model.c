@@ -26,7 +26,10 @@ static bool set_link(model_source *m, remote *link) {
 }
 
 static bool open_link(model_source *m, error *err) {
-    return set_link(m, remote_open(&m->config, err)) && (remote_identify(m->link, err) || set_link(m, NULL));
+    if (!set_link(m, remote_open(&m->config, err))) return false;
+    if (!remote_identify(m->link, err)) return set_link(m, NULL);
+    m->config.model = remote_marks(m->link);
+    return true;
 }
 
 static bool read_header(gguf_source *base, uint32_t shard, uint64_t bytes, void *to, error *err) {
@@ -110,7 +113,7 @@ gguf *remote_open_model(remote *r, error *err) {
     m->config = (remote_config){.endpoint = m->endpoint.data,
                                 .timeout_ns = r->config.timeout_ns,
                                 .key = r->config.key ? &m->key : NULL,
-                                .fingerprint = r->welcome.fingerprint,
+                                .model = r->config.model,
                                 .is_quiet = r->config.is_quiet};
 
     gguf_shard_size sizes[MOST_SHARDS] = {0};
@@ -126,6 +129,14 @@ gguf *remote_open_model(remote *r, error *err) {
     gguf *model = gguf_open_remote(&m->base, path.message, sizes, count, err);
     if (!model) error_prefix(err, "the model at %s", r->endpoint.data);
     return model;
+}
+
+void remote_set_model_digest(const gguf *model, uint64_t digest) {
+    model_source *m = (model_source *)gguf_source_of(model);
+    if (!m) return;
+    pthread_mutex_lock(&m->read_lock);
+    m->config.model.digest = digest;
+    pthread_mutex_unlock(&m->read_lock);
 }
 
 void remote_interrupt_model(const gguf *model) {

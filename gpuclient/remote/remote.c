@@ -1,11 +1,9 @@
-/* Connecting, and making sure of the daemon and its model. */
+/* Connecting, and waiting for the daemon to load. */
 #include "remote/state.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-enum { LOADING_POLL_US = 10000 };
 
 remote *remote_open(const remote_config *config, error *err) {
     remote *r = alloc_zeroed(sizeof *r, err);
@@ -29,6 +27,7 @@ remote *remote_open(const remote_config *config, error *err) {
 void remote_close(remote *r) {
     if (!r) return;
     channel_close(r->link);
+    if (r->has_failed && r->config.may_start && !r->config.endpoint) endpoint_clear_stale(r->endpoint.data);
     region_unmap(&r->experts);
     buffer_free(&r->endpoint);
     free(r);
@@ -73,39 +72,48 @@ bool remote_ping(remote *r, error *err) {
 }
 
 bool remote_identify(remote *r, error *err) {
-    const catalog *c = r->config.catalog;
+    return greet(r, &r->welcome, err) && compare_layouts(r, err) && compare_weights(r, err);
+}
+
+bool remote_probe(remote *r, error *err) {
     const wire_welcome *w = &r->welcome;
-    uint64_t expected = r->config.fingerprint;
-    if ((c && !expected && !catalog_fingerprint(c, &expected, err)) || !greet(r, &r->welcome, err)) return false;
-    if (expected && w->fingerprint != expected) {
-        error_set(err, "it holds another model than %s", c ? gguf_shard_path(c->file, 0) : "before");
-        return remote_fail(r, err);
-    }
-    if (!c || (w->first_layer <= w->last_layer && w->last_layer < c->layer_count &&
-               w->expert_bytes == catalog_layers_bytes(c, w->first_layer, w->last_layer))) {
+    if (!greet(r, &r->welcome, err) || !compare_layouts(r, err)) return false;
+    if (w->loaded_bytes == w->ram_bytes) return true;
+    error_set(err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text, size_format(w->ram_bytes).text);
+    return remote_fail(r, err);
+}
+
+bool check_progress(remote *r, stall_watch *watch, uint64_t figure, uint64_t asked_ns, error *err) {
+    if (!watch->moved_ns || figure != watch->figure) {
+        *watch = (stall_watch){.figure = figure, .moved_ns = clock_now_ns()};
         return true;
     }
-    return error_set(err, "its layers are not those of %s", gguf_shard_path(c->file, 0)) || remote_fail(r, err);
+    if (asked_ns - watch->moved_ns < r->config.timeout_ns) return true;
+    error_set(err, "it has read nothing of its model for %.3g s (--experts-timeout); its disk may have stalled",
+              (double)r->config.timeout_ns / NS_PER_SECOND);
+    return remote_fail(r, err);
+}
+
+static bool await_loading(remote *r, error *err) {
+    wire_welcome *w = &r->welcome;
+    progress bar = progress_begin("waiting for experts", w->ram_bytes - w->loaded_bytes);
+    stall_watch watch = {0};
+    for (wire_welcome now; w->loaded_bytes < w->ram_bytes; w->loaded_bytes = now.loaded_bytes) {
+        usleep(LOADING_POLL_US);
+        uint64_t asked_ns = clock_now_ns();
+        if (!greet(r, &now, err) || !check_progress(r, &watch, now.loaded_bytes, asked_ns, err)) return false;
+        if (!r->config.is_quiet) progress_add(&bar, now.loaded_bytes - w->loaded_bytes);
+    }
+    return true;
 }
 
 bool remote_join(remote *r, error *err) {
-    wire_welcome *w = &r->welcome;
+    const wire_welcome *w = &r->welcome;
     if (!remote_identify(r, err)) return false;
     if (!r->config.is_quiet && r->config.thread_count && w->thread_count != r->config.thread_count) {
         log_line("notice: the running daemon keeps its own %u threads, whatever -t says", w->thread_count);
     }
-    if (r->config.refuses_to_wait && w->loaded_bytes < w->ram_bytes) {
-        error_set(err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text,
-                  size_format(w->ram_bytes).text);
-        return remote_fail(r, err);
-    }
-    progress bar = progress_begin("waiting for experts", w->ram_bytes - w->loaded_bytes);
-    for (wire_welcome now; w->loaded_bytes < w->ram_bytes; w->loaded_bytes = now.loaded_bytes) {
-        usleep(LOADING_POLL_US);
-        if (!greet(r, &now, err)) return false;
-        if (!r->config.is_quiet) progress_add(&bar, now.loaded_bytes - w->loaded_bytes);
-    }
-    return true;
+    return await_loading(r, err);
 }
 
 bool remote_map_experts(remote *r, region *experts, error *err) {

@@ -7,17 +7,24 @@
 
 typedef struct remote remote;
 
+/* What is known of the model that a daemon must hold; 0 where nothing is. The catalog's local files supply the rest.
+ * With neither, any model is taken. */
+typedef struct {
+    uint64_t fingerprint, digest;
+    uint64_t stamp; /* of files that are known to hold it */
+} model_marks;
+
 typedef struct {
     const catalog *catalog; /* the model that the daemon must hold; NULL for any */
     const char *endpoint;   /* NULL for this user's daemon for the catalog's file */
     bool may_start;         /* that daemon, to end with its last client */
     uint32_t thread_count;  /* for a daemon that we start; 0 for its default */
     bool reads_directly;    /* the same */
-    uint64_t timeout_ns;    /* how long the daemon may stay silent */
+    uint64_t timeout_ns;    /* how long the daemon may stay silent, or load nothing */
     const shared_key *key;  /* NULL for none; borrowed until remote_close */
-    uint64_t fingerprint;   /* the one to expect; 0 for that of the catalog's file */
-    bool is_quiet;          /* no progress and no notices */
-    bool refuses_to_wait;   /* remote_join fails while the daemon is loading */
+    model_marks model;
+    bool is_quiet; /* no progress and no notices */
+    bool rejoins;  /* a fleet will reconnect, and must then know its model in other files too */
 } remote_config;
 
 remote *remote_open(const remote_config *config, error *err);
@@ -36,14 +43,25 @@ bool remote_ping(remote *r, error *err);
 gguf *remote_open_model(remote *r, error *err);
 /* From any thread: the running read and all later ones fail. Does nothing to a local file. */
 void remote_interrupt_model(const gguf *model);
+/* Lets a model's own connection accept other files that have this digest. Does nothing to a local file. */
+void remote_set_model_digest(const gguf *model, uint64_t digest);
 void remote_set_catalog(remote *r, const catalog *c);
+/* These start as the config's, and grow with each check. */
+model_marks remote_marks(const remote *r);
+void remote_expect(remote *r, model_marks marks);
 
 /* Checks that the daemon holds our model, and waits with a progress bar until it has loaded. */
 bool remote_join(remote *r, error *err);
+/* That check alone, for one who is not to be counted as a client. */
+bool remote_check_model(remote *r, error *err);
+/* Never takes long. Fails for a daemon that is still loading, or plainly holds another model. */
+bool remote_probe(remote *r, error *err);
 
 /* ---- After a join. */
 
 const wire_welcome *remote_welcome(const remote *r);
+/* Waits for the daemon's digest, and adds it to the marks. */
+bool remote_learn_digest(remote *r, error *err);
 /* Leaves `experts` all zeros where no memory is shared: over a network, or by a daemon that has only some of the
  * experts in RAM. The mapping lasts until remote_close. */
 bool remote_map_experts(remote *r, region *experts, error *err);

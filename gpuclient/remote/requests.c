@@ -31,8 +31,9 @@ bool receive_reply(remote *r, wire_kind kind, void *out, slice *rest, error *err
     if (r->has_failed) return error_set(err, "%s", r->failure.message);
     slice message, body;
     wire_header header;
-    if (!channel_receive(r->link, &message, clock_now_ns() + r->config.timeout_ns, err) ||
-        !wire_read_header(message, &header, &body, err)) {
+    if (!channel_receive(r->link, &message, clock_now_ns() + r->config.timeout_ns, err)) return remote_fail(r, err);
+    if (!wire_read_header(message, &header, &body, err)) {
+        if (wire_is_other_version(&header)) wire_refuse_versions(header.version, WIRE_VERSION, err);
         return remote_fail(r, err);
     }
     if (header.kind == WIRE_ERROR) {

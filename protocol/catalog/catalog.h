@@ -58,14 +58,17 @@ uint64_t catalog_home_offset(const catalog *c, uint32_t layer, uint32_t expert);
 /* All the experts of these layers, both included. */
 uint64_t catalog_layers_bytes(const catalog *c, uint32_t first, uint32_t last);
 
-/* Hashes the tensor directory and samples of every tensor: it tells models, quantisations and fine-tunes apart, and
- * does not depend on the file's name or on how it is split. It is no checksum. */
+/* ---- What a model is; docs/same-model.md has the design, and digest.h the third mark. */
+
+/* Hashes the tensor directory and three samples of every tensor, whatever the file's name and however it is split.
+ * Equal fingerprints mean one layout, and do not prove equal weights. Saved counts of use are named by it, so it must
+ * never change. */
 bool catalog_fingerprint(const catalog *c, uint64_t *fingerprint, error *err);
-/* Names these very files on this machine, and changes when one is edited or replaced. Of a remote model it knows only
- * the sizes. */
+/* Names these very local files in their present state, and is never 0: two processes with one fingerprint and one stamp
+ * have the same bytes open. Fails if the files have changed since they were opened. */
+bool catalog_stamp(const catalog *c, uint64_t *stamp, error *err);
+/* Names the socket of these files' daemon. Unlike the stamp it outlasts a rename or a chmod, and proves nothing. */
 uint64_t catalog_file_identity(const catalog *c);
-/* After a read: fails if the files have been written to since `identity` was taken. */
-bool catalog_check_unchanged(const catalog *c, uint64_t identity, error *err);
 
 #ifdef __cplusplus
 }

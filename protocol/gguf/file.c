@@ -1,49 +1,67 @@
-#include "gguf/header.h"
+#include "gguf/state.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define FIRST_HEADER_READ_BYTES (64 * KIB)
+
+/* The descriptors that stand for the shards' names; none when the names themselves are opened. */
 typedef struct {
-    char *path;
-    int fd;
-    region mapping; /* the file, or a copy of a remote one's header */
-    header head;
-} shard_file;
+    const int *fds;
+    uint32_t count;
+} given_shards;
 
-struct gguf {
-    shard_file shards[MOST_SHARDS]; /* the first holds the model's keys */
-    uint32_t shard_count;
-    gguf_tensor *tensors;
-    size_t tensor_count;
-    gguf_source *source;
-};
+static bool resize_header_copy(shard_file *s, uint64_t bytes, error *err) {
+    header_free(&s->head);
+    uint8_t *data = realloc(s->header_copy.data, MAX(bytes, 1));
+    if (!data) return error_set(err, "out of memory");
+    s->header_copy = (region){.data = data, .bytes = bytes};
+    return true;
+}
 
-static bool open_next_shard(gguf *g, const char *path, error *err) {
+/* Only parsing a header shows its length, so ever more of the file is tried. */
+static bool read_header(shard_file *s, error *err) {
+    uint64_t file_bytes = s->opened.bytes, most_bytes = MIN(file_bytes, MOST_HEADER_BYTES);
+    for (uint64_t bytes = MIN(FIRST_HEADER_READ_BYTES, most_bytes);;) {
+        uint64_t had_bytes = s->header_copy.bytes;
+        if (!resize_header_copy(s, bytes, err) ||
+            !read_shard(s, had_bytes, bytes - had_bytes, s->header_copy.data + had_bytes, err)) {
+            return false;
+        }
+        if (header_parse(&s->head, s->header_copy, file_bytes, err)) break;
+        if (s->head.needed_bytes > most_bytes) header_refuse_unended(most_bytes, file_bytes, err);
+        if (!s->head.needed_bytes || s->head.needed_bytes > most_bytes) return error_prefix(err, "%s", s->path);
+        bytes = MIN(MAX(2 * bytes, s->head.needed_bytes), most_bytes);
+    }
+    return resize_header_copy(s, s->head.size.header_bytes, err) &&
+           header_parse(&s->head, s->header_copy, file_bytes, err);
+}
+
+static bool open_next_shard(gguf *g, const char *path, given_shards given, error *err) {
+    char given_path[32];
+    if (given.fds) {
+        if (g->shard_count >= given.count) return error_set(err, "%s: no descriptor was given for it", path);
+        snprintf(given_path, sizeof given_path, "/proc/self/fd/%d", given.fds[g->shard_count]);
+    }
     shard_file *s = &g->shards[g->shard_count++];
     struct stat status;
-    s->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
+    s->fd = open(given.fds ? given_path : path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
     if (s->fd < 0 || fstat(s->fd, &status) || !(s->path = strdup(path))) return error_from_errno(err, "%s", path);
     if (!S_ISREG(status.st_mode)) return error_set(err, "%s: not a GGUF file: it is not a regular file", path);
-    if (fcntl(s->fd, F_SETFL, 0)) return error_from_errno(err, "%s", path);
-    if (status.st_size) {
-        void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, s->fd, 0);
-        if (data == MAP_FAILED) return error_from_errno(err, "%s", path);
-        s->mapping = (region){data, (uint64_t)status.st_size};
-    }
-    return header_parse(&s->head, s->mapping, s->mapping.bytes, err) || error_prefix(err, "%s", path);
+    if (fcntl(s->fd, F_SETFL, 0) || !read_file_facts(s->fd, &s->opened)) return error_from_errno(err, "%s", path);
+    return read_header(s, err);
 }
 
 static void close_shards(gguf *g) {
     while (g->shard_count) {
         shard_file *s = &g->shards[--g->shard_count];
         header_free(&s->head);
-        region_unmap(&s->mapping);
+        free(s->header_copy.data);
         if (s->fd >= 0) close(s->fd);
         free(s->path);
         *s = (shard_file){0};
@@ -57,7 +75,7 @@ static int64_t shard_integer(const shard_file *s, const char *key) {
 }
 
 /* `path` names the one shard that is open now. */
-static bool open_all_shards(gguf *g, const char *path, int64_t count, error *err) {
+static bool open_all_shards(gguf *g, const char *path, int64_t count, given_shards given, error *err) {
     char suffix[64];
     size_t suffix_size = (size_t)snprintf(suffix, sizeof suffix, "-%05" PRIu64 "-of-%05" PRId64 ".gguf",
                                           (uint64_t)shard_integer(&g->shards[0], "split.no") + 1, count);
@@ -71,7 +89,7 @@ static bool open_all_shards(gguf *g, const char *path, int64_t count, error *err
     for (int64_t i = 0; i < count; i++) {
         buffer name = {0};
         buffer_printf(&name, "%.*s-%05" PRId64 "-of-%05" PRId64 ".gguf", (int)(size - suffix_size), path, i + 1, count);
-        bool ok = name.failed ? error_set(err, "out of memory") : open_next_shard(g, name.data, err);
+        bool ok = name.failed ? error_set(err, "out of memory") : open_next_shard(g, name.data, given, err);
         buffer_free(&name);
         if (!ok) return error_prefix(err, "shard %" PRId64 " of %" PRId64 " is needed beside the others", i + 1, count);
         const shard_file *s = &g->shards[i];
@@ -95,23 +113,33 @@ static bool index_tensors(gguf *g, error *err) {
             gguf_tensor *tensor = &g->tensors[g->tensor_count++];
             *tensor = g->shards[i].head.tensors[t];
             tensor->shard = i;
-            tensor->data = g->source ? NULL : g->shards[i].mapping.data + tensor->offset;
         }
     }
     return sort_by_name(g->tensors, count, sizeof *g->tensors, "tensor", err);
 }
 
-gguf *gguf_open(const char *path, error *err) {
+static gguf *open_local(const char *path, given_shards given, error *err) {
     gguf *g = alloc_zeroed(sizeof *g, err);
     if (!g) return NULL;
-    if (!open_next_shard(g, path, err)) goto fail;
+    if (!open_next_shard(g, path, given, err)) goto fail;
     int64_t count = shard_integer(&g->shards[0], "split.count");
-    if (count > 1 && !open_all_shards(g, path, count, err)) goto fail;
-    if (index_tensors(g, err)) return g;
-    error_prefix(err, "%s", path);
+    if (count > 1 && !open_all_shards(g, path, count, given, err)) goto fail;
+    if (!index_tensors(g, err)) {
+        error_prefix(err, "%s", path);
+        goto fail;
+    }
+    if ((g->watch = watch_create(err))) return g;
 fail:
     gguf_close(g);
     return NULL;
+}
+
+gguf *gguf_open(const char *path, error *err) {
+    return open_local(path, (given_shards){0}, err);
+}
+
+gguf *gguf_reopen(const char *path, const int *fds, uint32_t fd_count, error *err) {
+    return open_local(path, (given_shards){.fds = fds, .count = fd_count}, err);
 }
 
 static bool check_remote_sizes(const gguf_shard_size *sizes, uint32_t shard_count, error *err) {
@@ -131,9 +159,10 @@ static bool copy_next_header(gguf *g, const char *path, gguf_shard_size size, er
     shard_file *s = &g->shards[shard];
     s->fd = -1;
     if (!(s->path = strdup(path))) return error_set(err, "out of memory");
-    return region_map_private(&s->mapping, size.header_bytes, err) &&
-           g->source->read_header(g->source, shard, size.header_bytes, s->mapping.data, err) &&
-           header_parse(&s->head, (region){s->mapping.data, size.header_bytes}, size.file_bytes, err);
+    s->opened.bytes = size.file_bytes;
+    return resize_header_copy(s, size.header_bytes, err) &&
+           g->source->read_header(g->source, shard, size.header_bytes, s->header_copy.data, err) &&
+           header_parse(&s->head, s->header_copy, size.file_bytes, err);
 }
 
 gguf *gguf_open_remote(gguf_source *source, const char *path, const gguf_shard_size *sizes, uint32_t shard_count,
@@ -155,6 +184,7 @@ gguf *gguf_open_remote(gguf_source *source, const char *path, const gguf_shard_s
 void gguf_close(gguf *g) {
     if (!g) return;
     if (g->source) g->source->close(g->source);
+    watch_destroy(g->watch);
     close_shards(g);
     free(g->tensors);
     free(g);

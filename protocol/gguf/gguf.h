@@ -1,8 +1,11 @@
-/* A GGUF file, or a set of shards, mapped and checked: every value and tensor reached from here lies inside its file.
- * It knows no architecture. Everything returned lives until gguf_close, and any thread may read it. */
+/* A GGUF file, or a set of shards, checked: every value and tensor reached from here lies inside its file. The header
+ * is a copy and nothing is mapped, so whatever becomes of the file, a read gives the bytes that it was opened with or
+ * fails. It knows no architecture. Everything returned lives until gguf_close, and any thread may read it. */
 #pragma once
 
 #include "base/base.h"
+
+#include <time.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,6 +55,9 @@ typedef struct gguf gguf;
 
 /* Takes any shard. An error names the file. */
 gguf *gguf_open(const char *path, error *err);
+/* The files that these descriptors stand for, one for each shard in order, even if they have been renamed or deleted.
+ * `path` only names the first. They are opened anew, so no flag or lock is shared. */
+gguf *gguf_reopen(const char *path, const int *fds, uint32_t fd_count, error *err);
 void gguf_close(gguf *g);
 
 uint32_t gguf_shard_count(const gguf *g);
@@ -67,7 +73,21 @@ typedef struct {
 
 gguf_shard_size gguf_measure_shard(const gguf *g, uint32_t shard);
 
-/* ---- A model whose files lie elsewhere. Its headers are copied and checked like any other, and nothing is mapped. */
+/* ---- Changes to the open files. A rename, a deletion, or a new owner or mode is none. */
+
+/* Of a remote model's shard only the size is known. */
+typedef struct {
+    uint64_t device, inode, bytes;
+    struct timespec modified, status_changed;
+} gguf_file_facts;
+
+gguf_file_facts gguf_facts_at_opening(const gguf *g, uint32_t shard);
+/* Fails, naming the file, once it has been written to. A remote model passes, since its source makes the check. */
+bool gguf_check_shard(const gguf *g, uint32_t shard, gguf_file_facts *now, error *err);
+/* The same for every shard. */
+bool gguf_check_unchanged(const gguf *g, error *err);
+
+/* ---- A model whose files lie elsewhere. Its headers are copied and checked like any other. */
 
 typedef struct gguf_source gguf_source;
 
@@ -133,7 +153,6 @@ typedef struct {
     uint64_t shape[4]; /* the row length first; absent sizes are 1 */
     uint32_t format, shard;
     uint64_t offset, bytes; /* from the start of the shard's file */
-    const uint8_t *data;    /* in the mapped file; NULL in a remote model */
 } gguf_tensor;
 
 /* Sorted by name. */
@@ -141,16 +160,19 @@ const gguf_tensor *gguf_tensors(const gguf *g, size_t *count);
 /* NULL when absent. */
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *format, ...) PRINTF_LIKE(2);
 
-/* Copies bytes of a shard without touching the mapping. In a remote model they must lie in one tensor. An error names
+/* Copies bytes of a shard, and fails if it has changed. In a remote model they must lie in one tensor. An error names
  * the file, or its source. */
 bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, void *to, error *err);
 
-/* Scattered rows of a matrix, at most this many and this large together. A remote file takes one request for them. */
+/* Scattered rows of a matrix. A remote file takes one request for them, of at most this many and this large together.
+ */
 enum { MOST_READ_ROWS = 1024, MOST_READ_ROWS_BYTES = 1 << 17 };
 
 bool gguf_read_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count, void *to, error *err);
 /* Lets a local disk work on all these rows at once, though they are then read one by one. */
 void gguf_expect_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count);
+/* Drops a local tensor from the page cache, with the neighbouring bytes that share its folios. */
+void gguf_drop_cached(const gguf *g, const gguf_tensor *t);
 /* From here on gguf_read goes past the page cache, and a shard's descriptor takes only aligned reads. */
 bool gguf_use_direct_io(const gguf *g, error *err);
 

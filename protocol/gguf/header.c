@@ -11,10 +11,14 @@ typedef struct {
     const uint8_t *data;
     uint64_t at, end;
     bool overran;
+    uint64_t needed; /* where the first overrun would have ended */
 } reader;
 
 static const uint8_t *take(reader *r, uint64_t bytes) {
-    r->overran |= bytes > r->end - r->at;
+    if (!r->overran && bytes > r->end - r->at) {
+        r->overran = true;
+        r->needed = r->at + MIN(bytes, MOST_HEADER_BYTES + 1);
+    }
     if (r->overran) return NULL;
     r->at += bytes;
     return r->data + r->at - bytes;
@@ -122,6 +126,14 @@ static bool refuse_foreign(const uint8_t *file, uint64_t file_bytes, error *err)
     return error_set(err, "not a GGUF file: it does not start with \"GGUF\"");
 }
 
+bool header_refuse_unended(uint64_t end, uint64_t file_bytes, error *err) {
+    if (end < file_bytes) {
+        return error_set(err, "its header is damaged, or longer than the limit of %s", size_format(end).text);
+    }
+    return error_set(err, "truncated: it ends inside its header, after %" PRIu64 " bytes: download it again",
+                     file_bytes);
+}
+
 bool header_parse(header *h, region start, uint64_t file_bytes, error *err) {
     reader r = {.data = start.data, .end = MIN(start.bytes, MOST_HEADER_BYTES)};
     const uint8_t *magic = take(&r, 4);
@@ -144,18 +156,15 @@ bool header_parse(header *h, region start, uint64_t file_bytes, error *err) {
         gguf_tensor *t = &h->tensors[h->tensor_count++];
         if (!parse_tensor(&r, t, err)) return error_prefix(err, "tensor %.*s", SLICE_ARGS(t->name));
     }
-    if (r.overran && r.end < file_bytes) {
-        return error_set(err, "its header is damaged, or longer than the limit of %s", size_format(r.end).text);
-    }
-    if (r.overran)
-        return error_set(err, "truncated: it ends inside its header, after %" PRIu64 " bytes: download it again",
-                         file_bytes);
+    h->needed_bytes = r.needed;
+    if (r.overran) return header_refuse_unended(r.end, file_bytes, err);
     return sort_by_name(h->keys, h->key_count, sizeof *h->keys, "key", err) && place_tensors(h, &r, file_bytes, err);
 }
 
 void header_free(header *h) {
     free(h->keys);
     free(h->tensors);
+    *h = (header){0};
 }
 
 const gguf_value *header_find_key(const header *h, const char *name) {

@@ -1,5 +1,5 @@
-/* Reads past the mapping, where each fault would read ahead, count as resident, and kill us if the file had shrunk. */
-#include "gguf/gguf.h"
+/* Tensors are read and never mapped: a mapping would show another file's bytes in silence, and kill us if it shrank. */
+#include "gguf/state.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define BOUNCE_BYTES MIB
+#define LARGEST_FOLIO_BYTES (2 * MIB)
 
 bool gguf_use_direct_io(const gguf *g, error *err) {
     for (uint32_t shard = 0; !gguf_is_remote(g) && shard < gguf_shard_count(g); shard++) {
@@ -43,10 +44,9 @@ static bool read_remote(const gguf *g, uint32_t shard, uint64_t offset, uint64_t
     return error_set(err, "%s: a read lies outside every tensor", gguf_shard_path(g, shard));
 }
 
-bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, void *to, error *err) {
-    if (gguf_is_remote(g)) return read_remote(g, shard, offset, bytes, to, err);
-    int fd = gguf_shard_fd(g, shard);
-    const char *path = gguf_shard_path(g, shard);
+bool read_shard(const shard_file *s, uint64_t offset, uint64_t bytes, void *to, error *err) {
+    int fd = s->fd;
+    const char *path = s->path;
     uint8_t *bounce = NULL;
     if ((fcntl(fd, F_GETFL) & O_DIRECT) &&
         !(bounce = aligned_alloc(PAGE_BYTES, MIN(ROUND_UP(bytes, PAGE_BYTES) + PAGE_BYTES, BOUNCE_BYTES)))) {
@@ -63,6 +63,16 @@ bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, v
     return ok;
 }
 
+/* A change is the likelier cause of a failed read too, so it is named first. */
+static bool finish_reading(const gguf *g, uint32_t shard, bool was_read, error *err) {
+    return gguf_check_shard(g, shard, &(gguf_file_facts){0}, err) && was_read;
+}
+
+bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, void *to, error *err) {
+    if (gguf_is_remote(g)) return read_remote(g, shard, offset, bytes, to, err);
+    return finish_reading(g, shard, read_shard(&g->shards[shard], offset, bytes, to, err), err);
+}
+
 bool gguf_read_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count, void *to, error *err) {
     uint64_t row_bytes = block_format_bytes(t->format, t->shape[0]);
     gguf_source *source = gguf_source_of(g);
@@ -70,11 +80,12 @@ bool gguf_read_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, u
         return source->read_rows(source, (uint32_t)(t - gguf_tensors(g, &(size_t){0})), rows, count, row_bytes, to,
                                  err);
     }
-    for (uint32_t i = 0; i < count; i++) {
+    bool ok = true;
+    for (uint32_t i = 0; ok && i < count; i++) {
         uint8_t *row = (uint8_t *)to + i * row_bytes;
-        if (!gguf_read(g, t->shard, t->offset + rows[i] * row_bytes, row_bytes, row, err)) return false;
+        ok = read_shard(&g->shards[t->shard], t->offset + rows[i] * row_bytes, row_bytes, row, err);
     }
-    return true;
+    return finish_reading(g, t->shard, ok, err);
 }
 
 void gguf_expect_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count) {
@@ -84,4 +95,11 @@ void gguf_expect_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows,
     for (uint32_t i = 0; i < count; i++) {
         posix_fadvise(fd, (off_t)(t->offset + rows[i] * row_bytes), (off_t)row_bytes, POSIX_FADV_WILLNEED);
     }
+}
+
+/* The kernel drops only folios that lie wholly in the range. */
+void gguf_drop_cached(const gguf *g, const gguf_tensor *t) {
+    uint64_t from = t->offset - t->offset % LARGEST_FOLIO_BYTES;
+    uint64_t bytes = ROUND_UP(t->offset + t->bytes, LARGEST_FOLIO_BYTES) - from;
+    posix_fadvise(gguf_shard_fd(g, t->shard), (off_t)from, (off_t)bytes, POSIX_FADV_DONTNEED);
 }

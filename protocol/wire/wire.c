@@ -4,9 +4,9 @@
 
 #define SUM_ROWS_BYTES (4 * MIB)
 
-_Static_assert(sizeof(wire_header) == 24 && sizeof(wire_welcome) == 48 && sizeof(wire_status) == 192 &&
-                   sizeof(wire_range) == 24 && offsetof(wire_compute, uses) == 152 && sizeof(wire_sums) == 16 &&
-                   sizeof(wire_weighted_use) == 12 && sizeof(gguf_shard_size) == 16,
+_Static_assert(sizeof(wire_header) == 24 && sizeof(wire_welcome) == 56 && sizeof(wire_status) == 200 &&
+                   sizeof(wire_digest) == 24 && sizeof(wire_range) == 24 && offsetof(wire_compute, uses) == 152 &&
+                   sizeof(wire_sums) == 16 && sizeof(wire_weighted_use) == 12 && sizeof(gguf_shard_size) == 16,
                "the structs are the wire format");
 
 wire_header wire_header_for(wire_kind kind, uint64_t session, uint64_t id) {
@@ -27,6 +27,15 @@ uint64_t wire_message_limit(const catalog *c) {
     uint64_t sums_bytes =
         sizeof(wire_sums) + WIRE_MOST_SUM_USES * sizeof(wire_weighted_use) + wire_most_sum_tokens(c) * row_bytes;
     return sizeof(wire_header) + MAX(MAX(compute_bytes, sums_bytes), (uint64_t)WIRE_MOST_RANGE_BYTES);
+}
+
+bool wire_refuse_versions(uint32_t daemon_version, uint32_t client_version, error *err) {
+    return error_set(err, "the daemon speaks wire version %u, and the client version %u: upgrade %s", daemon_version,
+                     client_version, daemon_version < client_version ? "expertd, and restart it" : "the client");
+}
+
+bool wire_is_other_version(const wire_header *header) {
+    return header->magic == WIRE_MAGIC && header->version != WIRE_VERSION;
 }
 
 bool wire_read_fixed(slice *body, void *out, size_t bytes, error *err) {

@@ -9,17 +9,18 @@
  *   FETCH     wire_range of a layer's expert               those bytes, laid out as in the catalog
  *   COMPUTE   wire_compute, f32 [tokens][width]            f32 [uses][width], each expert's output unweighted
  *   SUMS      wire_sums, its uses, f32 [tokens][width]     f32 [tokens][width], the weighted sums
- *   MODEL     nothing                                      wire_model, a gguf_shard_size each, then the model's path
+ *   MODEL     nothing                                      wire_model, a gguf_shard_size each, then the file's name
  *   HEADER    wire_range of a shard's header               those bytes
  *   TENSOR    wire_range of a tensor, numbered by name     those bytes
  *   ROWS      wire_rows of a tensor                        those rows, in that order
+ *   DIGEST    nothing                                      wire_digest, after a turn of work on it
  *
  * A body has exactly its length, and any change to one is a new version. docs/wire.md gives the offsets. */
 #pragma once
 
 #include "catalog/catalog.h"
 
-enum { WIRE_MAGIC = 0x44505845 /* "EXPD" */, WIRE_VERSION = 1 };
+enum { WIRE_MAGIC = 0x44505845 /* "EXPD" */, WIRE_VERSION = 2 };
 enum { WIRE_MOST_USES = 256, WIRE_MOST_HINTS = 16, WIRE_MOST_SUM_USES = 1 << 15, WIRE_MOST_RANGE_BYTES = 1 << 20 };
 
 typedef enum {
@@ -33,6 +34,7 @@ typedef enum {
     WIRE_HEADER,
     WIRE_TENSOR,
     WIRE_ROWS,
+    WIRE_DIGEST,
     WIRE_KIND_COUNT
 } wire_kind;
 
@@ -52,6 +54,7 @@ typedef struct {
     uint64_t expert_bytes;            /* of its layers, in RAM or on disk */
     uint32_t first_layer, last_layer;
     uint32_t thread_count, flags;
+    uint64_t stamp; /* of its files when it started */
 } wire_welcome;
 
 typedef struct {
@@ -63,6 +66,12 @@ typedef struct {
     uint32_t client_count, connection_count, node_count;
     uint32_t layer_count; /* of the whole model */
 } wire_status;
+
+typedef struct {
+    uint64_t digest;     /* 0 until it is known */
+    uint64_t stamp;      /* of its files as they are; 0 once they have changed */
+    uint64_t left_bytes; /* that it must still read for the digest */
+} wire_digest;
 
 typedef struct {
     uint64_t shard_count;
@@ -118,6 +127,11 @@ slice wire_compute_bytes(const wire_compute *request);
 uint32_t wire_most_sum_tokens(const catalog *c);
 /* The longest message, in either direction, for this model. */
 uint64_t wire_message_limit(const catalog *c);
+
+/* Says which end to upgrade, in words that either may show. Returns false. */
+bool wire_refuse_versions(uint32_t daemon_version, uint32_t client_version, error *err);
+/* After wire_read_header has failed: whether that was for the version. */
+bool wire_is_other_version(const wire_header *header);
 
 /* Each copies what it checks, since a peer may still be able to write the message. */
 bool wire_read_header(slice message, wire_header *header, slice *body, error *err);

@@ -136,19 +136,20 @@ def test_a_gap_in_the_layers_is_named(programs, model, daemon):
 
 @contextmanager
 def relay_as_version(endpoint: str, version: int):
-    """An endpoint whose requests reach the daemon as those of another wire version."""
+    """An endpoint whose requests reach the daemon as those of another wire version, and whose replies come back."""
+    ours, other = (b"EXPD" + number.to_bytes(2, "little") for number in (2, version))
 
-    def pump(source, sink, new_start):
+    def pump(source, sink, old_start, new_start):
         with suppress(OSError), source:
             while data := source.recv(1 << 16):
-                sink.sendall(data.replace(b"EXPD\x01\x00", new_start))
+                sink.sendall(data.replace(old_start, new_start))
 
     def accept(listener):
         with suppress(OSError):
             while True:
                 near, _ = listener.accept()
                 far = socket.create_connection(("127.0.0.1", int(endpoint.rpartition(":")[2])))
-                for ends in ((near, far, b"EXPD" + version.to_bytes(2, "little")), (far, near, b"EXPD\x01\x00")):
+                for ends in ((near, far, ours, other), (far, near, other, ours)):
                     threading.Thread(target=pump, args=ends, daemon=True).start()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -176,7 +177,7 @@ def test_n3_start_up_names_the_endpoint_and_the_fault(programs, tiny_models, mod
 
     start_daemon(programs, "-m", model, "--listen", plain := loopback_endpoint())
     with relay_as_version(plain, 7) as relay:
-        check("version 7.*version 1", relay, "-m", model)
+        check("version 2, and the client version 7: upgrade expertd", relay, "-m", model)
 
 
 def test_n4_start_up_over_a_slow_link(programs, model, network):

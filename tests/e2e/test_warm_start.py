@@ -1,12 +1,17 @@
 """The cache starts with the experts that earlier runs used, and no token depends on that."""
 
+import hashlib
+import shutil
 import struct
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.agreement import EVERY_BACKEND
 from support.chat_models import CHATTY_QWEN
+from support.model_files import write_gguf
 from support.server import wait_for
 from support.tiny_models import Llama
 
@@ -16,6 +21,16 @@ RECIPE = Llama.narrow(layer_count=LAYERS, expert_count=EXPERTS, experts_used=USE
 FLAGS = ("--moe-expert-cache-size", 12, "--miss", "copy", "-c", 64)
 TOKENS = [7, 9]
 HEADER = struct.Struct("<8sIHHQQ")
+RELEASED_COUNTS = Path(__file__).parents[1] / "fixtures/uses-1/uses"
+
+
+def write_fixtures_model(path: Path) -> None:
+    """Its weights come from a standard hash, so that no version of NumPy changes its fingerprint."""
+    weights = RECIPE.build()
+    for name, values in weights.tensors.items():
+        numbers = np.frombuffer(hashlib.shake_128(name.encode()).digest(values.size), np.int8)
+        weights.tensors[name] = numbers.reshape(values.shape) / np.float32(1024 if values.ndim > 1 else 64)
+    write_gguf(weights, path)
 
 
 def saved_files(programs) -> list:
@@ -43,6 +58,20 @@ def test_a_second_run_misses_nothing_and_gives_the_same_logits(programs, run, ba
     (path,) = saved_files(programs)
     assert saved_uses(path) == 2 * len(TOKENS) * USED * LAYERS
     assert run(backend=backend)["moved"] == cold["moved"]
+
+
+def test_counts_that_the_first_release_saved_are_found_and_used(programs, tmp_path):
+    def run(*flags):
+        stats = programs.logits_and_stats(tmp_path / "model.gguf", TOKENS, 1, *FLAGS, *flags)[1]
+        return stats["prompt_link_bytes"] + stats["copied"], stats["log"]
+
+    write_fixtures_model(tmp_path / "model.gguf")
+    (released,) = RELEASED_COUNTS.iterdir()
+    shutil.copytree(RELEASED_COUNTS, programs.home / "state/expertd/uses")
+    (cold_moved, _), (warm_moved, log) = run(), run("--warm-start")
+    assert cold_moved > 0 == warm_moved and "cold" not in log
+    (path,) = saved_files(programs)
+    assert path.name == released.name and saved_uses(path) == 2 * saved_uses(released) > 0
 
 
 @pytest.mark.sanitized

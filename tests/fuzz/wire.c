@@ -20,7 +20,9 @@ static bool check_reply(channel *c, const slice *parts, size_t part_count, error
     uint8_t *reply = malloc(size);
     CHECK(reply);
     message_gather(reply, parts, part_count);
-    CHECK_OK(wire_read_header((slice){(const char *)reply, size}, &(wire_header){0}, &(slice){0}, err), *err);
+    wire_header header;
+    bool is_sound = wire_read_header((slice){(const char *)reply, size}, &header, &(slice){0}, err);
+    CHECK_OK(is_sound || wire_is_other_version(&header), *err); /* a refusal is in the request's version */
     free(reply);
     s->reply_count++;
     return true;
@@ -35,6 +37,7 @@ static bool give_request(channel *c, slice *message, uint64_t deadline_ns, error
 
 static service *open_daemon(void) {
     static toy_experts toy;
+    setenv("XDG_STATE_HOME", test_temporary_path("state"), 1);
     toy = toy_experts_create(1);
     error err;
     service *s =

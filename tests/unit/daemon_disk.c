@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { EXPERTS = 160, WIDTH = 2048, FFN_WIDTH = 512 };
@@ -107,7 +108,7 @@ static void check_half_the_ram(bool uses_tcp) {
         }
     }
     CHECK_LE(memory_bytes(rig.pid, "VmHWM:"), ram_bytes + 64 * MIB);
-    CHECK_LE(cached_bytes(rig.toy.file), 4 * MIB); /* the mapped header's folio, and the fingerprint's pages */
+    CHECK_LE(cached_bytes(rig.toy.file), 4 * MIB); /* the header's folio, and the fingerprint's pages */
     rig_stop(&rig);
 }
 
@@ -119,22 +120,27 @@ TEST(half_the_ram_takes_half_the_memory_and_no_page_cache_over_tcp) {
     check_half_the_ram(true);
 }
 
-static void check_change_is_named(bool truncates, const char *cause) {
+/* A read that is asked for before the daemon has noticed is refused, and one afterwards finds it gone. */
+static void check_change_ends_the_daemon(bool truncates, bool reads) {
     toy_experts toy = toy_experts_create(1);
     daemon_rig rig = rig_start_with(toy, 1, "--ram=%" PRIu64, toy.catalog->home_bytes / 2);
-    remote *missing = rig_join(&rig, PATIENCE_NS), *hitting = rig_join(&rig, PATIENCE_NS);
+    remote *r = rig_join(&rig, PATIENCE_NS);
     error err;
-    CHECK_OK(fetches_the_files_bytes(hitting, &toy, 2, 0, &err), err);
+    CHECK_OK(fetches_the_files_bytes(r, &toy, 2, 0, &err), err);
     CHECK_EQ(truncates ? truncate(toy.path, 100000) : utimensat(AT_FDCWD, toy.path, (struct timespec[2]){0}, 0), 0);
-    CHECK(!fetches_the_files_bytes(missing, &toy, 2, 5, &err));
-    CHECK_CONTAINS(err.message, cause);
-    CHECK_OK(fetches_the_files_bytes(hitting, &toy, 2, 0, &err), err);
-    remote_close(missing);
-    remote_close(hitting);
-    rig_stop(&rig);
+    if (reads) {
+        CHECK(!fetches_the_files_bytes(r, &toy, 2, 5, &err));
+        if (!strstr(err.message, "connection was closed")) CHECK_CONTAINS(err.message, ": toy-1.gguf has changed");
+    }
+    int status = 0;
+    for (uint64_t start_ns = clock_now_ns(); !waitpid(rig.pid, &status, WNOHANG);) wait_a_moment(start_ns);
+    CHECK(WIFEXITED(status) && WEXITSTATUS(status) == 1);
+    remote_close(r);
+    toy_experts_destroy(&toy);
 }
 
-TEST(a_file_that_changes_fails_reads_and_never_gives_other_weights) {
-    check_change_is_named(true, "toy-1.gguf: truncated");
-    check_change_is_named(false, "toy-1.gguf has changed since the daemon started");
+TEST(a_file_that_changes_ends_the_daemon_and_never_gives_other_weights) {
+    check_change_ends_the_daemon(true, true);
+    check_change_ends_the_daemon(false, true);
+    check_change_ends_the_daemon(true, false);
 }

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -115,12 +116,21 @@ static toy_experts toy_with_private_sockets(void) {
     return toy_experts_create(1);
 }
 
-static void check_no_daemon_is_left(void) {
-    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+/* A zombie counts as left, and this does not wait for one: the client must. */
+static void await_no_daemon(void) {
+    for (uint64_t start_ns = clock_now_ns(); waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;) {
+        wait_a_moment(start_ns);
+    }
+    CHECK_EQ(errno, ECHILD);
 }
 
 TEST(clients_that_start_together_share_one_daemon_which_ends_with_the_last) {
-    toy_experts toys[] = {toy_with_private_sockets(), toy_with_private_sockets(), toy_with_private_sockets()};
+    toy_experts toy = toy_with_private_sockets(), toys[3] = {toy, toy, toy};
+    error err;
+    for (size_t i = 0; i < COUNT_OF(toys); i++) { /* each with a descriptor of its own, as a process has */
+        CHECK_OK((toys[i].file = gguf_open(toy.path, &err)) && (toys[i].catalog = catalog_create(toys[i].file, &err)),
+                 err);
+    }
     starter starters[COUNT_OF(toys)];
     pthread_t threads[COUNT_OF(toys)];
     for (size_t i = 0; i < COUNT_OF(toys); i++) {
@@ -134,36 +144,53 @@ TEST(clients_that_start_together_share_one_daemon_which_ends_with_the_last) {
     for (size_t i = 0; i < COUNT_OF(toys); i++) {
         await_connection_count(last, COUNT_OF(toys) - i);
         remote_close(starters[i].link);
-        toy_experts_destroy(&toys[i]);
+        catalog_destroy(toys[i].catalog);
+        gguf_close(toys[i].file);
     }
-    check_clean_exit(-1);
-    check_no_daemon_is_left();
+    toy_experts_destroy(&toy);
+    await_no_daemon();
 }
 
 /* The pause grows until the daemon has left in it, and then hovers around that length. */
 TEST(a_client_that_comes_as_the_daemon_leaves_is_served) {
     toy_experts toy = toy_with_private_sockets();
-    useconds_t pause_us = 50000;
+    useconds_t pause_us = 20000;
     for (uint64_t left_count = 0, start_ns = clock_now_ns(); left_count < 8; wait_a_moment(start_ns)) {
         starter s = {&toy};
         start_and_fetch(&s);
         CHECK_OK(s.ok, s.err);
+        bool is_new = status_of(s.link).fetch_count == 1;
         remote_close(s.link);
-        pause_us += 2000;
-        for (int status; waitpid(-1, &status, WNOHANG) > 0; left_count++, pause_us -= 4000) CHECK_EQ(status, 0);
+        left_count += is_new;
+        pause_us = is_new ? pause_us - 2000 : pause_us + 2000;
         usleep(pause_us);
     }
-    for (int status; wait(&status) > 0;) CHECK_EQ(status, 0);
+    await_no_daemon();
     toy_experts_destroy(&toy);
 }
 
 TEST(a_daemon_that_cannot_start_gives_the_client_its_reason) {
     toy_experts toy = toy_with_private_sockets();
+    buffer endpoint = {0};
+    starter s = {&toy};
+    CHECK_OK(endpoint_for_local_file(&endpoint, catalog_file_identity(toy.catalog), &s.err), s.err);
+    CHECK_EQ(mkdir(endpoint.data + strlen("shm:"), 0700), 0);
+    start_and_fetch(&s);
+    CHECK(!s.link);
+    CHECK_CONTAINS(s.err.message, "a file that is not a socket is in the way");
+    await_no_daemon();
+    CHECK_EQ(rmdir(endpoint.data + strlen("shm:")), 0);
+    buffer_free(&endpoint);
+    toy_experts_destroy(&toy);
+}
+
+TEST(no_daemon_is_started_on_a_file_that_has_changed) {
+    toy_experts toy = toy_with_private_sockets();
     CHECK_EQ(truncate(toy.path, 100000), 0);
     starter s = {&toy};
     start_and_fetch(&s);
     CHECK(!s.link);
-    CHECK_CONTAINS(s.err.message, "toy-1.gguf: truncated");
-    check_no_daemon_is_left();
+    CHECK_CONTAINS(s.err.message, "toy-1.gguf has changed");
+    await_no_daemon();
     toy_experts_destroy(&toy);
 }

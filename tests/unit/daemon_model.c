@@ -57,13 +57,24 @@ TEST(the_daemons_model_reads_like_the_file_and_can_be_joined) {
 
 TEST(the_model_outlives_a_restart_on_other_files_but_never_reads_another) {
     daemon_rig rig = rig_start(1);
-    gguf *model = open_model(&rig);
+    gguf *model = open_model(&rig), *without_digest = open_model(&rig);
     error err;
+    remote *r = rig_join(&rig, PATIENCE_NS);
+    CHECK_OK(remote_learn_digest(r, &err), err);
+    remote_set_model_digest(model, remote_marks(r).digest);
+    remote_close(r);
+    rig_kill(&rig);
+    rig_restart(&rig, 1);
+    CHECK_OK(reads_what_was_written(without_digest, &rig.toy, 5, 100, &err), err);
+
     rig_kill(&rig);
     toy_experts_destroy(&rig.toy);
     rig.toy = toy_experts_create_split(1);
     rig_restart(&rig, 1);
     CHECK_OK(reads_what_was_written(model, &rig.toy, 5, 100, &err), err);
+    CHECK(!reads_what_was_written(without_digest, &rig.toy, 5, 100, &err));
+    CHECK_CONTAINS(err.message, "may hold another model");
+    gguf_close(without_digest);
     rig_kill(&rig);
     CHECK(!reads_what_was_written(model, &rig.toy, 5, 100, &err));
     CHECK_CONTAINS(err.message, rig.endpoint);

@@ -230,13 +230,14 @@ TEST(every_client_is_handed_the_same_memory) {
 static void check_refusal(const daemon_rig *rig, wire_header request, size_t size, const char *cause) {
     channel *link = connect_to(rig);
     wire_header header;
-    slice message, body;
+    slice body;
     error err;
     CHECK_OK(channel_send(link, &(slice){(const char *)&request, size}, 1, &err) &&
-                 channel_receive(link, &message, clock_now_ns() + PATIENCE_NS, &err) &&
-                 wire_read_header(message, &header, &body, &err),
+                 channel_receive(link, &body, clock_now_ns() + PATIENCE_NS, &err) &&
+                 wire_read_fixed(&body, &header, sizeof header, &err),
              err);
     CHECK_EQ(header.kind, WIRE_ERROR);
+    CHECK_EQ(header.version, request.version); /* or a client would not show the text */
     error_set(&err, "%.*s", SLICE_ARGS(body));
     CHECK_CONTAINS(err.message, cause);
     channel_close(link);
@@ -245,9 +246,11 @@ static void check_refusal(const daemon_rig *rig, wire_header request, size_t siz
 TEST(a_wrong_request_is_refused_and_costs_only_its_own_connection) {
     daemon_rig rig = rig_start(1);
     remote *sound = rig_join(&rig, PATIENCE_NS), *wrong = rig_join(&rig, PATIENCE_NS);
-    wire_header hello = wire_header_for(WIRE_HELLO, 0, 1), later = hello;
+    wire_header hello = wire_header_for(WIRE_HELLO, 0, 1), later = hello, earlier = hello;
     later.version = 9;
-    check_refusal(&rig, later, sizeof later, "version 9, and this program version 1");
+    check_refusal(&rig, later, sizeof later, "version 2, and the client version 9: upgrade expertd");
+    earlier.version = 1;
+    check_refusal(&rig, earlier, sizeof earlier, "version 2, and the client version 1: upgrade the client");
     check_refusal(&rig, hello, sizeof hello - 1, "ends 1 bytes early");
     check_refusal(&rig, wire_header_for(WIRE_FETCH, 0, 1), sizeof hello, "say HELLO first");
 

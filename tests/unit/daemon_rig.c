@@ -16,6 +16,7 @@ void wait_a_moment(uint64_t start_ns) {
 void rig_restart(daemon_rig *rig, uint32_t thread_count) {
     char threads[16];
     snprintf(threads, sizeof threads, "%u", thread_count);
+    setenv("XDG_STATE_HOME", test_temporary_path("state"), 1);
     CHECK((rig->pid = fork()) >= 0);
     if (!rig->pid) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -6,10 +6,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static atomic_bool is_disk_stopped;
 static atomic_int waiting_count;
+static atomic_uint read_us; /* what each read takes, one at a time */
+static pthread_mutex_t head = PTHREAD_MUTEX_INITIALIZER;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 __typeof__(disk_read_all) __real_disk_read_all, __wrap_disk_read_all;
@@ -18,7 +21,13 @@ bool __wrap_disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count
     waiting_count++;
     while (is_disk_stopped) usleep(1000);
     waiting_count--;
-    return __real_disk_read_all(d, lane, reads, count, err);
+    for (size_t i = 0; i < count; i++) {
+        pthread_mutex_lock(&head);
+        if (read_us) usleep(read_us);
+        pthread_mutex_unlock(&head);
+        if (!__real_disk_read_all(d, lane, reads + i, 1, err)) return false;
+    }
+    return true;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -101,9 +110,9 @@ TEST(a_loading_daemon_serves_its_model_and_no_experts) {
     is_disk_stopped = true;
     service *s = open_service(&rig);
     error err;
-    remote_config config = {rig.toy.catalog, rig.endpoint, .timeout_ns = PATIENCE_NS, .refuses_to_wait = true};
+    remote_config config = {rig.toy.catalog, rig.endpoint, .timeout_ns = PATIENCE_NS};
     remote *hasty = remote_open(&config, &err), *early = remote_open(&config, &err);
-    CHECK(hasty && !remote_join(hasty, &err));
+    CHECK(hasty && !remote_probe(hasty, &err));
     CHECK_CONTAINS(err.message, "still loading: 0 B of");
     gguf *model = remote_open_model(early, &err);
     CHECK_OK(model, err);
@@ -118,25 +127,40 @@ TEST(a_loading_daemon_serves_its_model_and_no_experts) {
     toy_experts_destroy(&rig.toy);
 }
 
-static void *start_disk_later(void *delay_us) {
-    usleep(*(const useconds_t *)delay_us);
-    is_disk_stopped = false;
-    return NULL;
-}
-
-TEST(a_client_waits_for_loading_that_outlasts_its_timeout) {
+TEST(a_client_waits_for_slow_loading_that_outlasts_its_timeout) {
     daemon_rig rig;
-    is_disk_stopped = true;
+    uint64_t timeout_ns = 2 * NS_PER_SECOND, start_ns = clock_now_ns();
+    read_us = 150000;
     service *s = open_service(&rig);
-    pthread_t thread;
-    useconds_t delay_us = 1500000;
-    CHECK_EQ(pthread_create(&thread, NULL, start_disk_later, &delay_us), 0);
-    remote *early = rig_join(&rig, NS_PER_SECOND);
-    CHECK(!is_disk_stopped);
-    pthread_join(thread, NULL);
+    remote *early = rig_join(&rig, timeout_ns);
+    CHECK_GT(clock_now_ns() - start_ns, timeout_ns);
+    read_us = 0;
     error err;
     CHECK_OK(fetches_the_files_bytes(early, &rig.toy, 2, 0, &err), err);
     remote_close(early);
     service_close(s);
+    toy_experts_destroy(&rig.toy);
+}
+
+TEST(a_client_gives_up_on_loading_that_stalls_and_the_daemon_says_that_it_is_stuck) {
+    daemon_rig rig;
+    setenv("XDG_STATE_HOME", test_temporary_path("state"), 1);
+    is_disk_stopped = true;
+    service *s = open_service(&rig);
+    toy_experts copy = toy_experts_create_split(1);
+    const catalog *catalogs[] = {rig.toy.catalog, copy.catalog};
+    for (size_t i = 0; i < COUNT_OF(catalogs); i++) {
+        test_context("catalog %zu", i);
+        error err;
+        remote *r = remote_open(&(remote_config){catalogs[i], rig.endpoint, .timeout_ns = NS_PER_SECOND}, &err);
+        CHECK(r && !remote_join(r, &err));
+        CHECK_CONTAINS(err.message, "it has read nothing of its model for 1 s");
+        remote_close(r);
+    }
+    CHECK(!service_stop(s, 50 * NS_PER_MS));
+    CHECK(access(test_temporary_path("socket"), F_OK) != 0 && access(test_temporary_path("socket.lock"), F_OK) != 0);
+    is_disk_stopped = false;
+    service_close(s);
+    toy_experts_destroy(&copy);
     toy_experts_destroy(&rig.toy);
 }

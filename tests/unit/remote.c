@@ -25,7 +25,7 @@ typedef struct {
 static void write_reply(const stand_in *s, wire_header request, slice body, buffer *out) {
     const catalog *c = s->toy.catalog;
     wire_header header = wire_header_for(request.kind, 7, request.id);
-    wire_welcome welcome = {1, c->home_bytes, c->home_bytes, c->home_bytes, 0, TOY_LAYERS - 1};
+    wire_welcome welcome = {1, c->home_bytes, c->home_bytes, c->home_bytes, 0, TOY_LAYERS - 1, .stamp = 1};
     gguf_shard_size size = gguf_measure_shard(c->file, 0);
     wire_range range;
     error err;
@@ -86,9 +86,9 @@ static bool opens_model(stand_in *s, error *err) {
     CHECK_OK(s->listener = listener_open(s->endpoint, &(listener_config){2 * PAGE_BYTES}, err), *err);
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, accept_peers, s), 0);
-    remote *r = remote_open(
-        &(remote_config){s->toy.catalog, s->endpoint, .timeout_ns = PATIENCE_NS, .fingerprint = 1, .is_quiet = true},
-        err);
+    remote *r = remote_open(&(remote_config){s->toy.catalog, s->endpoint, .timeout_ns = PATIENCE_NS,
+                                             .model = {.fingerprint = 1, .stamp = 1}, .is_quiet = true},
+                            err);
     CHECK_OK(r, *err);
     gguf *model = remote_open_model(r, err);
     bool ok = model != NULL;
@@ -125,7 +125,10 @@ TEST(a_wrong_reply_is_refused_with_its_cause) {
         uint64_t seed;
         const char *cause;
     } cases[] = {
-        {WIRE_HELLO, AT(offsetof(wire_header, version), 9), "wire version 9, and this program version 1"},
+        {WIRE_HELLO, AT(offsetof(wire_header, version), 9),
+         "daemon speaks wire version 9, and the client version 2: upgrade the client"},
+        {WIRE_HELLO, AT(offsetof(wire_header, version), 1),
+         "daemon speaks wire version 1, and the client version 2: upgrade expertd"},
         {WIRE_HELLO, AT(offsetof(wire_header, id), 9), "answered another request"},
         {WIRE_HELLO, AT(BODY + offsetof(wire_welcome, fingerprint), 9), "holds another model"},
         {WIRE_HELLO, AT(BODY + offsetof(wire_welcome, last_layer) + 3, 9), "its layers are not those of"},

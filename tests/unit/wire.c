@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 TEST(a_header_has_these_bytes_and_reads_back) {
-    static const char message[] = "EXPD\1\0\3\0\x08\7\6\5\4\3\2\1\x09\0\0\0\0\0\0\0body";
+    static const char message[] = "EXPD\2\0\3\0\x08\7\6\5\4\3\2\1\x09\0\0\0\0\0\0\0body";
     wire_header written = wire_header_for(WIRE_FETCH, 0x0102030405060708, 9), read;
     CHECK_BYTES_EQ(&written, message, 24);
     slice body;
@@ -26,13 +26,13 @@ static void check_header_is_refused(slice message, const char *cause) {
 TEST(a_wrong_header_is_refused_with_its_cause) {
     check_header_is_refused(slice_of("GET / HTTP/1.1\r\nHost: example\r\n"), "does not speak expertd's protocol");
     wire_header header = wire_header_for(WIRE_KIND_COUNT, 0, 0);
-    check_header_is_refused(WIRE_BYTES(header), "unknown kind 10");
+    check_header_is_refused(WIRE_BYTES(header), "unknown kind 11");
     for (size_t size = 0; size < sizeof header; size++) {
         check_header_is_refused((slice){(const char *)&header, size}, "bytes early");
     }
     header.version = 7;
-    check_header_is_refused(WIRE_BYTES(header), "wire version 7, and this program version 1");
-    check_header_is_refused((slice){(const char *)&header, 6}, "wire version 7, and this program version 1");
+    check_header_is_refused(WIRE_BYTES(header), "wire version 7, and this program version 2");
+    check_header_is_refused((slice){(const char *)&header, 6}, "wire version 7, and this program version 2");
 }
 
 TEST(a_fetch_stays_inside_one_expert) {

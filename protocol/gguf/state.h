@@ -1,0 +1,31 @@
+/* Private to this module. */
+#pragma once
+
+#include "gguf/header.h"
+
+typedef struct {
+    char *path;
+    int fd;
+    region header_copy; /* from malloc */
+    header head;
+    gguf_file_facts opened;
+} shard_file;
+
+typedef struct write_watch write_watch;
+
+struct gguf {
+    shard_file shards[MOST_SHARDS]; /* the first holds the model's keys */
+    uint32_t shard_count;
+    gguf_tensor *tensors;
+    size_t tensor_count;
+    gguf_source *source; /* NULL for local files */
+    write_watch *watch;  /* NULL for a remote model */
+};
+
+/* changes.c. Sets errno on a failure. */
+bool read_file_facts(int fd, gguf_file_facts *facts);
+write_watch *watch_create(error *err);
+void watch_destroy(write_watch *w);
+
+/* read.c. As gguf_read of a local file, without the check for a change. */
+bool read_shard(const shard_file *s, uint64_t offset, uint64_t bytes, void *to, error *err);
