@@ -1,4 +1,4 @@
-"""Whatever becomes of a model's files, an answer is that of the model that was loaded, or an error that names the cause."""
+"""Whatever becomes of a model's files, the answer is the loaded model's, or an error that names the cause."""
 
 import os
 import shutil
