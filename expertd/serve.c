@@ -47,7 +47,7 @@ bool await_stop_signals(error *err) {
     sigset_t signals = stop_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, take_stop_signal, NULL)) return error_set(err, "a thread could not be started");
+    if (pthread_create(&thread, NULL, take_stop_signal, NULL)) return error_of_thread(err);
     pthread_detach(thread);
     return true;
 }

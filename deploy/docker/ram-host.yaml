@@ -14,3 +14,4 @@ secrets:
 
 volumes:
   socket:
+  state:

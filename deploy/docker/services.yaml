@@ -12,7 +12,7 @@ services:
     extends: confined
     image: expertd
     build: {context: ../.., dockerfile: deploy/docker/Dockerfile, target: expertd}
-    volumes: ["socket:/run/expertd"]
+    volumes: ["socket:/run/expertd", "state:/var/lib/expertd"]
 
   expert:
     extends: confined

@@ -64,6 +64,7 @@ spec:
             - {name: models, mountPath: /models, readOnly: true}
             - {name: secret, mountPath: /secret, readOnly: true}
             - {name: socket, mountPath: /run/expertd}
+            - {name: state, mountPath: /var/lib/expertd}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: models, readOnly: true}
@@ -72,6 +73,8 @@ spec:
             secretName: expertd
             items: [{key: key, path: key}]
         - name: socket
+          emptyDir: {}
+        - name: state
           emptyDir: {}
 ---
 # Gives each pod a name, already while it loads: a client waits for that.

@@ -39,7 +39,7 @@ static void print_place(const session *s, place where, FILE *out) {
     } else if (where == PLACE_DAEMON) {
         fputs(" of expertd's RAM\n", out);
     } else {
-        fputs(" mapped: pages come and go, as the system needs RAM\n", out);
+        fputs(" on disk: pages come and go, as the system needs RAM\n", out);
     }
     for (uint32_t i = 0, mark = 0; i < p->pool_count; i++) {
         const plan_pool *each = &p->pools[i];

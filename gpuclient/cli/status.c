@@ -99,11 +99,8 @@ static bool ask(const remote_config *config, json_t *list, error *err) {
     remote *daemon = remote_open(config, err);
     wire_status status;
     slice model_path;
-    bool ok = daemon && remote_status(daemon, &status, &model_path, err);
-    if (ok && config->catalog && status.model.fingerprint != config->fingerprint) {
-        ok = error_set(err, "expertd at %s: it holds another model than %s", remote_endpoint(daemon),
-                       gguf_shard_path(config->catalog->file, 0));
-    }
+    bool ok = daemon && (!config->catalog || remote_check_model(daemon, err)) &&
+              remote_status(daemon, &status, &model_path, err);
     if (ok && list) {
         ok = json_array_append_new(list, describe(remote_endpoint(daemon), model_path, &status)) == 0 ||
              error_set(err, "out of memory");
@@ -141,7 +138,7 @@ static bool report(const setting *options, const catalog *c, error *err) {
     remote_config config = {c, endpoints->text, .timeout_ns = daemon_timeout_ns(options),
                             .key = key_path ? &key : NULL};
     if (key_path && !key_read_file(&key, key_path, err)) return error_prefix(err, "--key-file");
-    if (c && !catalog_fingerprint(c, &config.fingerprint, err)) return false;
+    if (c && !catalog_fingerprint(c, &config.model.fingerprint, err)) return false;
     json_t *list = NULL;
     if (options[OPT_JSON].integer && !(list = json_array())) return error_set(err, "out of memory");
     bool ok = endpoints->text_count > 1

@@ -15,6 +15,7 @@ bool open_daemons(engine *e, error *err) {
         .reads_directly = config->reads_directly,
         .timeout_ns = config->timeout_ns ? config->timeout_ns : DEFAULT_TIMEOUT_NS,
         .key = config->key_path ? &e->key : NULL,
+        .rejoins = config->settings.serves,
     };
     return (e->daemons = fleet_open(&common, config->endpoints, config->endpoint_count, err)) != NULL;
 }
@@ -37,6 +38,7 @@ bool connect_experts(engine *e, error *err) {
 bool engine_tend(engine *e, uint64_t *next_ns, error *err) {
     *next_ns = clock_now_ns() + PING_PERIOD_NS;
     if (engine_is_lost(e)) return e->backend->finish(e->backend, QUEUE_MAIN, err);
+    if (!model_check_file(e->model, err)) return false;
     if (!e->experts) return true;
     if (clock_now_ns() >= e->next_save_ns && experts_save_history(e->experts))
         e->next_save_ns = clock_now_ns() + SAVE_PERIOD_NS;
@@ -49,6 +51,7 @@ bool engine_tend(engine *e, uint64_t *next_ns, error *err) {
 }
 
 bool engine_recover(engine *e, error *err) {
+    if (!model_check_file(e->model, err)) return false;
     if (!e->experts) return e->backend->finish(e->backend, QUEUE_MAIN, err);
     return experts_disconnect(e->experts, err) && fleet_reconnect(e->daemons, err) && connect_experts(e, err);
 }

@@ -83,6 +83,8 @@ uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count);
 /* Sends the tokens, their places and their embedding rows to the device. After a failure, such as a row that cannot be
  * read, the pass must not run, and the same batch may be fed again. */
 bool model_feed(model *m, const model_batch *batch, error *err);
+/* Fails once a file has changed that the feeding reads rows from. No later feed can succeed. */
+bool model_check_file(const model *m, error *err);
 /* Queues the pass. In decode it depends only on the token count, so it may be captured. */
 void model_forward(const model *m, const model_batch *batch);
 /* One layer's part of the pass. A sequence's pieces must reach each layer in their order. */

@@ -115,7 +115,8 @@ static void add_overhead(plan *p, const catalog *c) {
     if (m->is_gpu) add_driver_pools(p, c);
     uint64_t sampler_bytes = m->sequence_count * sampler_heap_bytes(p->facts.vocabulary, m->context);
     uint64_t format_bytes = p->settings.serves ? 0 : reply_format_heap_bytes(c->file); /* else among `requests` */
-    add_pool(p, "overhead", PLACE_RAM, PROGRAM_BYTES + tokenizer_heap_bytes(c->file) + format_bytes + sampler_bytes,
+    uint64_t text_bytes = ROUND_UP(gguf_measure_shard(c->file, 0).header_bytes, MIB) + tokenizer_heap_bytes(c->file);
+    add_pool(p, "overhead", PLACE_RAM, PROGRAM_BYTES + text_bytes + format_bytes + sampler_bytes,
              "the program, the tokenizer and the samplers");
 }
 

@@ -130,7 +130,7 @@ static bool reap_later(pid_t pid, const char *endpoint, error *err) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, reap, c)) {
         free(c);
-        return error_set(err, "a thread could not be started");
+        return error_of_thread(err);
     }
     pthread_detach(thread);
     return true;

@@ -34,6 +34,7 @@ typedef struct {
 struct channel {
     const channel_kind *kind;
     int experts_fd;
+    bool sleeps_at_once;
 };
 
 struct listener {

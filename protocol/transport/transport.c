@@ -76,6 +76,10 @@ bool channel_receive(channel *c, slice *message, uint64_t deadline_ns, error *er
     return c->kind->receive(c, message, deadline_ns, err);
 }
 
+void channel_set_spinning(channel *c, bool spins) {
+    c->sleeps_at_once = !spins;
+}
+
 void channel_interrupt(channel *c) {
     c->kind->interrupt(c);
 }

@@ -33,6 +33,9 @@ bool endpoint_is_held(const char *endpoint);
 /* The private socket of this user's daemon for a file; see catalog_file_identity. */
 bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err);
 
+/* Removes the socket and the lock file of a killed daemon. Does nothing while a daemon holds them. */
+void endpoint_clear_stale(const char *endpoint);
+
 /* `key` may be NULL. `*is_absent` is set when nothing listens there, or it stopped while we connected. */
 channel *channel_connect(const char *endpoint, const shared_key *key, uint64_t deadline_ns, bool *is_absent,
                          error *err);
@@ -43,6 +46,8 @@ void channel_close(channel *c);
 bool channel_send(channel *c, const slice *parts, size_t part_count, error *err);
 /* The message is valid until the next receive, and 8-byte aligned. After a failure, only close the channel. */
 bool channel_receive(channel *c, slice *message, uint64_t deadline_ns, error *err);
+/* On the daemon's side: whether a receive spins before it sleeps, as it does at first. */
+void channel_set_spinning(channel *c, bool spins);
 /* From any thread: makes the running receive and all later ones fail. */
 void channel_interrupt(channel *c);
 

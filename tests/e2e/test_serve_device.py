@@ -1,6 +1,5 @@
 """What only a server on a device shows. Each request's sampling reaches a graph that was captured before it came."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,6 +39,5 @@ def test_weights_on_the_device_leave_no_mapped_copy(serve, tiny_models, device):
     model = tiny_models.path(Llama(expert_count=0, ffn_width=4096))
     server = serve("-m", model, "-c", 32, backend=device)
     server.complete([1], 1)
-    mappings = Path(f"/proc/{server.process.pid}/smaps").read_text()
-    resident_kib = re.findall(rf"{re.escape(model.name)}\n(?:.*\n)*?Rss: +(\d+)", mappings)
-    assert resident_kib and 1024 * sum(map(int, resident_kib)) < model.stat().st_size / 4
+    mappings = Path(f"/proc/{server.process.pid}/maps").read_text()
+    assert "/bin/expert" in mappings and model.name not in mappings

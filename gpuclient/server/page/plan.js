@@ -1,7 +1,7 @@
 // The memory plan, as a bar for each place.
 import { byId, element, formatCount } from "./dom.js";
 
-const TITLES = { vram: "VRAM", ram: "Client's RAM", daemon: "Daemon's RAM", file: "Mapped file" };
+const TITLES = { vram: "VRAM", ram: "Client's RAM", daemon: "Daemon's RAM", file: "Model file" };
 
 function formatSize(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];

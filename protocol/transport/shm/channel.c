@@ -75,7 +75,8 @@ static bool shm_receive(channel *base, slice *message, uint64_t deadline_ns, err
     shm_channel *c = (shm_channel *)base;
     atomic_store(&c->in.counters->released, c->in.count);
     for (spinner wait = {0}; !atomic_load(&c->is_interrupted) && !has_message(c);) {
-        if (!spinner_turn(&wait) && !sleep_until_rung(c, deadline_ns, err)) return false;
+        if (!base->sleeps_at_once && spinner_turn(&wait)) continue;
+        if (!sleep_until_rung(c, deadline_ns, err)) return false;
     }
     if (atomic_load(&c->is_interrupted)) return error_closed(err);
 

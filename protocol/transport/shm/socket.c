@@ -1,5 +1,6 @@
 /* Finding the peer, and the hand-over: the daemon sends one byte, the queues' layout version, with both memfds. In its
  * place may come REFUSED_USER, or REFUSED_WITH_REASON and a text. */
+#include "transport/shm/lock.h"
 #include "transport/shm/shm.h"
 
 #include <errno.h>
@@ -148,7 +149,7 @@ static void shm_close_listener(listener *base) {
     shm_listener *l = (shm_listener *)base;
     shm_stop(base);
     if (l->socket_fd >= 0) close(l->socket_fd);
-    if (l->lock_fd >= 0) close(l->lock_fd);
+    if (l->lock_fd >= 0) socket_lock_release(l->address.sun_path, l->lock_fd);
     free(l);
 }
 
@@ -159,26 +160,10 @@ static bool is_listened_on(const char *path) {
     return true;
 }
 
-/* A lock that we may not open is another user's, whose daemon is taken to be there. */
-bool shm_is_claimed(const char *path) {
-    char lock_path[sizeof(struct sockaddr_un) + 8];
-    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
-    int fd = open(lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (fd < 0) return errno == EACCES;
-    bool is_claimed = flock(fd, LOCK_SH | LOCK_NB) != 0;
-    close(fd);
-    return is_claimed;
-}
-
-/* Whoever holds PATH.lock owns the socket, so one that is left without a holder is stale. A daemon that was killed
- * leaves its socket, and may keep the lock while its memory is freed. */
+/* A daemon that was killed leaves its socket, and may keep the lock while its memory is freed. */
 static bool claim_path(shm_listener *l, const char *path, error *err) {
-    char lock_path[sizeof l->address.sun_path + 8];
-    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
-    if ((l->lock_fd = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)) < 0) {
-        return error_from_errno(err, "%s", lock_path);
-    }
-    for (int tries = 0; flock(l->lock_fd, LOCK_EX | LOCK_NB); tries++) {
+    for (int tries = 0; (l->lock_fd = socket_lock_take(path)) < 0; tries++) {
+        if (errno != EWOULDBLOCK) return error_from_errno(err, "%s.lock", path);
         if (is_listened_on(path) || tries == LOCK_TRIES) return error_set(err, "another daemon is running there");
         usleep(RETRY_US);
     }

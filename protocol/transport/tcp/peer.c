@@ -90,7 +90,8 @@ static bool peer_receive(channel *base, slice *message, uint64_t deadline_ns, er
         bool has_ended = p->has_ended;
         if (inbox_take(&p->in, message)) return true;
         if (has_ended) return error_set(err, "%s", p->why_ended.message);
-        if (!spinner_turn(&wait) && !sleep_until_news(p, deadline_ns, err)) return false;
+        if (!base->sleeps_at_once && spinner_turn(&wait)) continue;
+        if (!sleep_until_news(p, deadline_ns, err)) return false;
     }
     return error_closed(err);
 }

@@ -104,7 +104,7 @@ static bool wait_until(rdma_link *k, condition *is_met, uint64_t deadline_ns, er
         take_completions(k);
         if (is_met(k)) return true;
         if (k->has_ended) return error_set(err, "%s", k->why_ended.message);
-        if (k->is_established && spinner_turn(&wait)) continue;
+        if (k->is_established && !k->base.sleeps_at_once && spinner_turn(&wait)) continue;
         int wait_ms = countdown_turn_ms(&left);
         if (!wait_ms) return error_late(err);
         if (clock_now_ns() >= probe_ns) {

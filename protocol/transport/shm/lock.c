@@ -1,0 +1,66 @@
+#include "transport/shm/lock.h"
+
+#include "transport/shm/shm.h"
+#include "transport/transport.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    char text[PATH_MAX];
+} lock_path;
+
+static lock_path lock_path_of(const char *path) {
+    lock_path lock;
+    snprintf(lock.text, sizeof lock.text, "%s.lock", path);
+    return lock;
+}
+
+/* A holder removes the file before it lets go, so a lock that was won on a removed file is worth nothing. */
+static int take(const char *path, int open_flags) {
+    for (;;) {
+        int fd = open(lock_path_of(path).text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | open_flags, 0600);
+        if (fd < 0) return -1;
+        struct stat status;
+        bool is_held = flock(fd, LOCK_EX | LOCK_NB) == 0 && fstat(fd, &status) == 0;
+        if (is_held && status.st_nlink) return fd;
+        int cause = errno;
+        close(fd);
+        errno = cause;
+        if (!is_held) return -1;
+    }
+}
+
+int socket_lock_take(const char *path) {
+    return take(path, O_CREAT);
+}
+
+void socket_lock_release(const char *path, int lock_fd) {
+    unlink(lock_path_of(path).text);
+    close(lock_fd);
+}
+
+/* A lock that we may not open is another user's, whose daemon is taken to be there. */
+bool shm_is_claimed(const char *path) {
+    int fd = open(lock_path_of(path).text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0) return errno == EACCES;
+    bool is_claimed = flock(fd, LOCK_SH | LOCK_NB) != 0;
+    close(fd);
+    return is_claimed;
+}
+
+void endpoint_clear_stale(const char *endpoint) {
+    if (!endpoint_is_local(endpoint)) return;
+    const char *path = endpoint + strlen("shm:");
+    int lock_fd = take(path, 0);
+    if (lock_fd < 0) return;
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode)) unlink(path);
+    socket_lock_release(path, lock_fd);
+}
