@@ -30,6 +30,6 @@ function(install_program name)
     install(FILES ${PROJECT_SOURCE_DIR}/deploy/systemd/${name}.service DESTINATION lib/systemd/system)
 endfunction()
 
-install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT expertd)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT expertd)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT expertd)
 install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME expertd.conf COMPONENT expertd)

@@ -15,7 +15,7 @@ FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04 AS cuda13-base
 FROM ${KIND}-builder AS packages
 ARG KIND
 COPY . /source
-RUN /source/deploy/package "$KIND" /packages
+RUN /source/deploy/package --no-portable "$KIND" /packages
 
 # hadolint ignore=DL3006
 FROM ${KIND}-base AS installed

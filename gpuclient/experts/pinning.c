@@ -111,10 +111,9 @@ bool pin_home(experts *x, error *err) {
     bool is_right = true;
     if (!pin_beside_ballast(x, wanted_bytes, &is_right, err)) return false;
     if (!is_right || x->stats.pinned_bytes + c->largest_expert_bytes <= wanted_bytes) {
-        log_line(
-            "notice: %s only %s of the %s wanted be pinned; the other experts are staged or computed by the daemon",
-            is_right ? "the system let" : "the card misreads the daemon's memory, which let",
-            size_format(x->stats.pinned_bytes).text, size_format(wanted_bytes).text);
+        log_line("notice: %s %s of the %s wanted be pinned; the other experts are staged or computed by the daemon",
+                 is_right ? "the system let only" : "the card misreads the daemon's memory, which let only",
+                 size_format(x->stats.pinned_bytes).text, size_format(wanted_bytes).text);
     }
     /* Both are precautions that may fail: against a stray write, and against page faults in the first tokens. */
     mprotect(x->home.data, x->home.bytes, PROT_READ);

@@ -50,7 +50,10 @@ def test_it_takes_only_the_c_library_from_a_system_that_is_new_enough(programs, 
             log = theirs.run(program.name, "--help", env={"LD_DEBUG": "libs"}, check=False).stderr
             loaded = [Path(path) for path in re.findall("calling init: (.*)", log)]
             outside = {path.name for path in loaded if not path.is_relative_to(unpacked)}
-            assert loaded and outside <= {"ld-linux-x86-64.so.2", *(path.name for path in (unpacked / "lib/glibc").iterdir())}
+            assert loaded and outside <= {
+                "ld-linux-x86-64.so.2",
+                *(path.name for path in (unpacked / "lib/glibc").iterdir()),
+            }
 
 
 def test_it_checks_the_machine_and_answers_on_a_system_with_no_library_at_all(unpacked, expected):

@@ -51,7 +51,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_troubleshooting_quotes_messages_that_the_programs_have():
-    sources = (path for folder in ("protocol", "expertd", "gpuclient") for path in (ROOT / folder).rglob("*.c"))
+    sources = (
+        path for folder in ("protocol", "kernels", "expertd", "gpuclient") for path in (ROOT / folder).rglob("*.c")
+    )
     text = re.sub(r'"\s+"', "", "".join(path.read_text() for path in sources))
     quotes = re.findall(r"^\| `([^`]+)`", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert len(quotes) > 20

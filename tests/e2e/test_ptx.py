@@ -27,6 +27,10 @@ def ptx(programs) -> Path:
     return folder
 
 
+def newest(ptx: Path) -> str:
+    return str(max(ptx.iterdir(), key=lambda folder: int(folder.name)))
+
+
 def compile_command(build: Path, source: Path) -> tuple[list[str], str]:
     """With the folder that it runs in."""
     entries = json.loads((build / "compile_commands.json").read_text())
@@ -78,11 +82,10 @@ def test_the_tensor_cores_layouts_are_those_of_cute(programs, ptx, tmp_path):
 @pytest.mark.parametrize("name", ["qwen35moe", "qwen4exp"])
 def test_placement_changes_no_bit_on_the_newest_ptx(programs, tiny_models, ptx, name):
     run = Trial(programs, tiny_models.path(*MODELS[name]), "emulated")
-    newest = str(max(ptx.iterdir(), key=lambda folder: int(folder.name)))
-    assert run(EMULATOR_PTX=newest)["uses_graphs"]
-    stats = run(CACHE, 2, "--miss", "copy", "--prefetch", "on", EMULATOR_PTX=newest, EMULATOR_SEED="2")
+    assert run(EMULATOR_PTX=newest(ptx))["uses_graphs"]
+    stats = run(CACHE, 2, "--miss", "copy", "--prefetch", "on", EMULATOR_PTX=newest(ptx), EMULATOR_SEED="2")
     assert stats["hits"] and stats["copied"] and stats["guesses_used"] and "notice: the" not in stats["log"]
-    late = run(CACHE, 2, "--miss", "compute", "--step", "graph", EMULATOR_PTX=newest, EMULATOR_MAILBOX="flaky")
+    late = run(CACHE, 2, "--miss", "compute", "--step", "graph", EMULATOR_PTX=newest(ptx), EMULATOR_MAILBOX="flaky")
     assert late["computed"] and late["resumed_steps"]
 
 
@@ -125,3 +128,18 @@ def test_a_launch_that_times_out_ends_the_run_with_advice(programs, tiny_models,
     card = {"EMULATOR_PTX": str(ptx / "86"), "EMULATOR_CLOCK_KHZ": "1", "EMULATOR_WATCHDOG_MS": "100"}
     result = programs.run("expert-emulated", "run", "-m", tiny_models.path(Llama()), "-p", "a", env=card, check=False)
     assert result.returncode == 1 and "timed out" in result.stderr and "--step host" in result.stderr
+
+
+@pytest.mark.real_model
+def test_the_trained_model_agrees_with_llama_cpp_and_the_cpu_on_the_newest_ptx(
+    oracle, programs, ptx, granite, granite_f32
+):
+    tokens, prefill = oracle.tokenize(granite, "The capital of France is Paris.\n"), 5
+    card = {"EMULATOR_PTX": newest(ptx), "EMULATOR_VRAM_BYTES": "2G"}
+    logits, stats = programs.logits_and_stats(
+        granite, tokens, prefill, "-c", 256, CACHE, 8, backend="emulated", env=card
+    )
+    assert stats["uses_graphs"] and stats["hits"] and stats["copied"] + stats["computed"]
+    expected = oracle.expect(granite, granite_f32, tokens, prefill)
+    expected.check(logits)
+    replace(expected, logits=programs.logits(granite, tokens, prefill, "-c", 256)).check(logits)
