@@ -16,6 +16,34 @@ bool ceilings_measure(ceilings *out, backend *b, uint32_t thread_count, error *e
 enum { RAM_READ_WAYS = 8 };
 double ceilings_read_ram(pool *readers, region memory);
 
+/* ---- The hot kernels' times, at Qwen3.6's shapes: for 1, 4 and 16 tokens, and for a piece of a prompt. */
+
+enum { MOST_TIMED_KERNELS = 32, TIMED_BATCHES = 4, TIMED_PROMPT_TOKENS = 512, TIMED_CONTEXT = 8192 };
+
+typedef struct {
+    uint32_t token_count;
+    const char *skipped; /* why it has no time; or NULL */
+    double ns, floor_ns; /* the floor is its bytes at the memory's or the link's ceiling, and one launch at least */
+    uint64_t bytes, operations;
+} kernel_time;
+
+typedef struct {
+    const char *name;
+    uint32_t batch_count;
+    kernel_time batches[TIMED_BATCHES];
+} kernel_times;
+
+typedef struct {
+    uint32_t kernel_count;
+    kernel_times kernels[MOST_TIMED_KERNELS];
+} timings;
+
+/* Skips what would not fit in `budget_ns`. It goes on past a kernel that fails, and returns the first such failure.
+ * Takes up to 608 MiB for a moment, and destroys the back end's graphs. */
+bool timings_measure(timings *out, backend *b, const ceilings *machine, uint64_t budget_ns, error *err);
+
+/* ---- A decode step's parts. */
+
 typedef struct profile profile;
 
 /* Puts a charge after each op of the back end's, so it must come before any graph is captured. Destroy it after the

@@ -1,8 +1,6 @@
-# An object library, since nothing refers to a test: it registers itself.
-file(GLOB ops_test_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-add_library(ops_tests OBJECT ${ops_test_sources})
-target_include_directories(ops_tests PUBLIC ${PROJECT_SOURCE_DIR}/gpuclient)
-target_link_libraries(ops_tests PUBLIC check cpu)
+# The cases are those of `expert check`, in gpuclient/backend/check. An object library, so that its main beats check's.
+add_library(ops_tests OBJECT ${CMAKE_CURRENT_LIST_DIR}/main.c)
+target_link_libraries(ops_tests PUBLIC check backend)
 
 # add_ops_test(NAME OPENER LIBRARY...): every op's tests as the program test_NAME. OPENER implements ops/target.h.
 function(add_ops_test name opener)
@@ -26,6 +24,10 @@ target_include_directories(test_ops_avx512_simulated SYSTEM PRIVATE ${SIMDE_DIRE
 # SIMDe shifts into the sign bit, and lets signed bytes wrap.
 set_source_files_properties(ops/cpu/simde_avx512.c PROPERTIES
     COMPILE_OPTIONS "${AVX2_FLAGS};${AS_WRITTEN_FLAGS};-Wno-psabi;-fno-sanitize=undefined")
+
+add_client(expert-skewed backend_emulated)
+target_sources(expert-skewed PRIVATE ops/skewed_logits.c)
+target_link_options(expert-skewed PRIVATE LINKER:--wrap=engine_logits)
 
 add_executable(format_driver unit/format_driver.c)
 target_link_libraries(format_driver PRIVATE ref)

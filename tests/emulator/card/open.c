@@ -1,5 +1,7 @@
-/* The tests in this folder run twice: on the emulator, and on a real card where there is one. */
+/* The back end of test_ops_emulated, and of test_ops_cuda on a real card where there is one. */
 #include "ops/target.h"
+
+const bool tests_a_card = true;
 
 backend *open_tested_backend(uint32_t thread_count) {
     (void)thread_count;

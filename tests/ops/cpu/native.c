@@ -1,7 +1,12 @@
 /* Compiled once for each TESTED_LEVEL. */
-#include "ops/heap_backend.h"
+#include "ops/target.h"
+
+const bool tests_a_card = false;
 
 backend *open_tested_backend(uint32_t thread_count) {
     if (cpu_best_level() < TESTED_LEVEL) test_skip("this CPU lacks the instructions");
-    return open_heap_backend(TESTED_LEVEL, thread_count);
+    error err;
+    backend *b = backend_open_heap(TESTED_LEVEL, thread_count, &err);
+    CHECK_OK(b, err);
+    return b;
 }

@@ -1,5 +1,5 @@
 /* Hyper-connections, and the n-gram layer. */
-#include "ops/rig.h"
+#include "backend/check/cases.h"
 
 #define TOLERANCE 2e-5f      /* float sums in another order */
 #define GATE_TOLERANCE 1e-4f /* the same, through a square root that is steep near 0 */
@@ -36,12 +36,12 @@ static void play_norm(rig *r, const void *argument) {
     rig_record_activation(r, "out", out, TOLERANCE);
 }
 
-TEST(streams_start_take_a_branch_or_stay_and_are_normed_apart) {
+static void streams_start_take_a_branch_or_stay_and_are_normed_apart(checker *ck) {
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
         streams_case c = shapes[i / 3];
         c.update = (stream_update)(i % 3);
-        test_context("%u streams of %u, update %d", c.count, c.width, c.update);
-        check_scene(play_norm, &c, (scene_shape){2});
+        check_context(ck, "%u streams of %u, update %d", c.count, c.width, c.update);
+        check_scene(ck, play_norm, &c, (scene_shape){2});
     }
 }
 
@@ -57,10 +57,10 @@ static void play_mix(rig *r, const void *argument) {
     rig_record_activation(r, "out", out, EXACT);
 }
 
-TEST(streams_mix_exactly) {
+static void streams_mix_exactly(checker *ck) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        test_context("%u streams of %u", shapes[i].count, shapes[i].width);
-        check_scene(play_mix, &shapes[i], (scene_shape){3});
+        check_context(ck, "%u streams of %u", shapes[i].count, shapes[i].width);
+        check_scene(ck, play_mix, &shapes[i], (scene_shape){3});
     }
 }
 
@@ -87,21 +87,45 @@ static void play_ngrams(rig *r, const void *argument) {
     rig_record(r, "history", l.history, history_count, GATE_TOLERANCE);
 }
 
-static void check_ngrams(streams_case c, uint32_t taps, uint32_t spacing, uint32_t position, scene_shape shape) {
+static void check_ngrams(checker *ck, streams_case c, uint32_t taps, uint32_t spacing, uint32_t position,
+                         scene_shape shape) {
     c.conv_taps = taps, c.tap_spacing = spacing, c.position = position;
-    test_context("%u tokens from %u: %u streams of %u, %u taps %u apart", shape.token_count, position, c.count, c.width,
-                 taps, spacing);
-    check_scene(play_ngrams, &c, shape);
+    check_context(ck, "%u tokens from %u: %u streams of %u, %u taps %u apart", shape.token_count, position, c.count,
+                  c.width, taps, spacing);
+    check_scene(ck, play_ngrams, &c, shape);
 }
 
-TEST(ngrams_decode_before_and_after_the_ring_fills) {
-    check_ngrams(shapes[1], 4, 3, 0, (scene_shape){MOST_DECODE_TOKENS});
-    check_ngrams(shapes[0], 4, 3, 100, (scene_shape){2});
-    check_ngrams(shapes[2], 2, 1, 7, (scene_shape){1});
+static void ngrams_decode_before_and_after_the_ring_fills(checker *ck) {
+    check_ngrams(ck, shapes[1], 4, 3, 0, (scene_shape){MOST_DECODE_TOKENS});
+    check_ngrams(ck, shapes[0], 4, 3, 100, (scene_shape){2});
+    check_ngrams(ck, shapes[2], 2, 1, 7, (scene_shape){1});
 }
 
-TEST(ngrams_take_a_prompt_of_any_length) {
-    check_ngrams(shapes[3], 4, 3, 0, (scene_shape){25, .is_prompt = true});
-    check_ngrams(shapes[1], 3, 2, 2, (scene_shape){9, .is_prompt = true});
-    check_ngrams(shapes[1], 4, 3, 50, (scene_shape){4, .is_prompt = true}); /* shorter than the ring */
+static void ngrams_take_a_prompt_of_any_length(checker *ck) {
+    check_ngrams(ck, shapes[3], 4, 3, 0, (scene_shape){25, .is_prompt = true});
+    check_ngrams(ck, shapes[1], 3, 2, 2, (scene_shape){9, .is_prompt = true});
+    check_ngrams(ck, shapes[1], 4, 3, 50, (scene_shape){4, .is_prompt = true}); /* shorter than the ring */
+}
+
+const check_case stream_checks[] = {
+    NAMED(streams_start_take_a_branch_or_stay_and_are_normed_apart),
+    NAMED(streams_mix_exactly),
+    NAMED(ngrams_decode_before_and_after_the_ring_fills),
+    NAMED(ngrams_take_a_prompt_of_any_length),
+    {0},
+};
+
+void try_norm_streams(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_norm, &(streams_case){2, 160, STREAMS_ADD}, t->shape);
+}
+
+void try_mix_streams(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_mix, &(streams_case){2, 160}, t->shape);
+}
+
+void try_add_ngrams(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_ngrams, &(streams_case){2, 160, .conv_taps = 3, .tap_spacing = 2, .position = 3}, t->shape);
 }

@@ -1,4 +1,4 @@
-#include "ops/rig.h"
+#include "backend/check/cases.h"
 
 /* Float sums in another order, carried through the state from token to token. */
 #define TOLERANCE 1e-4f
@@ -49,43 +49,59 @@ static void play_deltanet(rig *r, const void *argument) {
     rig_record_activation(r, "out", out, TOLERANCE);
 }
 
-static void check_deltanet(deltanet_case c, scene_shape shape) {
-    test_context("%u tokens from %u: %u and %u heads of width %u, %u taps", shape.token_count, c.first_position,
-                 c.key_head_count, c.value_head_count, c.head_width, c.conv_taps);
-    check_scene(play_deltanet, &c, shape);
+static void check_deltanet(checker *ck, deltanet_case c, scene_shape shape) {
+    check_context(ck, "%u tokens from %u: %u and %u heads of width %u, %u taps", shape.token_count, c.first_position,
+                  c.key_head_count, c.value_head_count, c.head_width, c.conv_taps);
+    check_scene(ck, play_deltanet, &c, shape);
 }
 
-TEST(deltanet_decodes_as_the_reference_does) {
-    check_deltanet((deltanet_case){1, 2, MOST_STATE_WIDTH, 4, 9}, (scene_shape){2});
-    check_deltanet((deltanet_case){2, 6, 32, MOST_CONV_TAPS, 1}, (scene_shape){3});
-    check_deltanet((deltanet_case){1, 1, 96, 2, 0}, (scene_shape){1});
-    check_deltanet((deltanet_case){1, 1, 32, 4, 500}, (scene_shape){MOST_DECODE_TOKENS});
+static void deltanet_decodes_as_the_reference_does(checker *ck) {
+    check_deltanet(ck, (deltanet_case){1, 2, MOST_STATE_WIDTH, 4, 9}, (scene_shape){2});
+    check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 1}, (scene_shape){3});
+    check_deltanet(ck, (deltanet_case){1, 1, 96, 2, 0}, (scene_shape){1});
+    check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){MOST_DECODE_TOKENS});
 }
 
-TEST(deltanet_takes_a_prompt_of_any_length) {
-    check_deltanet((deltanet_case){2, 4, 32, 4, 0}, (scene_shape){70, .is_prompt = true});
-    check_deltanet((deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33}, (scene_shape){9, .is_prompt = true});
+static void deltanet_takes_a_prompt_of_any_length(checker *ck) {
+    check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){70, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33}, (scene_shape){9, .is_prompt = true});
     /* Shorter than the history, part of which must then survive, or be cleared. */
-    check_deltanet((deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5}, (scene_shape){2, .is_prompt = true});
-    check_deltanet((deltanet_case){1, 2, 64, 4, 0}, (scene_shape){1, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5}, (scene_shape){2, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, 4, 0}, (scene_shape){1, .is_prompt = true});
 }
 
 /* A GPU takes a long piece in chunks of 8. With slow decays, every token of a chunk bears on every later one. */
-TEST(deltanet_carries_its_state_from_chunk_to_chunk) {
-    check_deltanet((deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33, .decay_exponent = -6},
+static void deltanet_carries_its_state_from_chunk_to_chunk(checker *ck) {
+    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33, .decay_exponent = -6},
                    (scene_shape){24, .is_prompt = true});
-    check_deltanet((deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4}, (scene_shape){17, .is_prompt = true});
-    check_deltanet((deltanet_case){2, 6, 32, MOST_CONV_TAPS, 3, true, .decay_exponent = -4},
+    check_deltanet(ck, (deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4}, (scene_shape){17, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 3, true, .decay_exponent = -4},
                    (scene_shape){23, .is_prompt = true});
 }
 
 /* Equal keys make a chunk's corrections cancel, and no chunk may divide by a decay of 0. */
-TEST(deltanet_takes_equal_keys_and_decays_of_zero) {
-    check_deltanet((deltanet_case){1, 2, 32, 4, 7, .repeats_a_token = true, .decay_exponent = -12},
+static void deltanet_takes_equal_keys_and_decays_of_zero(checker *ck) {
+    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .repeats_a_token = true, .decay_exponent = -12},
                    (scene_shape){MOST_SCENE_TOKENS, .is_prompt = true});
-    check_deltanet((deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12}, (scene_shape){27, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12}, (scene_shape){27, .is_prompt = true});
 }
 
-TEST(deltanet_gates_by_a_sigmoid) {
-    check_deltanet((deltanet_case){1, 3, 32, 4, 5, .has_sigmoid_gate = true}, (scene_shape){3});
+static void deltanet_gates_by_a_sigmoid(checker *ck) {
+    check_deltanet(ck, (deltanet_case){1, 3, 32, 4, 5, .has_sigmoid_gate = true}, (scene_shape){3});
+}
+
+const check_case deltanet_checks[] = {
+    NAMED(deltanet_decodes_as_the_reference_does),
+    NAMED(deltanet_takes_a_prompt_of_any_length),
+    NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
+    NAMED(deltanet_takes_equal_keys_and_decays_of_zero),
+    NAMED(deltanet_gates_by_a_sigmoid),
+    {0},
+};
+
+void try_deltanet(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_deltanet,
+                &(deltanet_case){1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prompt},
+                t->shape);
 }

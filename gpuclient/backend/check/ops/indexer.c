@@ -1,7 +1,5 @@
 /* The lists are compared exactly. The seeds are fixed, and put no two scores within rounding of each other at a cut. */
-#include "ops/rig.h"
-
-#include <stdlib.h>
+#include "backend/check/cases.h"
 
 #define STORE_TOLERANCE 1.1e-3f /* a half's last bit */
 
@@ -46,41 +44,53 @@ static void play_choice(rig *r, const void *argument) {
     }
     rig_record(r, "sums", l.sums, sequences * width, EXACT);
     uint8_t *halves = rig_download(r, keys, key_count * key_bytes);
-    float *values = malloc(key_count * width * sizeof(float));
-    CHECK(values);
+    float *values = rig_host(r, key_count * width * sizeof(float));
     ref_decode(FORMAT_F16, values, halves, key_count * width);
-    free(halves);
     rig_keep(r, "keys", values, key_count * width * sizeof(float), STORE_TOLERANCE);
     rig_record(r, "lists", all.lists, list_count, EXACT);
 }
 
-static void check_choice(index_case c, scene_shape shape) {
-    test_context("%s of %u at %u: %u heads of width %u, %u blocks of %u", shape.is_prompt ? "prompt" : "decode",
-                 shape.token_count, c.position, c.head_count, c.width, c.most_blocks, c.block_tokens);
-    check_scene(play_choice, &c, shape);
+static void check_choice(checker *ck, index_case c, scene_shape shape) {
+    check_context(ck, "%s of %u at %u: %u heads of width %u, %u blocks of %u", shape.is_prompt ? "prompt" : "decode",
+                  shape.token_count, c.position, c.head_count, c.width, c.most_blocks, c.block_tokens);
+    check_scene(ck, play_choice, &c, shape);
 }
 
-TEST(blocks_are_chosen_on_both_sides_of_the_budget) {
-    check_choice((index_case){4, MOST_INDEX_WIDTH, 4, 3, 21}, (scene_shape){MOST_DECODE_TOKENS});
-    check_choice((index_case){1, 32, 2, 1, 2}, (scene_shape){3});
-    check_choice((index_case){4, 64, 4, 3, 0}, (scene_shape){27, .is_prompt = true});
+static void blocks_are_chosen_on_both_sides_of_the_budget(checker *ck) {
+    check_choice(ck, (index_case){4, MOST_INDEX_WIDTH, 4, 3, 21}, (scene_shape){MOST_DECODE_TOKENS});
+    check_choice(ck, (index_case){1, 32, 2, 1, 2}, (scene_shape){3});
+    check_choice(ck, (index_case){4, 64, 4, 3, 0}, (scene_shape){27, .is_prompt = true});
 }
 
-TEST(blocks_are_chosen_among_more_than_a_tile) {
-    check_choice((index_case){6, 32, 4, 512, 2900}, (scene_shape){2});
-    check_choice((index_case){MOST_INDEX_HEADS, 32, 2, MOST_CHOSEN_BLOCKS, 4301}, (scene_shape){2, .is_prompt = true});
+static void blocks_are_chosen_among_more_than_a_tile(checker *ck) {
+    check_choice(ck, (index_case){6, 32, 4, 512, 2900}, (scene_shape){2});
+    check_choice(ck, (index_case){MOST_INDEX_HEADS, 32, 2, MOST_CHOSEN_BLOCKS, 4301},
+                 (scene_shape){2, .is_prompt = true});
 }
 
-TEST(a_prompt_starts_and_ends_anywhere_in_a_block) {
+static void a_prompt_starts_and_ends_anywhere_in_a_block(checker *ck) {
     for (uint32_t position = 16; position < 20; position++) {
         for (uint32_t count = 1; count < 10; count += 1 + position % 2) {
-            check_choice((index_case){2, 32, 4, 2, position}, (scene_shape){count, .is_prompt = true});
+            check_choice(ck, (index_case){2, 32, 4, 2, position}, (scene_shape){count, .is_prompt = true});
         }
     }
-    check_choice((index_case){3, 32, 8, 5, 3}, (scene_shape){141, .is_prompt = true}); /* two batches of scores */
+    check_choice(ck, (index_case){3, 32, 8, 5, 3}, (scene_shape){141, .is_prompt = true}); /* two batches of scores */
 }
 
-TEST(the_earlier_block_wins_a_tie) {
-    check_choice((index_case){1, 32, 4, 300, 1502}, (scene_shape){2}); /* half the scores are 0 */
-    check_choice((index_case){4, 32, 4, 100, 2402, .distinct_keys = 7}, (scene_shape){2});
+static void the_earlier_block_wins_a_tie(checker *ck) {
+    check_choice(ck, (index_case){1, 32, 4, 300, 1502}, (scene_shape){2}); /* half the scores are 0 */
+    check_choice(ck, (index_case){4, 32, 4, 100, 2402, .distinct_keys = 7}, (scene_shape){2});
+}
+
+const check_case indexer_checks[] = {
+    NAMED(blocks_are_chosen_on_both_sides_of_the_budget),
+    NAMED(blocks_are_chosen_among_more_than_a_tile),
+    NAMED(a_prompt_starts_and_ends_anywhere_in_a_block),
+    NAMED(the_earlier_block_wins_a_tie),
+    {0},
+};
+
+void try_choose_blocks(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_choice, &(index_case){2, t->head_width, 4, 3, 43}, t->shape);
 }

@@ -1,9 +1,16 @@
 /* route and select. */
-#include "ops/rig.h"
+#include "backend/check/cases.h"
 
-#include <stdlib.h>
+#include <float.h>
 
-typedef enum { LOGITS_DISTINCT, LOGITS_TIED, LOGITS_EQUAL, LOGITS_MOSTLY_LOWEST, LOGIT_KINDS } logit_kind;
+typedef enum {
+    LOGITS_DISTINCT,
+    LOGITS_TIED,
+    LOGITS_EQUAL,
+    LOGITS_MOSTLY_NOT_FINITE,
+    LOGITS_MOSTLY_LOWEST,
+    LOGIT_KINDS
+} logit_kind;
 
 typedef struct {
     uint32_t count, top_k;
@@ -16,11 +23,11 @@ static const float *random_logits(rig *r, const ranking_case *c) {
     for (size_t i = 0; i < count; i++) {
         if (c->kind == LOGITS_TIED) host[i] = rintf(host[i]);
         if (c->kind == LOGITS_EQUAL) host[i] = copysignf(0, host[i]);
-        if (c->kind == LOGITS_MOSTLY_LOWEST && (i + 1) % c->count % 1000) host[i] = i % 2 ? NAN : -INFINITY;
+        if ((i + 1) % c->count % 1000 == 0) continue;
+        if (c->kind == LOGITS_MOSTLY_NOT_FINITE) host[i] = i % 2 ? NAN : -INFINITY;
+        if (c->kind == LOGITS_MOSTLY_LOWEST) host[i] = -FLT_MAX;
     }
-    const float *logits = rig_upload(r, host, count * sizeof(float));
-    free(host);
-    return logits;
+    return rig_upload(r, host, count * sizeof(float));
 }
 
 static void play_route(rig *r, const void *argument) {
@@ -34,16 +41,22 @@ static void play_route(rig *r, const void *argument) {
         RUN(r, route, &a);
     }
     rig_record(r, "ids", ids, use_count, EXACT);
-    rig_record(r, "weights", weights, use_count, 1e-6f);
+
+    /* A NaN's bits differ among devices, and no weight is negative. */
+    float *found = rig_download(r, weights, use_count * sizeof *weights);
+    for (size_t use = 0; use < use_count; use++) {
+        if (isnan(found[use])) found[use] = -1;
+    }
+    rig_keep(r, "weights", found, use_count * sizeof *found, 1e-6f);
 }
 
-TEST(route_ranks_as_the_reference_does_through_ties) {
+static void route_ranks_as_the_reference_does_through_ties(checker *ck) {
     static const uint32_t sizes[][2] = {{1, 1}, {8, 8}, {37, 3}, {256, 8}, {MOST_EXPERTS, MOST_TOP_K}};
     static const scene_shape shapes[] = {{1}, {16}, {23, .is_prompt = true}};
     for (size_t i = 0; i < COUNT_OF(sizes) * LOGIT_KINDS; i++) {
         ranking_case c = {sizes[i / LOGIT_KINDS][0], sizes[i / LOGIT_KINDS][1], i % LOGIT_KINDS};
-        test_context("%u of %u, logits of kind %d", c.top_k, c.count, c.kind);
-        check_scene(play_route, &c, shapes[i % COUNT_OF(shapes)]);
+        check_context(ck, "%u of %u, logits of kind %d", c.top_k, c.count, c.kind);
+        check_scene(ck, play_route, &c, shapes[(i / LOGIT_KINDS + c.kind) % COUNT_OF(shapes)]);
     }
 }
 
@@ -71,16 +84,33 @@ static void play_select(rig *r, const void *argument) {
     rig_record(r, "logits", logits, (size_t)r->token_count * c->count, EXACT);
 }
 
-TEST(select_ranks_as_the_reference_does_through_ties) {
+static void select_ranks_as_the_reference_does_through_ties(checker *ck) {
     static const uint32_t vocabularies[] = {CANDIDATE_COUNT, 1001, 4099};
     for (size_t i = 0; i < COUNT_OF(vocabularies) * LOGIT_KINDS; i++) {
         ranking_case c = {vocabularies[i / LOGIT_KINDS], .kind = i % LOGIT_KINDS};
-        test_context("%u logits of kind %d", c.count, c.kind);
-        check_scene(play_select, &c, (scene_shape){i == 0 ? MOST_DECODE_TOKENS : 3});
+        check_context(ck, "%u logits of kind %d", c.count, c.kind);
+        check_scene(ck, play_select, &c, (scene_shape){i == 0 ? MOST_DECODE_TOKENS : 3});
     }
 }
 
 /* Large enough for three rounds on a GPU. */
-TEST(select_takes_the_largest_vocabulary) {
-    check_scene(play_select, &(ranking_case){262147, .kind = LOGITS_DISTINCT}, (scene_shape){1});
+static void select_takes_the_largest_vocabulary(checker *ck) {
+    check_scene(ck, play_select, &(ranking_case){262147, .kind = LOGITS_DISTINCT}, (scene_shape){1});
+}
+
+const check_case ranking_checks[] = {
+    NAMED(route_ranks_as_the_reference_does_through_ties),
+    NAMED(select_ranks_as_the_reference_does_through_ties),
+    NAMED(select_takes_the_largest_vocabulary),
+    {0},
+};
+
+void try_route(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_route, &(ranking_case){40, 5, LOGITS_DISTINCT}, t->shape);
+}
+
+void try_select(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_select, &(ranking_case){4201, .kind = LOGITS_DISTINCT}, t->shape);
 }

@@ -1,8 +1,7 @@
 /* The store and the attention are checked apart: a last bit in RoPE may move a stored value by a whole level, so the
  * reference attends to the cache that the back end left. */
-#include "ops/rig.h"
-
-#include <stdlib.h>
+#include "backend/check/cases.h"
+#include "ops/scratch.h"
 
 #define DECODE_TOLERANCE 1e-4f
 #define PROMPT_TOLERANCE 5e-3f  /* queries, keys and weights may be halves */
@@ -31,8 +30,7 @@ static uint32_t place_tokens(rig *r, uint32_t last_position) {
 static void record_cache(rig *r, const char *name, uint8_t *cache, uint32_t format, size_t count, size_t stored) {
     size_t bytes = block_format_bytes(format, count), index = r->record_count;
     const record *raw = rig_keep(r, name, rig_download(r, cache, bytes), bytes, REPEATABLE);
-    float *values = malloc(count * sizeof(float));
-    CHECK(values);
+    float *values = rig_host(r, count * sizeof(float));
     ref_decode(format, values, raw->data, count);
     rig_keep(r, name, values, count * sizeof(float), STORE_TOLERANCE)->most_outliers = stored / STORED_PER_OUTLIER;
     if (r->tested) rig_copy(r, cache, r->tested->records[index].data, bytes);
@@ -41,7 +39,7 @@ static void record_cache(rig *r, const char *name, uint8_t *cache, uint32_t form
 /* Each token gets blocks of its own, every set of them as likely as any other. */
 static uint32_t *choose_at_random(rig *r, block_choice c) {
     size_t bytes = (size_t)r->token_count * (c.most_blocks + 1) * sizeof(uint32_t);
-    CHECK((c.lists = calloc(1, bytes)));
+    c.lists = rig_host(r, bytes);
     for (uint32_t t = 0; t < r->token_count; t++) {
         uint32_t complete = complete_blocks(&c, r->places[t].position), wanted = MIN(complete, c.most_blocks);
         uint32_t *list = chosen_list(&c, t);
@@ -50,9 +48,7 @@ static uint32_t *choose_at_random(rig *r, block_choice c) {
         }
         *list = complete;
     }
-    uint32_t *lists = rig_upload(r, c.lists, bytes);
-    free(c.lists);
-    return lists;
+    return rig_upload(r, c.lists, bytes);
 }
 
 static void play_attention(rig *r, const void *argument) {
@@ -94,39 +90,58 @@ static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, ui
     return (attention_case){l, last_position};
 }
 
-static void check_attention(const attention_case *c, uint32_t decode_tokens, uint32_t prompt_tokens) {
+static void check_attention(checker *ck, const attention_case *c, uint32_t decode_tokens, uint32_t prompt_tokens) {
     const attention_layer *l = &c->layer;
     for (int is_prompt = 0; is_prompt < 2; is_prompt++) {
         uint32_t tokens = is_prompt ? prompt_tokens : decode_tokens;
-        test_context("%s of %u to position %u: %u heads on %u of width %u, window %u, formats %u and %u",
-                     is_prompt ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
-                     l->head_width, l->window, l->kv.key_format, l->kv.value_format);
-        check_scene(play_attention, c, (scene_shape){tokens, is_prompt, .has_fast_decode = true});
+        check_context(ck, "%s of %u to position %u: %u heads on %u of width %u, window %u, %s keys and %s values",
+                      is_prompt ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
+                      l->head_width, l->window, format_name(l->kv.key_format), format_name(l->kv.value_format));
+        check_scene(ck, play_attention, c, (scene_shape){tokens, is_prompt, .has_fast_decode = true});
     }
 }
 
-TEST(attention_reads_every_pair_of_cache_formats) {
+static void attention_reads_every_pair_of_cache_formats(checker *ck) {
     static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
     for (size_t i = 0; i < 9; i++) {
         attention_case c = plain_case(2, 2 - i % 2, i % 4 ? 32 : 96, 40);
         c.layer.kv.key_format = formats[i / 3];
         c.layer.kv.value_format = formats[i % 3];
         c.layer.rope_pairs_are_adjacent = i % 2;
-        check_attention(&c, 2, 5);
+        check_attention(ck, &c, 2, 5);
     }
 }
 
-TEST(attention_takes_any_grouping_and_head_width) {
+static void attention_takes_any_grouping_and_head_width(checker *ck) {
     static const uint32_t heads[][3] = {
         {1, 1, MOST_HEAD_WIDTH}, {8, 1, 256}, {6, 2, 64}, {7, 1, 32}, {20, 1, 32}, {4, 4, 128}};
     for (size_t i = 0; i < COUNT_OF(heads); i++) {
         attention_case c = plain_case(heads[i][0], heads[i][1], heads[i][2], 20);
-        check_attention(&c, 1 + i % 3, 3);
+        check_attention(ck, &c, 1 + i % 3, 3);
+    }
+}
+
+/* The queries on one KV head, and the width: of Granite, Mixtral, Qwen3.6, and Gemma 4's full layers. A long piece has
+ * queries enough with one head. */
+static void attention_takes_the_heads_of_real_models_in_every_cache_format(checker *ck) {
+    static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
+    static const uint32_t heads[][2] = {{2, 64}, {4, 128}, {8, 256}, {8, MOST_HEAD_WIDTH}};
+    for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(formats); i++) {
+        uint32_t width = heads[i / 3][1], format = formats[i % 3];
+        attention_case c = plain_case(heads[i / 3][0], 1, width, SPLIT_KEYS + 5);
+        c.layer.kv.key_format = c.layer.kv.value_format = format;
+        c.layer.is_gated = c.has_norms = width == 256;
+        check_context(ck, "%s, heads of %u", format_name(format), width);
+        check_scene(ck, play_attention, &c, (scene_shape){1, .has_fast_decode = true});
+        c.layer.head_count = 1;
+        c.last_position = 34;
+        c.layer.kv.capacity = c.last_position + 1;
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prompt = true});
     }
 }
 
 /* A GPU has a build for each power of two, which narrower heads share. Each takes several tiles of keys. */
-TEST(attention_takes_a_long_piece_at_any_head_width_and_format) {
+static void attention_takes_a_long_piece_at_any_head_width_and_format(checker *ck) {
     static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
     /* Heads, KV heads, their width, the last position, and the window. */
     static const uint32_t cases[][5] = {{2, 1, MOST_HEAD_WIDTH, 37}, {4, 1, 256, 50},     {2, 2, 128, 70},
@@ -139,22 +154,23 @@ TEST(attention_takes_a_long_piece_at_any_head_width_and_format) {
         c.layer.is_gated = i % 2;
         c.layer.kv.key_format = formats[i % 3];
         c.layer.kv.value_format = formats[i / 3];
-        test_context("case %zu", i);
-        check_scene(play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prompt = true});
+        check_context(ck, "%u heads on %u of width %u, %s keys and %s values", cases[i][0], cases[i][1], cases[i][2],
+                      format_name(formats[i % 3]), format_name(formats[i / 3]));
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prompt = true});
     }
 }
 
-TEST(attention_spans_several_splits_and_tiles) {
+static void attention_spans_several_splits_and_tiles(checker *ck) {
     attention_case c = plain_case(2, 1, 32, 300);
-    check_attention(&c, MOST_DECODE_TOKENS, 70);
+    check_attention(ck, &c, MOST_DECODE_TOKENS, 70);
     c = plain_case(2, 1, 32, 128);
     c.layer.kv.capacity = 700;
-    check_attention(&c, 1, 129);
+    check_attention(ck, &c, 1, 129);
     c = plain_case(2, 1, 32, 0);
-    check_attention(&c, 1, 1);
+    check_attention(ck, &c, 1, 1);
 }
 
-TEST(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits) {
+static void decode_attention_takes_wide_rows_in_batches_and_merges_many_splits(checker *ck) {
     static const uint32_t cases[][4] = {{MOST_HEAD_WIDTH, FORMAT_Q8_0, FORMAT_Q4_0, 90},
                                         {352, FORMAT_Q4_0, FORMAT_Q8_0, 90},
                                         {32, FORMAT_Q8_0, FORMAT_F16, 2300},
@@ -164,48 +180,89 @@ TEST(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits) {
         attention_case c = plain_case(5, 1, cases[i][0], cases[i][3]);
         c.layer.kv.key_format = cases[i][1];
         c.layer.kv.value_format = cases[i][2];
-        test_context("width %u", cases[i][0]);
-        check_scene(play_attention, &c, (scene_shape){1});
+        check_context(ck, "width %u", cases[i][0]);
+        check_scene(ck, play_attention, &c, (scene_shape){1});
     }
 }
 
-TEST(attention_keeps_to_its_window_as_the_ring_wraps) {
+static void attention_keeps_to_its_window_as_the_ring_wraps(checker *ck) {
     static const uint32_t rings[][3] = {{1, 19, 50}, {24, 42, 30}, {24, 42, 1000}, {150, 168, 520}, {128, 256, 639}};
     for (size_t i = 0; i < COUNT_OF(rings); i++) {
         attention_case c = plain_case(2, 1, 32, rings[i][2]);
         c.layer.window = rings[i][0];
         c.layer.kv.capacity = rings[i][1];
         c.layer.kv.key_format = i % 2 ? FORMAT_Q8_0 : FORMAT_F16;
-        check_attention(&c, 4, 19);
+        check_attention(ck, &c, 4, 19);
     }
 }
 
-TEST(attention_gates_and_normalises_heads) {
+static void attention_gates_and_normalises_heads(checker *ck) {
     attention_case c = plain_case(4, 2, 64, 35);
     c.layer.is_gated = c.has_norms = true;
     c.layer.rope_pair_count = 8;
-    check_attention(&c, 3, 18);
+    check_attention(ck, &c, 3, 18);
 
     c = plain_case(2, 1, 64, 35);
     c.layer.normalises_values = c.has_norms = c.values_are_keys = true;
-    check_attention(&c, 3, 18);
+    check_attention(ck, &c, 3, 18);
     c.layer.rope_pair_count = 0;
-    check_attention(&c, 1, 2);
+    check_attention(ck, &c, 1, 2);
 }
 
-TEST(attention_reads_another_layers_cache) {
+static void attention_reads_another_layers_cache(checker *ck) {
     attention_case c = plain_case(4, 1, 32, 140);
     c.shares_cache = c.has_norms = true;
-    check_attention(&c, 3, 18);
+    check_attention(ck, &c, 3, 18);
 }
 
-TEST(attention_reads_only_the_chosen_blocks) {
+static void attention_reads_only_the_chosen_blocks(checker *ck) {
     /* Heads on each KV head, the last position, a block's tokens, and the most blocks. */
     static const uint32_t cases[][4] = {{3, 24, 4, 3}, {12, 402, 4, 32}, {18, 61, 2, 1}, {1, 700, 16, 17}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         attention_case c = plain_case(cases[i][0] * (i ? 1 : 2), i ? 1 : 2, 32, cases[i][1]);
         c.layer.choice = (block_choice){NULL, cases[i][2], cases[i][3]};
         c.layer.kv.value_format = i % 2 ? FORMAT_Q8_0 : FORMAT_F16;
-        check_attention(&c, 5, i ? 6 : 25);
+        check_attention(ck, &c, 5, i ? 6 : 25);
     }
+}
+
+const check_case attention_checks[] = {
+    NAMED(attention_reads_every_pair_of_cache_formats),
+    NAMED(attention_takes_any_grouping_and_head_width),
+    NAMED(attention_takes_the_heads_of_real_models_in_every_cache_format),
+    NAMED(attention_takes_a_long_piece_at_any_head_width_and_format),
+    NAMED(attention_spans_several_splits_and_tiles),
+    NAMED(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits),
+    NAMED(attention_keeps_to_its_window_as_the_ring_wraps),
+    NAMED(attention_gates_and_normalises_heads),
+    NAMED(attention_reads_another_layers_cache),
+    NAMED(attention_reads_only_the_chosen_blocks),
+    {0},
+};
+
+/* Only an F16 cache takes norms and RoPE, since in a coarser one their last bit could move a key by a whole level. */
+static attention_case trial_case(const trial *t, uint32_t head_count, uint32_t last_position) {
+    attention_case c = plain_case(head_count, 1, t->head_width, last_position);
+    c.layer.kv.key_format = t->needs->key_format;
+    c.layer.kv.value_format = t->needs->value_format;
+    c.layer.is_gated = true;
+    c.has_norms = t->needs->key_format == FORMAT_F16;
+    c.layer.rope_pair_count = c.has_norms ? t->head_width / 4 : 0;
+    return c;
+}
+
+/* One token has a wide group of queries, and several a narrow one. Keys are in more than one split, or tile. */
+void try_attention(checker *ck) {
+    const trial *t = ck->argument;
+    uint32_t tokens = t->shape.token_count, last_position = SPLIT_KEYS + 2;
+    if (tokens > MOST_DECODE_TOKENS) last_position = MAX(4096 / t->head_width + 8, tokens);
+    attention_case c = trial_case(t, tokens == 1 ? 5 : 2, last_position);
+    check_scene(ck, play_attention, &c, t->shape);
+}
+
+void try_sparse_attention(checker *ck) {
+    const trial *t = ck->argument;
+    attention_case c = trial_case(t, 2, 42);
+    c.layer.choice = (block_choice){.block_tokens = 4, .most_blocks = 3};
+    check_scene(ck, play_attention, &c, t->shape);
 }

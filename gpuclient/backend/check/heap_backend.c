@@ -1,4 +1,4 @@
-#include "ops/heap_backend.h"
+#include "backend/check.h"
 
 #include <stdlib.h>
 
@@ -30,12 +30,13 @@ static void destroy(backend *b) {
     free(b);
 }
 
-backend *open_heap_backend(cpu_level level, uint32_t thread_count) {
-    error err;
-    cpu_context *context = cpu_context_create(level, thread_count, &err);
-    CHECK_OK(context, err);
-    backend *b = alloc_zeroed(sizeof *b, &err);
-    CHECK_OK(b, err);
+backend *backend_open_heap(cpu_level level, uint32_t thread_count, error *err) {
+    cpu_context *context = cpu_context_create(level, thread_count, err);
+    backend *b = context ? alloc_zeroed(sizeof *b, err) : NULL;
+    if (!b) {
+        cpu_context_destroy(context);
+        return NULL;
+    }
     *b = (backend){.ops = cpu_context_ops(context),
                    .context = context,
                    .destroy = destroy,

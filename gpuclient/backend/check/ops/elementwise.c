@@ -1,5 +1,5 @@
 /* norm, add_norm, gate, merge and soft_cap. */
-#include "ops/rig.h"
+#include "backend/check/cases.h"
 
 /* A few roundings of a sum or of a library function. */
 #define TOLERANCE 4e-6f
@@ -10,13 +10,13 @@ typedef struct {
     uint32_t width, variant;
 } variant_case;
 
-static void check_variants(scene *play, uint32_t variant_count) {
+static void check_variants(checker *ck, scene *play, uint32_t variant_count) {
     static const uint32_t widths[] = {32, 288, 2304};
     for (uint32_t i = 0; i < variant_count * COUNT_OF(widths); i++) {
         variant_case c = {widths[i % COUNT_OF(widths)], i / COUNT_OF(widths)};
         scene_shape shape = shapes[i % COUNT_OF(shapes)];
-        test_context("variant %u, width %u, %u tokens", c.variant, c.width, shape.token_count);
-        check_scene(play, &c, shape);
+        check_context(ck, "variant %u, width %u, %u tokens", c.variant, c.width, shape.token_count);
+        check_scene(ck, play, &c, shape);
     }
 }
 
@@ -31,8 +31,8 @@ static void play_norm(rig *r, const void *argument) {
     rig_record_activation(r, "out", out, weight ? TOLERANCE : EXACT);
 }
 
-TEST(norm_matches_the_reference) {
-    check_variants(play_norm, 3);
+static void norm_matches_the_reference(checker *ck) {
+    check_variants(ck, play_norm, 3);
 }
 
 /* Variants: no base, into the base, and into the input with several rows a token. */
@@ -57,8 +57,8 @@ static void play_add_norm(rig *r, const void *argument) {
     rig_record(r, "out", out, count, TOLERANCE);
 }
 
-TEST(add_norm_matches_the_reference) {
-    check_variants(play_add_norm, 3);
+static void add_norm_matches_the_reference(checker *ck) {
+    check_variants(ck, play_add_norm, 3);
 }
 
 /* Variants: each nonlinearity, and then each past the clamp of arith_exp, with a wider `up`. */
@@ -77,8 +77,8 @@ static void play_gate(rig *r, const void *argument) {
     rig_record_activation(r, "out", out, EXACT);
 }
 
-TEST(gate_is_exact) {
-    check_variants(play_gate, 2 * NONLINEARITY_COUNT);
+static void gate_is_exact(checker *ck) {
+    check_variants(ck, play_gate, 2 * NONLINEARITY_COUNT);
 }
 
 /* Variants: routed experts alone, a shared one, and a gated shared one added to the residual. */
@@ -106,8 +106,8 @@ static void play_merge(rig *r, const void *argument) {
     rig_record(r, "out", out, r->token_count * width, EXACT);
 }
 
-TEST(merge_is_exact) {
-    check_variants(play_merge, 3);
+static void merge_is_exact(checker *ck) {
+    check_variants(ck, play_merge, 3);
 }
 
 static void play_soft_cap(rig *r, const void *argument) {
@@ -117,6 +117,41 @@ static void play_soft_cap(rig *r, const void *argument) {
     rig_record(r, "logits", logits, (size_t)r->token_count * vocabulary, TOLERANCE);
 }
 
-TEST(soft_cap_matches_the_reference) {
-    check_variants(play_soft_cap, 1);
+static void soft_cap_matches_the_reference(checker *ck) {
+    check_variants(ck, play_soft_cap, 1);
+}
+
+const check_case elementwise_checks[] = {
+    NAMED(norm_matches_the_reference),
+    NAMED(add_norm_matches_the_reference),
+    NAMED(gate_is_exact),
+    NAMED(merge_is_exact),
+    NAMED(soft_cap_matches_the_reference),
+    {0},
+};
+
+void try_norm(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_norm, &(variant_case){288, 0}, t->shape);
+}
+
+void try_add_norm(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_add_norm, &(variant_case){288, 1}, t->shape);
+}
+
+void try_gate(checker *ck) {
+    const trial *t = ck->argument;
+    for (uint32_t kind = 0; kind < NONLINEARITY_COUNT; kind++)
+        check_scene(ck, play_gate, &(variant_case){64, kind}, t->shape);
+}
+
+void try_merge(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_merge, &(variant_case){32, 2}, t->shape);
+}
+
+void try_soft_cap(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_soft_cap, &(variant_case){128, 0}, t->shape);
 }

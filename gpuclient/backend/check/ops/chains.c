@@ -1,19 +1,26 @@
 /* Small ops that follow one another with no wait between them. With one token a GPU runs them as one kernel, and the
  * bits must be those of a batch. */
-#include "ops/rig.h"
+#include "backend/check/cases.h"
 
 #define TOLERANCE 2e-5f /* three norms in a row */
 enum { TOP_K = 2 };
 
+typedef struct {
+    uint32_t width;
+    uint32_t op_mask; /* a trial leaves out what the model lacks */
+} chain_case;
+
 /* More ops than a chain has links, of widths that differ. The widest gate takes two blocks, and so ends a chain. */
 static void play_chain(rig *r, const void *argument) {
-    size_t width = *(const uint32_t *)argument, tokens = r->token_count;
+    const chain_case *c = argument;
+    bool routes = c->op_mask & OP_BIT(route), adds = c->op_mask & OP_BIT(add_norm), gates = c->op_mask & OP_BIT(gate);
+    size_t width = c->width, tokens = r->token_count;
     const uint32_t narrow = 32;
     const float *rows = rig_floats(r, TOP_K * tokens * width, -1, 1), *outputs[MOST_USES];
     for (size_t use = 0; use < tokens * TOP_K; use++) outputs[use] = rows + use * width;
     const float *const *use_outputs = rig_upload(r, outputs, tokens * TOP_K * sizeof *outputs);
     const float *weights = rig_floats(r, tokens * TOP_K, 0, 1), *norm = rig_floats(r, width, 0.5f, 2);
-    float *stream = rig_floats(r, tokens * width, -1, 1), *branch = rig_dirty(r, tokens * width * sizeof(float));
+    float *stream = rig_floats(r, tokens * width, -1, 1), *branch = rig_floats(r, tokens * width, -1, 1);
     activation wide = rig_activation(r, tokens, width), thin = rig_activation(r, tokens, narrow);
     activation gated = rig_activation(r, tokens, width);
     const float *thin_in = rig_floats(r, tokens * narrow, -1, 1);
@@ -25,26 +32,39 @@ static void play_chain(rig *r, const void *argument) {
         const ops *op = s->ops;
         if (!op) continue;
         float *b = branch + t * width, *x = stream + t * width;
-        op->merge(s, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
-        op->add_norm(s, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
-        op->add_norm(s, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
+        if (routes) op->merge(s, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
+        if (adds) op->add_norm(s, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
+        if (adds) op->add_norm(s, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
         op->norm(s, activation_from(thin, t), thin_in + t * narrow, norm, 1e-6f);
-        op->route(s, &(route_args){ids + t * TOP_K, routed + t * TOP_K, thin.values + t * narrow, NULL, narrow, TOP_K});
+        if (routes)
+            op->route(
+                s, &(route_args){ids + t * TOP_K, routed + t * TOP_K, thin.values + t * narrow, NULL, narrow, TOP_K});
         op->norm(s, activation_from(wide, t), x, norm, 1e-6f);
-        op->gate(s, activation_from(gated, t), NONLINEARITY_SILU, x, b, width);
+        if (gates) op->gate(s, activation_from(gated, t), NONLINEARITY_SILU, x, b, width);
         rig_after_op(r);
     }
     rig_record_activation(r, "wide", wide, TOLERANCE);
     rig_record_activation(r, "thin", thin, TOLERANCE);
-    rig_record_activation(r, "gated", gated, TOLERANCE);
+    if (gates) rig_record_activation(r, "gated", gated, TOLERANCE);
+    if (!routes) return;
     rig_record(r, "ids", ids, tokens * TOP_K, EXACT);
     rig_record(r, "weights", routed, tokens * TOP_K, TOLERANCE);
 }
 
-TEST(neighbours_give_the_same_bits_for_one_token_as_in_a_batch) {
+static void neighbours_give_the_same_bits_for_one_token_as_in_a_batch(checker *ck) {
     static const uint32_t widths[] = {64, 288, 4128};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
-        test_context("width %u", widths[i]);
-        check_scene(play_chain, &widths[i], (scene_shape){2});
+        check_context(ck, "width %u", widths[i]);
+        check_scene(ck, play_chain, &(chain_case){widths[i], UINT32_MAX}, (scene_shape){2});
     }
+}
+
+const check_case chain_checks[] = {
+    NAMED(neighbours_give_the_same_bits_for_one_token_as_in_a_batch),
+    {0},
+};
+
+void try_chain(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_chain, &(chain_case){288, t->needs->op_mask}, t->shape);
 }

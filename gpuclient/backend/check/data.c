@@ -1,8 +1,9 @@
 /* A scene's memory, inputs and results. */
-#include "ops/rig.h"
+#include "backend/check/rig.h"
 #include "ref/format.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { DIRT = 0x5d };
 
@@ -10,42 +11,74 @@ enum { DIRT = 0x5d };
 const uint32_t block_formats[] = {REF_FORMATS(FORMAT_ID)};
 const size_t block_format_count = COUNT_OF(block_formats);
 
-static void *host_bytes(size_t bytes) {
-    void *memory = calloc(MAX(bytes, 1), 1);
-    CHECK(memory);
+/* In whole words, which is how a difference is shown. */
+void *rig_host(rig *r, size_t bytes) {
+    error err;
+    REQUIRE(r->ck, r->host_block_count < MOST_BLOCKS);
+    void *memory = alloc_zeroed(ROUND_UP(MAX(bytes, 1), sizeof(uint32_t)), &err);
+    check_call(r->ck, memory != NULL, &err);
+    r->host_blocks[r->host_block_count++] = memory;
     return memory;
 }
 
 static void *take(rig *r, size_t bytes, bool is_pinned) {
     error err;
-    CHECK(r->block_count < MOST_BLOCKS);
+    REQUIRE(r->ck, r->block_count < MOST_BLOCKS);
     void *memory = (is_pinned ? r->b->allocate_pinned : r->b->allocate)(r->b, bytes, &err);
-    CHECK_OK(memory, err);
-    r->blocks[r->block_count].data = memory;
-    r->blocks[r->block_count++].bytes = bytes;
+    check_call(r->ck, memory != NULL, &err);
+    r->blocks[r->block_count++] = (region){.data = memory, .bytes = bytes};
     return memory;
 }
 
-void rig_copy(rig *r, void *to, const void *from, size_t bytes) {
+void *rig_zeros(rig *r, size_t bytes) {
+    return take(r, bytes, false);
+}
+
+const uint8_t *rig_pin_shared(rig *r, size_t bytes) {
     error err;
+    int fd;
+    REQUIRE(r->ck, !r->shared.data);
+    bool is_mapped = region_create_shared(&r->shared, &fd, "expert-check", bytes, &err);
+    if (fd >= 0) close(fd);
+    check_call(r->ck, is_mapped, &err);
+    const uint8_t *on_device = r->b->pin(r->b, r->shared.data, bytes);
+    if (!on_device) check_fail(r->ck, "the system refuses to pin %s of shared memory", size_format(bytes).text);
+    return on_device;
+}
+
+void rig_release(rig *r, size_t first) {
+    while (r->block_count > first) r->b->release(r->b, r->blocks[--r->block_count].data);
+    if (first || !r->shared.data) return;
+    r->b->release(r->b, r->shared.data);
+    region_unmap(&r->shared);
+}
+
+void rig_clear(rig *r) {
+    rig_release(r, 0);
+    while (r->host_block_count) free(r->host_blocks[--r->host_block_count]);
+    *r = (rig){0};
+}
+
+void rig_copy(rig *r, void *to, const void *from, size_t bytes) {
     r->b->copy(r->b, QUEUE_MAIN, to, from, bytes);
-    CHECK_OK(r->b->finish(r->b, QUEUE_MAIN, &err), err);
+    rig_finish(r, QUEUE_MAIN);
 }
 
 void *rig_upload(rig *r, const void *from, size_t bytes) {
-    void *to = take(r, bytes, false);
+    void *to = rig_zeros(r, bytes);
     rig_copy(r, to, from, bytes);
     return to;
 }
 
+/* Uploads the newest host block, and frees it. */
 static void *hand_over(rig *r, void *host, size_t bytes) {
     void *to = rig_upload(r, host, bytes);
-    free(host);
+    free(r->host_blocks[--r->host_block_count]);
     return to;
 }
 
 void *rig_dirty(rig *r, size_t bytes) {
-    return hand_over(r, memset(host_bytes(bytes), DIRT, bytes), bytes);
+    return hand_over(r, memset(rig_host(r, bytes), DIRT, bytes), bytes);
 }
 
 void *rig_pinned(rig *r, size_t bytes) {
@@ -53,7 +86,7 @@ void *rig_pinned(rig *r, size_t bytes) {
 }
 
 void *rig_download(rig *r, const void *from, size_t bytes) {
-    void *to = host_bytes(bytes);
+    void *to = rig_host(r, bytes);
     rig_copy(r, to, from, bytes);
     return to;
 }
@@ -70,8 +103,13 @@ uint32_t rig_below(rig *r, uint32_t limit) {
     return (uint32_t)(random_next(&r->seed) % limit);
 }
 
+void rig_fill_randomly(rig *r, void *host, size_t bytes) {
+    uint64_t *words = host;
+    for (size_t i = 0; i < bytes / sizeof *words; i++) words[i] = random_next(&r->seed);
+}
+
 float *rig_host_floats(rig *r, size_t count, float least, float most) {
-    float *values = host_bytes(count * sizeof(float));
+    float *values = rig_host(r, count * sizeof(float));
     for (size_t i = 0; i < count; i++) values[i] = least + (most - least) * (float)random_fraction(&r->seed);
     return values;
 }
@@ -82,7 +120,7 @@ float *rig_floats(rig *r, size_t count, float least, float most) {
 
 static uint8_t *blocks_at(rig *r, size_t offset, uint32_t format, size_t count, float spread) {
     size_t bytes = ROUND_UP(offset + block_format_bytes(format, count), 16);
-    uint8_t *host = memset(host_bytes(bytes), 0xff, bytes); /* NaN, for whoever uses the padding */
+    uint8_t *host = memset(rig_host(r, bytes), 0xff, bytes); /* NaN, for whoever uses the padding */
     ref_randomise(format, host + offset, count, spread, &r->seed);
     return (uint8_t *)hand_over(r, host, bytes) + offset;
 }
@@ -127,8 +165,8 @@ activation rig_input(rig *r, uint32_t width) {
     return a;
 }
 
-record *rig_keep(rig *r, const char *name, void *data, size_t bytes, float tolerance) {
-    CHECK(r->record_count < MOST_RECORDS);
+record *rig_keep(rig *r, const char *name, const void *data, size_t bytes, float tolerance) {
+    REQUIRE(r->ck, r->record_count < MOST_RECORDS);
     r->records[r->record_count] = (record){name, data, bytes, tolerance};
     return &r->records[r->record_count++];
 }
@@ -152,13 +190,13 @@ static void check_packed_form(rig *r, const char *name, activation a, const floa
         rig_copy(r, got, probe.out, sizeof got);
         for (size_t t = first; t < first + MOST_DECODE_TOKENS && t < r->token_count; t++) {
             float wanted = ref_dot(format, row, values + t * a.width, a.width);
-            if (got[t - first] != wanted) FAIL("%s of token %zu is not packed as its floats are", name, t);
+            if (got[t - first] != wanted) check_fail(r->ck, "%s of token %zu is not packed as its floats are", name, t);
         }
     }
-    free(row);
 }
 
 void rig_record_activation(rig *r, const char *name, activation a, float tolerance) {
     rig_record(r, name, a.values, (size_t)r->token_count * a.width, tolerance);
-    if (r->is_live && !r->tested) check_packed_form(r, name, a, r->records[r->record_count - 1].data);
+    if (!r->is_live || r->tested || r->ck->is_brief) return;
+    check_packed_form(r, name, a, r->records[r->record_count - 1].data);
 }

@@ -1,11 +1,16 @@
 /* Runs one scene on the back end under test and on ref/, and compares what it records. A scene draws its inputs from
  * the rig's seed, so every run of it sees the same ones. The back end must also repeat its own bits token by token,
  * and with another thread count; and a GPU that is halted must write nothing. A long piece of a prompt runs on the
- * plain paths too. */
+ * plain paths too.
+ *
+ * A check ends at its first failure, by a long jump. So it owns nothing: all its memory comes from a rig.
+ * Private to this module. */
 #pragma once
 
-#include "ops/target.h"
+#include "backend/check.h"
 #include "ref/ref.h"
+
+#include <setjmp.h>
 
 enum { MOST_SCENE_TOKENS = 160, MOST_BLOCKS = 512, MOST_RECORDS = 64 };
 #define EXACT 0.0f
@@ -20,13 +25,14 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    void *data;
+    const void *data;
     size_t bytes;
     float tolerance;      /* a share of the reference's largest magnitude, or one of the two above */
     size_t most_outliers; /* floats that may be further off */
 } record;
 
 typedef struct rig {
+    checker *ck;
     backend *b;
     uint64_t seed;
     uint32_t token_count;
@@ -39,17 +45,44 @@ typedef struct rig {
     uint32_t batch;
     step current;
     token_place places[MOST_SCENE_TOKENS], *device_places;
-    struct {
-        uint8_t *data;
-        size_t bytes;
-    } blocks[MOST_BLOCKS];
+    region blocks[MOST_BLOCKS], shared;
+    void *host_blocks[MOST_BLOCKS];
     record records[MOST_RECORDS];
-    size_t block_count, record_count;
+    size_t block_count, host_block_count, record_count;
 } rig;
 
+/* ---- A check. */
+
+typedef enum { CHECK_PASSED, CHECK_DIFFERED, CHECK_DEVICE_FAILED } check_outcome;
+
+struct checker {
+    backend *b, *other_threads;
+    bool is_brief; /* at start-up: a scene is compared with ref/ and nothing else */
+    const void *argument;
+
+    /* Its own. */
+    backend *reference;
+    rig runs[2];
+    uint32_t scene_count;
+    error context, detail;
+    check_outcome outcome;
+    jmp_buf end;
+};
+
+/* Takes the first four fields of `ck`. Whatever the check does to fast_paths and starts_early is undone. */
+check_outcome check_guarded(checker *ck, void (*run)(checker *ck), error *detail);
+
+__attribute__((noreturn)) void check_fail(checker *ck, const char *format, ...) PRINTF_LIKE(2);
+#define REQUIRE(ck, condition) ((condition) ? (void)0 : check_fail(ck, "expected %s", #condition))
+/* For a call that returned `ok`, and otherwise filled `err`. */
+void check_call(checker *ck, bool ok, const error *err);
+/* Goes before the message of a later failure: a format, a shape. */
+void check_context(checker *ck, const char *format, ...) PRINTF_LIKE(2);
+
 typedef void scene(rig *r, const void *argument);
-void check_scene(scene *play, const void *argument, scene_shape shape);
-backend *tested_backend(void);
+void check_scene(checker *ck, scene *play, const void *argument, scene_shape shape);
+/* For a check that is no scene: an empty rig on the back end, for a decode step of one token. */
+rig *rig_open(checker *ck);
 
 /* ---- Steps. `first` is each step's first token. Token t is at position 0 of sequence t, until rig_place. */
 
@@ -69,23 +102,32 @@ void rig_place(rig *r, const token_place *places);
 bool rig_begin_step(rig *r, size_t first);
 bool rig_before_op(rig *r, uint64_t scratch_bytes);
 void rig_after_op(rig *r);
+void rig_finish(rig *r, queue which);
+backend_graph *rig_end_capture(rig *r);
 
-/* ---- The device's memory, which lasts to the end of the run. */
+/* ---- Memory, which lasts to the end of the run. */
 
+void *rig_host(rig *r, size_t bytes);
+void *rig_zeros(rig *r, size_t bytes);
 /* Filled with a large finite float, which shows what an op failed to write. */
 void *rig_dirty(rig *r, size_t bytes);
 void *rig_pinned(rig *r, size_t bytes);
+/* The run's one memfd, as a daemon shares it, in r->shared. Returns its address on the device. */
+const uint8_t *rig_pin_shared(rig *r, size_t bytes);
 void *rig_upload(rig *r, const void *from, size_t bytes);
 void rig_copy(rig *r, void *to, const void *from, size_t bytes);
-/* A copy on the host, for the caller to free. */
+/* A copy on the host. */
 void *rig_download(rig *r, const void *from, size_t bytes);
 /* The same number for the same place in any run. */
 uint64_t rig_name_address(const rig *r, const void *address);
+/* Gives back the device's blocks from number `first` on. */
+void rig_release(rig *r, size_t first);
+void rig_clear(rig *r);
 
 /* ---- Seeded inputs. */
 
 uint32_t rig_below(rig *r, uint32_t limit);
-/* On the host, for the caller to free. */
+void rig_fill_randomly(rig *r, void *host, size_t bytes);
 float *rig_host_floats(rig *r, size_t count, float least, float most);
 float *rig_floats(rig *r, size_t count, float least, float most);
 uint8_t *rig_blocks(rig *r, uint32_t format, size_t count, float spread);
@@ -98,11 +140,19 @@ activation activation_from(activation a, size_t first_token);
 
 /* ---- Results. */
 
-/* Takes `data`, which is from malloc. */
-record *rig_keep(rig *r, const char *name, void *data, size_t bytes, float tolerance);
+/* `data` is from rig_host. */
+record *rig_keep(rig *r, const char *name, const void *data, size_t bytes, float tolerance);
 void rig_record(rig *r, const char *name, const void *from, size_t word_count, float tolerance);
 /* Also checks that the packed form is that of these very floats. */
 void rig_record_activation(rig *r, const char *name, activation a, float tolerance);
 
 extern const uint32_t block_formats[];
 extern const size_t block_format_count;
+
+static inline const char *format_name(uint32_t format) {
+    return block_format_find(format)->name;
+}
+
+static inline uint32_t fit_width(uint32_t format, uint32_t width) {
+    return ROUND_UP(width, block_format_find(format)->block_elements);
+}

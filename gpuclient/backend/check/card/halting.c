@@ -1,0 +1,119 @@
+/* The wait for the host's reply, and the halt that ends it. */
+#include "backend/check/cases.h"
+
+#include <pthread.h>
+#include <time.h>
+
+enum { LAYER = 5, REQUEST = 7 };
+
+typedef struct {
+    rig *r;
+    dispatch_state *state;
+    mailbox *box;
+    float *logit;
+    backend_graph *graph;
+} waiter;
+
+/* A graph that waits, and then caps a logit at 1. */
+static waiter capture_wait(checker *ck) {
+    waiter w = {.r = rig_open(ck)};
+    w.state = rig_pinned(w.r, sizeof *w.state);
+    w.box = rig_pinned(w.r, sizeof *w.box);
+    w.logit = rig_pinned(w.r, sizeof *w.logit);
+    w.state->awaited = REQUEST;
+    ck->b->begin_capture(ck->b);
+    ck->b->ops->await_reply(&w.r->current, w.state, w.box, LAYER);
+    ck->b->ops->soft_cap(&w.r->current, w.logit, 1, 1.0f);
+    w.graph = rig_end_capture(w.r);
+    return w;
+}
+
+static void launch_wait(const waiter *w, uint32_t halt) {
+    *w->logit = 100.0f;
+    rig_copy(w->r, w->r->current.halt, &halt, sizeof halt);
+    w->r->b->launch(w->r->b, w->graph);
+}
+
+static uint32_t read_halt(const waiter *w) {
+    uint32_t halt;
+    rig_copy(w->r, &halt, w->r->current.halt, sizeof halt);
+    REQUIRE(w->r->ck, *w->logit == (halt ? 100.0f : 1.0f));
+    return halt;
+}
+
+static uint32_t halt_after_run(const waiter *w, uint32_t halt) {
+    launch_wait(w, halt);
+    return read_halt(w);
+}
+
+static void *reply_soon(void *box) {
+    nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
+    __atomic_store_n(&((mailbox *)box)->reply, REQUEST, __ATOMIC_RELEASE);
+    return NULL;
+}
+
+/* On a busy machine the thread may miss one deadline through no fault of the mailbox. */
+static void a_waiting_kernel_sees_a_reply(checker *ck) {
+    enum { ATTEMPTS = 3 };
+    waiter w = capture_wait(ck);
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        pthread_t thread;
+        error err;
+        w.box->reply = 0;
+        launch_wait(&w, 0);
+        REQUIRE(ck, pthread_create(&thread, NULL, reply_soon, w.box) == 0);
+        bool has_run = ck->b->finish(ck->b, QUEUE_MAIN, &err);
+        pthread_join(thread, NULL);
+        check_call(ck, has_run, &err);
+        if (!read_halt(&w)) return;
+    }
+    check_fail(ck, "a running kernel does not see the host's writes, so the host would step each layer");
+}
+
+static void a_computed_miss_goes_through_the_mailbox(checker *ck) {
+    if (!backend_check_mailbox(ck->b)) check_fail(ck, "the graph did not merge the host's reply");
+}
+
+static void nothing_is_awaited_without_a_request(checker *ck) {
+    waiter w = capture_wait(ck);
+    w.state->awaited = 0;
+    w.box->reply = REQUEST;
+    REQUIRE(ck, halt_after_run(&w, 0) == 0);
+}
+
+static void an_old_reply_halts_the_step_and_the_right_one_lets_it_run_again(checker *ck) {
+    waiter w = capture_wait(ck);
+    w.box->reply = REQUEST - 1;
+    REQUIRE(ck, halt_after_run(&w, 0) == 1 + LAYER);
+    w.box->reply = REQUEST;
+    REQUIRE(ck, halt_after_run(&w, 0) == 0);
+}
+
+static void a_later_wait_keeps_the_first_halt(checker *ck) {
+    waiter w = capture_wait(ck);
+    REQUIRE(ck, halt_after_run(&w, 2) == 2);
+}
+
+static void only_a_halt_at_an_earlier_layer_stops_a_copy(checker *ck) {
+    rig *r = rig_open(ck);
+    dispatch_state *state = rig_pinned(r, sizeof *state);
+    uint8_t *from = rig_pinned(r, PAGE_BYTES), *to = rig_pinned(r, PAGE_BYTES);
+    state->copy_counts[COPIES_GUESSED] = 1;
+    state->copies[COPIES_GUESSED][0] = (expert_copy){.from = from, .to = to};
+    for (uint32_t halted_layer = LAYER - 1; halted_layer <= LAYER + 1; halted_layer++) {
+        memset(from, (int)halted_layer, PAGE_BYTES);
+        rig_copy(r, r->current.halt, &(uint32_t){1 + halted_layer}, sizeof(uint32_t));
+        RUN(r, copy_experts, QUEUE_COPY, state, COPIES_GUESSED, PAGE_BYTES, LAYER);
+        REQUIRE(ck, to[PAGE_BYTES - 1] == (halted_layer < LAYER ? 0 : halted_layer));
+    }
+}
+
+const check_case halting_checks[] = {
+    NAMED(a_waiting_kernel_sees_a_reply),
+    NAMED(a_computed_miss_goes_through_the_mailbox),
+    NAMED(nothing_is_awaited_without_a_request),
+    NAMED(an_old_reply_halts_the_step_and_the_right_one_lets_it_run_again),
+    NAMED(a_later_wait_keeps_the_first_halt),
+    NAMED(only_a_halt_at_an_earlier_layer_stops_a_copy),
+    {0},
+};

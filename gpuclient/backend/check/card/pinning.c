@@ -1,0 +1,58 @@
+/* Kernels that read the host's memory. */
+#include "backend/check/cases.h"
+#include "ops/scratch.h"
+
+/* As a copied miss does, from the middle of a daemon's memfd and across a huge page's end. */
+static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
+    const size_t offset = MIB + PAGE_BYTES, bytes = MIB;
+    rig *r = rig_open(ck);
+    const uint8_t *seen = rig_pin_shared(r, offset + bytes);
+    uint8_t *expert = r->shared.data + offset, *slot = rig_zeros(r, bytes);
+    bool is_pinned_twice = r->b->pin(r->b, expert, PAGE_BYTES) != NULL;
+    if (is_pinned_twice) r->b->release(r->b, expert);
+    REQUIRE(ck, !is_pinned_twice);
+
+    dispatch_state *state = rig_pinned(r, sizeof *state);
+    state->copy_counts[COPIES_DEMANDED] = 1;
+    state->copies[COPIES_DEMANDED][0] = (expert_copy){.from = seen + offset, .to = slot};
+    for (int round = 0; round < 2; round++) {
+        rig_fill_randomly(r, expert, bytes);
+        r->b->ops->copy_experts(&r->current, QUEUE_COPY, state, COPIES_DEMANDED, bytes, 0);
+        r->b->order(r->b, QUEUE_MAIN, QUEUE_COPY);
+        if (memcmp(rig_download(r, slot, bytes), expert, bytes) == 0) continue;
+        check_fail(ck, "the card sees other bytes in pinned shared memory than the host wrote");
+    }
+}
+
+/* A product that is too large for one tile, and for the reference. Token t is 1 in column t and 0 elsewhere, so it
+ * picks that column of the weights. */
+static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
+    const size_t tokens = MOST_DECODE_TOKENS + 1, columns = 4096, rows = 2051;
+    rig *r = rig_open(ck);
+    float *weights = rig_pinned(r, sizeof(float) * rows * columns), *bias = rig_pinned(r, sizeof(float) * rows);
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t t = 0; t < tokens; t++) weights[row * columns + t] = (float)(row * tokens + t);
+        bias[row] = (float)row;
+    }
+    activation in = {.values = rig_zeros(r, sizeof(float) * tokens * columns), .width = columns};
+    for (size_t t = 0; t < tokens; t++) rig_copy(r, in.values + t * columns + t, &(float){1}, sizeof(float));
+
+    product p = {{(uint8_t *)weights, FORMAT_F32, columns, rows}, bias, rig_pinned(r, sizeof(float) * tokens * rows)};
+    r->current.token_count = tokens;
+    r->current.is_prompt = true;
+    REQUIRE(ck, rows > product_scratch_for(&r->current, &p.weights).tile_rows);
+    RUN(r, multiply, &p, 1, in);
+
+    for (size_t t = 0; t < tokens; t++) {
+        for (size_t row = 0; row < rows; row++) {
+            float found = p.out[t * rows + row], wanted = (float)(row * tokens + t + row);
+            if (found != wanted) check_fail(ck, "row %zu of token %zu is %.9g, and not %.9g", row, t, found, wanted);
+        }
+    }
+}
+
+const check_case pinning_checks[] = {
+    NAMED(a_kernel_reads_shared_pages_that_are_pinned_in_place),
+    NAMED(a_prompt_crosses_tiles_of_weights_in_host_memory),
+    {0},
+};

@@ -1,0 +1,129 @@
+/* expert_ffn. */
+#include "backend/check/cases.h"
+
+enum { MOST_JOBS = 4 };
+
+typedef struct {
+    uint32_t width, ffn_width, formats[EXPERT_PARTS];
+    nonlinearity kind;
+    uint32_t job_count, row_counts[MOST_JOBS];
+    bool has_scales;
+} expert_case;
+
+static expert_layout lay_out(const expert_case *c) {
+    expert_layout layout = {c->width, c->ffn_width};
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        layout.formats[part] = c->formats[part];
+        layout.offsets[part] = layout.bytes;
+        layout.bytes += ROUND_UP(block_format_bytes(c->formats[part], (uint64_t)c->width * c->ffn_width), 256);
+    }
+    layout.scales_offset = c->has_scales ? layout.bytes : 0;
+    layout.bytes += c->has_scales ? SCALED_PARTS * sizeof(float) : 0;
+    return layout;
+}
+
+static const uint8_t *random_expert(rig *r, const expert_layout *layout) {
+    uint8_t *host = rig_host(r, layout->bytes);
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        ref_randomise(layout->formats[part], host + layout->offsets[part], (uint64_t)layout->width * layout->ffn_width,
+                      0.15f, &r->seed);
+    }
+    float scales[SCALED_PARTS] = {1.0f / (float)(3 + rig_below(r, 9)), 1.1f + (float)rig_below(r, 9)};
+    if (layout->scales_offset) memcpy(host + layout->scales_offset, scales, sizeof scales);
+    return rig_upload(r, host, layout->bytes);
+}
+
+/* A row that belongs to no job comes before each job's, and must stay as it is. */
+static void play_experts(rig *r, const void *argument) {
+    const expert_case *c = argument;
+    expert_layout layout = lay_out(c);
+    expert_job jobs[MOST_JOBS] = {0};
+    uint32_t tokens[MOST_JOBS * (MOST_DECODE_TOKENS + 1)] = {0}, row_count = 1;
+    for (uint32_t j = 0; j < c->job_count; j++) {
+        jobs[j] = (expert_job){random_expert(r, &layout), row_count, c->row_counts[j]};
+        for (uint32_t i = 0; i < c->row_counts[j]; i++) tokens[row_count++] = rig_below(r, r->token_count);
+        row_count += j + 1 < c->job_count;
+    }
+    expert_ffn_args a = {&layout, c->kind, .most_jobs = r->ck->is_brief ? c->job_count : MOST_JOBS,
+                         .most_rows = MIN(r->token_count, MOST_DECODE_TOKENS)};
+    a.jobs = rig_upload(r, jobs, sizeof jobs);
+    a.job_count = rig_upload(r, &c->job_count, sizeof c->job_count);
+    a.row_tokens = rig_upload(r, tokens, row_count * sizeof *tokens);
+    a.in = rig_input(r, c->width);
+    a.inner = rig_activation(r, row_count, c->ffn_width);
+    a.rows = rig_floats(r, (size_t)row_count * c->width, -1, 1);
+    RUN(r, expert_ffn, &a);
+    rig_record(r, "rows", a.rows, (size_t)row_count * c->width, EXACT);
+}
+
+/* Every back end runs this against the scalar code, so AVX2, AVX-512 and CUDA also agree with one another. The larger
+ * expert has rows of several tiles, and each token count takes another build of the kernels. */
+static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
+    static const uint32_t sizes[][3] = {{96, 32, 1}, {96, 32, 2}, {96, 32, MOST_DECODE_TOKENS}, {1184, 288, 1}};
+    for (size_t i = 0; i < block_format_count * COUNT_OF(sizes); i++) {
+        uint32_t f = block_formats[i / COUNT_OF(sizes)];
+        const uint32_t *size = sizes[i % COUNT_OF(sizes)], tokens = size[2];
+        expert_case c = {fit_width(f, size[0]), fit_width(f, size[1]), {f, f, f}, i % NONLINEARITY_COUNT, 1, {tokens}};
+        check_context(ck, "%s, %u by %u, %u tokens", format_name(f), c.width, c.ffn_width, tokens);
+        check_scene(ck, play_experts, &c, (scene_shape){tokens, .is_one_batch = true});
+    }
+}
+
+static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
+    check_context(ck, "one token");
+    expert_case one = {512, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q8_0}, NONLINEARITY_SILU, 3, {1, 1, 1}};
+    check_scene(ck, play_experts, &one, (scene_shape){1});
+    check_context(ck, "16 tokens");
+    expert_case many = {64, 288, {FORMAT_Q4_0, FORMAT_F16, FORMAT_IQ4_NL}, NONLINEARITY_GELU, 4, {16, 1, 7, 3}};
+    check_scene(ck, play_experts, &many, (scene_shape){16, .is_one_batch = true});
+    check_context(ck, "no jobs");
+    many.job_count = 0;
+    check_scene(ck, play_experts, &many, (scene_shape){1});
+}
+
+static void each_expert_takes_its_own_scales(checker *ck) {
+    expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, NONLINEARITY_SILU, 3, {1, 1, 1}, true};
+    check_scene(ck, play_experts, &c, (scene_shape){1});
+    c.row_counts[1] = MOST_DECODE_TOKENS;
+    check_scene(ck, play_experts, &c, (scene_shape){MOST_DECODE_TOKENS, .is_one_batch = true});
+    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prompt = true});
+}
+
+/* Where blocks are short, rows end within a tile, and start at every alignment. */
+static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
+    for (size_t i = 0; i < block_format_count; i++) {
+        uint32_t f = block_formats[i];
+        expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % NONLINEARITY_COUNT, 1, {1 + i * 7 % 10}};
+        check_context(ck, "%s, %u by %u, %u rows", format_name(f), c.width, c.ffn_width, c.row_counts[0]);
+        check_scene(ck, play_experts, &c, (scene_shape){20, .is_prompt = true});
+    }
+}
+
+static void experts_take_a_prompt(checker *ck) {
+    expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, NONLINEARITY_SILU, 4, {16, 8, 1, 9}};
+    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prompt = true});
+    c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, NONLINEARITY_GELU, 2, {3, 13}, true};
+    check_scene(ck, play_experts, &c, (scene_shape){17, .is_prompt = true});
+}
+
+const check_case expert_checks[] = {
+    NAMED(an_expert_has_the_scalar_codes_bits_in_every_format),
+    NAMED(experts_are_exact_in_mixed_formats_and_any_batch),
+    NAMED(each_expert_takes_its_own_scales),
+    NAMED(a_prompts_expert_has_the_scalar_codes_bits_in_every_format),
+    NAMED(experts_take_a_prompt),
+    {0},
+};
+
+/* A whole expert in a format with long blocks would cost ref/ too much time, so each of the two kernels has a scene.
+ * The token count picks their build, and two rows are enough to try it. Tensor cores take eight rows and a tile at a
+ * time. */
+void try_experts(checker *ck) {
+    const trial *t = ck->argument;
+    uint32_t f = t->format, width = fit_width(f, t->shape.is_prompt ? 2 * TILE_ELEMENTS : 32);
+    uint32_t rows = t->shape.is_prompt ? 9 : MIN(t->shape.token_count, 2);
+    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, NONLINEARITY_SILU, 1, {rows}, true};
+    check_scene(ck, play_experts, &up, t->shape);
+    expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, NONLINEARITY_GELU, 1, {rows}, true};
+    check_scene(ck, play_experts, &down, t->shape);
+}

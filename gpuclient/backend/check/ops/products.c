@@ -1,0 +1,142 @@
+/* look_up and multiply. */
+#include "backend/check/cases.h"
+
+/* A GPU's prompt takes halves where the reference takes 8-bit activations, whose error is 1/254 of a group's peak. */
+#define PROMPT_TOLERANCE 2e-2f
+
+static void play_look_up(rig *r, const void *argument) {
+    uint32_t format = *(const uint32_t *)argument, width = fit_width(format, 288), ids[MOST_SCENE_TOKENS];
+    matrix table = rig_matrix(r, format, width, 11);
+    for (uint32_t t = 0; t < r->token_count; t++) ids[t] = t ? rig_below(r, table.rows) : table.rows - 1;
+    const uint32_t *tokens = rig_upload(r, ids, r->token_count * sizeof *ids);
+    float *out = rig_dirty(r, sizeof(float) * r->token_count * width);
+    FOR_EACH_STEP(r, t) RUN(r, look_up, out + t * width, &table, tokens + t, 1.7f);
+    rig_record(r, "out", out, (size_t)r->token_count * width, EXACT);
+}
+
+static void look_up_decodes_every_format_exactly(checker *ck) {
+    for (size_t i = 0; i < block_format_count; i++) {
+        check_context(ck, "%s", format_name(block_formats[i]));
+        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){3});
+        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){19, .is_prompt = true});
+    }
+}
+
+typedef struct {
+    uint32_t width, count;
+    struct {
+        uint32_t format, rows;
+        bool has_bias;
+        float residual_scale;
+        bool has_scale;
+    } items[MOST_PRODUCTS];
+} multiply_case;
+
+static void play_multiply(rig *r, const void *argument) {
+    const multiply_case *c = argument;
+    product products[MOST_PRODUCTS], part[MOST_PRODUCTS];
+    for (uint32_t i = 0; i < c->count; i++) {
+        uint32_t rows = c->items[i].rows;
+        products[i] = (product){rig_matrix(r, c->items[i].format, c->width, rows)};
+        products[i].bias = c->items[i].has_bias ? rig_floats(r, rows, -1, 1) : NULL;
+        products[i].scale = c->items[i].has_scale ? rig_floats(r, 1, 0.2f, 0.7f) : NULL;
+        products[i].out = rig_floats(r, (size_t)r->token_count * rows + 1, -1, 1) + 1;
+        products[i].residual_scale = c->items[i].residual_scale;
+    }
+    activation in = rig_input(r, c->width);
+    FOR_EACH_STEP(r, t) {
+        for (uint32_t i = 0; i < c->count; i++) {
+            part[i] = products[i];
+            part[i].out += t * products[i].weights.rows;
+        }
+        RUN(r, multiply, part, c->count, activation_from(in, t));
+    }
+    for (uint32_t i = 0; i < c->count; i++) {
+        rig_record(r, format_name(c->items[i].format), products[i].out - 1,
+                   (size_t)r->token_count * c->items[i].rows + 1, r->rounds_prompts ? PROMPT_TOLERANCE : EXACT);
+    }
+}
+
+static void check_multiply(checker *ck, uint32_t format, uint32_t width, uint32_t rows, scene_shape shape) {
+    multiply_case c = {fit_width(format, width), 1, {{format, rows}}};
+    check_context(ck, "%s, %u columns, %u rows, %u tokens", format_name(format), c.width, rows, shape.token_count);
+    check_scene(ck, play_multiply, &c, shape);
+}
+
+static void multiply_is_exact_in_every_format_and_width(checker *ck) {
+    for (size_t i = 0; i < block_format_count; i++) {
+        check_multiply(ck, block_formats[i], 32, 1, (scene_shape){1});
+        check_multiply(ck, block_formats[i], 256, 67, (scene_shape){1});
+        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){2});
+        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){4});
+        check_multiply(ck, block_formats[i], 2080, 5, (scene_shape){1});
+        check_multiply(ck, block_formats[i], 4416, 3, (scene_shape){7});
+        check_multiply(ck, block_formats[i], 352, 9, (scene_shape){16});
+    }
+}
+
+/* Row n has n as the first scale of each block. Vector code builds these floats from their bits. */
+static void play_scale_bytes(rig *r, const void *argument) {
+    uint32_t format = *(const uint32_t *)argument, rows = format == FORMAT_MXFP4 ? 240 : 256; /* more overflows */
+    size_t row_bytes = block_format_bytes(format, 64), bytes = rows * row_bytes;
+    uint8_t *blocks = rig_download(r, rig_blocks(r, format, (size_t)rows * 64, 0.1f), bytes);
+    for (size_t at = 0; at < bytes; at += block_format_find(format)->block_bytes) blocks[at] = at / row_bytes;
+    product p = {{rig_upload(r, blocks, bytes), format, 64, rows}, .out = rig_dirty(r, rows * sizeof(float))};
+    activation in = rig_input(r, 64);
+    FOR_EACH_STEP(r, t) RUN(r, multiply, &p, 1, in);
+    rig_record(r, format_name(format), p.out, rows, EXACT);
+}
+
+static void multiply_is_exact_for_every_scale_of_the_fp4_formats(checker *ck) {
+    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_MXFP4}, (scene_shape){1});
+    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_NVFP4}, (scene_shape){1});
+}
+
+static void multiply_is_exact_for_any_batch(checker *ck) {
+    for (uint32_t tokens = 1; tokens <= MOST_DECODE_TOKENS; tokens++) {
+        check_multiply(ck, block_formats[tokens % block_format_count], 288, 7, (scene_shape){tokens});
+        check_multiply(ck, FORMAT_Q4_K, 512, 5, (scene_shape){tokens});
+    }
+}
+
+static void multiply_takes_a_prompt_in_every_format(checker *ck) {
+    for (size_t i = 0; i < block_format_count; i++) {
+        check_multiply(ck, block_formats[i], 288, 35, (scene_shape){i % 2 ? 37 : 17, .is_prompt = true});
+    }
+    check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){3, .is_prompt = true});
+    check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){150, .is_prompt = true});
+}
+
+static void multiply_mixes_formats_scales_biases_and_residuals(checker *ck) {
+    multiply_case c = {256,
+                       MOST_PRODUCTS,
+                       {{FORMAT_Q4_K, 131, true, 0},
+                        {FORMAT_F32, 1, false, 0, true},
+                        {FORMAT_Q6_K, 33, true, 0.22f, true},
+                        {FORMAT_Q8_0, 64, false, 1},
+                        {FORMAT_F16, 7, true, -1}}};
+    check_scene(ck, play_multiply, &c, (scene_shape){1});
+    check_scene(ck, play_multiply, &c, (scene_shape){3});
+    check_scene(ck, play_multiply, &c, (scene_shape){21, .is_prompt = true});
+}
+
+const check_case product_checks[] = {
+    NAMED(look_up_decodes_every_format_exactly),
+    NAMED(multiply_is_exact_in_every_format_and_width),
+    NAMED(multiply_is_exact_for_every_scale_of_the_fp4_formats),
+    NAMED(multiply_is_exact_for_any_batch),
+    NAMED(multiply_takes_a_prompt_in_every_format),
+    NAMED(multiply_mixes_formats_scales_biases_and_residuals),
+    {0},
+};
+
+void try_look_up(checker *ck) {
+    const trial *t = ck->argument;
+    check_scene(ck, play_look_up, &t->format, t->shape);
+}
+
+void try_multiply(checker *ck) {
+    const trial *t = ck->argument;
+    multiply_case c = {t->shape.is_prompt ? TILE_ELEMENTS : 5 * TILE_ELEMENTS, 1, {{t->format, 3, true, 0.5f, true}}};
+    check_scene(ck, play_multiply, &c, t->shape);
+}

@@ -1,0 +1,153 @@
+/* The runs of a scene, and their comparison. */
+#include "backend/check/rig.h"
+
+typedef enum { PLAY_WHOLE, PLAY_APART, PLAY_HALTED, PLAY_WITHOUT_OPS } play_mode;
+
+void rig_place(rig *r, const token_place *places) {
+    memcpy(r->places, places, r->token_count * sizeof *places);
+    r->device_places = rig_upload(r, places, r->token_count * sizeof *places);
+}
+
+bool rig_begin_step(rig *r, size_t first) {
+    if (first >= r->token_count) return false;
+    r->current.token_count = MIN(r->batch, r->token_count - first);
+    r->current.is_prompt = r->is_prompt;
+    r->current.places = r->device_places + first;
+    r->current.first = r->is_prompt ? r->places[first] : (token_place){UINT32_MAX, UINT32_MAX};
+    return true;
+}
+
+bool rig_before_op(rig *r, uint64_t scratch_bytes) {
+    r->current.scratch = scratch_bytes && r->b->is_gpu ? rig_dirty(r, scratch_bytes) : NULL;
+    return r->current.ops != NULL;
+}
+
+void rig_finish(rig *r, queue which) {
+    error err;
+    check_call(r->ck, r->b->finish(r->b, which, &err), &err);
+}
+
+void rig_after_op(rig *r) {
+    rig_finish(r, QUEUE_MAIN);
+    rig_finish(r, QUEUE_COPY);
+    if (r->current.scratch) rig_release(r, r->block_count - 1);
+    r->current.scratch = NULL;
+}
+
+backend_graph *rig_end_capture(rig *r) {
+    error err;
+    backend_graph *graph = r->b->end_capture(r->b, &err);
+    check_call(r->ck, graph != NULL, &err);
+    return graph;
+}
+
+static void begin_run(checker *ck, rig *r, backend *b, play_mode mode, scene_shape shape) {
+    REQUIRE(ck, shape.token_count <= MOST_SCENE_TOKENS);
+    rig_clear(r);
+    r->ck = ck;
+    r->b = b;
+    r->seed = 1000 + shape.token_count;
+    r->token_count = shape.token_count;
+    r->is_prompt = shape.is_prompt;
+    r->rounds_prompts = shape.is_prompt && ck->b->is_gpu;
+    r->is_live = mode == PLAY_WHOLE || mode == PLAY_APART;
+    r->batch = mode == PLAY_APART ? 1 : shape.token_count;
+    r->current = (step){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
+    r->current.halt = rig_upload(r, &(uint32_t){mode == PLAY_HALTED}, sizeof(uint32_t));
+
+    token_place places[MOST_SCENE_TOKENS];
+    for (uint32_t t = 0; t < shape.token_count; t++) {
+        places[t] = shape.is_prompt ? (token_place){0, t} : (token_place){t, 0};
+    }
+    rig_place(r, places);
+    rig_begin_step(r, 0);
+}
+
+rig *rig_open(checker *ck) {
+    begin_run(ck, &ck->runs[0], ck->b, PLAY_WHOLE, (scene_shape){.token_count = 1});
+    return &ck->runs[0];
+}
+
+typedef struct {
+    checker *ck;
+    scene *play;
+    const void *argument;
+    scene_shape shape;
+} staging;
+
+/* Run 0 is the one under test, and run 1 the one that it is compared with. */
+static void play_on(const staging *s, size_t run, backend *b, play_mode mode) {
+    rig *r = &s->ck->runs[run];
+    begin_run(s->ck, r, b, mode, s->shape);
+    if (b == s->ck->reference) r->tested = &s->ck->runs[0];
+    s->play(r, s->argument);
+    rig_release(r, 0);
+}
+
+static void compare_bits(checker *ck, const record *got, const record *wanted, const char *against) {
+    const uint8_t *a = got->data, *b = wanted->data;
+    for (size_t i = 0; i < got->bytes; i++) {
+        if (a[i] == b[i]) continue;
+        size_t word = i / 4;
+        uint32_t a_bits = ((const uint32_t *)got->data)[word], b_bits = ((const uint32_t *)wanted->data)[word];
+        check_fail(ck, "%s[%zu] is %08x (%.9g), but %08x (%.9g) %s", got->name, word, a_bits,
+                   ((const float *)got->data)[word], b_bits, ((const float *)wanted->data)[word], against);
+    }
+}
+
+static void compare_floats(checker *ck, const record *got, const record *wanted, const char *against) {
+    const float *a = got->data, *b = wanted->data;
+    size_t count = got->bytes / sizeof(float), outliers = 0;
+    float peak = 0;
+    for (size_t i = 0; i < count; i++) peak = fmaxf(peak, fabsf(b[i]));
+    if (!(peak > 0 && peak < 1e10f))
+        check_fail(ck, "the reference's %s peaks at %g, and so proves nothing", got->name, peak);
+    for (size_t i = 0; i < count; i++) {
+        if (fabsf(a[i] - b[i]) <= got->tolerance * peak || ++outliers <= got->most_outliers) continue;
+        check_fail(ck, "%s[%zu] is %.9g, but %.9g %s; %g of the peak %g is allowed", got->name, i, a[i], b[i], against,
+                   got->tolerance, peak);
+    }
+}
+
+static void compare_with(const staging *s, backend *b, play_mode mode, const char *against) {
+    checker *ck = s->ck;
+    play_on(s, 1, b, mode);
+    const rig *r = &ck->runs[0], *other = &ck->runs[1];
+    REQUIRE(ck, r->record_count && r->record_count == other->record_count);
+    for (size_t i = 0; i < r->record_count; i++) {
+        const record *got = &r->records[i], *wanted = &other->records[i];
+        if (got->bytes != wanted->bytes)
+            check_fail(ck, "%s has %zu bytes, but %zu %s", got->name, got->bytes, wanted->bytes, against);
+        if (!other->tested || got->tolerance == EXACT) {
+            compare_bits(ck, got, wanted, against);
+        } else if (!isinf(got->tolerance)) {
+            compare_floats(ck, got, wanted, against);
+        }
+    }
+}
+
+static void check_plain_paths(const staging *s) {
+    backend *b = s->ck->b;
+    uint32_t fast_paths = *b->fast_paths;
+    *b->fast_paths = 0;
+    play_on(s, 0, b, PLAY_WHOLE);
+    *b->fast_paths = fast_paths;
+    compare_with(s, s->ck->reference, PLAY_WHOLE, "in the reference, against the plain path");
+}
+
+void check_scene(checker *ck, scene *play, const void *argument, scene_shape shape) {
+    const staging s = {.ck = ck, .play = play, .argument = argument, .shape = shape};
+    ck->scene_count++;
+    play_on(&s, 0, ck->b, PLAY_WHOLE);
+    compare_with(&s, ck->reference, PLAY_WHOLE, "in the reference");
+    if (ck->is_brief) return;
+    if (!shape.is_prompt && !shape.is_one_batch && shape.token_count > 1) {
+        compare_with(&s, ck->b, PLAY_APART, "token by token");
+    }
+    if (ck->other_threads) compare_with(&s, ck->other_threads, PLAY_WHOLE, "with another thread count");
+
+    if (!ck->b->is_gpu) return;
+    if (shape.is_prompt ? shape.token_count > MOST_DECODE_TOKENS : shape.has_fast_decode) check_plain_paths(&s);
+    play_on(&s, 0, ck->b, PLAY_HALTED);
+    compare_with(&s, ck->b, PLAY_WITHOUT_OPS, "before a halted op");
+}
