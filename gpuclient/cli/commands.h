@@ -16,5 +16,5 @@ typedef struct {
     bool (*execute)(const invocation *call, error *err);
 } command;
 
-extern const command run_command, chat_command, serve_command, plan_command, bench_command, status_command,
-    tokenize_command, logits_command;
+extern const command run_command, chat_command, serve_command, plan_command, bench_command, check_command,
+    status_command, tokenize_command, logits_command;

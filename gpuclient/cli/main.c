@@ -9,8 +9,9 @@
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static const command *const commands[] = {&run_command,   &chat_command,   &serve_command,    &plan_command,
-                                          &bench_command, &status_command, &tokenize_command, &logits_command};
+static const command *const commands[] = {&run_command,    &chat_command,     &serve_command,
+                                          &plan_command,   &bench_command,    &check_command,
+                                          &status_command, &tokenize_command, &logits_command};
 
 #define SUMMARY "Runs a mixture-of-experts model that is larger than the GPU"
 #define DESCRIPTION                                                                                                    \

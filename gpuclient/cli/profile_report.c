@@ -62,7 +62,7 @@ static void list_lines(line *lines, const profile_report *r) {
         lines[PART_DENSE].floor_ns + lines[PART_ATTENTION].floor_ns + MAX(lines[PART_HITS].floor_ns, miss_ns);
 }
 
-static json_t *json_of_ceilings(const ceilings *c) {
+json_t *json_of_ceilings(const ceilings *c) {
     return json_pack("{sf sf sf sf sf}", "device_bytes_per_second", c->device_rate, "link_bytes_per_second",
                      c->link_rate, "ram_bytes_per_second", c->ram_rate, "kernel_ns", c->kernel_ns, "mailbox_ns",
                      c->mailbox_ns);

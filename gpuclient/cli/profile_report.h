@@ -12,5 +12,6 @@ typedef struct {
     uint32_t step_count;
 } profile_report;
 
+json_t *json_of_ceilings(const ceilings *c);
 json_t *profile_report_json(const profile_report *r);
 void profile_report_print(const profile_report *r, FILE *out);

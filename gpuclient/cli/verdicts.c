@@ -122,9 +122,8 @@ static void check_environment(flag_table table, buffer *complaints) {
 }
 
 void options_check(uint32_t command_bit, const setting *options, buffer *complaints) {
-    if (!options[OPT_MODEL].source && !wants_hub(options) && !options[OPT_EXPERTS].source) {
-        flags_complain(complaints, "-m", "a model is needed; see --help");
-    }
+    bool has_model = options[OPT_MODEL].source || wants_hub(options) || options[OPT_EXPERTS].source;
+    if (!has_model && command_bit != FOR_CHECK) flags_complain(complaints, "-m", "a model is needed; see --help");
     hub_flags_check(options, complaints);
     check_values(options, complaints);
     check_memory(options, complaints);

@@ -11,7 +11,7 @@ import pytest
 
 from support.tiny_models import Llama
 
-COMMANDS = ("run", "chat", "serve", "plan", "bench", "status", "tokenize", "logits")
+COMMANDS = ("run", "chat", "serve", "plan", "bench", "check", "status", "tokenize", "logits")
 MIB = 1 << 20
 
 
