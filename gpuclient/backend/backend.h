@@ -71,10 +71,10 @@ backend *backend_open_cuda(bool *is_absent, error *err);
 /* The FAST_ kernels that suit a card, by its sm_ number and name. Only in a build with CUDA. */
 uint32_t backend_cuda_fast_paths(int generation, const char *name);
 
-/* Runs each op on small inputs, in each block format of `format_mask` (bit n is id n), and compares with ref/. That
- * also loads every kernel. A fast kernel that differs is turned off with a notice, and any other is an error that
- * names it. It leaves nothing allocated. */
-bool backend_check_kernels(backend *b, uint64_t format_mask, error *err);
+/* Runs each op that a model needs on small inputs, at its head widths and in each block format of `format_mask` (bit n
+ * is id n), and compares with ref/. That also loads its kernels. A fast kernel that differs is turned off with a
+ * notice, and any other is an error that names it. It leaves nothing allocated. */
+bool backend_check_kernels(backend *b, const op_needs *needs, uint64_t format_mask, error *err);
 /* Whether a step's kernels run in order, with early starts as they are set. It destroys the back end's graphs. */
 bool backend_check_steps(backend *b, bool in_graph, error *err);
 /* Whether a kernel that is already waiting in a graph sees the host's reply. It destroys the back end's graphs. */

@@ -96,6 +96,7 @@ engine_config engine_config_of(const setting *options) {
         .thread_count = (uint32_t)number_of(&options[OPT_THREADS]).value,
         .prompt_thread_count = (uint32_t)number_of(&options[OPT_PROMPT_THREADS]).value,
         .stepping = (step_mode)options[OPT_STEP].integer,
+        .forbids_early_starts = !option_or(&options[OPT_EARLY_START], true),
         .locks_weights = mode.locks,
         .reads_directly = mode.reads_directly,
         .starts_warm = option_or(&options[OPT_WARM_START], true),

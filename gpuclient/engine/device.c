@@ -87,6 +87,16 @@ static void measure_vram(engine *e, plan_budget *budget) {
     }
 }
 
+/* The facts are those of the default settings. */
+static bool check_kernels(engine *e, const model_facts *facts, error *err) {
+    const plan_settings *s = &e->config.settings;
+    op_needs needs = facts->needs;
+    if (is_given(s->key_format)) needs.key_format = (uint32_t)s->key_format.value;
+    if (is_given(s->value_format)) needs.value_format = (uint32_t)s->value_format.value;
+    if (s->embeddings.value == EMBEDDINGS_IN_VRAM) needs.op_mask |= OP_BIT(look_up);
+    return backend_check_kernels(e->backend, &needs, facts->format_mask, err);
+}
+
 static bool open_gpu(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
     bool is_absent;
     uint64_t before_bytes = host_anonymous_bytes();
@@ -97,7 +107,7 @@ static bool open_gpu(engine *e, const model_facts *facts, plan_budget *budget, e
     }
     /* Before measuring, since CUDA takes memory for each kernel when it first runs. */
     if (!choose_stepping(e, err)) return false;
-    if (!backend_check_kernels(e->backend, facts->format_mask, err)) return false;
+    if (!check_kernels(e, facts, err)) return false;
     if (!rehearse_products(e, facts, err)) return false;
     check_mailbox(e);
     budget->pinnable_bytes = pinnable_bytes();

@@ -153,5 +153,6 @@ uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count) {
     run_layers(&p, 0, m->catalog->layer_count);
     m->scratch_bytes[is_prompt] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
     if (!is_prompt) m->sizes.step_kernels = needs.kernel_count;
+    if (!is_prompt) m->facts.needs = needs;
     return p.workspace.peak_bytes + m->scratch_bytes[is_prompt];
 }

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t vocabulary, trained_context, top_k;
     nonlinearity kind;
     uint64_t format_mask; /* bit n is set when some matrix is in block format n */
+    op_needs needs;       /* of a decode step, which has every op that a prompt has */
     uint32_t table_count;
     const gguf_tensor *tables[MOST_TABLES]; /* the embedding tables, which are only looked up */
     const gguf_tensor *ngram_table;         /* read by rows from the file, wherever the others lie; or NULL */

@@ -283,10 +283,20 @@ struct ops {
                    const adjustment_list *lists);
 };
 
+enum { WIDTH_UNIT = 32 };
+#define OP_BIT(name) ((uint32_t)1 << offsetof(ops, name) / sizeof(void *))
+#define WIDTH_BIT(width) ((uint32_t)1 << (width) / WIDTH_UNIT % 32)
+
 /* What the CUDA ops would take: the most scratch of any, and at most so many kernels in all, if this is decode. */
 typedef struct {
     uint64_t scratch_bytes;
     uint32_t kernel_count;
+
+    /* What the start-up check must try. The widths, by WIDTH_BIT, are of attention's heads, of the sparse ones among
+     * those, of DeltaNet's and of the index's. */
+    uint32_t op_mask;
+    uint32_t head_widths, sparse_head_widths, state_widths, index_widths;
+    uint32_t key_format, value_format;
 } op_needs;
 
 /* Touches nothing but the op_needs at step.context. Running a model on it sizes the workspace and the graphs with no

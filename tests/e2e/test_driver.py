@@ -53,6 +53,11 @@ def test_early_starts_that_overtake_are_given_up_and_graphs_kept(run, step):
     assert "the plain kernel" not in stats["log"]
 
 
+def test_early_starts_can_be_turned_off(run, tmp_path):
+    assert run_counted(run, tmp_path)[1]["early_starts"] > 0
+    assert run_counted(run, tmp_path, "--no-early-start")[1]["early_starts"] == 0
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("fault", ["graphs", "large-graphs"])
 def test_the_host_steps_where_graphs_fail(programs, run, fault):
