@@ -135,7 +135,7 @@ static const flag flags[] = {
     [OPT_STEP] = {"--step", FLAG_CHOICE, "auto|graph|host", "One CUDA graph for each token, or the host in each layer",
         .commands = FOR_LOADING},
     [OPT_EARLY_START] = {"--early-start", FLAG_SWITCH, NULL, "Start a kernel while the one before it ends (the default, from sm_90)",
-        .negations = "--no-early-start", .commands = FOR_LOADING},
+        .off_names = "--no-early-start", .commands = FOR_LOADING},
     [OPT_EXPERTS] = {"--experts", FLAG_TEXT, "ENDPOINT", "A daemon at shm:, tcp:// or rdma://; repeat it for several",
         .commands = FOR_LOADING | FOR_STATUS},
     [OPT_KEY_FILE] = {"--key-file", FLAG_TEXT, "FILE", "Its key, from `expertd --new-key`", .commands = FOR_LOADING | FOR_STATUS},
