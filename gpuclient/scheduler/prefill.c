@@ -97,7 +97,7 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
     s->status.prompt_tokens += count;
     publish_progress(s, j);
     pthread_mutex_unlock(&s->lock);
-    return !span.ends_prompt || pick_token(s, j, 0, has_candidates, err);
+    return !span.ends_prompt || advance_job(s, j, 0, has_candidates, err);
 }
 
 /* A span of several pieces borrows cache that running answers would miss, so beside them only -b asks for one. */

@@ -76,7 +76,7 @@ void *run_worker(void *argument);
 uint32_t free_cancelled(scheduler *s);
 void publish_progress(scheduler *s, job *j);
 /* From the engine's results in `row`. It may end the job. */
-bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err);
+bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err);
 /* Admits jobs, and gives a prompt its turn and the answers theirs. A paused span calls it too, one level deep. */
 bool run_round(scheduler *s, error *err);
 

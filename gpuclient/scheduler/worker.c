@@ -85,7 +85,7 @@ static void fail_broken_job(scheduler *s, job *j, const error *cause) {
     pthread_mutex_unlock(&s->lock);
 }
 
-bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err) {
+bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err) {
     error cause;
     if (!sampler_check_logits(engine_candidates(s->engine, row), &cause)) {
         fail_broken_job(s, j, &cause);
@@ -138,7 +138,7 @@ static bool run_step(scheduler *s, bool *has_run, error *err) {
 
     for (uint32_t row = 0; row < count; row++) reuse_append(&s->reuse, sequences[row], &tokens[row], 1);
     for (uint32_t row = 0; row < count; row++) {
-        if (!pick_token(s, s->running[sequences[row]], row, has_candidates[row], err)) return false;
+        if (!advance_job(s, s->running[sequences[row]], row, has_candidates[row], err)) return false;
     }
     return true;
 }
