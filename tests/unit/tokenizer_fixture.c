@@ -51,7 +51,7 @@ fixture fixture_finish(gguf_writer *w) {
     const char *path = write_temporary_file("vocabulary.gguf", bytes.data, bytes.size);
     buffer_free(&bytes);
     fixture f = fixture_open(path);
-    CHECK_EQ(remove(path), 0); /* so that the next one does not overwrite this mapping */
+    CHECK_EQ(remove(path), 0); /* so that the next one does not overwrite this one */
     return f;
 }
 

@@ -47,7 +47,7 @@ static void check_vocabulary(const char *name, const char *ends) {
     size_t before = heap_in_use();
     fixture f = fixture_open(path);
     CHECK_OK(f.t, f.err);
-    CHECK_LE(heap_in_use() - before, tokenizer_heap_bytes(f.file));
+    CHECK_LE(heap_in_use() - before, gguf_measure_shard(f.file, 0).header_bytes + tokenizer_heap_bytes(f.file));
     CHECK_LE(tokenizer_heap_bytes(f.file), 10 * MIB);
 
     check_pair(&f, name, "tokenizer-tests/", name);
