@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(CONV_THREADS) convolve(uint32_t *halt, deltane
     y = quad_silu(y);
 
     if (head < 2 * l.key_head_count) {
-        y = y * (1.0f / sqrtf(team_sum<WARP>(quad_dot(y, y, 0.0f)) + l.epsilon));
+        y = y * norm_factor(team_sum<WARP>(quad_dot(y, y, 0.0f)), l.epsilon);
     } else if (column == 0) {
         uint32_t h = head - 2 * l.key_head_count;
         size_t at = token * l.value_head_count + h;

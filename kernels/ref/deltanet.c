@@ -15,7 +15,8 @@ static void convolve(const deltanet_layer *l, float *row, float *history, size_t
 static void scale_to_unit_length(float *head, size_t width, float epsilon) {
     double squares = 0;
     for (size_t i = 0; i < width; i++) squares += (double)head[i] * head[i];
-    for (size_t i = 0; i < width; i++) head[i] /= sqrtf((float)squares + epsilon);
+    float length = unless_broken(sqrtf((float)squares + epsilon), (float)squares);
+    for (size_t i = 0; i < width; i++) head[i] /= length;
 }
 
 /* Each column of the state belongs to one element of the value, and learns alone. */

@@ -9,7 +9,7 @@ from itertools import cycle
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType, GGUFReader
+from gguf import GGMLQuantizationType, GGUFReader, quants
 
 from running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
@@ -103,6 +103,28 @@ def test_quantised_kv_keeps_a_nan(tiny_models, tmp_path, fails, backend, tensor,
     sound = tiny_models.path(Llama.narrow(**SMALL, layer_count=1), "Q8_0")
     bad = damage(sound, tmp_path / "bad.gguf", f"blk.0.{tensor}.weight", np.nan)
     assert fails(bad, "-ctk", kv_format, "-ctv", kv_format, prefill=1, backend=backend)
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_a_key_whose_squares_overflow_does_not_become_zero(tmp_path, fails, backend):
+    weights = Qwen35.narrow(**SMALL, layer_count=2).build()
+    weights.tensors["blk.0.ssm_conv1d.weight"][0] = 1e30
+    write_gguf(weights, tmp_path / "bad.gguf")
+    assert fails(tmp_path / "bad.gguf", backend=backend)
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_mxfp4s_largest_scale_fails_the_request_unless_its_weights_are_zero(tmp_path, fails, backend):
+    weights, name = Llama.narrow(**SMALL, layer_count=1).build(), "blk.0.ffn_up_exps.weight"
+    weights.tensors[name][:, -1, :32] = 2.0**-126
+    with np.errstate(all="ignore"):
+        blocks = quants.quantize(weights.tensors[name], GGMLQuantizationType.MXFP4)
+    assert (blocks[:, -1, 0] == 0xFF).all()
+    write_gguf(weights, tmp_path / "sound.gguf", blocks={name: (blocks, GGMLQuantizationType.MXFP4)})
+    assert not fails(tmp_path / "sound.gguf", backend=backend)
+    blocks[:, 0, 0] = 0xFF
+    write_gguf(weights, tmp_path / "bad.gguf", blocks={name: (blocks, GGMLQuantizationType.MXFP4)})
+    assert fails(tmp_path / "bad.gguf", backend=backend)
 
 
 @pytest.mark.parametrize("backend", EVERY_BACKEND)

@@ -21,7 +21,7 @@ static void convolve(const step *s, const deltanet_layer *l, float *qkv, uint32_
         }
         for (size_t c = 0; c < width; c++) row[c] = arith_silu(sums[c]);
         if (head >= 2 * l->key_head_count) continue;
-        float factor = 1.0f / sqrtf(dot_floats(row, row, width) + l->epsilon);
+        float factor = norm_factor(dot_floats(row, row, width), l->epsilon);
         for (size_t c = 0; c < width; c++) row[c] *= factor;
     }
 }

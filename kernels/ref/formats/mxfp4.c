@@ -1,4 +1,5 @@
-/* MXFP4: a byte that is a power of two's exponent, 127 above its value, then 32 floats of 4 bits. */
+/* MXFP4: a byte that is a power of two's exponent, 127 above its value, then 32 floats of 4 bits.
+ * The byte 0xff is no NaN in GGUF: the gguf package writes it, with zeros, for a block of weights near 2^-126. */
 #include "ref/format.h"
 
 static weight_unit unit(const uint8_t *block, uint32_t index) {

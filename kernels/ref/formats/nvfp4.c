@@ -5,7 +5,7 @@ static weight_unit unit(const uint8_t *block, uint32_t index) {
     static const int8_t levels[16] = {FP4_LEVELS};
     int exponent = block[index] >> 3 & 15, fraction = block[index] & 7;
     float scale = exponent ? ldexpf((float)(8 + fraction), exponent - 10) : ldexpf((float)fraction, -9);
-    weight_unit u = {.scale = block[index] == 0x7f ? 0.0f : 0.5f * scale}; /* 0x7f would be NaN */
+    weight_unit u = {.scale = block[index] == 0x7f ? 0.0f : 0.5f * scale}; /* E4M3's NaN, which GGUF defines as 0 */
     for (uint32_t i = 0; i < UNIT_ELEMENTS; i++) u.q[i] = levels[read_nibble(block + 4, 8, 16 * index + i)];
     return u;
 }
