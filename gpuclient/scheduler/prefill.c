@@ -2,9 +2,38 @@
  * while nobody waits, and otherwise pauses after each turn, keeping all that it has done. */
 #include "scheduler/state.h"
 
+#include <xxhash.h>
+
 /* In a pause there is room for one piece at a time, and each brings its experts anew. A prompt with more left than
  * this share of the paused span does better to wait for a span of its own. */
 enum { SHORT_PROMPT_DIVISOR = 4 };
+
+/* A cancelled span leaves nothing, so a client that times out sooner than a span ends would never get further. Its
+ * retry starts with this share of the work that it waited for, and each span that ends lets the next be twice as long.
+ */
+enum { RETRY_SPAN_DIVISOR = 4 };
+
+static uint64_t hash_prompt(const prompt_outline *prompt) {
+    return XXH3_64bits_withSeed(prompt->tokens, prompt->token_count * sizeof *prompt->tokens, prompt->owner);
+}
+
+static void note_abandoned(scheduler *s, const job *j, const prompt_span *span) {
+    uint32_t piece_count = span->next_part / s->plan->experts.catalog->layer_count;
+    s->abandoned[j->progress.sequence] = (abandoned_prompt){
+        .hash = hash_prompt(&j->prompt),
+        .awaited_tokens = j->progress.prompt_tokens + piece_count * s->plan->model.piece_tokens,
+    };
+}
+
+void recognise_retry(scheduler *s, job *j) {
+    uint64_t hash = hash_prompt(&j->prompt);
+    uint32_t piece_tokens = s->plan->model.piece_tokens;
+    for (abandoned_prompt *a = s->abandoned; a < s->abandoned + MOST_DECODE_TOKENS; a++) {
+        if (a->hash != hash) continue;
+        j->most_span_tokens = MAX(a->awaited_tokens / RETRY_SPAN_DIVISOR / piece_tokens, 1) * piece_tokens;
+        *a = (abandoned_prompt){0};
+    }
+}
 
 static bool is_answering(const job *j) {
     return j && j->next_token != NO_TOKEN;
@@ -87,7 +116,11 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
     if (!ok) return false;
 
     *goes_on = !span.ends_prompt && !is_unwanted(j);
-    if (engine_position(s->engine, sequence) == start) return reuse_recover(&s->reuse, sequence, err);
+    if (engine_position(s->engine, sequence) == start) {
+        note_abandoned(s, j, &span);
+        return reuse_recover(&s->reuse, sequence, err);
+    }
+    j->most_span_tokens = MIN(2 * j->most_span_tokens, s->plan->span_tokens);
     reuse_append(&s->reuse, sequence, span.tokens, count);
     if (!reuse_mark(&s->reuse, sequence, &j->prompt, err)) return false;
     j->progress.prompt_tokens += count;
@@ -104,6 +137,7 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
 static uint32_t next_span_tokens(const scheduler *s, const job *j) {
     uint32_t sequence = j->progress.sequence;
     uint32_t count = reuse_next_stop(&s->reuse, sequence, &j->prompt) - engine_position(s->engine, sequence);
+    if (j->most_span_tokens) count = MIN(count, j->most_span_tokens);
     bool is_one_piece = s->spanning || (!s->plan->settings.batch_tokens.source && is_anyone_answering(s));
     return engine_span_tokens(s->engine, is_one_piece ? MIN(count, s->plan->model.piece_tokens) : count);
 }

@@ -23,6 +23,7 @@ struct job {
     reply *answer;
     uint32_t next_token; /* NO_TOKEN during the prompt */
     uint64_t start_ns;
+    uint32_t most_span_tokens; /* or 0 for the plan's */
     job_timings progress;
 
     /* Under the scheduler's lock. The job is freed once it is both released and out of the scheduler's hands. */
@@ -34,6 +35,12 @@ struct job {
     error cause;
     bool is_released, is_retired;
 };
+
+/* A prompt whose client left during a span. */
+typedef struct {
+    uint64_t hash;
+    uint32_t awaited_tokens; /* the work that was done while the client waited */
+} abandoned_prompt;
 
 struct scheduler {
     engine *engine;
@@ -56,6 +63,7 @@ struct scheduler {
     uint32_t last_prompted;
     job *spanning; /* whose span of several pieces is running or paused, and keeps its sequence; or NULL */
     uint32_t span_tokens;
+    abandoned_prompt abandoned[MOST_DECODE_TOKENS]; /* the latest of each sequence */
     uint64_t turn_start_ns, reported_ns;
 };
 
@@ -80,5 +88,6 @@ bool pick_token(scheduler *s, job *j, uint32_t row, bool has_candidates, error *
 /* Admits jobs, and gives a prompt its turn and the answers theirs. A paused span calls it too, one level deep. */
 bool run_round(scheduler *s, error *err);
 
-/* prefill.c */
+/* prefill.c. The first is for a job that has just been admitted. */
+void recognise_retry(scheduler *s, job *j);
 bool run_prompt_turn(scheduler *s, error *err);

@@ -66,6 +66,7 @@ static job *admit_one(scheduler *s) {
 static bool admit_jobs(scheduler *s, error *err) {
     for (job *j; (j = admit_one(s));) {
         if (!reuse_begin(&s->reuse, j->progress.sequence, &j->prompt, j->reuses_prefix, err)) return false;
+        recognise_retry(s, j);
         j->progress.reused_tokens = engine_position(s->engine, j->progress.sequence);
         pthread_mutex_lock(&s->lock);
         s->status.reused_tokens += j->progress.reused_tokens;

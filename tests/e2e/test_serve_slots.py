@@ -156,6 +156,17 @@ def test_h2_a_span_stops_after_a_piece_and_the_retry_resumes_before_it(serve, ti
 
 
 @pytest.mark.sanitized
+def test_a_client_that_gives_up_sooner_than_a_span_ends_gets_further_by_retrying(serve, model):
+    rig = Holdable(serve, model, miss="copy")
+    tokens = random_tokens(12 * PIECE)
+    for _ in range(2):
+        with rig.held_in_prompt("/completion", {"prompt": tokens}) as connection:
+            rig.hang_up(connection)
+        rig.server.await_idle()
+    assert rig.server.complete(tokens, 1)["timings"]["cache_n"] >= PIECE
+
+
+@pytest.mark.sanitized
 @pytest.mark.threaded
 def test_h4_two_wait_and_only_the_full_one_ends_early(serve, model):
     rig = Holdable(serve, model, context=64)
