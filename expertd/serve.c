@@ -74,8 +74,9 @@ static void announce(const service_config *config, wire_status status) {
 static bool load_and_serve(service *s, const service_config *config, bool exits_when_idle, error *err) {
     progress bar = progress_begin("loading experts", service_report(s).model.ram_bytes);
     while (bar.done_bytes < bar.total_bytes) {
-        if (!service_await_loading(s, err)) return false;
-        progress_add(&bar, service_report(s).model.loaded_bytes - bar.done_bytes);
+        uint64_t loaded_bytes;
+        if (!service_await_loading(s, &loaded_bytes, err)) return false;
+        progress_add(&bar, loaded_bytes - bar.done_bytes);
         if (should_stop(s, exits_when_idle)) return true;
     }
     announce(config, service_report(s));

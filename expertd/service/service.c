@@ -82,6 +82,13 @@ static bool describe_model(service *s, error *err) {
            catalog_fingerprint(c, &s->fingerprint, err);
 }
 
+static void tell_pending(service *s) {
+    store_totals stored = store_report(s->experts);
+    for (uint32_t i = 0; i < s->config.endpoint_count; i++) {
+        listener_tell_pending(s->acceptors[i].listener, stored.ram_bytes - stored.loaded_bytes);
+    }
+}
+
 static bool start_service(service *s, const service_config *config, error *err) {
     if (!describe_model(s, err)) return false;
     listener_config terms = {wire_message_limit(s->catalog), config->key, config->guests, config->guest_count};
@@ -91,6 +98,7 @@ static bool start_service(service *s, const service_config *config, error *err) 
     }
     if (!(s->experts = store_open(s->catalog, &config->experts, compute_bytes(s->catalog), err))) return false;
     if (!(s->computer = compute_create(s->catalog, s->experts, config->thread_count, err))) return false;
+    tell_pending(s);
     s->start_ns = clock_now_ns();
     for (acceptor *a = s->acceptors; a < s->acceptors + config->endpoint_count; a++) {
         a->owner = s;
@@ -163,8 +171,11 @@ void service_close(service *s) {
     free(s);
 }
 
-bool service_await_loading(service *s, error *err) {
-    return store_await_loading(s->experts, err);
+bool service_await_loading(service *s, uint64_t *loaded_bytes, error *err) {
+    if (!store_await_loading(s->experts, err)) return false;
+    *loaded_bytes = store_report(s->experts).loaded_bytes;
+    tell_pending(s);
+    return true;
 }
 
 void service_wait(service *s, bool ends_when_idle) {

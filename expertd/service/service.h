@@ -26,8 +26,8 @@ void service_close(service *s);
  * all the same, and service_close would wait for that thread. */
 bool service_stop(service *s, uint64_t wait_ns);
 
-/* See store_await_loading. */
-bool service_await_loading(service *s, error *err);
+/* See store_await_loading. Clients' plans know of all that it gives as loaded. */
+bool service_await_loading(service *s, uint64_t *loaded_bytes, error *err);
 wire_status service_report(const service *s);
 /* Sleeps until service_sweep may have something to do, or until service_wake, which any thread may call. */
 void service_wait(service *s, bool ends_when_idle);

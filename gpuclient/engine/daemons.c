@@ -13,7 +13,7 @@ bool open_daemons(engine *e, error *err) {
         .catalog = e->catalog,
         .thread_count = config->thread_count,
         .reads_directly = config->reads_directly,
-        .timeout_ns = config->timeout_ns ? config->timeout_ns : DEFAULT_TIMEOUT_NS,
+        .timeout_ns = config->timeout_ns,
         .key = config->key_path ? &e->key : NULL,
         .rejoins = config->settings.serves,
     };

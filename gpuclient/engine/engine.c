@@ -8,27 +8,40 @@ static gguf *open_file(engine *e, error *err) {
     return open_daemons(e, err) ? fleet_open_model(e->daemons, err) : NULL;
 }
 
+/* Of the daemons on this machine that the model will use. */
+typedef struct {
+    bool is_lacking;
+    uint64_t pending_bytes; /* the RAM that they have yet to take */
+} local_daemons;
+
 /* A load never starts a daemon that --experts names, and says so itself when that is absent. */
-static bool lacks_daemon(const engine *e) {
+static local_daemons find_local_daemons(const engine *e) {
     const engine_config *config = &e->config;
-    if (!e->catalog->expert_count) return false;
-    if (config->endpoint_count) {
-        const char *named = config->endpoints[0];
-        return config->only_plans && config->endpoint_count == 1 && endpoint_is_local(named) &&
-               !endpoint_is_held(named);
+    uint64_t deadline_ns = clock_now_ns() + config->timeout_ns;
+    local_daemons found = {0};
+    if (!e->catalog->expert_count) return found;
+    for (uint32_t i = 0; i < config->endpoint_count; i++) {
+        uint64_t pending_bytes;
+        bool is_held = endpoint_is_held(config->endpoints[i], deadline_ns, &pending_bytes);
+        found.pending_bytes += pending_bytes;
+        found.is_lacking =
+            !is_held && config->only_plans && config->endpoint_count == 1 && endpoint_is_local(config->endpoints[i]);
     }
+    if (config->endpoint_count) return found;
     buffer own = {0};
-    bool is_held =
-        endpoint_for_local_file(&own, catalog_file_identity(e->catalog), &(error){0}) && endpoint_is_held(own.data);
+    found.is_lacking = !endpoint_for_local_file(&own, catalog_file_identity(e->catalog), &(error){0}) ||
+                       !endpoint_is_held(own.data, deadline_ns, &found.pending_bytes);
     buffer_free(&own);
-    return !is_held;
+    return found;
 }
 
-/* The daemon is looked for before the free RAM is read, since one on its way out still has its memory. */
+/* The daemons are looked for before the free RAM is read, so that what they take meanwhile is not missed. */
 static bool find_budget(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
-    bool is_lacking = lacks_daemon(e);
+    local_daemons found = find_local_daemons(e);
     if (!open_device(e, facts, budget, err)) return false;
-    budget->lacks_daemon = is_lacking;
+    budget->lacks_daemon = found.is_lacking;
+    budget->ram_bytes -= MIN(found.pending_bytes, budget->ram_bytes);
+    e->pending_bytes = found.pending_bytes;
     return true;
 }
 
@@ -36,6 +49,7 @@ engine *engine_open(const engine_config *config, error *err) {
     engine *e = alloc_zeroed(sizeof *e, err);
     if (!e) return NULL;
     e->config = *config;
+    if (!config->timeout_ns) e->config.timeout_ns = DEFAULT_TIMEOUT_NS;
     for (uint32_t i = 0; i < config->endpoint_count; i++)
         e->config.settings.has_remote_daemon |= !endpoint_is_local(config->endpoints[i]);
     model_facts facts;
@@ -104,6 +118,10 @@ bool engine_check_fit(const engine *e, error *err) {
     bool is_vram = p->short_place == PLACE_VRAM;
     error limit;
     host_available_bytes(&limit);
+    if (e->pending_bytes) {
+        error_set(&limit, "%s, of which a daemon that is loading will take %s", limit.message,
+                  size_format(e->pending_bytes).text);
+    }
     if (p->needs_other_daemon) return refuse_experts(p, &limit, err);
     uint64_t needed_bytes = p->totals[p->short_place] + (p->short_place == PLACE_DAEMON ? p->totals[PLACE_RAM] : 0);
     return error_set(err, "the plan needs %s of %s, which is %s more than the budget (%s); %s%s",

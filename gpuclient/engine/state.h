@@ -9,6 +9,7 @@ struct engine {
     catalog *catalog;
     plan plan;
     char budget_origin[96];
+    uint64_t pending_bytes; /* the RAM that local daemons had yet to take when the plan was made */
 
     backend *backend;        /* NULL when only planning for a stated VRAM */
     backend *prompt_backend; /* the CPU with -tb threads, or NULL */

@@ -27,6 +27,7 @@ typedef struct {
     listener *(*listen)(const char *address, const listener_config *config, error *err);
     bool (*wait)(listener *l);
     channel *(*accept)(listener *l, int experts_fd, error *err);
+    void (*tell_pending)(listener *l, uint64_t bytes); /* or NULL */
     void (*stop)(listener *l);
     void (*close_listener)(listener *l);
 } transport_kind;

@@ -33,9 +33,11 @@ bool endpoint_is_local(const char *endpoint) {
     return is_of_kind(endpoint, &shm_transport);
 }
 
-bool endpoint_is_held(const char *endpoint) {
+bool endpoint_is_held(const char *endpoint, uint64_t deadline_ns, uint64_t *pending_bytes) {
     const char *path;
-    return find_kind(endpoint, &path, &(error){0}) == &shm_transport && shm_is_claimed(path);
+    *pending_bytes = 0;
+    return find_kind(endpoint, &path, &(error){0}) == &shm_transport &&
+           shm_is_claimed(path, deadline_ns, pending_bytes);
 }
 
 bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err) {
@@ -105,6 +107,10 @@ bool listener_wait(listener *l) {
 
 channel *listener_accept(listener *l, int experts_fd, error *err) {
     return l->kind->accept(l, experts_fd, err);
+}
+
+void listener_tell_pending(listener *l, uint64_t bytes) {
+    if (l->kind->tell_pending) l->kind->tell_pending(l, bytes);
 }
 
 void listener_stop(listener *l) {

@@ -28,8 +28,9 @@ bool key_create_file(const char *path, error *err);
 bool endpoint_check(const char *endpoint, error *err);
 /* True for shm:, where the daemon shares this machine. */
 bool endpoint_is_local(const char *endpoint);
-/* True for shm: from before a daemon there takes its memory until it has given it back. The daemon is not disturbed. */
-bool endpoint_is_held(const char *endpoint);
+/* Whether a daemon holds this shm: endpoint, and the RAM that it has yet to take. It waits for one that has only just
+ * started, or is giving its memory back. The daemon is not disturbed. */
+bool endpoint_is_held(const char *endpoint, uint64_t deadline_ns, uint64_t *pending_bytes);
 /* The private socket of this user's daemon for a file; see catalog_file_identity. */
 bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err);
 
@@ -69,6 +70,8 @@ listener *listener_open(const char *endpoint, const listener_config *config, err
 bool listener_wait(listener *l);
 /* Takes that client, without waiting. `experts_fd` is -1 to share none. After a failure the listener goes on. */
 channel *listener_accept(listener *l, int experts_fd, error *err);
+/* For endpoint_is_held, which waits for the first call. Before listener_stop. */
+void listener_tell_pending(listener *l, uint64_t bytes);
 /* From any thread: clients not yet accepted find the endpoint absent, but the claim is kept. */
 void listener_stop(listener *l);
 /* After all its channels. */

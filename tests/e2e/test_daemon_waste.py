@@ -1,10 +1,8 @@
 """A daemon that stalls hangs nobody, an idle one takes no time, and a dead one leaves nothing behind."""
 
-import ctypes
 import fcntl
 import os
 import signal
-import struct
 import subprocess
 import time
 from pathlib import Path
@@ -16,45 +14,15 @@ from support.network import new_key, start_daemon
 from support.processes import children_of, processor_seconds
 from support.programs import TIMEOUT_S
 from support.server import wait_for
+from support.stalled_disk import stalled_options
 from support.tiny_models import Llama
 
 SMALL = ("-c", 64, "-t", 1)
-libc = ctypes.CDLL(None, use_errno=True)
 
 
 @pytest.fixture
 def model(tiny_models) -> Path:
     return tiny_models.path(Llama.narrow(), "Q8_0")
-
-
-def stall_the_disk() -> None:
-    """For this process and its children, a read through io_uring never returns, as from a file server that has gone.
-
-    The filter hands the call to a listener, which stays open and never answers.
-    """
-    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    io_uring_enter, ask_listener, allow = 426, 0x7FC00000, 0x7FFF0000
-    no_new_privileges, seccomp, set_filter, new_listener = 38, 317, 1, 8
-    steps = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, io_uring_enter),
-        (give, 0, 0, ask_listener),
-        (give, 0, 0, allow),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    os.set_inheritable(libc.syscall(*map(ctypes.c_long, (seccomp, set_filter, new_listener)), program), True)
-
-
-@pytest.fixture
-def stalled() -> dict:
-    """Options for Programs.start."""
-    io_uring_setup, parameters = 425, ctypes.create_string_buffer(120)
-    if (ring := libc.syscall(ctypes.c_long(io_uring_setup), ctypes.c_long(1), parameters)) < 0:
-        pytest.skip("this machine allows no io_uring")
-    os.close(ring)
-    return {"preexec_fn": stall_the_disk, "close_fds": False}
 
 
 def start_client(programs, *flags: object, **options) -> subprocess.Popen:
@@ -72,9 +40,9 @@ def own_daemons_files(programs) -> list[Path]:
     return sorted(programs.home.glob("expertd-*/*"))
 
 
-def test_a_daemon_that_stalls_while_loading_times_out_and_ends_on_sigterm(programs, model, stalled):
+def test_a_daemon_that_stalls_while_loading_times_out_and_ends_on_sigterm(programs, model):
     socket = programs.home / "daemon"
-    daemon = programs.start("expertd", "-m", model, "--listen", f"shm:{socket}", **stalled)
+    daemon = programs.start("expertd", "-m", model, "--listen", f"shm:{socket}", **stalled_options())
     wait_for(socket.exists)
     client = start_client(programs, "-m", model, "--experts", f"shm:{socket}", "--experts-timeout", 2)
     assert f"shm:{socket}: it has read nothing of its model for 2 s" in last_words(client)
@@ -82,8 +50,8 @@ def test_a_daemon_that_stalls_while_loading_times_out_and_ends_on_sigterm(progra
     assert daemon.wait(TIMEOUT_S) == 0 and not list(programs.home.glob("daemon*"))
 
 
-def test_an_own_daemon_that_stalls_while_loading_leaves_after_its_client(programs, model, stalled):
-    client = start_client(programs, "-m", model, "--experts-timeout", 2, **stalled)
+def test_an_own_daemon_that_stalls_while_loading_leaves_after_its_client(programs, model):
+    client = start_client(programs, "-m", model, "--experts-timeout", 2, **stalled_options())
     assert "it has read nothing of its model" in last_words(client)
     wait_for(lambda: not own_daemons_files(programs))
 
@@ -119,7 +87,7 @@ def test_an_own_daemon_that_dies_five_times_leaves_no_zombie_and_no_file(program
     for count in range(1, 6):
         (daemon,) = children_of(server.process.pid)
         os.kill(daemon, signal.SIGKILL)
-        wait_for(lambda count=count: server.log.count("the daemon is back") == count)
+        wait_for(lambda count=count: server.log.count("ready again") == count)
         wait_for(lambda daemon=daemon: daemon not in children_of(server.process.pid))
     server.complete([1], 1)
     server.stop()

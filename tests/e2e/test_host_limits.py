@@ -16,10 +16,12 @@ from running import loopback_endpoint
 from support.network import new_key, start_daemon
 from support.programs import TIMEOUT_S, Result, end
 from support.server import wait_for
+from support.stalled_disk import stalled_options
 from support.tiny_models import Llama
 
 MIB = 1 << 20
 BENCH = ("bench", "-ngl", 0, "-t", 1, "-p", 1, "-n", 1, "-c", 256)
+CRAMPED = ("-ngl", 0, "-c", 1 << 17)
 
 
 @pytest.fixture
@@ -81,6 +83,37 @@ def test_experts_past_the_free_ram_do_not_fit_until_the_advised_daemon_holds_the
 
     end(daemon.process)  # Killed, so that its socket stays behind.
     assert not json.loads(within(80, *planning, "--json").stdout)["fits"]
+
+
+def saved_mib(within, model: Path, *flags: object) -> int:
+    """The default of --cache-ram, where two full slots would take more than all the RAM."""
+    plan = json.loads(within(1400, "expert", "plan", "--serve", "--json", "-m", model, *CRAMPED, *flags).stdout)
+    return next(pool["bytes"] for pool in plan["pools"] if pool["name"] == "saved_conversations") // MIB
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_ram_that_a_daemon_has_yet_to_load_is_not_given_to_saved_conversations(programs, large, within, is_named):
+    endpoint = f"shm:{programs.home}/expertd-named/socket"
+    (programs.home / "expertd-named").mkdir()
+    listening, source = (("--listen", endpoint), ("--experts", endpoint)) if is_named else ((), ())
+    absent = saved_mib(within, large, *source)
+
+    loading = programs.start("expertd", "-m", large, *listening, **stalled_options())
+    wait_for(lambda: any(path.is_socket() for path in programs.home.glob("expertd-*/*")))
+    assert abs(saved_mib(within, large, *source) - absent) <= 4
+    end(loading)
+
+    start_daemon(programs, "-m", large, *listening)  # The cgroup's figures do not show its memory.
+    assert saved_mib(within, large, *source) >= absent + 40
+
+
+def test_a_plan_waits_for_a_daemon_that_is_on_its_way_out(programs, large, within):
+    absent = saved_mib(within, large)
+    leaving = programs.start("expertd", "-m", large, **stalled_options())  # It takes two seconds to end.
+    (socket,) = wait_for(lambda: [path for path in programs.home.glob("expertd-*/*") if path.is_socket()])
+    leaving.terminate()
+    wait_for(lambda: not socket.exists())
+    assert abs(saved_mib(within, large) - absent) <= 4
 
 
 def test_a_load_whose_experts_do_not_fit_starts_no_daemon_and_another_host_needs_no_room(programs, large, within):

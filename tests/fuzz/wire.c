@@ -43,7 +43,7 @@ static service *open_daemon(void) {
     service *s =
         service_open(&(service_config){toy.catalog, .thread_count = 1, .experts = {0, TOY_LAYERS - 1, GIB}}, &err);
     CHECK_OK(s, err);
-    while (!store_is_loaded(s->experts)) CHECK_OK(service_await_loading(s, &err), err);
+    while (!store_is_loaded(s->experts)) CHECK_OK(service_await_loading(s, &(uint64_t){0}, &err), err);
     s->session = 0;
     return s;
 }

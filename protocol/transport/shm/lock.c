@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { PROBE_PERIOD_US = 5000 };
+
 typedef struct {
     char text[PATH_MAX];
 } lock_path;
@@ -38,7 +40,14 @@ static int take(const char *path, int open_flags) {
 }
 
 int socket_lock_take(const char *path) {
-    return take(path, O_CREAT);
+    int fd = take(path, O_CREAT);
+    if (fd >= 0) socket_lock_tell(fd, UNSETTLED_BYTES);
+    return fd;
+}
+
+/* An empty file reads as 0, which is the best guess where the figure cannot be written. */
+void socket_lock_tell(int lock_fd, uint64_t pending_bytes) {
+    if (pwrite(lock_fd, &pending_bytes, sizeof pending_bytes, 0) != sizeof pending_bytes) (void)!ftruncate(lock_fd, 0);
 }
 
 void socket_lock_release(const char *path, int lock_fd) {
@@ -47,11 +56,25 @@ void socket_lock_release(const char *path, int lock_fd) {
 }
 
 /* A lock that we may not open is another user's, whose daemon is taken to be there. */
-bool shm_is_claimed(const char *path) {
+static bool probe(const char *path, uint64_t *pending_bytes) {
+    *pending_bytes = 0;
     int fd = open(lock_path_of(path).text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0) return errno == EACCES;
     bool is_claimed = flock(fd, LOCK_SH | LOCK_NB) != 0;
+    if (!is_claimed || pread(fd, pending_bytes, sizeof *pending_bytes, 0) != sizeof *pending_bytes) *pending_bytes = 0;
     close(fd);
+    return is_claimed;
+}
+
+bool shm_is_claimed(const char *path, uint64_t deadline_ns, uint64_t *pending_bytes) {
+    bool is_claimed;
+    while ((is_claimed = probe(path, pending_bytes)) && *pending_bytes == UNSETTLED_BYTES) {
+        if (clock_now_ns() >= deadline_ns) {
+            *pending_bytes = 0;
+            break;
+        }
+        usleep(PROBE_PERIOD_US);
+    }
     return is_claimed;
 }
 

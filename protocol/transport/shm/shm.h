@@ -4,7 +4,7 @@
 
 #include "transport/kind.h"
 
-bool shm_is_claimed(const char *path);
+bool shm_is_claimed(const char *path, uint64_t deadline_ns, uint64_t *pending_bytes);
 uint64_t shm_queues_bytes(uint64_t message_limit);
 
 /* Takes over the socket, the region and `experts_fd` (or -1), also when it fails. */

@@ -140,9 +140,14 @@ static channel *shm_connect(const char *path, const shared_key *key, uint64_t de
 static void shm_stop(listener *base) {
     shm_listener *l = (shm_listener *)base;
     if (atomic_exchange(&l->is_stopped, true) || !l->is_bound) return;
+    socket_lock_tell(l->lock_fd, UNSETTLED_BYTES);
     unlink(l->address.sun_path);
     shutdown(l->socket_fd, SHUT_RDWR);
     for (int waiting; (waiting = accept4(l->socket_fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) close(waiting);
+}
+
+static void shm_tell_pending(listener *base, uint64_t bytes) {
+    socket_lock_tell(((shm_listener *)base)->lock_fd, bytes);
 }
 
 static void shm_close_listener(listener *base) {
@@ -253,6 +258,7 @@ const transport_kind shm_transport = {
     .listen = shm_listen,
     .wait = shm_wait,
     .accept = shm_accept,
+    .tell_pending = shm_tell_pending,
     .stop = shm_stop,
     .close_listener = shm_close_listener,
 };
