@@ -1,6 +1,6 @@
 add_module(base Threads::Threads m PkgConfig::SYSTEMD)
 add_module(manual base)
-add_module(gguf base)
+add_module(gguf base PkgConfig::XXHASH)
 add_module(catalog gguf PkgConfig::XXHASH)
 add_module(wire catalog)
 add_module(transport base PkgConfig::ZMQ PkgConfig::SODIUM)

@@ -8,6 +8,7 @@
 /* Of a table that stays in the file. */
 static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, uint32_t count, float *out, error *err) {
     const gguf_tensor *tensor = m->facts.tables[table];
+    gguf_table *hashed = m->tables[table].hashed;
     matrix copy = m->tables[table].rows;
     uint64_t row_bytes = block_format_bytes(copy.format, copy.columns), rows[MOST_READ_ROWS];
     uint32_t most = (uint32_t)MIN(DIVIDE_UP(MOST_READ_ROWS_BYTES, row_bytes), (uint64_t)MIN(count, MOST_READ_ROWS));
@@ -22,7 +23,8 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
             places[i] = i;
         }
         if (size > 1) gguf_expect_rows(m->catalog->file, tensor, rows, size);
-        ok = gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
+        ok = hashed ? gguf_table_read(hashed, rows, size, blocks, err)
+                    : gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
         float *to = out + (size_t)first * copy.columns;
         if (ok) ref_look_up(&(step){.token_count = size}, to, &copy, places, m->tables[table].scale);
     }
@@ -72,7 +74,9 @@ static bool check_tensor(const model *m, const gguf_tensor *t, error *err) {
 
 bool model_check_file(const model *m, error *err) {
     for (uint32_t i = 0; m->settings.embeddings == EMBEDDINGS_IN_FILE && i < m->facts.table_count; i++) {
-        if (!check_tensor(m, m->facts.tables[i], err)) return false;
+        gguf_table *hashed = m->tables[i].hashed;
+        bool is_sound = hashed ? gguf_table_check(hashed, err) : check_tensor(m, m->facts.tables[i], err);
+        if (!is_sound) return false;
     }
     return check_tensor(m, m->facts.ngram_table, err);
 }

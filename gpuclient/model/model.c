@@ -103,6 +103,7 @@ static void measure(model *m) {
     sizes->embedding_bytes = m->areas[AREA_EMBEDDINGS].bytes;
     for (uint32_t i = 0; i < m->facts.table_count && m->settings.embeddings == EMBEDDINGS_IN_FILE; i++) {
         sizes->embedding_bytes += m->facts.tables[i]->bytes;
+        if (m->settings.hashes_rows) sizes->row_hash_bytes += gguf_table_bytes(m->facts.tables[i]);
     }
     for (const sequence_part *part = m->parts; part < m->parts + m->part_count; part++) {
         sizes->token_bytes += part->token_bytes;
@@ -135,6 +136,7 @@ static bool has_table_in_ram(const model *m) {
 void model_close(model *m) {
     if (!m) return;
     if (has_table_in_ram(m) && m->areas[AREA_EMBEDDINGS].data) region_unmap(&m->areas[AREA_EMBEDDINGS]);
+    for (uint32_t i = 0; i < m->facts.table_count; i++) gguf_table_close(m->tables[i].hashed);
     free(m->weights);
     free(m);
 }
@@ -177,8 +179,13 @@ bool model_allocate(model *m, backend *b, error *err) {
 
 bool model_load(model *m, error *err) {
     uint64_t bytes = m->sizes.dense_bytes + m->sizes.host_dense_bytes + m->areas[AREA_EMBEDDINGS].bytes;
+    uint32_t hashed_count = m->sizes.row_hash_bytes ? m->facts.table_count : 0;
+    if (hashed_count) bytes += m->sizes.embedding_bytes;
     progress bar = progress_begin("reading dense weights", bytes);
     if (!run_loader(m, &bar, err)) return false;
+    for (uint32_t i = 0; i < hashed_count; i++) {
+        if (!(m->tables[i].hashed = gguf_table_open(m->catalog->file, m->facts.tables[i], &bar, err))) return false;
+    }
     if (bar.done_bytes < bytes) progress_add(&bar, bytes - bar.done_bytes); /* the padding */
     return true;
 }

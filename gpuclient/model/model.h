@@ -16,6 +16,7 @@ typedef struct {
     uint32_t host_layers; /* the first so many keep their matrices in pinned memory */
     bool has_kv_on_host;
     embeddings_place embeddings;
+    bool hashes_rows; /* of embedding tables in the file, which then outlast a write that leaves their rows alone */
 } model_settings;
 
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     uint64_t dense_bytes, host_dense_bytes, kv_bytes, state_bytes;
     uint64_t embedding_bytes; /* in their place. In VRAM, a table that is also the output matrix counts as dense */
     uint64_t decode_workspace_bytes, prompt_workspace_bytes, pinned_bytes;
+    uint64_t row_hash_bytes;
     uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */
     uint64_t carry_bytes;  /* what a whole piece takes from one layer to the next */
 
@@ -84,7 +86,7 @@ uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count);
 /* Sends the tokens, their places and their embedding rows to the device. After a failure, such as a row that cannot be
  * read, the pass must not run, and the same batch may be fed again. */
 bool model_feed(model *m, const model_batch *batch, error *err);
-/* Fails once a file has changed that the feeding reads rows from. No later feed can succeed. */
+/* Fails while a file that the feeding reads rows from has changed. */
 bool model_check_file(const model *m, error *err);
 /* Queues the pass. In decode it depends only on the token count, so it may be captured. */
 void model_forward(const model *m, const model_batch *batch);

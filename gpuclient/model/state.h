@@ -9,6 +9,7 @@ typedef enum { AREA_DENSE, AREA_HOST_DENSE, AREA_KV, AREA_STATE, AREA_EMBEDDINGS
 typedef struct {
     matrix rows; /* where settings.embeddings puts them */
     float scale;
+    gguf_table *hashed; /* or NULL */
 } embedding_table;
 
 enum { LONGEST_NGRAM = 8, MOST_NGRAM_HEADS = 64 };

@@ -136,7 +136,7 @@ static void add_table(loader *l, uint32_t index, const char *name, uint32_t widt
     const gguf_tensor *t = claim(l, full_name(l, name, ""), width, m->facts.vocabulary);
     area where = m->settings.embeddings == EMBEDDINGS_IN_FILE ? AREA_COUNT : AREA_EMBEDDINGS;
     bool shares_copy = copy && m->settings.embeddings == EMBEDDINGS_IN_VRAM;
-    m->tables[index] = (embedding_table){shares_copy ? *copy : place_matrix(l, t, where), scale};
+    m->tables[index] = (embedding_table){.rows = shares_copy ? *copy : place_matrix(l, t, where), .scale = scale};
     m->facts.tables[index] = t;
     m->facts.table_count = MAX(m->facts.table_count, index + 1);
 }

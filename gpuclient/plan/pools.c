@@ -51,6 +51,7 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
         .has_kv_on_host = is_gpu && s->has_kv_on_host.value,
         /* The CPU's device memory is RAM, and there a table that is also the output matrix is held only once. */
         .embeddings = !is_gpu && s->embeddings.value == EMBEDDINGS_IN_RAM ? EMBEDDINGS_IN_VRAM : s->embeddings.value,
+        .hashes_rows = s->serves,
     };
 }
 
@@ -116,7 +117,8 @@ static void add_overhead(plan *p, const catalog *c) {
     uint64_t sampler_bytes = m->sequence_count * sampler_heap_bytes(p->facts.vocabulary, m->context);
     uint64_t format_bytes = p->settings.serves ? 0 : reply_format_heap_bytes(c->file); /* else among `requests` */
     uint64_t text_bytes = ROUND_UP(gguf_measure_shard(c->file, 0).header_bytes, MIB) + tokenizer_heap_bytes(c->file);
-    add_pool(p, "overhead", PLACE_RAM, PROGRAM_BYTES + text_bytes + format_bytes + sampler_bytes,
+    add_pool(p, "overhead", PLACE_RAM,
+             PROGRAM_BYTES + text_bytes + format_bytes + sampler_bytes + p->sizes.row_hash_bytes,
              "the program, the tokenizer and the samplers");
 }
 

@@ -39,7 +39,11 @@ static bool is_same_time(struct timespec a, struct timespec b) {
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-static bool refuse_changed(const shard_file *s, error *err) {
+bool has_same_times(gguf_file_facts a, gguf_file_facts b) {
+    return is_same_time(a.modified, b.modified) && is_same_time(a.status_changed, b.status_changed);
+}
+
+bool refuse_changed(const shard_file *s, error *err) {
     return error_set(err, "%s has changed since it was opened: restart to load it again", s->path);
 }
 

@@ -176,6 +176,20 @@ void gguf_drop_cached(const gguf *g, const gguf_tensor *t);
 /* From here on gguf_read goes past the page cache, and a shard's descriptor takes only aligned reads. */
 bool gguf_use_direct_io(const gguf *g, error *err);
 
+/* ---- A local matrix whose rows are judged by their contents, and not by the file's times. One thread at a time. */
+
+typedef struct gguf_table gguf_table;
+
+/* The heap that one takes. */
+uint64_t gguf_table_bytes(const gguf_tensor *tensor);
+/* Reads the whole tensor once, and adds its bytes to `bar`. */
+gguf_table *gguf_table_open(const gguf *g, const gguf_tensor *tensor, progress *bar, error *err);
+void gguf_table_close(gguf_table *t);
+/* Gives the rows as they were at the opening, or fails, naming the file. */
+bool gguf_table_read(gguf_table *t, const uint64_t *rows, uint32_t count, void *to, error *err);
+/* Fails while any row differs. It reads them all again after a write to the file, or a failed read. */
+bool gguf_table_check(gguf_table *t, error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -22,8 +22,10 @@ struct gguf {
     write_watch *watch;  /* NULL for a remote model */
 };
 
-/* changes.c. Sets errno on a failure. */
+/* changes.c. The first sets errno on a failure. */
 bool read_file_facts(int fd, gguf_file_facts *facts);
+bool has_same_times(gguf_file_facts a, gguf_file_facts b);
+bool refuse_changed(const shard_file *s, error *err);
 write_watch *watch_create(error *err);
 void watch_destroy(write_watch *w);
 

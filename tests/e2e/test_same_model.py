@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -60,7 +62,7 @@ def await_outage(server: Server, cause: str) -> None:
 
 
 def await_return(server: Server, count: int = 1) -> None:
-    wait_for(lambda: server.log.count("the daemon is back") >= count and server.request("/health").status == 200)
+    wait_for(lambda: server.log.count("ready again") >= count and server.request("/health").status == 200)
 
 
 def own_daemon(server: Server) -> int:
@@ -108,6 +110,42 @@ def test_a_server_that_reads_rows_from_a_changed_file_names_it(serve, copy, kind
     refusal = server.request("/completion", REQUEST)
     assert refusal.status >= 500 and f"{live} has changed" in refusal.text
     await_outage(server, f"{live} has changed")
+
+
+def touch(live: Path) -> None:
+    subprocess.run(["touch", live], check=True)
+
+
+def open_for_writing_and_rename(live: Path) -> None:
+    live.open("r+b").close()
+    live.rename(live.with_suffix(".old"))
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("disturb", [touch, open_for_writing_and_rename])
+def test_a_server_goes_on_when_only_its_files_times_change(serve, copy, disturb):
+    live = copy("live.gguf")
+    server = serve("-m", live, *SMALL)
+    expected = answer(server)
+    disturb(live)
+    assert answer(server) == expected
+    time.sleep(0.1)  # An idle server looks at its file.
+    assert answer(server) == expected and "has changed" not in server.log
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("kind", ["experts", "dense"])
+def test_a_server_finds_one_changed_row_and_serves_again_once_it_is_put_back(serve, copy, kind):
+    live = copy("live.gguf", kind)
+    server = serve("-m", live, *SMALL)
+    expected = answer(server)
+    with live.open("r+b") as file:
+        file.write(copy("other.gguf", kind, tensor="token_embd.weight").read_bytes())
+    await_outage(server, f"{live} has changed")
+
+    copy_over(copy("same.gguf", kind), live)
+    wait_for(lambda: server.request("/health").status == 200)
+    assert answer(server) == expected
 
 
 @pytest.mark.parametrize("spoil", [copy_over, truncate])
