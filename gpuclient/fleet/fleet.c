@@ -157,8 +157,19 @@ static bool probe(const fleet *f, uint32_t daemon, error *err) {
     return ok;
 }
 
+/* Our own daemon ends with its last client, so one that still answers keeps a link until the next replaces it. Any
+ * other link goes first, since it may map a dead daemon's memory. */
+static void let_go(fleet *f) {
+    remote *own = f->endpoints ? NULL : f->links[REQUESTS][0];
+    if (own && remote_ping(own, &(error){0})) {
+        set_link(f, BACKGROUND, 0, NULL);
+    } else {
+        close_links(f);
+    }
+}
+
 bool fleet_reconnect(fleet *f, error *err) {
-    close_links(f);
+    let_go(f);
     for (uint32_t i = 0; f->endpoints && i < f->count; i++) {
         if (!probe(f, i, err)) return false;
     }
