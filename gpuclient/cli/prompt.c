@@ -1,21 +1,11 @@
 #include "cli/prompt.h"
 
 #include "cli/output.h"
+#include "cli/piped.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
-
-#define PIPE_ADVICE "to wait for a slow command, pipe the whole prompt: { echo PROMPT; COMMAND; } | expert run ..."
-
-enum { IDLE_INPUT_MS = 5000 };
-
-static bool has_left_input_out; /* there is one standard input, so one such state */
 
 static bool looks_like_jinja(const char *text) {
     return strstr(text, "{{") || strstr(text, "{%");
@@ -132,61 +122,6 @@ bool read_saved_text(buffer *text, const char *path, error *err) {
     return buffer_read_file(text, path, MOST_INPUT_BYTES, err) && tidy_saved_text(text, path, err);
 }
 
-static bool input_is_ready(int timeout_ms) {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    int count;
-    do count = poll(&input, 1, timeout_ms);
-    while (count < 0 && errno == EINTR);
-    return count > 0;
-}
-
-/* Whether standard input is a pipe or a file, other than the file at `path`. If it was closed, its number belongs to a
- * file that this program opened, which shows in the close-on-exec flag. */
-static bool has_piped_input(const char *path) {
-    struct stat input, named;
-    if (fcntl(STDIN_FILENO, F_GETFD) != 0 || fstat(STDIN_FILENO, &input)) return false;
-    if (path && stat(path, &named) == 0 && named.st_dev == input.st_dev && named.st_ino == input.st_ino) return false;
-    return S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode) || S_ISREG(input.st_mode);
-}
-
-/* Once a pipe has sent something it is no idle one, so this waits for its end however long that takes. */
-static bool read_piped_input(buffer *text, error *err) {
-    char piece[16384];
-    bool has_warned = false;
-    for (;;) {
-        if (!input_is_ready(has_warned ? -1 : IDLE_INPUT_MS)) {
-            log_line("notice: waiting for the end of standard input, which follows the prompt");
-            has_warned = true;
-            continue;
-        }
-        ssize_t size = read(STDIN_FILENO, piece, sizeof piece);
-        if (size < 0 && errno != EINTR && errno != EAGAIN) return error_from_errno(err, "standard input");
-        buffer_append(text, piece, (size_t)MAX(size, 0));
-        if (text->failed) return error_set(err, "out of memory reading standard input");
-        if (text->size > MOST_INPUT_BYTES)
-            return error_set(err, "standard input is longer than %s", size_format(MOST_INPUT_BYTES).text);
-        if (!size) return tidy_saved_text(text, NULL, err);
-    }
-}
-
-/* A slow producer and a pipe that a script's parent left open look the same, so the wait for a first byte has an end.
- */
-static bool append_piped_input(buffer *text, error *err) {
-    if (!input_is_ready(IDLE_INPUT_MS)) {
-        log_line("notice: standard input sent nothing in %d s, and is left out of the prompt. Add < /dev/null to skip "
-                 "this wait; " PIPE_ADVICE,
-                 IDLE_INPUT_MS / 1000);
-        has_left_input_out = true;
-        return true;
-    }
-    buffer piped = {0};
-    bool ok = read_piped_input(&piped, err);
-    if (ok && piped.size && text->size) buffer_printf(text, "\n\n");
-    if (ok) buffer_append(text, piped.data, piped.size);
-    buffer_free(&piped);
-    return ok;
-}
-
 bool prompt_read(const setting *options, buffer *text, error *err) {
     const char *path = options[OPT_PROMPT_FILE].text;
     bool has_flag = options[OPT_PROMPT].source || path;
@@ -196,15 +131,9 @@ bool prompt_read(const setting *options, buffer *text, error *err) {
     } else if (!read_saved_text(text, path, err)) {
         return false;
     }
-    if (has_flag && has_piped_input(path) && !append_piped_input(text, err)) return false;
+    if (has_flag && !piped_append(text, path, err)) return false;
     if (text->failed) return error_set(err, "out of memory");
     return text->size || error_set(err, "%s holds no prompt", path ? path : "standard input");
-}
-
-bool prompt_check_late_input(error *err) {
-    int waiting_bytes = 0;
-    if (!has_left_input_out || ioctl(STDIN_FILENO, FIONREAD, &waiting_bytes) || !waiting_bytes) return true;
-    return error_set(err, "the answer was made without standard input, which came too late; " PIPE_ADVICE);
 }
 
 bool prompt_add_message(json_t *messages, const char *role, slice content, error *err) {

@@ -17,11 +17,8 @@ json_t *prompt_variables(const setting *options, error *err);
 bool read_saved_text(buffer *text, const char *path, error *err);
 /* The same check and changes, for text that has been read from `path`. */
 bool tidy_saved_text(buffer *text, const char *path, error *err);
-/* The text of -p as it is, or the saved text of -f; then the saved text of standard input. Beside a flag, standard
- * input counts only if it is a file, or a pipe that sends something soon. */
+/* The text of -p as it is, or the saved text of -f; then the saved text of standard input. */
 bool prompt_read(const setting *options, buffer *text, error *err);
-/* Fails if a pipe that prompt_read took for idle has sent something since. */
-bool prompt_check_late_input(error *err);
 
 /* A conversation that holds only the system message of -sys, if any. */
 json_t *prompt_start_messages(const setting *options, error *err);

@@ -1,5 +1,6 @@
 #include "cli/answering.h"
 #include "cli/output.h"
+#include "cli/piped.h"
 #include "cli/prompt.h"
 #include "cli/transcript.h"
 
@@ -96,7 +97,7 @@ static bool execute(const invocation *call, error *err) {
     answer a = {0};
     bool ok = prepare(&a, call, err) && session_load(&a.session, err) && write_answer(&a, err);
     if (ok) report(&a);
-    ok = ok && prompt_check_late_input(err);
+    ok = ok && piped_check_late_text(err);
     reply_destroy(a.reply);
     chat_prompt_free(&a.prompt);
     answering_close(&a.answering);

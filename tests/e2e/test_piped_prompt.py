@@ -65,6 +65,15 @@ def test_a_producer_that_pauses_is_waited_for(start):
     assert r'"Sum up.\n\nOne Two"' in log()
 
 
+def test_a_command_that_is_slow_to_start_its_output_is_waited_for(start):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as producer:
+        process, log = start("-p", "Sum up.", *SHOWS_PROMPT, stdin=producer.stdout)
+        wait_for(lambda: "standard input" in log())
+        producer.stdin.write(b"Late")
+    process.wait(TIMEOUT_S)
+    assert r'"Sum up.\n\nLate"' in log()
+
+
 def test_text_that_comes_too_late_fails_the_command(start):
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as answer:
