@@ -52,6 +52,14 @@ static bool sees_key(reader *r, size_t at, slice *key) {
 
 typedef enum { NO_END, LOOSE_END, SURE_END } ending;
 
+static size_t count_marks(slice text, const char *mark) {
+    slice wanted = mark_text(mark);
+    size_t count = 0;
+    for (const char *at; wanted.size && (at = memmem(text.data, text.size, wanted.data, wanted.size)); count++)
+        text = slice_from(text, (size_t)(at - text.data) + wanted.size);
+    return count;
+}
+
 /* Whether a call's last tags stand at `at`. They are loose if text follows them as it would a quotation. */
 static ending look_at_call_end(reader *r, size_t at) {
     const call_syntax *s = r->syntax;
@@ -79,6 +87,8 @@ typedef struct {
     size_t start;
     bool is_opened;
     bool is_on_own_lines; /* it began with a newline that is not its own, so its tags start lines */
+
+    bool has_own_line; /* its key is alone on a line, as the template prints it */
 
     uint32_t depth;   /* of the value tags that it quotes */
     bool quotes_call; /* it holds the start of one */
@@ -122,6 +132,32 @@ static void pass_key(reader *r, value_scan *v, size_t at) {
     v->depth++;
 }
 
+/* Whether a closing tag and the key after it both stand inside lines, as they would in a quoted string or an indented
+ * example, although the value's own key did not. */
+static bool looks_quoted(reader *r, const value_scan *v, size_t at, size_t size) {
+    slice key;
+    if (!v->has_own_line || is_laid_out(r, v, at) || !sees_key(r, at + size, &key)) return false;
+    size_t key_at = at + size + leading_space(slice_from(r->text, at + size));
+    return !is_laid_out(r, v, key_at);
+}
+
+/* Whether text follows the call that would end at `at`, and then a value and a call close that never opened. The
+ * value may then quote a call's last tags. */
+static bool is_closed_again(reader *r, size_t at) {
+    const call_syntax *s = r->syntax;
+    size_t start = r->at;
+    r->at = at;
+    reader_take(r, s->body_close);
+    bool has_text = reader_take(r, s->call_close) && !reader_ends_turn(r) && !reader_sees_opener(r) &&
+                    !reader_sees(r, s->value_close) && !reader_sees(r, s->body_close) && !reader_sees(r, s->call_close);
+    slice rest = slice_from(r->text, r->at);
+    r->at = start;
+    if (!has_text) return false;
+    r->met_end = true; /* all of the turn is weighed */
+    return count_marks(rest, s->value_close) > count_marks(rest, s->key_open) &&
+           count_marks(rest, s->call_close) > count_marks(rest, s->call_open);
+}
+
 /* False when the scan is over: at the value's own closing tag, or at one after which the call makes no sense. */
 static bool pass_close(reader *r, value_scan *v, size_t at, size_t size) {
     ending end = look_after_close(r, at + size);
@@ -134,6 +170,7 @@ static bool pass_close(reader *r, value_scan *v, size_t at, size_t size) {
     if (end == SURE_END) {
         /* Either the value quotes an argument, or it ended before and a later one quotes a closing tag. */
         bool is_in_doubt = v->has_loose_pair && (v->is_at_parameter || v->kind == AT_DOUBTFUL_CLOSE);
+        is_in_doubt = is_in_doubt || looks_quoted(r, v, at, size) || is_closed_again(r, at + size);
         v->kind = UNKNOWN;
         if (!is_in_doubt) note_end(v, AT_OWN_CLOSE, at);
         return false;
@@ -172,14 +209,6 @@ static size_t scan_value(reader *r, value_scan *v) {
         v->quotes_call |= reader_match(r, at, call_open) || reader_match(r, at, name_open);
     }
     return at;
-}
-
-static size_t count_marks(slice text, const char *mark) {
-    slice wanted = mark_text(mark);
-    size_t count = 0;
-    for (const char *at; wanted.size && (at = memmem(text.data, text.size, wanted.data, wanted.size)); count++)
-        text = slice_from(text, (size_t)(at - text.data) + wanted.size);
-    return count;
 }
 
 /* As when a model closes `x` with </x>, or breaks off its </parameter>. */
@@ -235,6 +264,8 @@ static value_scan open_value(reader *r, slice key, unsigned *types) {
     value_scan v = {.key = key, .is_opened = true};
     if (!mark_text(s->value_open).size) {
         v.is_on_own_lines = *s->value_open == '\n' && take_newline(r);
+        const char *key_tag = memrchr(r->text.data, '<', (size_t)(key.data - r->text.data));
+        v.has_own_line = v.is_on_own_lines && key_tag && key_tag > r->text.data && key_tag[-1] == '\n';
     } else if (reader_take(r, s->json_open)) {
         *types &= ~(unsigned)JSON_TYPE_STRING;
     } else if (!reader_take(r, s->value_open)) {

@@ -90,6 +90,19 @@ TEST(a_value_may_quote_tags_and_whole_calls) {
           "f({~x~:~use </arg_value> here~,~n~:2})");
 }
 
+TEST(a_quoted_closing_tag_neither_splits_a_value_nor_cuts_it_short) {
+    const dialect *d = &qwen35_dialect;
+    check_content(d, QWEN(XML("x", "GAP = '</parameter><parameter=s>'")));
+    check_content(d, QWEN(XML("x", "Like so:\n    </parameter>\n    <parameter=s>\n    text")));
+    check_content(d, QWEN(XML("x", "It ends with\n</parameter>\n</function>\n</tool_call>\nand no more.")));
+    check_content(&glm47_dialect, GLM(ARG("x", "It ends with </arg_value></tool_call>\nand no more.")));
+
+    check(d, QWEN("<parameter=x>\nabc</parameter>\n<parameter=n>\n2</parameter>\n"), "f({~x~:~abc~,~n~:2})");
+    check(d, QWEN("<parameter=x>abc</parameter><parameter=n>2</parameter>"), "f({~x~:~abc~,~n~:2})");
+    check(d, QWEN(XML("n", "1")) "\nAnd:\n" QWEN(XML("n", "2")) "\nDone.", "f({~n~:1})C[And:]f({~n~:2})C[Done.]");
+    check_shown((hearing){.dialect = d, .is_cut = true}, QWEN(XML("n", "1")) "\nAnd", "f({\"n\":1})C[And]");
+}
+
 TEST(a_declared_function_needs_no_opening_tag) {
     const dialect *d = &qwen35_dialect;
     check(d, "<function=f>\n" XML("x", "abc") "</function>", "f({~x~:~abc~})");
