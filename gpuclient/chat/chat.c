@@ -46,6 +46,7 @@ bool chat_render(const chat *c, const chat_request *request, jinja_output *out, 
     *out = (jinja_output){0};
     template_habits habits = *rendering_habits(c, request);
     if (habits.calls == CALLS_AS_TEXT) habits.calls = CALLS_AS_SENT;
+    habits.drops_subschemas = false;
     rendering r;
     size_t continued_bytes;
     bool ok = rendering_open(&r, c, &habits, request, err);

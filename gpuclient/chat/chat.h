@@ -15,6 +15,8 @@ slice chat_source(const chat *c);
 
 /* A JSON string of any bytes, with U+FFFD for those that are not UTF-8. NULL when out of memory. */
 json_t *json_of_text(slice bytes);
+/* As json_loadb, but it stops once the thread's meter is spent. */
+json_t *json_of_source(slice source, size_t flags, json_error_t *fault);
 bool conversation_has_role(const json_t *message, const char *role);
 
 /* A member that a message may have: what errors call it, such as "input[3]", in place of its index. */
@@ -55,6 +57,6 @@ typedef struct {
 bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err);
 void chat_prompt_free(chat_prompt *p);
 
-/* Only the text, for learning what the template itself does: calls that it does not print are not written as text, and
- * no loss is an error. Release `out` with jinja_output_free. */
+/* Only the text, for learning what the template itself does: calls that it does not print are not written as text,
+ * schemas stay as they are, and no loss is an error. Release `out` with jinja_output_free. */
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err);

@@ -136,7 +136,7 @@ static bool clean_arguments(json_t *function, error *err) {
         return jinja_print_json(given, &text, err) && conversation_set_text(function, "arguments", &text, err);
     }
     json_t *parsed =
-        json_loadb(json_string_value(given), json_string_length(given), JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+        json_of_source(conversation_text(function, "arguments"), JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
     if (json_is_object(parsed)) return conversation_set(function, "arguments", parsed, err);
     json_decref(parsed);
     return true;

@@ -1,5 +1,8 @@
 /* Reading and building the JSON of messages. */
 #include "chat/conversation.h"
+#include "base/meter.h"
+
+#include <string.h>
 
 json_t *json_of_text(slice bytes) {
     buffer valid = {0};
@@ -9,6 +12,19 @@ json_t *json_of_text(slice bytes) {
     json_t *string = valid.failed ? NULL : json_stringn(valid.size ? valid.data : "", valid.size);
     buffer_free(&valid);
     return string;
+}
+
+/* The text ends early once the meter is spent, since the parser can go far on allocations that are never refused. */
+static size_t read_text(void *to, size_t most_bytes, void *owner) {
+    slice *rest = owner;
+    size_t size = meter_is_spent() ? 0 : MIN(most_bytes, rest->size);
+    memcpy(to, rest->data, size);
+    *rest = (slice){rest->data + size, rest->size - size};
+    return size;
+}
+
+json_t *json_of_source(slice source, size_t flags, json_error_t *fault) {
+    return json_load_callback(read_text, &source, flags, fault);
 }
 
 slice conversation_text(const json_t *message, const char *key) {

@@ -52,6 +52,11 @@ json_t *conversation_clean(const json_t *messages, const template_habits *habits
 /* The messages that a template of these habits prints whole. It takes clean ones, and changes them. */
 json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err);
 
+/* ---- tools.c */
+
+/* Replaces `tools` by a form whose schemas the template prints. */
+bool tools_fit(json_t *variables, const template_habits *habits, error *err);
+
 /* ---- rendering.c */
 
 /* A request, ready to be rendered whole or in part. */

@@ -1,5 +1,5 @@
-/* Puts a clean conversation in a form that the template prints whole. How a message is fitted never depends on those
- * after its turn, so a longer conversation keeps the prefix of a shorter one. */
+/* Puts a clean conversation in a form that the template prints whole. Once the user has spoken, how a message is fitted
+ * never depends on those after its turn, so a longer conversation keeps the prefix of a shorter one. */
 #include "chat/conversation.h"
 #include "chat/round.h"
 
@@ -11,6 +11,7 @@ typedef struct {
     json_t *messages;
     buffer merged;  /* the content of the last message, once another has joined it */
     bool has_turns; /* other than system messages */
+    bool needs_user_first;
     bool awaits_assistant;
     size_t call_count;
     error *err;
@@ -79,7 +80,7 @@ static bool add_message(fitter *f, json_t *message) {
     }
     if (!f->has_turns && !conversation_has_role(message, "system")) {
         f->has_turns = true;
-        if (f->habits->needs_user_first && !conversation_has_role(message, "user")) {
+        if (f->needs_user_first && !conversation_has_role(message, "user")) {
             if (!push(f, message_from(message, "user", filler))) return false;
             f->awaits_assistant = true;
         }
@@ -233,8 +234,17 @@ static bool add_next(fitter *f, const json_t *clean, size_t *at) {
     return ok;
 }
 
+/* An agent that trims its history may leave only calls and results. */
+static bool has_user_message(const json_t *clean) {
+    for (size_t i = 0; i < json_array_size(clean); i++) {
+        if (conversation_has_role(json_array_get(clean, i), "user")) return true;
+    }
+    return false;
+}
+
 json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err) {
     fitter f = {.habits = habits, .messages = json_array(), .err = err};
+    f.needs_user_first = habits->needs_user_first || (habits->needs_some_user && !has_user_message(clean));
     bool ok = f.messages || error_set(err, "out of memory");
     for (size_t at = 0; ok && at < json_array_size(clean);) ok = add_next(&f, clean, &at);
     ok = ok && finish_merge(&f);

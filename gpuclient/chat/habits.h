@@ -31,11 +31,13 @@ typedef struct {
 
     bool needs_alternation; /* of the user's messages and the assistant's plain ones, from a user's */
     bool needs_user_first;  /* after any system messages */
+    bool needs_some_user;
     bool needs_object_arguments;
     bool needs_short_ids; /* of nine characters */
     bool needs_result_names;
     bool drops_text_beside_calls;
     bool drops_stray_results; /* those that answer no call of the message before them */
+    bool drops_subschemas;    /* those of a tool that a reference or a union leads to */
     bool prints_attached_results;
     bool opens_thinking; /* in its generation prompt, so that an answer lacks the opening tag */
 } template_habits;

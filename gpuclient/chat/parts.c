@@ -1,5 +1,6 @@
 /* The parts of a message as text, whichever API they come from. Vendors add kinds of part all the time, and an agent
  * sends each again on every turn. So a part that is not known is spelt out member by member, and never refused. */
+#include "base/meter.h"
 #include "chat/conversation.h"
 
 #include <openssl/evp.h>
@@ -62,7 +63,7 @@ static slice inline_data(slice text) {
 
 /* The text of a file in base64, or NULL where it holds something else. */
 static json_t *decode_text_file(slice encoded) {
-    if (!encoded.size || encoded.size > INT32_MAX) return NULL;
+    if (!encoded.size || encoded.size > INT32_MAX || !meter_take(encoded.size)) return NULL;
     char *bytes = malloc(encoded.size);
     if (!bytes) return NULL;
     int size = EVP_DecodeBlock((uint8_t *)bytes, (const uint8_t *)encoded.data, (int)encoded.size);
@@ -71,6 +72,7 @@ static json_t *decode_text_file(slice encoded) {
     bool is_text = file.size && !memchr(file.data, 0, file.size) && !starts_with(file, "%PDF");
     json_t *text = is_text ? json_stringn(file.data, file.size) : NULL; /* NULL unless it is UTF-8 */
     free(bytes);
+    meter_give_back(encoded.size);
     return text;
 }
 

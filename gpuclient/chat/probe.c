@@ -15,6 +15,7 @@
 #define CALLER(calls) CALLER_WITH("", calls)
 #define RESULT(id) "{\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"content\": \"text\"}"
 #define THOUGHT "a thought"
+#define INNER_TEXT "an inner text"
 
 /* A round of calls as the latest turn, and as an earlier one, which templates may print differently. */
 #define LATEST_AND_EARLIER(round) "[" USER "," round "]", "[" USER "," round "," ANSWER "," USER "]"
@@ -22,6 +23,7 @@
 static const char *const out_of_turn[] = {"[" USER "," USER "]", "[" USER "," ANSWER "," ANSWER "," USER "]", NULL};
 static const char *const user_later[] = {"[" ANSWER "," USER "]", "[" CALLER(CALL("a")) "," RESULT("a") "," USER "]",
                                          NULL};
+static const char *const no_user[] = {"[" SYSTEM "," CALLER(CALL("a")) "," RESULT("a") "]", NULL};
 static const char *const system_messages[] = {"[" SYSTEM "," SYSTEM "," USER "]", "[" SYSTEM "," USER "," SYSTEM "]",
                                               "[" USER "," ANSWER "," SYSTEM "," USER "]", NULL};
 static const char *const one_call[] = {LATEST_AND_EARLIER(CALLER(CALL("a")) "," RESULT("a")), NULL};
@@ -150,6 +152,7 @@ static void learn_tools(prober *p) {
     template_habits before = p->habits;
     if (!learn_calls(p) && !learn_results(p, before, CALLS_AS_TEXT)) p->habits = before;
     set_if_needed(p, &p->habits.needs_user_first, user_later);
+    set_if_needed(p, &p->habits.needs_some_user, no_user);
     set_if_needed(p, &p->habits.drops_stray_results, stray_results);
 }
 
@@ -173,6 +176,17 @@ static void learn_thinking(prober *p) {
     jinja_output_free(&out);
 }
 
+static void learn_schemas(prober *p) {
+    static const char tools[] =
+        "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"f\", \"description\": \"A tool.\", "
+        "\"parameters\": {\"type\": \"object\", \"properties\": {\"x\": {\"anyOf\": [{\"$ref\": \"#/$defs/x\"}]}}, "
+        "\"$defs\": {\"x\": {\"type\": \"string\", \"description\": \"" INNER_TEXT "\"}}}}}]}";
+    json_t *variables = json_loads(tools, 0, NULL);
+    prober nested = {.chat = p->chat, .variables = variables};
+    p->habits.drops_subschemas = !prints(&nested, &p->habits, "[" USER "]", INNER_TEXT);
+    json_decref(variables);
+}
+
 static template_habits learn_habits(const chat *c, bool has_tools) {
     json_t *variables = json_pack("{sb}", "enable_thinking", true);
     if (has_tools) {
@@ -186,6 +200,7 @@ static template_habits learn_habits(const chat *c, bool has_tools) {
     learn_system_form(&p);
     learn_tools(&p);
     learn_thinking(&p);
+    if (has_tools) learn_schemas(&p);
     json_decref(variables);
     return p.habits;
 }

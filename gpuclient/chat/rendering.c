@@ -77,7 +77,8 @@ bool rendering_open(rendering *r, const chat *c, const template_habits *habits, 
     json_t *clean = conversation_clean(request->messages, habits, err);
     if (clean && settle_ending(r, clean, err)) r->messages = conversation_fit(clean, habits, err);
     json_decref(clean);
-    return r->messages && take_places(r, err) && effort_fit(c, r->variables, err) && add_default_variables(r, err);
+    return r->messages && take_places(r, err) && effort_fit(c, r->variables, err) &&
+           tools_fit(r->variables, habits, err) && add_default_variables(r, err);
 }
 
 void rendering_close(rendering *r) {

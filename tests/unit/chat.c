@@ -1,3 +1,4 @@
+#include "base/meter.h"
 #include "chat/conversation.h"
 #include "unit/reply_fixture.h"
 
@@ -160,4 +161,15 @@ TEST(a_missing_or_faulty_template_is_refused) {
         CHECK_CONTAINS(k.f.err.message, cases[i][1]);
         talker_close(&k);
     }
+}
+
+/* Such items need no allocation that the server's meter could refuse. */
+TEST(json_is_read_no_further_once_the_meter_is_spent) {
+    slice source = slice_of("[true, null, false]");
+    json_t *whole = json_of_source(source, 0, NULL);
+    meter_switch(&(meter){.is_spent = true});
+    json_t *stopped = json_of_source(source, 0, NULL);
+    meter_switch(NULL);
+    CHECK(json_array_size(whole) == 3 && !stopped);
+    json_decref(whole);
 }

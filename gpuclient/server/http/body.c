@@ -1,6 +1,7 @@
 /* jansson fails a whole text for things that clients send: JavaScript cuts strings between the halves of an emoji,
  * Rust's schemas give 2^64 - 1 as a maximum, Python writes Infinity, and a tool's arguments may have any key. Each
  * repair keeps the text's length, so an error's place stays right. */
+#include "chat/chat.h"
 #include "server/state.h"
 
 #include <ctype.h>
@@ -95,24 +96,15 @@ static void repair(char *at) {
     }
 }
 
-/* The text ends early once the meter is spent, since the parser can go far on allocations that are never refused. */
-static size_t read_text(void *to, size_t most_bytes, void *owner) {
-    slice *rest = owner;
-    size_t size = meter_is_spent() ? 0 : MIN(most_bytes, rest->size);
-    memcpy(to, rest->data, size);
-    *rest = (slice){rest->data + size, rest->size - size};
-    return size;
-}
-
 json_t *body_parse(buffer *text, error *err) {
     if (!text->size) {
         error_set(err, "it is empty");
         return NULL;
     }
     repair(text->data);
-    slice rest = {text->data, text->size};
     json_error_t fault;
-    json_t *value = json_load_callback(read_text, &rest, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    json_t *value =
+        json_of_source((slice){.data = text->data, .size = text->size}, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
     if (!value) error_set(err, "%s, at line %d, column %d", fault.text, fault.line, fault.column);
     return value;
 }
