@@ -28,6 +28,18 @@ static void add_marks(reply_format *f) {
     for (size_t i = 0; i < MOST_STRAYS; i++) add_mark(f, d->strays[i]);
 }
 
+static uint32_t find_call_token(const reply_format *f) {
+    const call_syntax *calls = &f->dialect.calls;
+    const char *const openers[] = {calls->group_open, calls->call_open, calls->alias};
+    for (size_t i = 0; i < COUNT_OF(openers); i++) {
+        if (!openers[i]) continue;
+        char spelling[MOST_NAME_BYTES];
+        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(mark_text(openers[i])));
+        return tokenizer_find_special(f->tokenizer, spelling);
+    }
+    return NO_TOKEN;
+}
+
 void format_decode(const reply_format *f, uint32_t token, buffer *out) {
     for (size_t i = 0; i < f->marks.count; i++) {
         if (f->marks.ids[i] != token) continue;
@@ -63,6 +75,7 @@ reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vo
     f->vocabulary = vocabulary;
     f->dialect = dialect_recognise(c, t, &f->tool_fault);
     add_marks(f);
+    f->call_token = find_call_token(f);
     f->has_logged_fault = alloc_zeroed(sizeof *f->has_logged_fault, err);
     if (f->has_logged_fault && index_tokens(f, err)) return f;
     reply_format_destroy(f);
@@ -93,6 +106,11 @@ const char *reply_format_name(const reply_format *f) {
 
 const char *reply_format_tool_fault(const reply_format *f) {
     return f->tool_fault;
+}
+
+/* A model that has an alias for the token, or needs none, would write its call without it. */
+bool reply_format_can_ban_calls(const reply_format *f) {
+    return f->call_token < f->vocabulary && !f->dialect.calls.alias;
 }
 
 /* The end of the last `mark` that the template itself wrote from `from` on, or 0. */

@@ -13,6 +13,7 @@ struct reply_format {
     const char *tool_fault;
     atomic_bool *has_logged_fault; /* all else never changes */
     token_list marks;              /* the dialect's special tokens */
+    uint32_t call_token;           /* the special token that a turn's calls start with, or NO_TOKEN */
     token_index *index;
 };
 

@@ -2,7 +2,6 @@
 #include "reply/state.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,20 +84,8 @@ static bool set_parser(reply *r, const reply_settings *s, opening o, error *err)
     return true;
 }
 
-/* The special token that a turn's calls start with, or NO_TOKEN. */
-static uint32_t find_call_token(const reply_format *f) {
-    const call_syntax *calls = &f->dialect.calls;
-    const char *const openers[] = {calls->group_open, calls->call_open, calls->alias};
-    for (size_t i = 0; i < COUNT_OF(openers); i++) {
-        if (!openers[i]) continue;
-        char spelling[MOST_NAME_BYTES];
-        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(mark_text(openers[i])));
-        return tokenizer_find_special(f->tokenizer, spelling);
-    }
-    return NO_TOKEN;
-}
-
-/* With tool_choice none the prompt still shows the tools, so the token that starts a call is banned. */
+/* With tool_choice none the prompt may still show the tools or earlier calls, so the token that starts a call is
+ * banned. */
 static bool set_sampler(reply *r, const reply_settings *s, const token_list *prompt, uint32_t context, error *err) {
     const reply_format *f = r->format;
     sampler_settings sampling = s->sampling;
@@ -106,10 +93,9 @@ static bool set_sampler(reply *r, const reply_settings *s, const token_list *pro
     if (!biases) return false;
     if (sampling.bias_count) memcpy(biases, sampling.biases, sampling.bias_count * sizeof *biases);
     sampling.biases = biases;
-    if (!s->is_raw && s->tool_choice == TOOL_CHOICE_NONE && json_array_size(s->tools)) {
-        uint32_t token = find_call_token(f);
-        if (token < f->vocabulary) biases[sampling.bias_count++] = (logit_bias){token, -INFINITY};
-    }
+    bool bans_calls = !s->is_raw && s->tool_choice == TOOL_CHOICE_NONE && json_array_size(s->tools);
+    if (bans_calls && f->call_token < f->vocabulary)
+        biases[sampling.bias_count++] = (logit_bias){.token = f->call_token, .bias = -INFINITY};
     r->sampler = sampler_create(&sampling, tokenizer_facts(f->tokenizer), f->vocabulary, context, err);
     free(biases);
     for (size_t i = 0; r->sampler && i < prompt->count; i++) sampler_accept(r->sampler, prompt->ids[i]);

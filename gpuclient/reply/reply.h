@@ -25,6 +25,9 @@ uint64_t reply_format_heap_bytes(const gguf *g);
 const char *reply_format_name(const reply_format *f);
 /* Why a call cannot be forced, or NULL when it can. The first reply that has tools also logs it. */
 const char *reply_format_tool_fault(const reply_format *f);
+/* Whether TOOL_CHOICE_NONE can keep the model from calling, by banning the token that starts a call. Where it cannot,
+ * the prompt must not offer tools. */
+bool reply_format_can_ban_calls(const reply_format *f);
 
 /* ---- A request. */
 

@@ -8,6 +8,9 @@ void handle_health(exchange *x) {
     scheduler_status status = scheduler_report(x->server->scheduler);
     if (status.is_ready) {
         respond_json(x, json_pack("{ss}", "status", "ok"));
+    } else if (json_array_size(x->config->keys)) {
+        /* This route needs no key, and the cause names files and hosts. */
+        refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the model is unavailable; the server's log says why");
     } else {
         refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "%s", status.outage.message);
     }

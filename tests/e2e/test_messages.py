@@ -5,8 +5,10 @@ import json
 import re
 from datetime import date
 from pathlib import Path
+from typing import Literal
 
 import anthropic
+import pydantic
 import pytest
 from anthropic.types import ContentBlockParam
 from anthropic.types.beta import BetaContentBlockParam
@@ -400,6 +402,73 @@ def test_claude_codes_history_is_answered_by_a_server_whose_template_raises_on_i
     with anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0, http_client=http) as client:
         answer = client.messages.create(model="any", max_tokens=2, messages=messages, output_config={"effort": "high"})
     assert answer.usage.output_tokens == 2
+
+
+def test_items_that_lack_a_member_or_have_one_of_another_type_are_served_by_every_api(prompt):
+    def history(arguments, result):
+        call = CALL | {"function": {"name": "look", "arguments": arguments}}
+        return prompt(QWEN, [user("Hello"), assistant(None, tool_calls=[call]), RESULT | {"content": result}])
+
+    for arguments, result in [({"x": "here"}, 7), (None, None), ('{"x": "cu', True)]:
+        items = [
+            {"type": "reasoning", "summary": [{"type": "summary_text"}]},
+            assistant(None),
+            {"type": "function_call", "call_id": "1", "name": "look", "arguments": arguments},
+            {"type": "function_call_output", "call_id": "1", "output": result},
+        ]
+        assert prompt(QWEN, [user("Hello"), *items], RESPONSES) == history(arguments, result)
+        blocks = [{"type": "thinking"}, {"type": "tool_use", "id": "1", "name": "look", "input": arguments}]
+        answer = {"role": "user", "content": [{"type": "tool_result", "content": result}]}
+        assert prompt(QWEN, [user("Hello"), assistant(blocks), answer], MESSAGES) == history(arguments, result)
+
+
+def test_a_history_trimmed_to_calls_and_results_is_served_by_a_template_that_needs_a_user(prompt):
+    system = {"role": "system", "content": "Find it."}
+    assert prompt(QWEN, [system, CALLER, RESULT]) == prompt(QWEN, [system, user("..."), CALLER, RESULT])
+    assert "..." not in prompt(QWEN, [system, assistant("Welcome."), user("Hello")])
+
+
+class Place(pydantic.BaseModel):
+    town: str = pydantic.Field(description="w1z")
+    within: "Place | None" = None
+
+
+class Trip(pydantic.BaseModel):
+    start: Place
+    stops: list[Place] | None = None
+    mode: Literal["w2z", "w3z"] | None = pydantic.Field(None, description="w4z")
+    budget: int | Literal["w5z"]
+
+
+def tool_of(schema: dict) -> dict:
+    return {"type": "function", "function": {"name": "w0z", "description": "Plans.", "parameters": schema}}
+
+
+def test_gemma_is_shown_the_nested_and_optional_parameters_of_a_pydantic_model(prompt, published):
+    tools = [tool_of(Trip.model_json_schema())]
+    for name in ("gemma4-26b-launch", "gemma4-31b", "gemma4-2026-07"):
+        text = prompt(published(name), [user("Hello")], tools=tools).replace('<|"|>', "'")
+        assert re.search(r"mode:{description:'w4z',[^}]*enum:\['w2z','w3z'\][^}]*type:'STRING'}", text)
+        assert "within:{nullable:true,properties:{},type:'OBJECT'}" in text
+        assert text.count("town:{description:'w1z',type:'STRING'}") == 2 and "w5z" in text
+    assert json.dumps(tools[0]) in prompt(published("qwen3.6"), [user("Hello")], tools=tools)
+
+
+@pytest.mark.sanitized
+def test_references_that_double_at_each_level_are_spelt_out_only_so_far(prompt):
+    levels = {str(n): {"properties": {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}} for n in range(40)}
+    template = "{% for t in tools or [] %}{{ t.function.parameters.properties | tojson }}{% endfor %}" + TURNS
+    schema = {"properties": {"trip": {"$ref": "#/$defs/Place"}, "all": {"$ref": "#/$defs/0"}}}
+    schema["$defs"] = levels | Trip.model_json_schema()["$defs"]
+    text = prompt(template, [user("Hello")], tools=[tool_of(schema)])
+    assert "w1z" in text and 10_000 < len(text) < 100_000
+
+
+@pytest.mark.parametrize(("name", "shows"), [("llama3.1", False), ("granite3.3", False), ("qwen3.6", True)])
+def test_tool_choice_none_hides_the_tools_where_no_token_can_be_banned(prompt, published, name, shows):
+    tools = [tool_of({"type": "object", "properties": {}})]
+    assert "w0z" in prompt(published(name), [user("Hello")], tools=tools, tool_choice={"type": "auto"})
+    assert ("w0z" in prompt(published(name), [user("Hello")], tools=tools, tool_choice="none")) == shows
 
 
 def test_a_stored_prompt_is_refused_by_name(programs):

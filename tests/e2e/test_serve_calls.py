@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import anthropic
 import pytest
 
 from support.chat_models import GEMMA, QWEN, Scripted
@@ -20,6 +21,8 @@ BODIES = {
     RESPONSES: {"input": "Hello", "tools": [{"type": "function", **TOOL["function"]}]},
 }
 
+LONG_NUMBERS = [2**64 - 1, 0.1 + 0.2, 1767225600.1234567]
+
 SLOPPY_QWEN = Scripted(
     QWEN,
     unclosed=("<tool_call>\n<function=f>\n<parameter=x>\nab", "c\n</func", "tion>\n</tool_call>", "<|im_end|>"),
@@ -31,6 +34,7 @@ SLOPPY_QWEN = Scripted(
     ),
     json=('<tool_call>\n{"name": "f", ', '"arguments": {"n": 2}}\n</tool_call>', "<|im_end|>"),
     glm=("<tool_call>f<arg_key>x</arg_key><arg_va", "lue>abc</arg_value></tool_call>", "<|im_end|>"),
+    numbers=(f"<tool_call>\n<function=f>\n<parameter=l>\n{LONG_NUMBERS}\n</parameter>\n</function>", "<|im_end|>"),
     endless=("<tool_call>\n<function=f>\n<parameter=x>\nOn ", "and on ", "yet on ", "and on "),
 )
 SLOPPY_GEMMA = Scripted(
@@ -96,6 +100,27 @@ def servers(serve_for_module, tiny_models):
 def test_a_damaged_call_has_the_arguments_that_were_meant(servers, script, arguments):
     model = SLOPPY_QWEN if script in SLOPPY_QWEN.scripts else SLOPPY_GEMMA
     assert say(servers[model], model, script) == ("", [("f", arguments)], "tool_calls")
+
+
+@pytest.mark.sanitized
+def test_anthropics_sdk_gets_every_digit_of_a_number_streamed_or_not(servers):
+    script = {"logit_bias": SLOPPY_QWEN.bias("numbers"), "temperature": 0}
+    request = BODIES[MESSAGES] | {"model": "any", "extra_body": script}
+    http = anthropic.DefaultHttpxClient(trust_env=False)
+    with anthropic.Anthropic(base_url=servers[SLOPPY_QWEN].url, api_key="x", max_retries=0, http_client=http) as client:
+        assert [block.input for block in client.messages.create(**request).content] == [{"l": LONG_NUMBERS}]
+        with client.messages.stream(**request) as stream:
+            assert [block.input for block in stream.get_final_message().content] == [{"l": LONG_NUMBERS}]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(("script", "text"), [("unclosed", "abc"), ("python", '{"l":["p","q"]}')])
+def test_a_custom_tool_gets_what_the_model_wrote_under_another_key_than_input(servers, script, text):
+    server = servers[SLOPPY_QWEN]
+    body = {"input": "Hello", "tools": [{"type": "custom", "name": "f"}], "temperature": 0}
+    body["logit_bias"] = SLOPPY_QWEN.bias(script)
+    assert [item["input"] for item in server.call(RESPONSES, body)["output"]] == [text]
+    assert [event["delta"] for event in server.stream(RESPONSES, body) if "delta" in event] == [text]
 
 
 @pytest.mark.sanitized

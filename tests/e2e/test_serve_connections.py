@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -212,6 +213,15 @@ def test_a_401_comes_from_the_headers_and_closes_the_connection(keyed, sent):
     with keyed.connect(sent) as client:
         received = read_to_end(client)
     assert received.startswith(b"HTTP/1.1 401") and b"Connection: close" in received and b"Invalid API Key" in received
+
+
+def test_health_names_no_file_to_a_client_without_a_key(serve, tiny_models, tmp_path):
+    model = Path(shutil.copy(tiny_models.path(CHATTY_QWEN), tmp_path / "private.gguf"))
+    server = serve("-m", model, "-c", 256, "-t", 1, "--api-key", "key")
+    model.write_bytes(b"")
+    assert "private.gguf" in server.request("/completion", SHORT, headers={"X-Api-Key": "key"}).text
+    health = wait_for(lambda: (response := server.request("/health")).status == 503 and response)
+    assert "private.gguf" not in health.text and "private.gguf" in server.log
 
 
 def test_a_client_that_sends_all_of_a_large_body_first_still_reads_its_401(keyed):

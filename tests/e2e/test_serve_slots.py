@@ -1,5 +1,6 @@
 """Several requests at once, and requests that end early. A stopped daemon holds the model still in mid-piece."""
 
+import itertools
 import json
 import re
 import signal
@@ -124,11 +125,14 @@ def test_h1_hanging_up_in_the_answer_costs_one_step(rig, stream):
 
 
 def test_h2_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
-    """The second ping also comes after -to, which must not count the wait for the model."""
+    """The second ping also comes after -to, which must not count the wait for the model. Pings have events, since
+    the idle timers of clients such as Codex ignore comments."""
     body = {"messages": [user("A long text. " * 30)], "max_tokens": 8, "seed": 1}
     with rig.held_in_prompt("/v1/chat/completions", body | {"stream": True}) as connection:
         with connection.getresponse() as response:
-            assert (response.status, response.read(6)) == (200, b":\n\n:\n\n")
+            assert (response.status, response.read(3)) == (200, b":\n\n")
+            deltas = [event["choices"][0]["delta"] for event in itertools.islice(read_events(response), 3)]
+            assert deltas == [{"role": "assistant", "content": None}, {}, {}]
         rig.hang_up(connection)
     rig.server.await_idle()
     retry = rig.server.call("/v1/chat/completions", body)

@@ -74,17 +74,20 @@ static void add_token(generation *g, const reply_step *picked) {
     if (g->tokens.failed || g->ratings.failed) refuse_for_memory(x);
 }
 
-static void add_step(generation *g, const reply_step *picked) {
+void answer_begin(generation *g) {
     if (g->streams && !g->has_begun && g->api->begin) g->api->begin(g);
     g->has_begun = true;
+}
+
+static void add_step(generation *g, const reply_step *picked) {
+    answer_begin(g);
     add_token(g, picked);
     for (size_t i = 0; i < picked->event_count && !g->exchange->refusal; i++) add_event(g, &picked->events[i]);
     g->reasoning_tokens += g->part_count && g->parts[g->part_count - 1].kind == PART_REASONING;
     if (!picked->finish || g->exchange->refusal) return;
     g->finish = picked->finish;
     buffer_append(&g->stop_word, picked->stop_word.data, picked->stop_word.size);
-    bool is_in_call = g->part_count && g->parts[g->part_count - 1].kind == PART_CALL;
-    close_part(g, is_in_call || picked->finish == FINISH_LENGTH);
+    close_part(g, picked->finish == FINISH_LENGTH);
 }
 
 void answer_end(generation *g) {

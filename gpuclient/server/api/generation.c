@@ -40,7 +40,7 @@ void generation_destroy(generation *g) {
     buffer_free(&g->ratings);
     buffer_free(&g->stop_word);
     buffer_free(&g->out);
-    buffer_free(&g->lists);
+    buffer_free(&g->placeholders);
     free(g);
 }
 
@@ -49,7 +49,8 @@ static bool render_messages(generation *g) {
     if (!x->config->chat)
         return refuse(x, "the model has no chat template; start the server with --chat-template-file");
     if (!json_array_size(g->messages)) return refuse(x, "there are no messages");
-    if (json_array_size(g->tools)) set_member(x, g->variables, "tools", json_incref(g->tools));
+    bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->config->format);
+    if (json_array_size(g->tools) && !hides_tools) set_member(x, g->variables, "tools", json_incref(g->tools));
     g->settings.tools = g->tools;
     error err;
     return chat_prepare(x->config->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||

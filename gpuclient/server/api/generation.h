@@ -17,7 +17,8 @@ typedef struct {
     buffer text;         /* a call's arguments */
     buffer name;         /* of a call */
     uint32_t call_index; /* likewise */
-    bool is_open, is_cut;
+    bool is_open;
+    bool is_cut; /* by a limit on tokens. A call never is */
 } part;
 
 typedef struct generation generation;
@@ -25,10 +26,12 @@ typedef struct generation generation;
 /* Gives one item of a list, for the answer's token at `index`. */
 typedef json_t *(*token_describer)(generation *g, size_t index);
 
+/* Stands for a list of the tokens from `next` to `end`; or, without `describe`, for `json`. */
 typedef struct {
     token_describer describe;
     size_t next, end;
-} token_range;
+    slice json;
+} placeholder;
 
 struct generation {
     exchange *exchange;
@@ -64,8 +67,8 @@ struct generation {
     /* Events, or a whole response, that print_output has yet to pass on. */
     buffer out;
     size_t printed_bytes;
-    buffer lists; /* a token_range for each placeholder in `out` */
-    token_range open_list;
+    buffer placeholders; /* those in `out` */
+    placeholder open_list;
     uint32_t event_count;
     bool has_begun, is_over;
 };
@@ -81,7 +84,7 @@ struct api {
     void (*close_part)(generation *g, const part *p);
     void (*end)(generation *g);
     void (*fail)(generation *g); /* by default the error is a last data line */
-    /* An event that says nothing, for clients whose idle timer ignores comments while a long call is held back. */
+    /* An event that says nothing, for clients whose idle timer ignores comments. */
     void (*keep_alive)(generation *g);
 };
 
@@ -136,15 +139,19 @@ bool refuse_for_job(exchange *x, job_failure why, const error *cause);
 void send_event(generation *g, const char *name, json_t *data);
 void send_done(generation *g);
 
-/* ---- token_lists.c */
+/* ---- placeholders.c. A placeholder is good only for g->out. */
 
-/* Stands for a list with an item for each token from reported_tokens on. It is good only for g->out. */
+/* Stands for a list with an item for each token from reported_tokens on. */
 json_t *list_unreported_tokens(generation *g, token_describer describe);
-/* Appends g->out with its lists filled in, until `to` has `wanted_bytes` or nothing is left. */
+/* Stands for `json`, which is borrowed until it is printed. */
+json_t *insert_json_text(generation *g, const buffer *json);
+/* Appends g->out with its placeholders filled in, until `to` has `wanted_bytes` or nothing is left. */
 void print_output(generation *g, buffer *to, size_t wanted_bytes);
 
 /* ---- answer.c */
 
+/* Sends the first events of a stream. Later calls do nothing. */
+void answer_begin(generation *g);
 /* Waits up to `timeout_ns` for the job's next step, and adds it. False once the answer has ended or failed, or the
  * client has gone. */
 bool answer_advance(generation *g, uint64_t timeout_ns);

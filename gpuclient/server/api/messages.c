@@ -1,21 +1,12 @@
 /* Answers Anthropic's messages: a part is a content block. */
 #include "server/api/generation.h"
 
-/* Arguments that were cut short are no object, and a block must have one. */
-static json_t *parse_input(const part *p) {
-    buffer text = {0};
-    buffer_append(&text, p->text.data, p->text.size);
-    json_t *input = p->is_open || p->is_cut ? NULL : body_parse(&text, &(error){0});
-    buffer_free(&text);
-    return input ? input : json_object();
-}
-
-static json_t *describe_block(const part *p) {
+static json_t *describe_block(generation *g, const part *p) {
     if (p->kind == PART_CONTENT) return json_pack("{ss so}", "type", "text", "text", text_json(&p->text));
     if (p->kind == PART_REASONING)
         return json_pack("{ss so ss}", "type", "thinking", "thinking", text_json(&p->text), "signature", "");
     return json_pack("{ss ss+ so so}", "type", "tool_use", "id", "toolu_", p->id.text, "name", text_json(&p->name),
-                     "input", parse_input(p));
+                     "input", p->is_open ? json_object() : insert_json_text(g, &p->text));
 }
 
 static json_t *describe_usage(const generation *g) {
@@ -36,7 +27,7 @@ static json_t *describe_stop(const generation *g) {
 
 static json_t *describe(generation *g) {
     json_t *blocks = json_array();
-    for (size_t i = 0; i < g->part_count; i++) append_item(g->exchange, blocks, describe_block(&g->parts[i]));
+    for (size_t i = 0; i < g->part_count; i++) append_item(g->exchange, blocks, describe_block(g, &g->parts[i]));
     json_t *message =
         json_pack("{ss+ ss ss so so so}", "id", "msg_", g->id.text, "type", "message", "role", "assistant", "model",
                   model_id(g->exchange->config), "content", blocks, "usage", describe_usage(g));
@@ -63,7 +54,7 @@ static void begin(generation *g) {
 }
 
 static void open_part(generation *g, const part *p) {
-    send_for_block(g, "content_block_start", "content_block", describe_block(p));
+    send_for_block(g, "content_block_start", "content_block", describe_block(g, p));
 }
 
 static void add_text(generation *g, const part *p, json_t *text) {

@@ -24,14 +24,14 @@ static void read_tools(generation *g) {
 
 static void read_result(generation *g, const json_t *block) {
     exchange *x = g->exchange;
-    add_tool_result(g, field_needed(x, block, "tool_use_id", AS_STRING), NULL);
+    add_tool_result(g, field(x, block, "tool_use_id", AS_STRING), NULL);
     json_t *message = json_array_get(g->messages, json_array_size(g->messages) - 1);
     if (field_flag(x, block, "is_error", false)) {
         json_t *warning = json_string("[error]");
         add_message_parts(x, message, warning);
         json_decref(warning);
     }
-    add_message_parts(x, message, field(x, block, "content", AS_STRING | AS_ARRAY | AS_OBJECT));
+    add_message_parts(x, message, field(x, block, "content", AS_ANYTHING));
 }
 
 /* Any block but a call or a thought is a part of the message's content, which the chat module turns into text. */
@@ -42,9 +42,9 @@ static void read_block(generation *g, json_t *message, json_t *block) {
     if (strcmp(type, "text") == 0) {
         add_message_parts(x, message, field_needed(x, block, "text", AS_STRING));
     } else if (strcmp(type, "thinking") == 0) {
-        add_message_reasoning(x, message, field_needed(x, block, "thinking", AS_STRING));
+        add_message_reasoning(x, message, field(x, block, "thinking", AS_STRING));
     } else if (strcmp(type, "tool_use") == 0) {
-        json_t *name = field_needed(x, block, "name", AS_STRING), *input = field_needed(x, block, "input", AS_OBJECT);
+        json_t *name = field_needed(x, block, "name", AS_STRING), *input = field(x, block, "input", AS_ANYTHING);
         add_message_call(x, message, field(x, block, "id", AS_STRING), name, input);
     } else {
         add_message_parts(x, message, block);

@@ -107,7 +107,7 @@ void read_tool_choice(generation *g) {
     s->parallel_tool_calls = field_flag(x, x->body, "parallel_tool_calls", true);
     const json_t *given = field(x, x->body, "tool_choice", AS_STRING | AS_OBJECT);
     const json_t *function = field(x, given, "function", AS_OBJECT);
-    const char *word = json_is_string(given) ? json_string_value(given) : "";
+    const char *word = json_is_string(given) ? json_string_value(given) : field_word(x, given, "type");
     s->tool_name = field_word(x, function ? function : given, "name");
     if (*s->tool_name) {
         s->tool_choice = TOOL_CHOICE_NAMED;

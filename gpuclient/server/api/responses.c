@@ -17,10 +17,19 @@ static json_t *item_id(const generation *g, const part *p) {
     return json_sprintf("%s_%s", is_custom(g, p) ? "ctc" : prefixes[p->kind], p->id.text);
 }
 
+/* A model may give the one text another name, such as `patch`. Any other arguments go to the tool as they were written,
+ * so that it can tell the model what is wrong with them. */
 static json_t *custom_input(const part *p) {
     json_t *arguments = p->text.size ? json_loadb(p->text.data, p->text.size, JSON_ALLOW_NUL, NULL) : NULL;
-    json_t *input = json_object_get(arguments, "input");
-    input = json_is_string(input) ? json_incref(input) : json_string("");
+    json_t *only = json_object_size(arguments) == 1 ? json_object_iter_value(json_object_iter(arguments)) : NULL;
+    json_t *named = json_object_get(arguments, "input"), *input;
+    if (json_is_string(named) || json_is_string(only)) {
+        input = json_incref(only ? only : named);
+    } else if (arguments && !json_object_size(arguments)) {
+        input = json_string("");
+    } else {
+        input = text_json(&p->text);
+    }
     json_decref(arguments);
     return input;
 }
@@ -131,9 +140,13 @@ static void open_part(generation *g, const part *p) {
     send_content(g, p, "added");
 }
 
-/* A custom tool's input is known only once its JSON is whole. */
+/* A custom tool's input is sent by close_part, without the JSON around it. */
 static void add_text(generation *g, const part *p, json_t *text) {
-    is_custom(g, p) ? json_decref(text) : send_text(g, p, "delta", "delta", text);
+    if (is_custom(g, p)) {
+        json_decref(text);
+    } else {
+        send_text(g, p, "delta", "delta", text);
+    }
 }
 
 static void close_part(generation *g, const part *p) {

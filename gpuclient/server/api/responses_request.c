@@ -77,15 +77,15 @@ static void read_reasoning(generation *g, const json_t *item) {
     const json_t *parts = field(x, item, "content", AS_ARRAY);
     if (!json_array_size(parts)) parts = field(x, item, "summary", AS_ARRAY);
     for (size_t i = 0; i < json_array_size(parts); i++)
-        add_message_reasoning(x, assistant_turn(g), field_needed(x, json_array_get(parts, i), "text", AS_STRING));
+        add_message_reasoning(x, assistant_turn(g), field(x, json_array_get(parts, i), "text", AS_STRING));
 }
 
 static void read_call(generation *g, const json_t *item, bool is_custom) {
     exchange *x = g->exchange;
-    json_t *given = field_needed(x, item, is_custom ? "input" : "arguments", AS_STRING);
+    json_t *given = field(x, item, is_custom ? "input" : "arguments", AS_ANYTHING);
     if (!field_needed(x, item, "name", AS_STRING)) return;
     json_t *name = offered_name(field_word(x, item, "namespace"), field_word(x, item, "name"));
-    json_t *arguments = is_custom ? json_pack("{sO}", "input", given) : json_incref(given);
+    json_t *arguments = is_custom ? json_pack("{sO*}", "input", given) : json_incref(given);
     add_message_call(x, assistant_turn(g), field(x, item, "call_id", AS_STRING), name, arguments);
     json_decref(name);
     json_decref(arguments);
@@ -120,15 +120,14 @@ static void read_record(generation *g, json_t *item, const char *type) {
 static void read_reference(generation *g) {
     note_once(g->exchange, "nothing is stored, so send store: false; an item is given as a placeholder",
               "item_reference");
-    json_t *placeholder = json_string("[item_reference: an earlier item, which is not available]");
-    add_message_parts(g->exchange, add_message(g, "user"), placeholder);
-    json_decref(placeholder);
+    json_t *text = json_string("[item_reference: an earlier item, which is not available]");
+    add_message_parts(g->exchange, add_message(g, "user"), text);
+    json_decref(text);
 }
 
 static void read_output(generation *g, const json_t *item) {
     exchange *x = g->exchange;
-    add_tool_result(g, field(x, item, "call_id", AS_STRING),
-                    field(x, item, "output", AS_STRING | AS_ARRAY | AS_OBJECT));
+    add_tool_result(g, field(x, item, "call_id", AS_STRING), field(x, item, "output", AS_ANYTHING));
     json_t *name = field(x, item, "name", AS_STRING);
     if (name && !field(x, item, "call_id", AS_STRING)) {
         set_member(x, json_array_get(g->messages, json_array_size(g->messages) - 1), "name",
@@ -145,7 +144,7 @@ static void read_item(generation *g, json_t *item) {
         read_reference(g);
     } else if (!*type || strcmp(type, "message") == 0) {
         const char *role = json_string_value(field_needed(x, item, "role", AS_STRING));
-        json_t *content = field_needed(x, item, "content", AS_STRING | AS_ARRAY);
+        json_t *content = field(x, item, "content", AS_STRING | AS_ARRAY);
         if (role)
             add_message_parts(x, strcmp(role, "assistant") == 0 ? assistant_turn(g) : add_message(g, role), content);
     } else if (strcmp(type, "reasoning") == 0) {

@@ -34,7 +34,10 @@ static void await_events(generation *g) {
         if (g->out.size) continue;
         bool is_ping_due = ping_ns && clock_now_ns() - start_ns >= ping_ns;
         if (is_ping_due || hang_up_take_probe(x)) buffer_printf(&g->out, ":\n\n");
-        if (is_ping_due && g->has_begun && g->api->keep_alive) g->api->keep_alive(g);
+        if (is_ping_due && g->api->keep_alive) {
+            answer_begin(g);
+            g->api->keep_alive(g);
+        }
     }
 }
 
@@ -56,7 +59,7 @@ static void respond_whole(generation *g) {
     g->is_over = true;
     if (!g->finish) return;
     json_t *description = g->api->describe(g);
-    if (!g->lists.size) {
+    if (!g->placeholders.size) {
         respond_json(x, description);
         return;
     }

@@ -39,15 +39,23 @@ static json_t *list_in(exchange *x, json_t *message, const char *key) {
     return json_object_get(message, key);
 }
 
+static json_t *print_scalar(const json_t *scalar) {
+    buffer text = {0};
+    json_t *printed = jinja_print_json(scalar, &text, &(error){0}) ? text_json(&text) : NULL;
+    buffer_free(&text);
+    return printed;
+}
+
 void add_message_parts(exchange *x, json_t *message, json_t *content) {
     json_t *parts = list_in(x, message, "content");
     if (json_is_string(content)) append_item(x, parts, json_pack("{sO}", "text", content));
     if (json_is_object(content)) append_item(x, parts, json_incref(content));
+    if (json_is_number(content) || json_is_boolean(content)) append_item(x, parts, print_scalar(content));
     if (json_is_array(content) && json_array_extend(parts, content)) refuse_for_memory(x);
 }
 
 void add_message_reasoning(exchange *x, json_t *message, json_t *text) {
-    append_item(x, list_in(x, message, "reasoning_content"), json_incref(text));
+    if (text) append_item(x, list_in(x, message, "reasoning_content"), json_incref(text));
 }
 
 void join_reasoning(generation *g) {
@@ -65,9 +73,9 @@ void join_reasoning(generation *g) {
 }
 
 void add_message_call(exchange *x, json_t *message, json_t *id, json_t *name, json_t *arguments) {
-    append_item(
-        x, list_in(x, message, "tool_calls"),
-        json_pack("{sO* ss s{sO sO}}", "id", id, "type", "function", "function", "name", name, "arguments", arguments));
+    append_item(x, list_in(x, message, "tool_calls"),
+                json_pack("{sO* ss s{sO sO*}}", "id", id, "type", "function", "function", "name", name, "arguments",
+                          arguments));
 }
 
 void name_messages(generation *g, size_t first, json_t *name) {
