@@ -461,7 +461,7 @@ def test_references_that_double_at_each_level_are_spelt_out_only_so_far(prompt):
     schema = {"properties": {"trip": {"$ref": "#/$defs/Place"}, "all": {"$ref": "#/$defs/0"}}}
     schema["$defs"] = levels | Trip.model_json_schema()["$defs"]
     text = prompt(template, [user("Hello")], tools=[tool_of(schema)])
-    assert "w1z" in text and 10_000 < len(text) < 100_000
+    assert "w1z" in text and 4000 < text.count("{") < 2 * 4000  # the limit of schemas, and their properties
 
 
 @pytest.mark.parametrize(("name", "shows"), [("llama3.1", False), ("granite3.3", False), ("qwen3.6", True)])
