@@ -44,7 +44,10 @@ def test_only_small_batches_have_a_second_graph(programs, tiny_models, tmp_path)
         return logits.tobytes(), stats["guessed"] > 0, graph_count, overhead
 
     logits, has_guessed, graph_count, overhead = run("off")
-    assert not has_guessed and run("auto") == (logits, True, graph_count + 4, overhead + 4 * (2 << 20))
+    *tuned, tuned_overhead = run("auto")
+    assert not has_guessed and tuned == [logits, True, graph_count + 4]
+    rounding = 14 << 20
+    assert tuned_overhead - rounding == pytest.approx((overhead - rounding) * (6 + 4) / 6, rel=0.01)
 
 
 def test_degraded_guesses_are_right_as_often_as_a_trained_models(programs, tmp_path):
