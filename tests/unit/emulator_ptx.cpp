@@ -15,7 +15,7 @@ struct outcome {
 };
 
 /* %rd1 points to WORDS zeros, %rd2 to the thread's own of them, and %r1 is its index. It stores %r2 there. */
-outcome run(const std::string &body, uint32_t threads = 32, bool is_early = false) {
+outcome run(const std::string &body, uint32_t threads = 32, bool is_early = false, uint32_t blocks = 1) {
     std::string text = ".target sm_90\n.extern .shared .align 16 .b8 block[];\n.entry k(.param .u64 out)\n{\n"
                        ".reg .pred %p<4>; .reg .b16 %rs<4>; .reg .b32 %r<9>; .reg .b64 %rd<9>;\n"
                        "ld.param.u64 %rd1, [out]; mov.u32 %r1, %tid.x; mad.wide.u32 %rd2, %r1, 4, %rd1;\n" +
@@ -27,7 +27,7 @@ outcome run(const std::string &body, uint32_t threads = 32, bool is_early = fals
     outcome o = {};
     CHECK(!cudaGetDeviceCount(&count) && !cudaSetDevice(0) && !cudaHostAlloc(&memory, sizeof o.words, 0));
     memset(memory, 0, sizeof o.words);
-    cudaLaunchConfig_t config = {1, threads, SHARED_BYTES, nullptr, nullptr, is_early};
+    cudaLaunchConfig_t config = {blocks, threads, SHARED_BYTES, nullptr, nullptr, is_early};
     o.instructions = ptx::run_kernel(k, config, reinterpret_cast<const uint8_t *>(&memory), true);
     o.totals = k.totals;
     memcpy(o.words.data(), memory, sizeof o.words);
@@ -112,6 +112,19 @@ TEST(a_missing_barrier_shows) {
     outcome with = run(store + "bar.sync 0;" + load, 64), without = run(store + load, 64);
     CHECK(with.words[0] == 32 && with.words[32] == 0);
     CHECK(without.words[0] == 0xffffffff || without.words[32] == 0xffffffff);
+}
+
+TEST(blocks_that_race_and_stale_loads_are_faults) {
+    std::string own_words = "mov.u32 %r3, %ctaid.x; mad.wide.u32 %rd2, %r3, 128, %rd2; mov.u32 %r2, 5;";
+    CHECK_EQ(run(own_words + "st.global.u32 [%rd2], 2; ld.global.u32 %r2, [%rd2];", 32, false, 2).words[63], 2);
+    check_dies("two blocks race", [] { run("", 32, false, 2); });
+    check_dies("two blocks race", [] {
+        run("mov.u32 %r3, %ctaid.x; xor.b32 %r4, %r3, 1; mad.wide.u32 %rd3, %r4, 128, %rd2;"
+            "ld.global.u8 %r2, [%rd3+3]; mad.wide.u32 %rd2, %r3, 128, %rd2;",
+            32, false, 2);
+    });
+    CHECK_EQ(run("ld.global.nc.u32 %r2, [%rd2]; add.s32 %r2, %r2, 1;").words[0], 1);
+    check_dies("read-only load", [] { run("st.global.u32 [%rd2], 2; bar.sync 0; ld.global.nc.u32 %r2, [%rd2];"); });
 }
 
 TEST(sectors_are_counted) {

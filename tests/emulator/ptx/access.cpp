@@ -48,6 +48,7 @@ void locate_global(const warp &w, const instruction &i, uint32_t active, uint32_
         if (address & (bytes - 1)) fault_at(w, i, "an access is misaligned");
         if (r.is_pinned && !is_store) emulator::counts.link_bytes += bytes;
     });
+    check_races(w, i, places, active, bytes, is_store);
     traffic &totals = w.b->k.totals;
     if (w.b->counts_traffic)
         (is_store ? totals.stored_sectors : totals.loaded_sectors) += count_sectors(places, active);
@@ -189,7 +190,8 @@ bool decode_transfer(decoder &d, const statement &t, instruction &i) {
                  : take_prefix(rest, "local.")              ? find_transfer<space::LOCAL>
                  : !is_store && take_prefix(rest, "param.") ? find_transfer<space::PARAMETER>
                                                             : find_transfer<space::GENERIC>;
-    for (string_view caching : {"nc.", "cs.", "cv."}) take_prefix(rest, caching);
+    i.is_read_only = take_prefix(rest, "nc.");
+    for (string_view caching : {"cs.", "cv."}) take_prefix(rest, caching);
     i.count = take_prefix(rest, "v4.") ? 4 : take_prefix(rest, "v2.") ? 2 : 1;
     i.act = polls ? poll : find(rest, is_store);
     if (!i.act) return false;

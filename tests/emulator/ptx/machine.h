@@ -39,6 +39,7 @@ enum class flow : uint8_t { ARITHMETIC, EFFECT, COLLECTIVE, BRANCH, BARRIER, EXI
 struct instruction {
     flow kind;
     bool negates_guard;
+    bool is_read_only;              /* a load through the cache that stores do not update */
     bool is_wide, has_wide_address; /* the first is of the result, or of what is loaded or stored */
     uint8_t count;                  /* of elements in a vector */
     slot_index guard, members, address, operands[14];
@@ -79,6 +80,7 @@ struct block {
     const uint8_t *parameters;
     uint32_t shared_bytes;
     bool counts_traffic;
+    uint32_t number; /* from 1, in the order that they run */
 };
 
 /* Lanes that are at one instruction. They are parked while they wait there for others. */
@@ -141,6 +143,13 @@ alignas(16) inline uint8_t shared_memory[emulator::MOST_SHARED_BYTES];
 void decode_address(decoder &d, const operand &address, instruction &i);
 /* The checked place of each active lane's `bytes`. */
 void locate_shared(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places);
+
+/* ---- races.cpp */
+
+/* Before each launch. */
+void forget_stores();
+void check_races(const warp &w, const instruction &i, uint8_t *const *places, uint32_t active, uint32_t bytes,
+                 bool is_store);
 
 /* ---- traffic.cpp */
 

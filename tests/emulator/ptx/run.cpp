@@ -161,7 +161,11 @@ uint64_t ptx::run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint
         warps[n].local.assign(size_t{LANES} * k.source.local_bytes, 0xff);
     }
     uint64_t count = 0;
-    emulator::for_each_block(config.gridDim, [&](dim3 position) { count += run_block(warps, config, position); });
+    forget_stores();
+    emulator::for_each_block(config.gridDim, [&](dim3 position) {
+        b.number++;
+        count += run_block(warps, config, position);
+    });
     k.launches++;
     k.longest_launch = std::max(k.longest_launch, count);
     return count;
