@@ -171,6 +171,15 @@ static bool run_first(model_check *c, const char *name, const engine_config *con
     return true;
 }
 
+/* The model's own graphs and pinned experts are far larger than those of any other check. */
+static bool needs_no_fallback(const engine *e, error *detail) {
+    engine_stats stats = engine_report(e);
+    if (stats.given_up) return error_set(detail, "it has to do without %s", stats.given_up);
+    error_set(detail, "%s of VRAM, and %s of experts pinned", size_format(stats.vram_bytes).text,
+              size_format(stats.experts.pinned_bytes).text);
+    return true;
+}
+
 void check_logits(check_report *report, const gguf *file, engine_config config, bool has_card) {
     config.starts_warm = false;
     config.settings.context = config.settings.piece_tokens = given(CONTEXT);
@@ -184,8 +193,9 @@ void check_logits(check_report *report, const gguf *file, engine_config config, 
     bool runs_on_cpu = run_first(&c, "the_model_runs_on_the_cpu", &cpu_config, &on_cpu);
     if (!has_card && runs_on_cpu) check_placements(&c, cpu_config, on_cpu.logits, false);
     if (has_card && run_first(&c, "the_model_runs_on_the_card", &config, &on_card)) {
-        close_engine(&on_card);
         error detail;
+        check_report_add(report, "model", "it_needs_no_fallback", needs_no_fallback(on_card.engine, &detail), &detail);
+        close_engine(&on_card);
         if (runs_on_cpu) {
             bool passed = agrees(&c, on_card.logits, on_cpu.logits, &detail);
             check_report_add(report, "model", "its_logits_agree_with_the_cpus", passed, &detail);

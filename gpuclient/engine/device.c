@@ -94,7 +94,10 @@ static bool check_kernels(engine *e, const model_facts *facts, error *err) {
     if (is_given(s->key_format)) needs.key_format = (uint32_t)s->key_format.value;
     if (is_given(s->value_format)) needs.value_format = (uint32_t)s->value_format.value;
     if (s->embeddings.value == EMBEDDINGS_IN_VRAM) needs.op_mask |= OP_BIT(look_up);
-    return backend_check_kernels(e->backend, &needs, facts->format_mask, err);
+    uint32_t fast_paths = *e->backend->fast_paths;
+    if (!backend_check_kernels(e->backend, &needs, facts->format_mask, err)) return false;
+    if (*e->backend->fast_paths != fast_paths) e->given_up = "a fast kernel";
+    return true;
 }
 
 static bool open_gpu(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
@@ -109,12 +112,13 @@ static bool open_gpu(engine *e, const model_facts *facts, plan_budget *budget, e
     if (!choose_stepping(e, err)) return false;
     if (!check_kernels(e, facts, err)) return false;
     if (!rehearse_products(e, facts, err)) return false;
-    check_mailbox(e);
+    if (!check_mailbox(e, err)) return false;
     budget->pinnable_bytes = pinnable_bytes();
     budget->is_gpu = true;
     budget->cuda_ram_bytes = MAX(host_anonymous_bytes(), before_bytes) - before_bytes;
     measure_vram(e, budget);
-    return true;
+    /* A measure that failed would look like a full card. */
+    return e->backend->finish(e->backend, QUEUE_MAIN, err);
 }
 
 bool open_device(engine *e, const model_facts *facts, plan_budget *budget, error *err) {

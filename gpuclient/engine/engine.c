@@ -152,11 +152,12 @@ bool engine_load(engine *e, error *err) {
 }
 
 engine_stats engine_report(const engine *e) {
-    engine_stats stats = {.uses_graphs = e->uses_graphs, .ram_bytes = host_anonymous_bytes()};
+    engine_stats stats = {.uses_graphs = e->uses_graphs, .ram_bytes = host_anonymous_bytes(), .given_up = e->given_up};
     uint64_t free_bytes;
     if (e->backend && e->backend->is_gpu) e->backend->measure_memory(e->backend, &free_bytes, &stats.vram_bytes);
     if (!e->experts || !e->daemons) return stats;
     stats.experts = experts_report(e->experts);
+    if (stats.experts.is_misread) stats.given_up = "the daemon's pinned memory";
     stats.has_cache = !e->plan.experts.reads_in_place;
     stats.shares_memory = experts_shares_memory(e->experts);
     stats.endpoint = fleet_name(e->daemons);

@@ -104,6 +104,7 @@ typedef struct {
     uint64_t vram_bytes;  /* held now, as the driver reports it. Nothing is freed after the load, so it is the peak */
     uint64_t ram_bytes;   /* anonymous resident memory */
     const char *endpoint; /* NULL in a dense model */
+    const char *given_up; /* the last thing that failed on this card and is done without, such as "graphs"; or NULL */
 } engine_stats;
 
 engine_stats engine_report(const engine *e);

@@ -13,6 +13,7 @@ struct engine {
     backend *backend;        /* NULL when only planning for a stated VRAM */
     backend *prompt_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
+    const char *given_up;                                  /* as in engine_stats */
     backend_graph *graphs[STEP_KINDS][MOST_DECODE_TOKENS]; /* by token count, less one */
 
     model *model;
@@ -39,5 +40,5 @@ model_batch decode_batch(engine *e, uint32_t token_count);
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second
  * after it, since it leans on those kernels. */
 bool choose_stepping(engine *e, error *err);
-void check_mailbox(engine *e);
+bool check_mailbox(engine *e, error *err);
 bool capture_graphs(engine *e, error *err);

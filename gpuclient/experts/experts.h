@@ -70,6 +70,7 @@ typedef struct {
     uint64_t guess_depth; /* in force now */
     uint64_t pinned_bytes;
     double copy_share;
+    bool is_misread; /* the device saw other bytes in a pinned piece, which ended the pinning */
 } experts_stats;
 
 /* One expert's totals, which wrap. Uses count prompts too, and misses only decode. */

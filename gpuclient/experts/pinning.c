@@ -47,8 +47,9 @@ static bool check_piece(experts *x, uint32_t first, uint32_t end, bool *is_right
     if (!x->backend->is_gpu) return true;
     while (!expert_bytes(x->catalog, first)) first++;
     while (!expert_bytes(x->catalog, end - 1)) end--;
-    return read_back(x, first, true, is_right, err) && read_back(x, end - 1, true, is_right, err) &&
-           read_back(x, end - 1, false, is_right, err);
+    bool has_run = read_back(x, first, true, is_right, err) && read_back(x, end - 1, true, is_right, err) &&
+                   read_back(x, end - 1, false, is_right, err);
+    return has_run || error_prefix(err, "reading the daemon's pinned memory (--pin 0 may avoid this)");
 }
 
 /* A piece ends between experts, since no copy may span two registrations. Halving it after a refusal finds most of what
@@ -110,6 +111,7 @@ bool pin_home(experts *x, error *err) {
     uint64_t wanted_bytes = MIN(x->config.pin_bytes, c->home_bytes);
     bool is_right = true;
     if (!pin_beside_ballast(x, wanted_bytes, &is_right, err)) return false;
+    x->stats.is_misread = !is_right;
     if (!is_right || x->stats.pinned_bytes + c->largest_expert_bytes <= wanted_bytes) {
         log_line("notice: %s %s of the %s wanted be pinned; the other experts are staged or computed by the daemon",
                  is_right ? "the system let only" : "the card misreads the daemon's memory, which let only",

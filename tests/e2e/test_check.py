@@ -152,6 +152,21 @@ def test_wrong_logits_fail(programs, tiny_models, skew, failing):
     assert list(report["failed"]) == [failing]
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("fault", "lacking"),
+    [("large-graphs", "graphs"), ("mapping", "pinned memory"), ("early", "early starts"), ("mma", "a fast kernel")],
+)
+def test_a_model_that_runs_only_by_a_fallback_fails(programs, tiny_models, fault, lacking):
+    failed = check(programs, "--only", "model", "-m", tiny_models.path(MOE, "Q8_0"), EMULATOR_FAULT=fault)["failed"]
+    assert list(failed) == ["it_needs_no_fallback"] and failed["it_needs_no_fallback"].endswith(lacking)
+
+
+@pytest.mark.emulated
+def test_a_sound_card_passes_where_launches_block(programs):
+    assert check(programs, "--only", "graphs,mailbox,pinning", EMULATOR_BLOCKING="1")["failed"] == {}
+
+
 @pytest.mark.sanitized
 def test_a_nan_in_a_model_is_named_with_its_expert(programs, tmp_path):
     weights = GEMMA_MOE.narrow(expert_count=4).build()

@@ -69,6 +69,22 @@ def test_the_host_steps_where_graphs_fail(programs, run, fault):
     assert forced.returncode == 1 and "--step graph: CUDA failed in" in forced.stderr
 
 
+@pytest.mark.parametrize("miss", ["auto", "copy", "compute"])
+def test_work_that_runs_as_soon_as_it_is_queued_changes_no_bit(run, miss):
+    assert run(CACHE, 2, "--miss", miss, "--prefetch", "on", EMULATOR_BLOCKING="1")["uses_graphs"]
+
+
+def test_a_card_that_is_lost_during_the_load_says_so_and_names_the_way_round(programs, tiny_models, tmp_path):
+    model, report = tiny_models.path(*MODELS["qwen35moe"]), tmp_path / "report.json"
+    programs.plan(model, backend="emulated", env={"EMULATOR_REPORT": str(report)})
+    checked = json.loads(report.read_text())["kernels_run"]  # the mailbox's come last, and then the pinning's
+    for kernel, advice in [(1, "--no-early-start or --step host"), (checked, "--step host"), (checked + 1, "--pin 0")]:
+        env = {"EMULATOR_LOSS_KERNEL": str(kernel)}
+        result = programs.run("expert-emulated", "run", "-m", model, "-p", "a", "-n", 1, env=env, check=False)
+        assert result.returncode == 1 and "the host steps" not in result.stderr
+        assert f"{advice} may avoid this): CUDA failed" in result.stderr and "illegal memory access" in result.stderr
+
+
 def test_a_dense_model_is_stepped_by_the_host_too(programs, tiny_models):
     run = Trial(programs, tiny_models.path(Llama(expert_count=0), "Q8_0"), "emulated")
     assert run()["uses_graphs"] and not run(EMULATOR_FAULT="large-graphs")["uses_graphs"]

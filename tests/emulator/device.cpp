@@ -38,6 +38,8 @@ void read_settings() {
     settings.watchdog_ms = number("EMULATOR_WATCHDOG_MS", 0);
     settings.has_driver_costs = number("EMULATOR_DRIVER_COSTS", 0);
     settings.loss_file = variable("EMULATOR_LOSS_FILE");
+    settings.loss_kernel = number("EMULATOR_LOSS_KERNEL", 0);
+    settings.is_blocking = number("EMULATOR_BLOCKING", 0);
     settings.ptx_folder = variable("EMULATOR_PTX");
     settings.report_path = variable("EMULATOR_REPORT");
     settings.spills = number("EMULATOR_SPILLS", 0);

@@ -33,7 +33,7 @@ cudaError_t emulator::queue_launch(const cudaLaunchConfig_t &config, work run) {
     counts.kernel_launches++;
     auto counted = [is_early, run = std::move(run)] {
         reset_wait();
-        counts.kernels_run++;
+        if (++counts.kernels_run == settings.loss_kernel) return lose_context(cudaErrorIllegalAddress);
         counts.early_starts += is_early;
         run();
     };

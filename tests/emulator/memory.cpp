@@ -140,6 +140,7 @@ void emulator::check_addresses(const void *argument, size_t bytes) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    if (cudaError_t loss = context_status()) return loss;
     *total_bytes = settings.vram_bytes + settings.held_back_bytes;
     *free_bytes = settings.vram_bytes - MIN(counts.device_bytes, settings.vram_bytes);
     return cudaSuccess;
@@ -147,6 +148,7 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
+    if (cudaError_t loss = context_status()) return loss;
     if (bytes > SPACE_BYTES - space_used_bytes - 2 * PAGE_BYTES) return cudaErrorMemoryAllocation;
     cost paid = cost_of_allocation(bytes);
     if (!take(paid)) return cudaErrorMemoryAllocation;
@@ -176,6 +178,7 @@ cudaError_t cudaFree(void *memory) {
 
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
     if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
+    if (cudaError_t loss = context_status()) return loss;
     cost paid = cost_of_pinning(bytes, false);
     if (!take(paid)) return cudaErrorMemoryAllocation;
     if (posix_memalign(memory, 256, bytes) != 0) {
@@ -202,6 +205,7 @@ cudaError_t cudaHostRegister(void *memory, size_t bytes, unsigned flags) {
         return cudaErrorHostMemoryAlreadyRegistered;
     }
     if (!is_read_only && !is_writable(memory)) return cudaErrorInvalidValue;
+    if (cudaError_t loss = context_status()) return loss;
     cost paid = cost_of_pinning(bytes, true);
     if (!take(paid)) return cudaErrorMemoryAllocation;
 

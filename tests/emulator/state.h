@@ -18,8 +18,8 @@ constexpr uint32_t MOST_SHARED_BYTES = 48 << 10;
 
 /* From the environment, each time a back end opens. */
 struct device_settings {
-    uint64_t seed, vram_bytes, held_back_bytes, pin_limit_bytes, clock_khz, watchdog_ms;
-    bool spills, has_driver_costs;
+    uint64_t seed, vram_bytes, held_back_bytes, pin_limit_bytes, clock_khz, watchdog_ms, loss_kernel;
+    bool spills, has_driver_costs, is_blocking;
     mailbox_health mailbox;
     driver_fault fault;
     const char *loss_file, *ptx_folder, *report_path;
@@ -54,7 +54,7 @@ bool take_vram(uint64_t bytes);
 bool load_blas_kernel(bool is_half, int rows, int tokens, int columns);
 void give_back(cost c);
 
-/* From then on no queued work runs, and every wait fails. */
+/* From then on no queued work runs, and every call that queues, waits or allocates fails. */
 void lose_context(cudaError_t cause);
 cudaError_t context_status();
 

@@ -1,7 +1,8 @@
 /* Streams, events and graphs.
  *
  * Nothing runs until the host waits or asks. Then what it waits for runs, and by a seeded choice the other streams run
- * first, in between, or not at all: whatever order the program has not forbidden. */
+ * first, in between, or not at all: whatever order the program has not forbidden. EMULATOR_BLOCKING gives the other
+ * extreme, where work has run when the call that queues it returns. */
 #include "emulator/state.h"
 
 #include <algorithm>
@@ -114,13 +115,12 @@ void let_early_kernel_overtake(emulated_stream *s) {
 void advance(emulated_stream *goal, uint64_t most_commands) {
     if (goal->commands.empty() || most_commands == 0) return;
     expose_device_memory(true);
-    bool is_lost = context_status() != cudaSuccess;
     uint32_t eagerness = choose_below(3); /* others run never, half the time, or whenever they can */
     for (; most_commands && !goal->commands.empty(); most_commands--) {
         emulated_stream *s = blocker_of(goal);
         if (choose_below(2) < eagerness) s = choose_other_than(s);
         if (settings.fault == driver_fault::EARLY_STARTS) let_early_kernel_overtake(s);
-        if (s->commands.front().action && !is_lost) (*s->commands.front().action)();
+        if (s->commands.front().action && context_status() == cudaSuccess) (*s->commands.front().action)();
         s->commands.pop_front();
         s->done++;
     }
@@ -138,12 +138,14 @@ bool is_joined(const lane &origin, const lane &branch) {
 } // namespace
 
 cudaError_t emulator::queue_work(cudaStream_t stream, work action, work_kind kind) {
+    if (cudaError_t loss = context_status()) return loss;
     command c = {std::make_shared<work>(std::move(action)), {}, kind};
     if (lane *l = captured_lane(stream)) {
         capture->kernel_count += kind != work_kind::TRANSFER;
         l->commands.push_back(std::move(c));
     } else {
         stream->commands.push_back(std::move(c));
+        if (settings.is_blocking) advance(stream, UINT64_MAX);
     }
     return cudaSuccess;
 }
@@ -211,6 +213,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
     if (capture) return cudaErrorIllegalState;
+    if (cudaError_t loss = context_status()) return loss;
     capture = std::make_unique<emulated_graph>();
     capture->lanes.push_back({stream, {}});
     return cudaSuccess;
@@ -245,6 +248,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     if (captured_lane(stream)) return spoil_capture(cudaErrorStreamCaptureUnsupported);
+    if (cudaError_t loss = context_status()) return loss;
     const std::deque<lane> &lanes = executable->lanes;
     std::vector<mark> starts = {stream->end()};
     for (size_t i = 1; i < lanes.size(); i++) {
@@ -261,6 +265,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     }
     counts.graph_launches++;
     counts.live_graph_launches++;
+    if (settings.is_blocking) advance(stream, UINT64_MAX);
     return cudaSuccess;
 }
 

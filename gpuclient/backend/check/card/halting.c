@@ -28,10 +28,9 @@ static waiter capture_wait(checker *ck) {
     return w;
 }
 
-static void launch_wait(const waiter *w, uint32_t halt) {
+static void reset_wait(const waiter *w, uint32_t halt) {
     *w->logit = 100.0f;
     rig_copy(w->r, w->r->current.halt, &halt, sizeof halt);
-    w->r->b->launch(w->r->b, w->graph);
 }
 
 static uint32_t read_halt(const waiter *w) {
@@ -42,7 +41,8 @@ static uint32_t read_halt(const waiter *w) {
 }
 
 static uint32_t halt_after_run(const waiter *w, uint32_t halt) {
-    launch_wait(w, halt);
+    reset_wait(w, halt);
+    w->r->b->launch(w->r->b, w->graph);
     return read_halt(w);
 }
 
@@ -52,7 +52,8 @@ static void *reply_soon(void *box) {
     return NULL;
 }
 
-/* On a busy machine the thread may miss one deadline through no fault of the mailbox. */
+/* The thread starts first, since under a debugger or CUDA_LAUNCH_BLOCKING a launch returns only at its end. On a busy
+ * machine it may miss one deadline through no fault of the mailbox. */
 static void a_waiting_kernel_sees_a_reply(checker *ck) {
     enum { ATTEMPTS = 3 };
     waiter w = capture_wait(ck);
@@ -60,8 +61,9 @@ static void a_waiting_kernel_sees_a_reply(checker *ck) {
         pthread_t thread;
         error err;
         w.box->reply = 0;
-        launch_wait(&w, 0);
+        reset_wait(&w, 0);
         REQUIRE(ck, pthread_create(&thread, NULL, reply_soon, w.box) == 0);
+        ck->b->launch(ck->b, w.graph);
         bool has_run = ck->b->finish(ck->b, QUEUE_MAIN, &err);
         pthread_join(thread, NULL);
         check_call(ck, has_run, &err);
