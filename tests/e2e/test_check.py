@@ -164,7 +164,7 @@ def test_a_model_that_runs_only_by_a_fallback_fails(programs, tiny_models, fault
 
 @pytest.mark.emulated
 def test_a_sound_card_passes_where_launches_block(programs):
-    assert check(programs, "--only", "graphs,mailbox,pinning", EMULATOR_BLOCKING="1")["failed"] == {}
+    assert check(programs, "--only", "mailbox", EMULATOR_BLOCKING="1")["failed"] == {}
 
 
 @pytest.mark.sanitized

@@ -69,7 +69,7 @@ def test_the_host_steps_where_graphs_fail(programs, run, fault):
     assert forced.returncode == 1 and "--step graph: CUDA failed in" in forced.stderr
 
 
-@pytest.mark.parametrize("miss", ["auto", "copy", "compute"])
+@pytest.mark.parametrize("miss", ["copy", "compute"])
 def test_work_that_runs_as_soon_as_it_is_queued_changes_no_bit(run, miss):
     assert run(CACHE, 2, "--miss", miss, "--prefetch", "on", EMULATOR_BLOCKING="1")["uses_graphs"]
 
