@@ -22,7 +22,7 @@ add_library(ptx_interpreter OBJECT ${ptx_sources})
 target_include_directories(ptx_interpreter PUBLIC ${emulator_includes})
 target_compile_features(ptx_interpreter PUBLIC cxx_std_20)
 target_compile_options(ptx_interpreter PRIVATE -mavx2 -mfma -mf16c -mbmi -fno-trapping-math -fno-strict-aliasing
-                       -fno-sanitize=all $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+                       -fno-sanitize=all -ftree-vectorize)
 target_link_libraries(ptx_interpreter PRIVATE base)
 
 add_library(backend_emulated STATIC ${kernel_sources} ${host_sources} ${emulator_sources}

@@ -20,7 +20,7 @@ outcome run(const std::string &body, uint32_t threads = 32, bool is_early = fals
                        ".reg .pred %p<4>; .reg .b16 %rs<4>; .reg .b32 %r<9>; .reg .b64 %rd<9>;\n"
                        "ld.param.u64 %rd1, [out]; mov.u32 %r1, %tid.x; mad.wide.u32 %rd2, %r1, 4, %rd1;\n" +
                        body + "st.global.u32 [%rd2], %r2; ret;\n}\n";
-    ptx::module m = ptx::parse_module(text);
+    ptx::parsed_module m = ptx::parse_module(text);
     ptx::kernel k = ptx::decode_kernel("k", m, m.entries["k"]);
     int count;
     void *memory;
@@ -96,7 +96,7 @@ TEST(lanes_that_part_in_a_loop_meet_again_at_a_shuffle) {
     outcome o = run("mov.u32 %r2, 0; mov.u32 %r3, 0; AGAIN: add.s32 %r2, %r2, %r3; add.s32 %r3, %r3, 1;"
                     "setp.le.u32 %p1, %r3, %r1; @%p1 bra AGAIN; shfl.sync.bfly.b32 %r2|%p2, %r2, 1, 31, -1;",
                     64);
-    for (uint32_t thread = 0; thread < 64; thread++) CHECK_EQ(o.words[thread], (thread ^ 1) * ((thread ^ 1) + 1) / 2);
+    for (uint32_t thread = 0; thread < 64; thread++) CHECK_EQ(2 * o.words[thread], (thread ^ 1) * ((thread ^ 1) + 1));
     CHECK_EQ(o.instructions, 2 * 8 + 4 * (32 + 64));
 }
 

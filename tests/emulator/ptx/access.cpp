@@ -94,6 +94,7 @@ template <space SPACE, typename Element> void load(warp &w, const instruction &i
     locate<SPACE>(w, i, active, i.count * sizeof(Element), places, false);
     for (uint32_t n = 0; n < i.count; n++) {
         auto fill = [&](auto *words) {
+            /* NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign */
             for_each_lane(active, [&](uint32_t lane) { words[lane] = reinterpret_cast<Element *>(places[lane])[n]; });
         };
         i.is_wide ? fill(w.wide_words(i.operands[n])) : fill(w.words(i.operands[n]));

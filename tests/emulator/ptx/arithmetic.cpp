@@ -29,7 +29,7 @@ template <typename T> T from_word(word_of<T> word) {
 /* A card gives this one NaN, whatever went in. */
 template <typename T> word_of<T> to_word(T value) {
     if constexpr (std::is_same_v<T, float>)
-        return value != value ? 0x7fffffff : std::bit_cast<u32>(value);
+        return std::isnan(value) ? 0x7fffffff : std::bit_cast<u32>(value);
     else if constexpr (std::is_same_v<T, double>)
         return std::bit_cast<u64>(value);
     else

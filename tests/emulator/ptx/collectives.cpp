@@ -106,13 +106,13 @@ struct bytes {
 /* The operands are the registers of the results, of A, of B and of the earlier sums. */
 template <product_shape SHAPE, typename Kind> struct product {
     using element = typename Kind::element;
-    static constexpr uint32_t M = SHAPE.m, N = SHAPE.n, K = SHAPE.k, WORD_ELEMENTS = LANES * 4 / sizeof(element);
+    static constexpr uint32_t M = SHAPE.m, N = SHAPE.n, K = SHAPE.k, WORD_ELEMENTS = sizeof(slot) / sizeof(element);
     static constexpr size_t SUM_WORDS = M * N / LANES, A_WORDS = M * K / WORD_ELEMENTS, B_WORDS = N * K / WORD_ELEMENTS;
 
     static void multiply(warp &w, const instruction &i, uint32_t active) {
         require_whole_warp(w, i, active);
-        element a[K][M], b[K][N];
-        typename Kind::sum sums[N][M];
+        element a[K][M] = {}, b[K][N] = {};
+        typename Kind::sum sums[N][M] = {};
         gather<SHAPE.a>(w, i.operands + SUM_WORDS, a[0]);
         gather<SHAPE.b>(w, i.operands + SUM_WORDS + A_WORDS, b[0]);
         gather<SHAPE.sums>(w, i.operands + SUM_WORDS + A_WORDS + B_WORDS, sums[0]);

@@ -140,7 +140,7 @@ void ptx::expect_operands(const statement &t, std::initializer_list<size_t> term
         throw refusal("the operands are not those of the instruction");
 }
 
-kernel ptx::decode_kernel(std::string name, const module &home, string_view text) {
+kernel ptx::decode_kernel(std::string name, const parsed_module &home, string_view text) {
     kernel k = {std::move(name), &home, parse_entry(text)};
     k.slot_count = FIXED_SLOTS;
     kernel_decoder d(k);

@@ -20,14 +20,14 @@ constexpr uint64_t ISSUE_RATE = 2;
 
 struct library {
     std::deque<std::string> texts;
-    std::deque<module> modules;
-    std::map<std::string, std::pair<const module *, std::string_view>> entries; /* by demangled name */
+    std::deque<parsed_module> modules;
+    std::map<std::string, std::pair<const parsed_module *, std::string_view>> entries; /* by demangled name */
     std::map<const void *, kernel> kernels;
 
     void add_file(const std::filesystem::path &path) {
         std::ostringstream text;
         text << std::ifstream(path).rdbuf();
-        const module &m = modules.emplace_back(parse_module(texts.emplace_back(text.str())));
+        const parsed_module &m = modules.emplace_back(parse_module(texts.emplace_back(text.str())));
         for (const auto &[symbol, body] : m.entries) {
             if (!entries.try_emplace(demangled(std::string(symbol)), &m, body).second)
                 throw refusal("two files have " + demangled(std::string(symbol)));

@@ -63,7 +63,7 @@ struct traffic {
 
 struct kernel {
     std::string name;
-    const module *home;
+    const parsed_module *home;
     entry source;
     std::vector<instruction> code; /* one for each statement */
     std::vector<constant> constants;
@@ -128,7 +128,7 @@ struct decoder {
 
 /* Refuses a statement unless its operands have so many terms. */
 void expect_operands(const statement &t, std::initializer_list<size_t> term_counts);
-kernel decode_kernel(std::string name, const module &home, std::string_view text);
+kernel decode_kernel(std::string name, const parsed_module &home, std::string_view text);
 
 /* ---- arithmetic.cpp, access.cpp and collectives.cpp. Each is false for an opcode that is not its own. */
 

@@ -102,7 +102,7 @@ void fill(const warp &w, slot_index at, uint32_t value) {
 void start_warp(warp &w, uint32_t index, const cudaLaunchConfig_t &config, dim3 position) {
     const uint32_t fixed[] = {config.blockDim.x, position.x,       position.y,      position.z,
                               config.gridDim.x,  config.gridDim.y, config.gridDim.z};
-    for (slot_index n = 0; n < COUNT_OF(fixed); n++) fill(w, BLOCK_SIZE_SLOT + n, fixed[n]);
+    for (size_t n = 0; n < COUNT_OF(fixed); n++) fill(w, BLOCK_SIZE_SLOT + n, fixed[n]);
     for (uint32_t lane = 0; lane < LANES; lane++) w.words(THREAD_SLOT)[lane] = index * LANES + lane;
     w.alive = ALL_LANES >> (LANES - std::min(config.blockDim.x - index * LANES, LANES));
     w.early = config.numAttrs ? w.alive : 0;

@@ -103,7 +103,7 @@ variable parse_variable(scanner &s, uint32_t *end) {
 }
 
 /* Bytes that the list leaves out are zeros. */
-void parse_table(scanner &s, module &m) {
+void parse_table(scanner &s, parsed_module &m) {
     uint32_t end = 0;
     bool is_bytes = s.rest.substr(0, s.rest.find('[')).find(" .b8 ") != string_view::npos;
     variable v = parse_variable(s, &end);
@@ -230,8 +230,8 @@ struct entry_parser {
 
 } // namespace
 
-module ptx::parse_module(string_view text) {
-    module m = {};
+parsed_module ptx::parse_module(string_view text) {
+    parsed_module m = {};
     for (scanner s = {text}; !s.peek().empty();) {
         string_view directive = s.next();
         if (directive == ".version" || directive == ".address_size") {

@@ -49,7 +49,7 @@ struct entry {
     std::map<std::string_view, uint32_t> labels;
 };
 
-struct module {
+struct parsed_module {
     int generation;
     std::string_view shared_name;
     std::map<std::string_view, std::vector<uint8_t>> tables; /* in global memory */
@@ -57,7 +57,7 @@ struct module {
 };
 
 /* Both borrow the text. */
-module parse_module(std::string_view text);
+parsed_module parse_module(std::string_view text);
 entry parse_entry(std::string_view text);
 
 } // namespace ptx
