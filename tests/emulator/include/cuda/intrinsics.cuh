@@ -187,9 +187,9 @@ DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b) {
         int8_t a_rows[16][16], b_columns[8][16];
     } &m = emulator::warp_table<operands>();
     emulator::fragment_lane f;
-    memcpy(&m.a_rows[f.group][f.member * 4], &a.x, 4);
-    memcpy(&m.a_rows[f.group + 8][f.member * 4], &a.y, 4);
-    memcpy(&m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member * 4], &b, 4);
+    memcpy(&m.a_rows[f.group][f.member * sizeof b], &a.x, 4);
+    memcpy(&m.a_rows[f.group + 8][f.member * sizeof b], &a.y, 4);
+    memcpy(&m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member * sizeof b], &b, 4);
     sync_warp();
     auto widen = [](const int8_t *at) { return _mm256_cvtepi8_epi16(*reinterpret_cast<const __m128i *>(at)); };
     auto pairs = [&](uint32_t i) {
