@@ -97,7 +97,7 @@ desk *desk_create(compute *c, error *err) {
     d->packed = aligned_alloc(64, most_rows * packed_bytes(c->catalog->width));
     d->out = aligned_alloc(64, most_rows * sizeof(float) * c->catalog->width);
     if (d->packed && d->out) return d;
-    error_set(err, "out of memory");
+    error_of_memory(err);
     desk_destroy(d);
     return NULL;
 }

@@ -22,7 +22,7 @@ chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error 
         probe_template(c);
         return c;
     }
-    error_set(err, "out of memory");
+    error_of_memory(err);
 
 fail:
     error_prefix(err, "the chat template");

@@ -245,7 +245,7 @@ json_t *conversation_clean(const json_t *messages, const template_habits *habits
     }
     cleaner c = {.habits = habits, .messages = json_array()};
     size_t question = find_question(messages);
-    bool ok = c.messages || error_set(err, "out of memory");
+    bool ok = c.messages || error_of_memory(err);
     for (size_t i = 0; ok && i < json_array_size(messages); i++)
         ok = add_message(&c, json_array_get(messages, i), i, i == question, err);
     if (ok) return c.messages;

@@ -37,11 +37,11 @@ bool conversation_has_role(const json_t *message, const char *role) {
 }
 
 bool conversation_set(json_t *object, const char *key, json_t *member, error *err) {
-    return json_object_set_new(object, key, member) == 0 || error_set(err, "out of memory");
+    return json_object_set_new(object, key, member) == 0 || error_of_memory(err);
 }
 
 bool conversation_append(json_t *array, json_t *item, error *err) {
-    return json_array_append_new(array, item) == 0 || error_set(err, "out of memory");
+    return json_array_append_new(array, item) == 0 || error_of_memory(err);
 }
 
 bool conversation_set_text(json_t *object, const char *key, buffer *text, error *err) {

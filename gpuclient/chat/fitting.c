@@ -245,7 +245,7 @@ static bool has_user_message(const json_t *clean) {
 json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err) {
     fitter f = {.habits = habits, .messages = json_array(), .err = err};
     f.needs_user_first = habits->needs_user_first || (habits->needs_some_user && !has_user_message(clean));
-    bool ok = f.messages || error_set(err, "out of memory");
+    bool ok = f.messages || error_of_memory(err);
     for (size_t at = 0; ok && at < json_array_size(clean);) ok = add_next(&f, clean, &at);
     ok = ok && finish_merge(&f);
     buffer_free(&f.merged);

@@ -36,7 +36,7 @@ bool round_open(tool_round *round, const json_t *messages, size_t *at, error *er
     for (size_t i = 0; i < json_array_size(round->calls); i++) {
         slice id = conversation_text(json_array_get(round->calls, i), "id");
         if (json_object_setn_new(round->by_id, id.data, id.size, json_integer((json_int_t)i)))
-            return error_set(err, "out of memory");
+            return error_of_memory(err);
         if (!conversation_append(round->answers, json_array(), err)) return false;
     }
     for (; conversation_has_role(json_array_get(messages, *at), "tool"); ++*at) {

@@ -39,7 +39,7 @@ static bool is_open(const speller *s, const json_t *schema) {
 static bool absorb(speller *s, json_t *out, json_t *inner) {
     bool ok = inner && (!json_is_object(inner) || json_object_update_missing(out, inner) == 0);
     json_decref(inner);
-    return ok || error_set(s->err, "out of memory");
+    return ok || error_of_memory(s->err);
 }
 
 /* A schema that holds itself is shown once, and then by its type. Gemma's template takes the keywords of an object

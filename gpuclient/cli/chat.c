@@ -50,7 +50,7 @@ static bool add_answer(json_t *messages, const turn *t, error *err) {
     json_t *message = json_array_get(messages, json_array_size(messages) - 1);
     bool ok =
         !t->thought.size || !json_object_set_new(message, "reasoning_content", json_of_text(text_of(&t->thought)));
-    return (ok && !t->content.failed && !t->thought.failed) || error_set(err, "out of memory");
+    return (ok && !t->content.failed && !t->thought.failed) || error_of_memory(err);
 }
 
 static bool start_over(dialogue *d, error *err) {
@@ -144,7 +144,7 @@ static bool is_word(const char *line, const char *word) {
 }
 
 static bool take_line(dialogue *d, buffer *line, bool *has_ended, error *err) {
-    if (line->failed) return error_set(err, "out of memory");
+    if (line->failed) return error_of_memory(err);
     if (!line->size) return true;
     if (!tidy_saved_text(line, NULL, err)) return false;
     *has_ended = is_word(line->data, "/exit") || is_word(line->data, "/quit");

@@ -166,7 +166,7 @@ static void print_timings(const check_report *r) {
 }
 
 bool check_report_print(const check_report *r, bool as_json, error *err) {
-    if (r->is_incomplete) return error_set(err, "out of memory");
+    if (r->is_incomplete) return error_of_memory(err);
     if (as_json) return print_json(r, err);
     print_machine(r->machine);
     putchar('\n');

@@ -67,7 +67,7 @@ static bool feed_prompts(feed *f, error *err) {
     for (uint32_t sequence = 1; ok && sequence < f->session.plan->model.sequence_count; sequence++) {
         token_list other = {0};
         for (size_t i = 0; i <= f->prefill / (sequence + 1); i++) token_list_append(&other, random_token(f));
-        ok = other.failed ? error_set(err, "out of memory") : engine_prompt(e, sequence, other.ids, other.count, err);
+        ok = other.failed ? error_of_memory(err) : engine_prompt(e, sequence, other.ids, other.count, err);
         token_list_free(&other);
     }
     f->first = engine_report(e);
@@ -111,7 +111,7 @@ static bool write_stats(const feed *f, const char *path, error *err) {
 static bool execute(const invocation *call, error *err) {
     const setting *options = call->options;
     feed f = {.path = options[OPT_OUTPUT].text};
-    bool ok = parse_tokens(options[OPT_TOKENS].text, &f.tokens) || error_set(err, "out of memory");
+    bool ok = parse_tokens(options[OPT_TOKENS].text, &f.tokens) || error_of_memory(err);
     f.prefill = (size_t)option_or(&options[OPT_PREFILL], (int64_t)f.tokens.count);
     engine_config config = engine_config_of(options);
     config.starts_warm = options[OPT_WARM_START].integer; /* arbitrary ids would spoil the user's counts */

@@ -15,7 +15,7 @@ json_t *json_of_stats(const engine_stats *stats) {
 }
 
 bool json_print(json_t *value, FILE *out, error *err) {
-    if (!value) return error_set(err, "out of memory");
+    if (!value) return error_of_memory(err);
     bool ok = json_dumpf(value, out, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 && fputc('\n', out) != EOF &&
               fflush(out) == 0;
     if (!ok) error_from_errno(err, "writing JSON");

@@ -86,7 +86,7 @@ static void print_verdict(const plan *p, const json_t *remedy, FILE *out) {
 
 bool plan_print(const session *s, FILE *out, error *err) {
     json_t *report = plan_json(s);
-    if (!report) return error_set(err, "out of memory");
+    if (!report) return error_of_memory(err);
     error title; /* a path may hold control characters */
     error_set(&title, "%s (%s) on %s", s->config.model_path, s->plan->facts.architecture, engine_device(s->engine));
     fprintf(out, "%s\n", title.message);

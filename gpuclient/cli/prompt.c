@@ -132,19 +132,19 @@ bool prompt_read(const setting *options, buffer *text, error *err) {
         return false;
     }
     if (has_flag && !piped_append(text, path, err)) return false;
-    if (text->failed) return error_set(err, "out of memory");
+    if (text->failed) return error_of_memory(err);
     return text->size || error_set(err, "%s holds no prompt", path ? path : "standard input");
 }
 
 bool prompt_add_message(json_t *messages, const char *role, slice content, error *err) {
     return json_array_append_new(messages, json_pack("{ss so}", "role", role, "content", json_of_text(content))) == 0 ||
-           error_set(err, "out of memory");
+           error_of_memory(err);
 }
 
 json_t *prompt_start_messages(const setting *options, error *err) {
     const char *system = options[OPT_SYSTEM].text;
     json_t *messages = json_array();
-    if (!messages) error_set(err, "out of memory");
+    if (!messages) error_of_memory(err);
     if (!system || prompt_add_message(messages, "system", slice_of(system), err)) return messages;
     json_decref(messages);
     return NULL;

@@ -69,7 +69,7 @@ static bool read_key_file(json_t *keys, const setting *file, error *err) {
     size_t count = json_array_size(keys);
     buffer text = {0};
     bool ok = read_saved_text(&text, file->text, err) &&
-              (append_items(keys, text.data, "\n", SPACES) || error_set(err, "out of memory")) &&
+              (append_items(keys, text.data, "\n", SPACES) || error_of_memory(err)) &&
               (json_array_size(keys) > count || error_set(err, "%s holds no key", file->text));
     buffer_free(&text);
     return ok || error_prefix(err, "%s", file->name);
@@ -80,7 +80,7 @@ static bool read_lists(service *v, const setting *options, error *err) {
               append_items(v->keys, options[OPT_API_KEY].text, ",", SPACES) &&
               append_items(v->origins, options[OPT_ORIGINS].text, ",", SPACES "/") &&
               append_items(v->model_names, options[OPT_ALIAS].text, ",", SPACES);
-    if (!ok) return error_set(err, "out of memory");
+    if (!ok) return error_of_memory(err);
     return !options[OPT_API_KEY_FILE].source || read_key_file(v->keys, &options[OPT_API_KEY_FILE], err);
 }
 
@@ -90,7 +90,7 @@ static bool open_server(service *v, const setting *options, error *err) {
     const char *id = is_from_hub ? options[OPT_HUB_MODEL].text : s->config.model_path;
     if ((!json_array_size(v->model_names) && json_array_append_new(v->model_names, json_of_text(slice_of(id)))) ||
         !(v->plan_report = plan_json(s)))
-        return error_set(err, "out of memory");
+        return error_of_memory(err);
     if (!v->answering.chat) log_line("notice: the file has no chat template, so only plain completions are served");
 
     server_config config = {

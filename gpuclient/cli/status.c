@@ -103,7 +103,7 @@ static bool ask(const remote_config *config, json_t *list, error *err) {
               remote_status(daemon, &status, &model_path, err);
     if (ok && list) {
         ok = json_array_append_new(list, describe(remote_endpoint(daemon), model_path, &status)) == 0 ||
-             error_set(err, "out of memory");
+             error_of_memory(err);
     } else if (ok) {
         print_text(remote_endpoint(daemon), model_path, &status);
     }
@@ -140,7 +140,7 @@ static bool report(const setting *options, const catalog *c, error *err) {
     if (key_path && !key_read_file(&key, key_path, err)) return error_prefix(err, "--key-file");
     if (c && !catalog_fingerprint(c, &config.model.fingerprint, err)) return false;
     json_t *list = NULL;
-    if (options[OPT_JSON].integer && !(list = json_array())) return error_set(err, "out of memory");
+    if (options[OPT_JSON].integer && !(list = json_array())) return error_of_memory(err);
     bool ok = endpoints->text_count > 1
                   ? ask_each(config, endpoints, list, err)
                   : ask(&config, list, err) && (!list || json_print(json_incref(json_array_get(list, 0)), stdout, err));

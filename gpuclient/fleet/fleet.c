@@ -66,7 +66,7 @@ fleet *fleet_open(const remote_config *common, const char *const *endpoints, uin
     for (uint32_t i = 0; ok && i < f->count; i++) {
         buffer_printf(&f->name, "%s%s", i ? ", " : "", remote_endpoint(f->links[REQUESTS][i]));
     }
-    if (ok && (!f->name.failed || error_set(err, "out of memory"))) return f;
+    if (ok && (!f->name.failed || error_of_memory(err))) return f;
     fleet_close(f);
     return NULL;
 }

@@ -28,7 +28,7 @@ bool folder_locate(hub_folder *s, const char *repository, error *err) {
 char *folder_file_path(const hub_folder *s, const char *version, const char *file, error *err) {
     char *path;
     if (asprintf(&path, "%s/%s/%s", s->path, version, base_name(file)) >= 0) return path;
-    error_set(err, "out of memory");
+    error_of_memory(err);
     return NULL;
 }
 

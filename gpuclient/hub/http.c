@@ -38,7 +38,7 @@ static bool read_endpoint(http *h, error *err) {
     }
     while (endpoint.data[endpoint.size - 1] == '/') endpoint.size--;
     buffer_append(&h->endpoint, endpoint.data, endpoint.size);
-    return !h->endpoint.failed || error_set(err, "out of memory");
+    return !h->endpoint.failed || error_of_memory(err);
 }
 
 static bool read_token(http *h, error *err) {
@@ -51,7 +51,7 @@ static bool read_token(http *h, error *err) {
     buffer_printf(&header, "Authorization: Bearer %.*s", (int)token.size, token.data);
     if (!header.failed) h->authorization = curl_slist_append(NULL, header.data);
     buffer_free(&header);
-    return h->authorization || error_set(err, "out of memory");
+    return h->authorization || error_of_memory(err);
 }
 
 static void keep_header(slice line, const char *name, char *value, size_t capacity) {
@@ -183,7 +183,7 @@ http_outcome http_get(http *h, const http_request *request, http_answer *answer,
     curl_easy_setopt(h->curl, CURLOPT_CONNECTTIMEOUT, request->silence_seconds);
     curl_easy_setopt(h->curl, CURLOPT_LOW_SPEED_TIME, request->silence_seconds);
     if (!set_address(h, request)) {
-        error_set(err, "out of memory");
+        error_of_memory(err);
         return HTTP_FAILED;
     }
     CURLcode code = curl_easy_perform(h->curl);

@@ -33,7 +33,7 @@ static bool collect(void *argument, const http_answer *answer, slice part, error
         return error_set(err, "its list of files is past the limit of %s", size_format(MOST_LISTING_BYTES).text);
     }
     buffer_append(body, part.data, part.size);
-    return !body->failed || error_set(err, "out of memory");
+    return !body->failed || error_of_memory(err);
 }
 
 static bool parse_listing(fetch *f, const buffer *body, error *err) {
@@ -136,7 +136,7 @@ static bool download_shard(const fetch *f, int folder, size_t shard, error *err)
     hub_file file = describe_shard(f, shard);
     char *source;
     if (asprintf(&source, "%s/resolve/%s/%s", f->request->name.repository, f->commit, shard_path(f, shard)) < 0) {
-        return error_set(err, "out of memory");
+        return error_of_memory(err);
     }
     file.source = source;
     uint64_t patience_seconds = f->has_cached ? SHORT_PATIENCE_SECONDS : LONG_PATIENCE_SECONDS;

@@ -95,7 +95,7 @@ json_t *list_shards(json_t *files, const char *path, error *err) {
                            ? json_string(path)
                            : json_sprintf("%.*s-%05ld-of-%05ld" EXTENSION, (int)shard.stem_size, path, i, shard.count);
         if (json_array_append_new(paths, each)) {
-            error_set(err, "out of memory");
+            error_of_memory(err);
         } else if (!json_object_get(files, json_string_value(each))) {
             error_set(err, "it lacks the shard %s", json_string_value(each));
         } else {

@@ -119,7 +119,7 @@ gguf *remote_open_model(remote *r, error *err) {
     gguf_shard_size sizes[MOST_SHARDS] = {0};
     uint32_t count = 0;
     error path;
-    if (!(m->endpoint.failed ? error_set(err, "out of memory") : open_link(m, err)) ||
+    if (!(m->endpoint.failed ? error_of_memory(err) : open_link(m, err)) ||
         !list_shards(m->link, sizes, &count, &path, err)) {
         close_source(&m->base);
         return NULL;

@@ -10,7 +10,7 @@ remote *remote_open(const remote_config *config, error *err) {
     if (!r) return NULL;
     r->config = *config;
     if (config->endpoint) buffer_printf(&r->endpoint, "%s", config->endpoint);
-    if (config->endpoint ? !r->endpoint.failed || error_set(err, "out of memory")
+    if (config->endpoint ? !r->endpoint.failed || error_of_memory(err)
                          : endpoint_for_local_file(&r->endpoint, catalog_file_identity(config->catalog), err)) {
         bool is_absent;
         r->link =

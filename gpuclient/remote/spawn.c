@@ -55,7 +55,7 @@ static bool hand_over_shards(handed_shards *shards, const gguf *file, error *err
         shards->fds[shards->count++] = fd;
         buffer_printf(&shards->variable, i ? ",%d" : "%d", fd);
     }
-    return !shards->variable.failed || error_set(err, "out of memory");
+    return !shards->variable.failed || error_of_memory(err);
 }
 
 /* It gets a session of its own and none of our streams: other clients may come to rely on it after we have gone. */

@@ -61,7 +61,7 @@ bool events_add_stop(event_queue *q, slice stop, error *err) {
     json_decref(valid);
     buffer_append(&q->stops, &stop.size, sizeof stop.size);
     buffer_append(&q->stops, stop.data, stop.size);
-    return !q->stops.failed || error_set(err, "out of memory");
+    return !q->stops.failed || error_of_memory(err);
 }
 
 static slice next_stop(const event_queue *q, size_t *at) {

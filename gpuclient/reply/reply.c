@@ -41,7 +41,7 @@ static bool add_tool(json_t *tools, const json_t *tool, const reply_settings *s,
     if (s->tool_choice == TOOL_CHOICE_NAMED && strcmp(json_string_value(name), s->tool_name) != 0) return true;
     const json_t *parameters = json_object_get(function, "parameters");
     json_t *schema = json_object_size(parameters) ? json_deep_copy(parameters) : json_pack("{s:{}}", "properties");
-    return json_object_set_new(tools, json_string_value(name), schema) == 0 || error_set(err, "out of memory");
+    return json_object_set_new(tools, json_string_value(name), schema) == 0 || error_of_memory(err);
 }
 
 static bool set_tools(reply *r, const reply_settings *s, error *err) {

@@ -30,7 +30,7 @@ static bool describe_address(server *s, int fd, error *err) {
         return error_from_errno(err, "reading the socket's address");
     s->is_loopback = strncmp(host, "127.", strlen("127.")) == 0 || strcmp(host, "::1") == 0;
     buffer_printf(&s->url, address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    return !s->url.failed || error_set(err, "out of memory");
+    return !s->url.failed || error_of_memory(err);
 }
 
 static int open_socket(server *s, error *err) {
@@ -116,7 +116,7 @@ server *server_open(const server_config *config, error *err) {
     s->config = *config;
     s->start_time = time(NULL);
     init_locks(s);
-    bool ok = ((s->noted = json_object()) || error_set(err, "out of memory")) &&
+    bool ok = ((s->noted = json_object()) || error_of_memory(err)) &&
               (!getentropy(&s->id_state, sizeof s->id_state) || error_from_errno(err, "choosing random ids")) &&
               start_watcher(s, err) && start_daemon(s, err);
     if (!ok) {

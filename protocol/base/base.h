@@ -173,6 +173,8 @@ bool error_add_limits_of(error *err, int code);
 bool error_add_near_limits(error *err);
 /* The whole message for a failed pthread_create. */
 bool error_of_thread(error *err);
+/* The same, for an allocation that failed. */
+bool error_of_memory(error *err);
 
 /* Descriptors kept from all other use until they are released. Start from all zeros. */
 typedef struct {

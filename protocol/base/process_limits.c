@@ -62,6 +62,11 @@ bool error_add_near_limits(error *err) {
     return false;
 }
 
+bool error_of_memory(error *err) {
+    error_set(err, "out of memory");
+    return error_add_limits_of(err, ENOMEM);
+}
+
 bool error_of_thread(error *err) {
     error_set(err, "a thread could not be started");
     error_add_limits_of(err, ENOMEM); /* for its stack */

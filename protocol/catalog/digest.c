@@ -155,7 +155,7 @@ static bool finish(digester *d, uint64_t hashed_sum, error *err) {
 bool digester_advance(digester *d, uint64_t hashed_sum, error *err) {
     if (d->digest) return true;
     uint8_t *piece = malloc(MAX(OTHER_PIECE_BYTES, d->catalog->largest_expert_bytes));
-    if (!piece) return error_set(err, "out of memory");
+    if (!piece) return error_of_memory(err);
     bool ok = true;
     for (uint64_t end_ns = clock_now_ns() + DIGEST_TURN_NS; ok && d->left_bytes;) {
         ok = read_next_piece(d, piece, err);

@@ -19,7 +19,7 @@ typedef struct {
 static bool resize_header_copy(shard_file *s, uint64_t bytes, error *err) {
     header_free(&s->head);
     uint8_t *data = realloc(s->header_copy.data, MAX(bytes, 1));
-    if (!data) return error_set(err, "out of memory");
+    if (!data) return error_of_memory(err);
     s->header_copy = (region){.data = data, .bytes = bytes};
     return true;
 }
@@ -89,7 +89,7 @@ static bool open_all_shards(gguf *g, const char *path, int64_t count, given_shar
     for (int64_t i = 0; i < count; i++) {
         buffer name = {0};
         buffer_printf(&name, "%.*s-%05" PRId64 "-of-%05" PRId64 ".gguf", (int)(size - suffix_size), path, i + 1, count);
-        bool ok = name.failed ? error_set(err, "out of memory") : open_next_shard(g, name.data, given, err);
+        bool ok = name.failed ? error_of_memory(err) : open_next_shard(g, name.data, given, err);
         buffer_free(&name);
         if (!ok) return error_prefix(err, "shard %" PRId64 " of %" PRId64 " is needed beside the others", i + 1, count);
         const shard_file *s = &g->shards[i];
@@ -158,7 +158,7 @@ static bool copy_next_header(gguf *g, const char *path, gguf_shard_size size, er
     uint32_t shard = g->shard_count++;
     shard_file *s = &g->shards[shard];
     s->fd = -1;
-    if (!(s->path = strdup(path))) return error_set(err, "out of memory");
+    if (!(s->path = strdup(path))) return error_of_memory(err);
     s->opened.bytes = size.file_bytes;
     return resize_header_copy(s, size.header_bytes, err) &&
            g->source->read_header(g->source, shard, size.header_bytes, s->header_copy.data, err) &&

@@ -50,7 +50,7 @@ bool read_shard(const shard_file *s, uint64_t offset, uint64_t bytes, void *to, 
     uint8_t *bounce = NULL;
     if ((fcntl(fd, F_GETFL) & O_DIRECT) &&
         !(bounce = aligned_alloc(PAGE_BYTES, MIN(ROUND_UP(bytes, PAGE_BYTES) + PAGE_BYTES, BOUNCE_BYTES)))) {
-        return error_set(err, "out of memory");
+        return error_of_memory(err);
     }
     bool ok = true;
     for (uint64_t done = 0; ok && done < bytes;) {

@@ -44,7 +44,7 @@ bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err) {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
     bool has_runtime = runtime && runtime[0] == '/' && access(runtime, W_OK) == 0;
     buffer_printf(endpoint, "shm:%s/expertd-%u", has_runtime ? runtime : "/tmp", getuid());
-    if (endpoint->failed) return error_set(err, "out of memory");
+    if (endpoint->failed) return error_of_memory(err);
 
     const char *directory = endpoint->data + strlen("shm:");
     struct stat status;
@@ -55,7 +55,7 @@ bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err) {
         return error_set(err, "%s must be a folder that only this user can open", directory);
     }
     buffer_printf(endpoint, "/%016" PRIx64, identity);
-    return !endpoint->failed || error_set(err, "out of memory");
+    return !endpoint->failed || error_of_memory(err);
 }
 
 channel *channel_connect(const char *endpoint, const shared_key *key, uint64_t deadline_ns, bool *is_absent,

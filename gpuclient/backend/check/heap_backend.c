@@ -6,7 +6,7 @@ static void *allocate(backend *b, uint64_t bytes, error *err) {
     (void)b;
     void *memory;
     if (posix_memalign(&memory, 256, bytes) == 0) return memset(memory, 0, bytes);
-    error_set(err, "out of memory");
+    error_of_memory(err);
     return NULL;
 }
 

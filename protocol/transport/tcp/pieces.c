@@ -12,7 +12,7 @@ piece piece_of(zmq_msg_t *frame) {
 /* Returns where its body goes. */
 static char *start_piece(zmq_msg_t *frame, piece_kind kind, size_t body_bytes, error *err) {
     if (zmq_msg_init_size(frame, 1 + body_bytes)) {
-        error_set(err, "out of memory");
+        error_of_memory(err);
         return NULL;
     }
     char *bytes = zmq_msg_data(frame);
