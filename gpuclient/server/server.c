@@ -109,6 +109,7 @@ server *server_open(const server_config *config, error *err) {
      * be resident before their first use. */
     mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES);
     mallopt(M_ARENA_MAX, ARENA_COUNT);
+    mallopt(M_MXFAST, 0); /* malloc_trim would merge fast bins into an arena's top, and leave that resident */
     parsing_meter_json();
 
     server *s = alloc_zeroed(sizeof *s, err);
