@@ -1,5 +1,6 @@
 /* Answers the mailbox: sends COMPUTE to the daemon, and stages experts that the device cannot reach. Under a graph a
  * thread does this, and makes no CUDA calls. When it fails it gives no reply, so the step halts. */
+#include "base/thread.h"
 #include "experts/state.h"
 
 #include <pthread.h>
@@ -102,8 +103,7 @@ courier *courier_create(experts *x, error *err) {
     c->x = x;
     pthread_mutex_init(&c->lock, NULL);
     pthread_cond_init(&c->wake, NULL);
-    if (pthread_create(&c->thread, NULL, watch_mailbox, c) == 0) return c;
-    error_of_thread(err);
+    if (thread_start(&c->thread, watch_mailbox, c, err)) return c;
     free(c);
     return NULL;
 }

@@ -1,6 +1,7 @@
 /* A thread that brings experts for the cache into staging, on connections of its own, and makes no CUDA calls. While
  * requests are being made it moves small pieces, starts none while one is open, and leaves the link idle for most of
  * the time: so a request finds at most one piece ahead of it. */
+#include "base/thread.h"
 #include "experts/state.h"
 
 #include <pthread.h>
@@ -92,8 +93,7 @@ fetcher *fetcher_create(experts *x, error *err) {
     f->capacity = transfer_slot_count(&x->config);
     pthread_mutex_init(&f->lock, NULL);
     pthread_cond_init(&f->wake, NULL);
-    if (pthread_create(&f->thread, NULL, run_orders, f) == 0) return f;
-    error_of_thread(err);
+    if (thread_start(&f->thread, run_orders, f, err)) return f;
     free(f);
     return NULL;
 }

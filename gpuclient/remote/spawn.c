@@ -1,4 +1,5 @@
 /* Starts the local daemon. */
+#include "base/thread.h"
 #include "remote/state.h"
 
 #include <errno.h>
@@ -88,7 +89,10 @@ static bool spawn_with_shards(const remote_config *config, const char *endpoint,
         posix_spawn_file_actions_adddup2(&files, shards->fds[i], shards->fds[i]); /* which clears FD_CLOEXEC */
     }
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    sigset_t none; /* this may be a thread that blocks signals */
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
     errno = posix_spawnp(pid, path, &files, &attributes, (char *const *)arguments, environment);
     bool ok = !errno || error_from_errno(err, "starting %s", path);
     posix_spawn_file_actions_destroy(&files);
@@ -128,9 +132,9 @@ static bool reap_later(pid_t pid, const char *endpoint, error *err) {
     c->pid = pid;
     memcpy(c->endpoint, endpoint, strlen(endpoint));
     pthread_t thread;
-    if (pthread_create(&thread, NULL, reap, c)) {
+    if (!thread_start(&thread, reap, c, err)) {
         free(c);
-        return error_of_thread(err);
+        return false;
     }
     pthread_detach(thread);
     return true;

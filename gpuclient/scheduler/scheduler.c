@@ -1,4 +1,5 @@
 /* What other threads do: start and stop the worker, queue jobs for it, and read what it has published. */
+#include "base/thread.h"
 #include "scheduler/state.h"
 
 #include <stdlib.h>
@@ -17,9 +18,8 @@ scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err) {
     s->use_count = c ? (size_t)c->layer_count * c->expert_count : 0;
     if ((s->uses = alloc_array(s->use_count, sizeof *s->uses, err)) && reuse_open(&s->reuse, e, err)) {
         engine_list_uses(e, s->uses);
-        s->has_worker = pthread_create(&s->worker, NULL, run_worker, s) == 0;
+        s->has_worker = thread_start(&s->worker, run_worker, s, err);
         if (s->has_worker) return s;
-        error_of_thread(err);
     }
     scheduler_destroy(s);
     return NULL;

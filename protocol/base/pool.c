@@ -1,6 +1,7 @@
 /* Tasks are claimed one at a time, and a run ends when its tasks have, so a worker that the kernel has put aside for
  * another pool's delays nobody unless it holds a task. */
 #include "base/base.h"
+#include "base/thread.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -110,8 +111,7 @@ pool *pool_create(uint32_t thread_count, error *err) {
     for (; p->worker_count + 1 < thread_count; p->worker_count++) {
         worker *w = &p->workers[p->worker_count];
         w->owner = p;
-        if (pthread_create(&w->thread, NULL, work, w)) {
-            error_of_thread(err);
+        if (!thread_start(&w->thread, work, w, err)) {
             error_prefix(err, "could start only %u of %u threads", p->worker_count + 1, thread_count);
             pool_destroy(p);
             return NULL;

@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -116,6 +117,18 @@ def test_control_c_stops_an_answer_or_drops_a_message_and_the_chat_goes_on(chat)
         terminal.expect("yet on")
         assert "; stopped]" in terminal.say(CONTROL_C)
     assert '[{"role": "user", "content": "Go"}, {"role": "assistant"' in terminal.say("?\r")
+    terminal.leave()
+
+
+def test_only_the_main_thread_takes_the_signals_that_the_line_editor_handles(chat):
+    terminal = chat("-t", 2)
+    others = [
+        task for task in Path(f"/proc/{terminal.process.pid}/task").iterdir() if task.name != str(terminal.process.pid)
+    ]
+    masks = [int((task / "status").read_text().partition("SigBlk:")[2].split()[0], 16) for task in others]
+    assert masks and all(
+        mask >> (number - 1) & 1 for mask in masks for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGWINCH)
+    )
     terminal.leave()
 
 
