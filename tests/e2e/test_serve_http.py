@@ -115,10 +115,11 @@ def test_null_and_what_is_off_change_nothing_and_an_unknown_field_is_logged_once
     off = {"dry_multiplier": 0, "top_n_sigma": -1, "typical_p": 1, "mirostat": 0, "n": 1, "grammar": "", "echo": False}
     nulls = dict.fromkeys(["tools", "tool_choice", "stop", "seed", "max_tokens", "response_format", "stream", "top_k"])
     order = ["penalties", "top_k", "top_p", "min_p", "temperature"]
+    earlier = server.log.count("unknown field")  # of the other tests that share the server
     for _ in range(2):
         answer = server.chat("Hello", **off, **nulls, samplers=order, mood="calm")
         assert answer["choices"][0]["message"]["content"] == GREETING
-    assert server.log.count("unknown field") == server.log.count("an unknown field is ignored: mood") == 1
+    assert server.log.count("unknown field") - earlier == server.log.count("an unknown field is ignored: mood") == 1
 
 
 @pytest.mark.parametrize(
