@@ -97,6 +97,17 @@ make_conda_prefix() {
     touch "$1/.complete"
 }
 
+# Exports LLAMA_CPP_PREFIX, for the tests that compare with llama.cpp.
+find_oracle() {
+    [[ -z ${LLAMA_CPP_PREFIX-} ]] || return 0
+    export LLAMA_CPP_PREFIX=$cache/llama.cpp-9222
+    if [[ -e $LLAMA_CPP_PREFIX/.complete ]] || command -v micromamba >/dev/null; then
+        make_conda_prefix "$LLAMA_CPP_PREFIX" 'llama.cpp=9222=cpu*'
+    else
+        say "micromamba is not on the PATH, so the comparisons with llama.cpp will be skipped"
+    fi
+}
+
 # use_cuda MAJOR: exports CUDACXX. It keeps the machine's own toolkit if that is of this version.
 use_cuda() {
     local -A newest=([12]=12.9 [13]=13.0)
