@@ -1,3 +1,4 @@
+#include "base/thread.h"
 #include "service/state.h"
 
 #include <malloc.h>
@@ -102,8 +103,8 @@ static bool start_service(service *s, const service_config *config, error *err) 
     s->start_ns = clock_now_ns();
     for (acceptor *a = s->acceptors; a < s->acceptors + config->endpoint_count; a++) {
         a->owner = s;
-        a->has_thread = pthread_create(&a->thread, NULL, accept_clients, a) == 0;
-        if (!a->has_thread) return error_of_thread(err);
+        a->has_thread = thread_start(&a->thread, accept_clients, a, err);
+        if (!a->has_thread) return false;
     }
     return true;
 }

@@ -1,4 +1,5 @@
 /* The threads that read experts: first all that RAM starts with, and then whatever the tier asks for. */
+#include "base/thread.h"
 #include "store/state.h"
 
 #include "catalog/digest.h"
@@ -112,7 +113,7 @@ bool start_readers(store *s, error *err) {
     for (; s->reader_count < DISK_LANES; s->reader_count++) {
         reader *r = &s->readers[s->reader_count];
         r->owner = s;
-        if (pthread_create(&r->thread, NULL, run_reader, r)) return error_of_thread(err);
+        if (!thread_start(&r->thread, run_reader, r, err)) return false;
     }
     return true;
 }

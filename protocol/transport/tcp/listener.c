@@ -1,3 +1,4 @@
+#include "base/thread.h"
 #include "transport/address.h"
 #include "transport/tcp/daemon.h"
 
@@ -93,8 +94,8 @@ static bool start_listener(tcp_listener *l, const char *address, const shared_ke
         return error_from_zmq(err, "starting ZeroMQ");
     }
     if (!bind_all(l, address, err)) return false;
-    l->has_hub = pthread_create(&l->hub, NULL, hub_run, l) == 0;
-    return l->has_hub || error_of_thread(err);
+    l->has_hub = thread_start(&l->hub, hub_run, l, err);
+    return l->has_hub;
 }
 
 static listener *tcp_listen(const char *address, const listener_config *config, error *err) {

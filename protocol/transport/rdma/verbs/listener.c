@@ -1,4 +1,5 @@
 /* One thread answers every connection request at once, except those that prove the key: they wait to be accepted. */
+#include "base/thread.h"
 #include "transport/address.h"
 #include "transport/rdma/verbs/link.h"
 
@@ -169,8 +170,8 @@ static bool start(rdma_listener *l, const char *address, error *err) {
     if (rdma_create_id(l->events, &l->id, NULL, RDMA_PS_TCP)) return error_of_binding(err);
     if (!bind_port(l, address, err)) return false;
     gate_open(&l->door, &l->base.config, clock_now_ns());
-    l->has_thread = pthread_create(&l->thread, NULL, keep_door, l) == 0;
-    return l->has_thread || error_of_thread(err);
+    l->has_thread = thread_start(&l->thread, keep_door, l, err);
+    return l->has_thread;
 }
 
 static listener *open_listener(const char *address, const listener_config *config, error *err) {
