@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,13 @@ from running import BenchError, failure, running
 Sample = dict[str, Any]
 PEAK = "peak_vram_bytes"
 POLL_SECONDS = 0.05
+# llama-batched-bench prints its result from a logging thread that it does not wait for at exit, so a busy machine can
+# lose the line.
+MOST_ATTEMPTS = 10
+
+
+class NoResultError(BenchError):
+    """The program ended well, and printed no JSON."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +91,16 @@ def read_report(run: Run) -> Sample:
         if process.returncode:
             log.seek(0)
             raise failure(run.program, process.returncode, log.read())
+    if not text:
+        raise NoResultError(f"{run.program} printed no result")
     try:
         report, _ = json.JSONDecoder().raw_decode(text.decode(errors="replace"))
         return {**report, **{ours: float(report[theirs]) for theirs, ours in run.renames}, Metric.START: seconds}
     except (ValueError, KeyError) as error:
-        raise BenchError(f"{run.program} printed no result") from error
+        raise BenchError(f"{run.program} printed a result that cannot be read") from error
 
 
-def measure(run: Run) -> Sample:
+def measure_once(run: Run) -> Sample:
     watched: Sample = {}
     with ExitStack() as stack:
         if run.daemon_arguments:
@@ -100,3 +109,10 @@ def measure(run: Run) -> Sample:
             stack.enter_context(watching_vram(watched))
         report = read_report(run)
     return report | watched
+
+
+def measure(run: Run) -> Sample:
+    for _ in range(MOST_ATTEMPTS - 1):
+        with suppress(NoResultError):
+            return measure_once(run)
+    return measure_once(run)

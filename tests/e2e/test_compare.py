@@ -136,3 +136,14 @@ def test_a_goal_is_judged_against_the_best_baseline():
 
     assert session.judge(ROW["M1"], side(1, 97, 999), [side(50), side(100)], {}).verdict == "met"
     assert session.judge(ROW["M1"], side(1, 96, 999), [side(50), side(100)], {}).verdict == "missed"
+
+
+def test_a_run_that_loses_its_result_at_exit_is_repeated(tmp_path):
+    def forgetful(silent_runs):
+        counter = tmp_path / f"runs-{silent_runs}"
+        script = f"""echo >> {counter}; [ $(wc -l < {counter}) -le {silent_runs} ] || echo '{{"speed_tg": 5}}'"""
+        return runs.Run(Path("/bin/sh"), ("-c", script), "")
+
+    assert runs.measure(forgetful(runs.MOST_ATTEMPTS - 1))["speed_tg"] == 5
+    with pytest.raises(runs.NoResultError, match="printed no result"):
+        runs.measure(forgetful(runs.MOST_ATTEMPTS))
