@@ -17,7 +17,7 @@ add_subdirectory(protocol)
 add_subdirectory(kernels)
 add_subdirectory(expertd)
 add_subdirectory(gpuclient)
-add_subdirectory(bench)
+add_subdirectory(bench/micro)
 include(cmake/package.cmake)
 
 if(EXPERTD_TESTS)

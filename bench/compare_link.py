@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from namespaces import Network, NetworkError
-from running import BenchError, measure, running
+from harness.namespaces import Network, NetworkError
+from harness.running import BenchError, measure, running
 
 ROUNDS = 3
 GOAL_GIGABITS, MISS_GOAL, FETCH_GOAL = 1, 1.25, 0.9

@@ -12,8 +12,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from namespaces import Network, NetworkError
-from running import BenchError, measure, running
+from harness.namespaces import Network, NetworkError
+from harness.running import BenchError, measure, running
 
 MODES = ("auto", "compute", "copy")
 AUTO_GOAL, WAIT_GOAL, WAIT_GOAL_GIGABITS = 0.9, 1.25, 1

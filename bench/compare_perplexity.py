@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader
 
-from running import BenchError, positive, run, running
+from harness.running import BenchError, positive, run, running
 
 MOST_DIFFERENCE = 0.01
 

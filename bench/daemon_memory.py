@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader
 
-from running import BenchError, loopback_endpoint, measure, memory_bytes, running
+from harness.running import BenchError, loopback_endpoint, measure, memory_bytes, running
 
 MIB = 1 << 20
 OVERHEAD_GOAL = 64 * MIB

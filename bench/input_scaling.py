@@ -15,7 +15,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from running import BenchError, running
+from harness.running import BenchError, running
 
 MOST_RATIO = 20
 ROUNDS = 3

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from running import BenchError, output_of
+from harness.running import BenchError, output_of
 
 HOT_KERNELS = (
     "multiply",

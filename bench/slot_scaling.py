@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from running import BenchError, output_of, positive, running
+from harness.running import BenchError, output_of, positive, running
 
 
 def measure(args: argparse.Namespace) -> dict[int, list[float]]:

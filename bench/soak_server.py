@@ -22,7 +22,7 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import Any
 
-from running import BenchError, loopback_endpoint, memory_bytes, positive, running
+from harness.running import BenchError, loopback_endpoint, memory_bytes, positive, running
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType, GGUFWriter
 
-from geometry import MODELS, Geometry
-from twin_weights import TwinWeights
+from twins.geometry import MODELS, Geometry
+from twins.weights import TwinWeights
 
 VALUE_TYPES = {
     int: GGUFValueType.UINT32,

@@ -5,5 +5,5 @@ add_module(compute store cpu wire)
 add_module(service compute transport)
 
 add_executable(expertd main.c serve.c)
-target_link_libraries(expertd PRIVATE service manual)
+target_link_libraries(expertd PRIVATE service flags)
 install_program(expertd)

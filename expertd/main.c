@@ -1,4 +1,4 @@
-#include "manual/manual.h"
+#include "flags/manual/manual.h"
 #include "serve.h"
 #include "transport/transport.h"
 

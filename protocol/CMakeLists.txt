@@ -1,5 +1,5 @@
 add_module(base Threads::Threads m PkgConfig::SYSTEMD)
-add_module(manual base)
+add_module(flags base)
 add_module(gguf base PkgConfig::XXHASH)
 add_module(catalog gguf PkgConfig::XXHASH)
 add_module(wire catalog)

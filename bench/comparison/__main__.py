@@ -18,7 +18,7 @@ from comparison.ours import Ours, plan_of
 from comparison.report import write_report
 from comparison.session import Result, Session
 from comparison.table import QWEN, ROWS, SHORT_PROMPT_TOKENS, SHORT_ROWS, SMALL_QWEN, Row, Twin, Work
-from running import BenchError, positive
+from harness.running import BenchError, positive
 
 TWIN_CAVEAT = "A twin has random weights. Prefetch is off for it, or has its guesses degraded."
 FILE_CAVEAT = "The tokens are a run of ids, not text, so the hit rate may differ from a conversation's."

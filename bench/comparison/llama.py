@@ -9,7 +9,7 @@ from pathlib import Path
 from comparison.models import Model
 from comparison.runs import PEAK, Run, Sample, measure
 from comparison.table import Metric, Work
-from running import BenchError, output_of
+from harness.running import BenchError, output_of
 
 PIECE_SIZES, SHORT_PIECE_SIZES = (256, 512, 1024, 2048, 4096), (512, 2048)
 DEFAULT_BATCH_TOKENS, CONTEXT_UNIT = 2048, 256

@@ -7,9 +7,9 @@ from pathlib import Path
 from gguf import GGUFReader
 
 from comparison.table import Twin
-from geometry import MODELS
-from running import BenchError
+from harness.running import BenchError
 from twin import write_twin
+from twins.geometry import MODELS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from comparison.models import Model
 from comparison.runs import Run
 from comparison.table import Flags, Metric, Work
-from running import BenchError, failure
+from harness.running import BenchError, failure
 
 
 def plan_of(expert: Path, model: Path, *flags: str) -> dict[str, Any]:

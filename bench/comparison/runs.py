@@ -14,7 +14,7 @@ from typing import Any
 import pynvml
 
 from comparison.table import Metric
-from running import BenchError, failure, running
+from harness.running import BenchError, failure, running
 
 Sample = dict[str, Any]
 PEAK = "peak_vram_bytes"

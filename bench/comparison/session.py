@@ -11,7 +11,7 @@ from comparison.models import Model
 from comparison.ours import Ours, plan_of
 from comparison.runs import PEAK, Run, Sample, measure
 from comparison.table import Llama, Metric, Row
-from running import BenchError
+from harness.running import BenchError
 
 
 @dataclass

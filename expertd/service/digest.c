@@ -1,6 +1,6 @@
 /* The model's digest, for a client that has another file than the daemon's. The work is done in the requests that ask
  * for it, so none is done for a client that has left, and a stalled disk shows as a late reply. */
-#include "service/state.h"
+#include "service/internal.h"
 
 static bool start_digester(service *s, error *err) {
     uint32_t counts[MOST_LAYERS];

@@ -1,4 +1,4 @@
-#include "service/state.h"
+#include "service/internal.h"
 
 static void count_clients(const service *s, wire_status *status) {
     uint64_t ids[SERVICE_MOST_CONNECTIONS];

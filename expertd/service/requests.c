@@ -1,4 +1,4 @@
-#include "service/state.h"
+#include "service/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 #include "base/thread.h"
-#include "service/state.h"
+#include "service/internal.h"
 
 #include <malloc.h>
 #include <stdio.h>

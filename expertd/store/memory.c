@@ -1,5 +1,5 @@
 /* How much RAM each layer gets, and where that RAM lies. */
-#include "store/state.h"
+#include "store/internal.h"
 
 #include <errno.h>
 #include <numa.h>

@@ -1,6 +1,6 @@
 /* The threads that read experts: first all that RAM starts with, and then whatever the tier asks for. */
 #include "base/thread.h"
-#include "store/state.h"
+#include "store/internal.h"
 
 #include "catalog/digest.h"
 

@@ -1,6 +1,6 @@
 /* The file keeps the scales of a layer's gates and ups in tensors of their own. In memory each expert carries its two,
  * so they go wherever it goes. */
-#include "store/state.h"
+#include "store/internal.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "store/state.h"
+#include "store/internal.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 # A program links `backend`, and one library that defines backend_open_cuda: `backend_cuda`, or the tests' emulator.
-file(GLOB_RECURSE check_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/check/*.c)
-add_library(backend STATIC ${CMAKE_CURRENT_LIST_DIR}/cpu.c ${CMAKE_CURRENT_LIST_DIR}/ceilings.c
-            ${CMAKE_CURRENT_LIST_DIR}/profile.c ${check_sources})
+file(GLOB_RECURSE backend_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/check/*.c
+     ${CMAKE_CURRENT_LIST_DIR}/profile/*.c)
+add_library(backend STATIC ${CMAKE_CURRENT_LIST_DIR}/cpu.c ${backend_sources})
 target_include_directories(backend PUBLIC ${PROJECT_SOURCE_DIR}/gpuclient)
 target_link_libraries(backend PUBLIC cpu)
 

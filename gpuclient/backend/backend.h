@@ -2,7 +2,7 @@
  * time. A call that returns nothing keeps its first failure for the next `finish`. */
 #pragma once
 
-#include "ops/ledger.h"
+#include "ops/profile_totals.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,7 +1,7 @@
-#include "cli/commands.h"
-#include "cli/hub_flags.h"
-#include "cli/shell.h"
-#include "manual/manual.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/hub.h"
+#include "cli/terminal/shell.h"
+#include "flags/manual/manual.h"
 
 #include <stdio.h>
 #include <stdlib.h>

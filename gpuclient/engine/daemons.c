@@ -1,5 +1,5 @@
 /* Connects to the daemons, watches them while idle, and comes back after one has failed. */
-#include "engine/state.h"
+#include "engine/internal.h"
 
 #define PING_PERIOD_NS (500 * NS_PER_MS)
 #define SAVE_PERIOD_NS (60 * NS_PER_SECOND)

@@ -1,5 +1,5 @@
 /* Picks the back end, checks it, and takes the budget from what the machine reports. */
-#include "engine/state.h"
+#include "engine/internal.h"
 
 #include "ops/arith.h"
 

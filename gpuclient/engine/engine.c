@@ -1,5 +1,5 @@
 /* From a path and settings to a loaded model. */
-#include "engine/state.h"
+#include "engine/internal.h"
 
 #include <stdlib.h>
 

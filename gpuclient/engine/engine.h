@@ -2,7 +2,7 @@
  * a time. After a failed prompt or step, only engine_recover and engine_close are left. */
 #pragma once
 
-#include "plan/plan.h"
+#include "engine/plan/plan.h"
 
 /* Whether a decode step on a GPU is one graph, or the host takes part in each layer. */
 typedef enum { STEP_AUTO, STEP_GRAPH, STEP_HOST } step_mode;

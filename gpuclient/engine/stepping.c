@@ -1,5 +1,5 @@
 /* How decode steps reach a GPU: as graphs whose kernels start early where that works, and else in a plainer way. */
-#include "engine/state.h"
+#include "engine/internal.h"
 
 typedef bool stepping_trial(engine *e, error *err);
 

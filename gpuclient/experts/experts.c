@@ -1,4 +1,4 @@
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "fleet/fleet.h"
+#include "experts/daemons/fleet.h"
 
 enum { MOST_POOLS = 32 };
 

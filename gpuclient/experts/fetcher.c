@@ -2,7 +2,7 @@
  * requests are being made it moves small pieces, starts none while one is open, and leaves the link idle for most of
  * the time: so a request finds at most one piece ahead of it. */
 #include "base/thread.h"
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 /* How often each expert was used in earlier runs, so that the cache starts with the likely ones. It is only a hint:
  * whatever goes wrong here costs a notice. A file for each model holds a header and then u32 [layer][expert]. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include "base/user_folders.h"
 

@@ -1,5 +1,5 @@
 /* What a layer's experts need in decode and in prompts alike. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 expert_ffn_args ffn_args(const experts *x, const step *s, const experts_call *call) {
     return (expert_ffn_args){

@@ -1,5 +1,5 @@
 /* Where a daemon shares no memory, --miss auto weighs moving an expert against computing it there. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include <float.h>
 

@@ -1,5 +1,5 @@
 /* Registers the experts' home with the device: as much as is wanted, as leaves the system room, and as reads right. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include <string.h>
 #include <sys/mman.h>

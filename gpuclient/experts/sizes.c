@@ -1,5 +1,5 @@
 /* How much of each kind of memory the experts take, and where everything lies in it. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 /* Beyond what one layer needs, landing slots let a step keep more of its copies for admission. */
 enum { ROOMY_LANDING_SLOTS = 64 };

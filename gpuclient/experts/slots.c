@@ -1,7 +1,7 @@
 /* Carries out the policy's decisions, between steps. The table of cached experts lists only finished copies, and a slot
  * leaves it before anything overwrites the slot. The arena is every pool's front, then every pool's back, then the
  * spare bytes; a prompt borrows its end. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 /* The start of a long span would drown out its end, which says more about the answer. */
 enum { REMEMBERED_TOKENS = 2048 };

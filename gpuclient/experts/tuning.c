@@ -1,5 +1,5 @@
 /* The two measured choices: how misses are split between copying and computing, and how many guesses to act on. */
-#include "experts/state.h"
+#include "experts/internal.h"
 
 #include <float.h>
 

@@ -1,5 +1,5 @@
 /* A pass's inputs, from the host to the device. */
-#include "model/state.h"
+#include "model/internal.h"
 
 #include "ref/ref.h"
 

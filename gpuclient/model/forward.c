@@ -1,5 +1,5 @@
 /* One pass through the layers, and the workspace that it runs in. */
-#include "model/state.h"
+#include "model/internal.h"
 
 float *take_rows(pass *p, uint32_t width) {
     return arena_take(&p->workspace, p->step.token_count, sizeof(float) * width);

@@ -1,5 +1,5 @@
 /* A model's life: measured from its header, then given memory, then read. */
-#include "model/state.h"
+#include "model/internal.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The table of n-gram embeddings. It is far larger than the dense weights and a token needs a few rows of it, so they
  * are read from the file as each pass is fed. */
-#include "model/state.h"
+#include "model/internal.h"
 
 #include "ref/ref.h"
 

@@ -1,5 +1,5 @@
 /* What each sequence remembers, layer by layer, and its copies in host memory. */
-#include "model/state.h"
+#include "model/internal.h"
 
 static void *take_part(loader *l, area where, uint64_t sequence_bytes, uint64_t token_bytes) {
     model *m = l->m;

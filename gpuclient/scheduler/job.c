@@ -1,5 +1,5 @@
 /* A request's end of the scheduler: the steps that wait to be read, and who frees it. */
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Prompts take turns, with each other and with the answers. A turn is one piece's worth of work. A longer span goes on
  * while nobody waits, and otherwise pauses after each turn, keeping all that it has done. */
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #include <xxhash.h>
 

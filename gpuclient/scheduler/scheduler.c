@@ -1,6 +1,6 @@
 /* What other threads do: start and stop the worker, queue jobs for it, and read what it has published. */
 #include "base/thread.h"
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "reply/reply.h"
+#include "text/reply/reply.h"
 
 /* Steps wait in memory until they are read. Once all together take SHARED_UNREAD_BYTES, a job that has more than
  * OWN_UNREAD_BYTES of them fails as JOB_BROKEN. */

@@ -1,5 +1,5 @@
 /* The thread that owns the engine. It alternates between one prompt's turn and decode steps for every answer. */
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Prometheus text, under llama-server's names where it has one. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <string.h>
 

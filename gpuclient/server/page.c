@@ -1,6 +1,6 @@
 /* Serves the files of page/, which the assembler copies into the program. server.cmake lists them in page_files.h. */
 #include "page_files.h"
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The listening socket and the threads behind it. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <malloc.h>
 #include <netdb.h>

@@ -1,6 +1,6 @@
 /* The routes that describe the server. None waits for the model. */
-#include "chat/chat.h"
 #include "server/api/generation.h"
+#include "text/chat/chat.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/chain.h"
-#include "ops/ledger.h"
+#include "ops/profile_totals.h"
 
 #include <cuda_runtime_api.h>
 

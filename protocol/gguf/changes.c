@@ -3,7 +3,7 @@
  * A write sets the modification time before any byte changes, so a check after a read vouches for that read. A writer
  * may put the old time back, as `cp -p` does. Only the status time shows that, and it also moves for a rename, a link
  * or a chmod, which change no byte. inotify tells the two apart; a file that it does not watch counts as written. */
-#include "gguf/state.h"
+#include "gguf/internal.h"
 
 #include <pthread.h>
 #include <stdio.h>

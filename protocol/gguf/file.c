@@ -1,4 +1,4 @@
-#include "gguf/state.h"
+#include "gguf/internal.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

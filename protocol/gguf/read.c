@@ -1,5 +1,5 @@
 /* Tensors are read and never mapped: a mapping would show another file's bytes in silence, and kill us if it shrank. */
-#include "gguf/state.h"
+#include "gguf/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* A table that stays in its file, with a hash of each row as it was loaded. The hashes vouch for what is read, so the
  * file's times do not matter: after a `touch`, or a copy of the same rows over it, the table still serves. */
-#include "gguf/state.h"
+#include "gguf/internal.h"
 
 #include <stdlib.h>
 #include <xxhash.h>

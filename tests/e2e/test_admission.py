@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.network import new_key, start_daemon
 from support.programs import Programs
 from support.tiny_models import Llama, random_tokens

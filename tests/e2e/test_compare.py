@@ -15,7 +15,7 @@ from comparison import __main__ as program
 from comparison import llama, runs, session
 from comparison.models import Model
 from comparison.table import ROWS, Metric
-from running import BenchError
+from harness.running import BenchError
 from support.tiny_models import Llama
 
 ROW = {row.name: row for row in ROWS}

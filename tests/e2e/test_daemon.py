@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.model_files import write_gguf
 from support.network import new_key
 from support.programs import TIMEOUT_S, Programs

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.network import new_key, start_daemon
 from support.processes import children_of, processor_seconds
 from support.programs import TIMEOUT_S

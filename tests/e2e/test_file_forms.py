@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from geometry import MODELS
 from support.held_endpoint import held_endpoint
 from support.model_files import build_for, write_gguf
 from support.oracle import run
 from support.tiny_models import Qwen35, random_tokens
 from support.tiny_qwen4 import Qwen4
 from twin import write_twin
+from twins.geometry import MODELS
 
 TOKENS, PREFILL = random_tokens(12), 8
 CACHED = ("--moe-expert-cache-size", 2, "--miss", "copy")

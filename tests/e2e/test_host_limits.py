@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from e2e.test_daemon import container, memory_files, start
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.network import new_key, start_daemon
 from support.programs import TIMEOUT_S, Result, end
 from support.server import wait_for

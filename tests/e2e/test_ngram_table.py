@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.model_files import write_gguf
 from support.network import daemon_status, start_daemon
 from support.oracle import LEAST_TOLERANCE, distance

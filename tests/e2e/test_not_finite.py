@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, GGUFReader, quants
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.model_files import write_gguf
 from support.programs import BACKENDS

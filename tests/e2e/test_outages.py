@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.network import daemon_status, endpoint_of, new_key, start_daemon
 from support.programs import end

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from geometry import MODELS
 from support.held_endpoint import held_endpoint
 from support.server import LAUNCH_LINE
 from twin import write_twin
+from twins.geometry import MODELS
 
 MIB = 1 << 20
 QWEN, GEMMA, QWEN_4B, GEMMA_E4B = "qwen3.6-35b-a3b", "gemma-4-26b-a4b", "qwen3.5-4b", "gemma-4-e4b"

@@ -17,18 +17,21 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
         ("gpuclient/engine/a.c", '"model/model.h"', None),
         ("gpuclient/model/a.c", '"engine/engine.h"', "model may not include engine"),
         ("gpuclient/engine/a.c", '"store/store.h"', "store belongs to expertd"),
-        ("expertd/main.c", '"plan/plan.h"', "plan belongs to gpuclient"),
+        ("expertd/main.c", '"engine/plan/plan.h"', "plan belongs to gpuclient"),
         ("protocol/wire/a.c", "<cuda_runtime.h>", "know CUDA"),
         ("protocol/wire/a.c", '"../../kernels/ops/ops.h"', "must start at a module"),
-        ("gpuclient/chat/a.c", '"chat/conversation.h"', None),
-        ("gpuclient/server/a.c", '"chat/conversation.h"', "private to its module"),
-        ("gpuclient/novel/a.c", "<stdio.h>", "novel is not in the table"),
+        ("gpuclient/text/chat/a.c", '"text/chat/conversation.h"', None),
+        ("gpuclient/server/a.c", '"text/chat/conversation.h"', "private to its module"),
+        ("gpuclient/novel/a.c", "<stdio.h>", "is not in the table"),
+        ("gpuclient/text/novel/a.c", "<stdio.h>", "is not in the table"),
+        ("gpuclient/experts/decode/a.c", '"experts/policy/cache.h"', None),
+        ("gpuclient/experts/policy/a.c", '"experts/experts.h"', "experts/policy may not include experts"),
     ],
 )
 def test_the_layering_check_refuses_just_what_goes_against_the_table(tmp_path, path, header, complaint):
-    for folder in ("docs", "protocol", "kernels", "expertd", "gpuclient/chat", Path(path).parent):
+    for folder in ("docs", "protocol", "kernels", "expertd", "gpuclient/text/chat", Path(path).parent):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-    for kept in ("docs/architecture.md", "gpuclient/chat/conversation.h"):
+    for kept in ("docs/architecture.md", "gpuclient/text/chat/conversation.h"):
         shutil.copy(ROOT / kept, tmp_path / kept)
     (tmp_path / path).write_text(f"#include {header}\n")
     result = subprocess.run([ROOT / ".ci/layering", tmp_path], capture_output=True, text=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from gguf import GGUFReader
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.model_files import write_gguf
 from support.network import daemon_status, new_key, start_daemon
 from support.processes import children_of

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from geometry import MODELS as TWINS
 from support.agreement import DEVICES
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
 from support.held_endpoint import held_endpoint
 from support.tiny_models import Llama, Qwen35, random_tokens
 from support.tiny_qwen4 import Qwen4
 from twin import write_twin
+from twins.geometry import MODELS as TWINS
 
 PLAIN = Llama.narrow(context_length=65536)
 MODELS = {"llama": PLAIN, "qwen35moe": CHATTY_QWEN, "gemma4": CHATTY_GEMMA, "qwen4exp": Qwen4.narrow()}

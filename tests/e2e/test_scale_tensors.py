@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.model_files import build_for, write_gguf
 from support.network import daemon_status, start_daemon

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN, QWEN, Scripted
 from support.programs import TIMEOUT_S

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.network import daemon_status, new_key
 from support.programs import TIMEOUT_S
 from support.server import Server, wait_for

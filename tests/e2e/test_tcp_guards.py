@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from running import loopback_endpoint, memory_bytes
+from harness.running import loopback_endpoint, memory_bytes
 from support.network import daemon_status, endpoint_of, start_daemon
 from support.server import wait_for
 from support.tiny_models import Llama

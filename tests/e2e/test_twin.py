@@ -9,9 +9,9 @@ import pytest
 from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, quants
 
 import twin
-from geometry import MODELS, Geometry, Tensor
-from twin_blocks import encode
-from twin_weights import DRIFTING_ID_COUNT, FIRST_DRIFTING_ID
+from twins.blocks import encode
+from twins.geometry import MODELS, Geometry, Tensor
+from twins.weights import DRIFTING_ID_COUNT, FIRST_DRIFTING_ID
 
 MIB = 1 << 20
 PUBLISHED = {"qwen3.6-35b-a3b": "Qwen3.6-35B-A3B-Q4_K_M", "gemma-4-26b-a4b": "Gemma-4-26B-A4B-Q4_0"}

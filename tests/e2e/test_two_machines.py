@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 
-from running import loopback_endpoint
+from harness.running import loopback_endpoint
 from support.agreement import DEVICES, EVERY_BACKEND
 from support.network import daemon_status, endpoint_of, new_key, start_daemon
 from support.tiny_gemma import GEMMA_MOE

@@ -1,6 +1,6 @@
 /* The emulated card: its settings, its identity, and the report at exit. */
+#include "emulator/internal.h"
 #include "emulator/ptx/library.h"
-#include "emulator/state.h"
 
 #include <stdarg.h>
 #include <stdio.h>

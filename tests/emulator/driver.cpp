@@ -1,5 +1,5 @@
 /* What a real driver does to a program: it takes memory of its own, and may lose the context. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <set>
 #include <tuple>

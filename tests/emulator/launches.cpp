@@ -1,6 +1,6 @@
 /* A kernel's launch, as far as it is the same for its source and for its PTX. */
+#include "emulator/internal.h"
 #include "emulator/ptx/library.h"
-#include "emulator/state.h"
 
 using namespace emulator;
 

@@ -1,5 +1,5 @@
 /* cuBLAS and NVML, which the back end finds through dlopen and dlsym. The build renames those two to the ones here. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <cublas_v2.h>
 #include <immintrin.h>

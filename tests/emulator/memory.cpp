@@ -2,7 +2,7 @@
  *
  * A device address is never used twice, and the gaps are poisoned, so AddressSanitizer sees overruns and stale
  * pointers. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <map>
 #include <sanitizer/asan_interface.h>

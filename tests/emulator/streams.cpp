@@ -3,7 +3,7 @@
  * Nothing runs until the host waits or asks. Then what it waits for runs, and by a seeded choice the other streams run
  * first, in between, or not at all: whatever order the program has not forbidden. EMULATOR_BLOCKING gives the other
  * extreme, where work has run when the call that queues it returns. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <algorithm>
 #include <deque>

@@ -3,7 +3,7 @@
  * A thread runs until it must wait, and those that a barrier lets go run before any other. So a warp gets as far ahead
  * as it may, and a missing barrier shows. Blocks and threads start from either end, by a seeded choice. A thread that
  * ends hands its stack to the next, so a kernel with no barrier makes no switches. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <sanitizer/asan_interface.h>
 #include <set>

@@ -1,5 +1,5 @@
 /* The device's clock, and a kernel that polls a flag while host threads run beside it. */
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <sched.h>
 

@@ -1,9 +1,9 @@
 /* The input is a GGUF header, of a file that is long enough and all zeros. It goes as far as a load goes before
  * weights. */
+#include "engine/plan/plan.h"
 #include "fuzz/fuzz.h"
 #include "gguf/header.h"
-#include "plan/plan.h"
-#include "reply/reply.h"
+#include "text/reply/reply.h"
 
 #define FILE_BYTES (1024 * GIB)
 

@@ -1,6 +1,6 @@
 /* The value of a RateLimit header. */
+#include "cli/hub/retry.h"
 #include "fuzz/fuzz.h"
-#include "hub/retry.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* The input is one message to a real daemon, whose session is 0. It must get one whole reply. */
 #include "fuzz/fuzz.h"
-#include "service/state.h"
+#include "service/internal.h"
 #include "transport/kind.h"
 #include "unit/toy_experts.h"
 

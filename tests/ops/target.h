@@ -1,7 +1,7 @@
 /* What each program made by add_ops_test supplies. */
 #pragma once
 
-#include "backend/check.h"
+#include "backend/check/check.h"
 #include "support/check.h"
 
 extern const bool tests_a_card;

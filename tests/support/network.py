@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from namespaces import Host, Network, NetworkError
+from harness.namespaces import Host, Network, NetworkError
 from support.programs import Programs
 
 

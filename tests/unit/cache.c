@@ -1,5 +1,5 @@
 /* The policy against a model that keeps its counts as doubles and searches every slot. */
-#include "cache/cache.h"
+#include "experts/policy/cache.h"
 #include "support/check.h"
 
 #include <math.h>

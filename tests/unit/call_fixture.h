@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "reply/parser.h"
+#include "text/reply/parser.h"
 
 #include "unit/reply_fixture.h"
 

@@ -1,5 +1,5 @@
 #include "base/meter.h"
-#include "chat/conversation.h"
+#include "text/chat/conversation.h"
 #include "unit/reply_fixture.h"
 
 #define TURNS "{% for m in messages %}{{ '<' + m.role + '>' }} {{ m.content }}{{ eos_token }}{% endfor %}"

@@ -1,7 +1,7 @@
 /* A real expertd on toy experts, in the test's own folder. It is killed if the test program ends first. */
 #pragma once
 
-#include "remote/remote.h"
+#include "experts/daemons/remote.h"
 #include "support/check.h"
 #include "unit/toy_experts.h"
 

@@ -1,3 +1,4 @@
+#include "flags/flags.h"
 #include "support/check.h"
 
 #include <ctype.h>

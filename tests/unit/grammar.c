@@ -1,5 +1,5 @@
 /* What a grammar takes and refuses. That all it takes is valid is checked by e2e/test_constrained_output.py. */
-#include "grammar/grammar.h"
+#include "text/grammar/grammar.h"
 
 #include "unit/call_fixture.h"
 

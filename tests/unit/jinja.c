@@ -1,5 +1,5 @@
 /* Real templates, the marks on data, errors and limits. */
-#include "jinja/jinja.h"
+#include "text/jinja/jinja.h"
 #include "support/check.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* The language, construct by construct. Each expected text is what Jinja2 renders with the settings of transformers. */
-#include "jinja/jinja.h"
 #include "support/check.h"
+#include "text/jinja/jinja.h"
 
 static void check(const char *source, const char *expected) {
     json_t *data =

@@ -1,5 +1,5 @@
 /* The tuner on simulated machines, whose steps vary with their misses and by chance. */
-#include "prefetch/prefetch.h"
+#include "experts/policy/prefetch.h"
 #include "support/check.h"
 
 enum { TOP_K = 8, SEEDS = 200, BENCH_STEPS = 256, LONG_STEPS = 8192 };

@@ -1,7 +1,7 @@
 /* A model that is only a vocabulary, a template and made-up logits, for the tests of chat and reply. */
 #pragma once
 
-#include "reply/reply.h"
+#include "text/reply/reply.h"
 
 #include "unit/tokenizer_fixture.h"
 

@@ -1,4 +1,4 @@
-#include "sampler/sampler.h"
+#include "text/sampler/sampler.h"
 
 #include "ref/ref.h"
 #include "support/check.h"

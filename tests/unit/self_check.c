@@ -1,6 +1,6 @@
 /* The start-up check, and the harness that it shares with `expert check`, on the emulator. */
-#include "backend/check.h"
-#include "backend/measure.h"
+#include "backend/check/check.h"
+#include "backend/profile/profile.h"
 #include "ref/ref.h"
 #include "support/check.h"
 

@@ -1,7 +1,7 @@
 /* Small vocabularies for the tests of the tokenizer and of chat. */
 #pragma once
 
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include "support/check.h"
 #include "support/gguf_writer.h"

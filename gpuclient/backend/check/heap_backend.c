@@ -1,4 +1,4 @@
-#include "backend/check.h"
+#include "backend/check/check.h"
 
 #include <stdlib.h>
 

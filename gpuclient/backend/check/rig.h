@@ -7,7 +7,7 @@
  * Private to this module. */
 #pragma once
 
-#include "backend/check.h"
+#include "backend/check/check.h"
 #include "ref/ref.h"
 
 #include <setjmp.h>

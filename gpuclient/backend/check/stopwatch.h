@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/check/rig.h"
-#include "backend/measure.h"
+#include "backend/profile/profile.h"
 
 #define NO_POOL FORMAT_ID_LIMIT
 

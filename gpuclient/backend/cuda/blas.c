@@ -1,5 +1,5 @@
 /* cuBLAS, loaded at run time so that the program starts without it. */
-#include "backend/cuda/state.h"
+#include "backend/cuda/internal.h"
 #include "ops/scratch.h"
 
 #include <cublas_v2.h>

@@ -1,5 +1,5 @@
 /* Finds the card, creates the context, and measures what that took. */
-#include "backend/cuda/state.h"
+#include "backend/cuda/internal.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "backend/cuda/state.h"
+#include "backend/cuda/internal.h"
 
 #include <stdlib.h>
 

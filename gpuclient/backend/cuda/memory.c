@@ -1,5 +1,5 @@
 /* Device memory, pinned memory, and the caller's pages that are pinned in place. */
-#include "backend/cuda/state.h"
+#include "backend/cuda/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Queues as streams, and graphs captured from them. */
-#include "backend/cuda/state.h"
+#include "backend/cuda/internal.h"
 
 #include <stdlib.h>
 

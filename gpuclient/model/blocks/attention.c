@@ -1,6 +1,6 @@
 #include "model/blocks/blocks.h"
 
-#include "model/state.h"
+#include "model/internal.h"
 
 #include <math.h>
 #include <stdio.h>

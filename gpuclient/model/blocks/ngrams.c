@@ -1,6 +1,6 @@
 #include "model/blocks/blocks.h"
 
-#include "model/state.h"
+#include "model/internal.h"
 #include "ops/layer_rules.h"
 
 static uint64_t history_floats(const ngram_layer *n) {

@@ -2,7 +2,7 @@
  * caller reads on and checks `x->refusal` once. `null` is unset, and `object` may be NULL. */
 #pragma once
 
-#include "server/state.h"
+#include "server/internal.h"
 
 enum {
     AS_OBJECT = 1 << JSON_OBJECT,

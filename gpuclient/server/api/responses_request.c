@@ -1,8 +1,8 @@
 /* Reads a request of OpenAI's responses. Every tool is offered to the model as a function. `kept` gets "echo", the
  * members that the response repeats; "reasoning", the latest that names an effort; and "offered": for each function,
  * the tool's name, namespace and kind. */
-#include "chat/chat.h"
 #include "server/api/generation.h"
+#include "text/chat/chat.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Builds a conversation in the form of chat completions, for the APIs that have another. */
-#include "chat/chat.h"
 #include "server/api/generation.h"
+#include "text/chat/chat.h"
 
 json_t *add_message(generation *g, const char *role) {
     append_item(g->exchange, g->messages, json_pack("{ss}", "role", role));

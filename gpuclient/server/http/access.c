@@ -1,5 +1,5 @@
 /* Who may call: the holders of a key, and among web pages only those of a trusted origin. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* jansson fails a whole text for things that clients send: JavaScript cuts strings between the halves of an emoji,
  * Rust's schemas give 2^64 - 1 as a maximum, Python writes Infinity, and a tool's arguments may have any key. Each
  * repair keeps the text's length, so an error's place stays right. */
-#include "chat/chat.h"
-#include "server/state.h"
+#include "server/internal.h"
+#include "text/chat/chat.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* Keeps requests within the memory that the plan gave them: bodies as they arrive, jobs that wait, and answers until
  * they are sent. Turning a body into a job has memory of its own, in parsing.c. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <string.h>
 

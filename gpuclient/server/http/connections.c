@@ -3,7 +3,7 @@
  * cannot be lifted for one connection.
  *
  * To close a connection is to shut its socket down: that wakes its thread, which cleans up. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <sys/socket.h>
 #include <unistd.h>

@@ -4,7 +4,7 @@
  *
  * For a stream those are a comment. A response that is sent whole has no status yet, so they are the bytes that every
  * status line starts with. The library cannot go on from there, so the rest of that response is written here. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <poll.h>

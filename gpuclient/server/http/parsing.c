@@ -3,7 +3,7 @@
  *
  * The work is brief, so requests wait for a place: one of a few small ones, or the one large one. A request that
  * outgrows a small place keeps it while it waits for the large one. Whether a request fits thus depends on it alone. */
-#include "server/state.h"
+#include "server/internal.h"
 
 #include <malloc.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Responses and their bodies, and the errors of every API. */
-#include "chat/chat.h"
-#include "server/state.h"
+#include "server/internal.h"
+#include "text/chat/chat.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -4,8 +4,8 @@
  * too, so every operand is read alike. A predicate is 0 or 1, and a narrower value lies in a word's low bits. */
 #pragma once
 
+#include "emulator/internal.h"
 #include "emulator/ptx/syntax.h"
-#include "emulator/state.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "emulator/ptx/symbols.h"
 
-#include "emulator/state.h"
+#include "emulator/internal.h"
 
 #include <cxxabi.h>
 #include <dlfcn.h>

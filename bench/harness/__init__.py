@@ -1,0 +1,1 @@
+"""What the tools share: running the programs, and two hosts on one machine."""

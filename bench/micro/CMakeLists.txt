@@ -1,0 +1,19 @@
+add_module(trace policy)
+add_module(tool flags)
+add_module(ggml base ${CMAKE_DL_LIBS})
+
+add_executable(replay_trace replay_trace.c)
+target_link_libraries(replay_trace PRIVATE trace)
+
+add_executable(compute_bandwidth compute_bandwidth.c)
+target_link_libraries(compute_bandwidth PRIVATE daemons backend tool)
+add_dependencies(compute_bandwidth expertd)
+
+add_executable(compare_formats compare_formats.c)
+target_link_libraries(compare_formats PRIVATE cpu ggml tool)
+
+add_executable(link_speed link_speed.c)
+target_link_libraries(link_speed PRIVATE daemons ops tool)
+
+add_executable(zmq_round_trip zmq_round_trip.c)
+target_link_libraries(zmq_round_trip PRIVATE tool PkgConfig::ZMQ)

@@ -1,0 +1,105 @@
+/* Times a running daemon from a client's seat: one token's COMPUTE, and FETCH of whole experts. Prints JSON. */
+#include "experts/daemons/remote.h"
+#include "ops/ops.h"
+#include "tool/tool.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { HELP, EXPERTS, KEY_FILE, MISSES };
+enum { ROUNDS = 41, REQUESTS_A_ROUND = 10, MOST_MISSES = 16 };
+
+static const flag flags[] = {
+    [HELP] = {"-h --help", FLAG_SWITCH, .help = "Print this"},
+    [EXPERTS] = {"--experts", FLAG_TEXT, "ENDPOINT", .help = "A daemon that no other client is using"},
+    [KEY_FILE] = {"--key-file", FLAG_TEXT, "FILE", .help = "Its key"},
+    [MISSES] = {"--misses", FLAG_INTEGER, "N", .help = "Experts in a COMPUTE (default: 2)", .least = 1,
+                .most = MOST_MISSES},
+};
+
+typedef struct {
+    remote *daemon;
+    const catalog *catalog;
+    uint32_t layer;
+    uint64_t seed;
+} seat;
+
+static uint32_t any_expert(seat *s) {
+    return (uint32_t)(random_next(&s->seed) % s->catalog->expert_count);
+}
+
+static bool read_compute_us(const seat *s, double *total_us, error *err) {
+    wire_status status = {0};
+    slice path;
+    bool ok = remote_status(s->daemon, &status, &path, err);
+    *total_us = (double)status.compute_ns / 1e3;
+    return ok;
+}
+
+/* The daemon tells only its total time, so each round gives a mean, and the result is the median of those. */
+static bool measure_compute(seat *s, uint32_t misses, float *rows, error *err) {
+    wire_compute request = {.layer = s->layer, .kind = NONLINEARITY_SILU, .token_count = 1, .use_count = misses};
+    slice input = {(const char *)rows, sizeof(float) * s->catalog->width};
+    for (uint32_t i = 0; i < s->catalog->width; i++) rows[i] = (float)(random_fraction(&s->seed) - 0.5);
+    double trip_us[ROUNDS], compute_us[ROUNDS], before_us, after_us;
+    for (int round = 0; round < ROUNDS; round++) {
+        if (!read_compute_us(s, &before_us, err)) return false;
+        uint64_t start_ns = clock_now_ns();
+        for (int i = 0; i < REQUESTS_A_ROUND; i++) {
+            for (uint32_t use = 0; use < misses; use++) request.uses[use].expert = any_expert(s);
+            if (!remote_begin_compute(s->daemon, &request, &input, 1, err) ||
+                !remote_end_compute(s->daemon, rows + s->catalog->width, err)) {
+                return false;
+            }
+        }
+        trip_us[round] = 1e6 * clock_seconds_since(start_ns) / REQUESTS_A_ROUND;
+        if (!read_compute_us(s, &after_us, err)) return false;
+        compute_us[round] = (after_us - before_us) / REQUESTS_A_ROUND;
+    }
+    printf("{\"request_bytes\": %zu, \"reply_bytes\": %zu, \"round_trip_us\": %.1f, \"compute_us\": %.1f, ",
+           sizeof(wire_header) + wire_compute_bytes(&request).size + input.size,
+           sizeof(wire_header) + misses * input.size, tool_median(trip_us, ROUNDS), tool_median(compute_us, ROUNDS));
+    return true;
+}
+
+static bool measure_fetch(seat *s, uint8_t *to, error *err) {
+    uint64_t bytes = 0, start_ns = clock_now_ns();
+    for (; clock_seconds_since(start_ns) < 1; bytes += s->catalog->layers[s->layer].layout.bytes) {
+        if (!remote_fetch(s->daemon, s->layer, any_expert(s), to, err)) return false;
+    }
+    printf("\"fetch_bytes_per_second\": %.0f}\n", (double)bytes / clock_seconds_since(start_ns));
+    return true;
+}
+
+static bool measure(remote *daemon, const catalog *c, uint32_t misses, error *err) {
+    remote_set_catalog(daemon, c);
+    if (!remote_join(daemon, err)) return false;
+    seat s = {daemon, c, remote_welcome(daemon)->last_layer};
+    while (s.layer && !c->layers[s.layer].has_experts) s.layer--;
+    void *room = alloc_zeroed(MAX(c->layers[s.layer].layout.bytes, sizeof(float) * (1 + misses) * c->width), err);
+    bool ok = room && measure_compute(&s, misses, room, err) && measure_fetch(&s, room, err);
+    free(room);
+    return ok;
+}
+
+static bool run(const setting *settings, error *err) {
+    shared_key key;
+    const char *key_path = settings[KEY_FILE].text;
+    if (key_path && !key_read_file(&key, key_path, err)) return false;
+    remote_config config = {
+        .endpoint = settings[EXPERTS].text, .timeout_ns = 30 * NS_PER_SECOND, .key = key_path ? &key : NULL};
+    remote *daemon = remote_open(&config, err);
+    gguf *file = daemon ? remote_open_model(daemon, err) : NULL;
+    catalog *c = file ? catalog_create(file, err) : NULL;
+    bool ok = c && measure(daemon, c, settings[MISSES].source ? (uint32_t)settings[MISSES].integer : 2, err);
+    remote_close(daemon);
+    catalog_destroy(c);
+    gguf_close(file);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    static const char purpose[] = "Times a daemon's COMPUTE and FETCH, over any transport.";
+    return tool_main(&(tool){"link_speed", "--experts ENDPOINT", purpose, {flags, COUNT_OF(flags)}, EXPERTS, HELP, run},
+                     argc, argv);
+}

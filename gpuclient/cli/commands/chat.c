@@ -1,0 +1,196 @@
+#include "cli/flags/answering.h"
+#include "cli/flags/prompt.h"
+#include "cli/terminal/editor.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/transcript.h"
+#include "scheduler/scheduler.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define INTERRUPT_PERIOD_NS (20 * NS_PER_MS)
+
+typedef struct {
+    editor *editor; /* NULL when the messages come from a pipe or a file */
+    session session;
+    answering answering;
+    scheduler *scheduler;
+    json_t *messages;
+} dialogue;
+
+typedef struct {
+    buffer thought, content;
+    reply_finish finish; /* FINISH_NONE when Ctrl-C stopped it */
+    job_timings timings;
+} turn;
+
+static atomic_bool is_interrupted;
+
+static void note_interrupt(int number) {
+    (void)number;
+    is_interrupted = true;
+}
+
+static uint64_t request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
+    const uint64_t conversation_bytes = 16 * MIB; /* as messages, rendered text and tokens */
+    (void)sequence_count;
+    (void)context;
+    return reply_format_heap_bytes(g) + conversation_bytes;
+}
+
+static slice text_of(const buffer *text) {
+    return (slice){text->data, text->size};
+}
+
+static bool add_answer(json_t *messages, const turn *t, error *err) {
+    if (!prompt_add_message(messages, "assistant", text_of(&t->content), err)) return false;
+    json_t *message = json_array_get(messages, json_array_size(messages) - 1);
+    bool ok =
+        !t->thought.size || !json_object_set_new(message, "reasoning_content", json_of_text(text_of(&t->thought)));
+    return (ok && !t->content.failed && !t->thought.failed) || error_of_memory(err);
+}
+
+static bool start_over(dialogue *d, error *err) {
+    json_decref(d->messages);
+    return (d->messages = prompt_start_messages(d->session.call->options, err)) != NULL;
+}
+
+static job *submit(const dialogue *d, error *err) {
+    const answering *a = &d->answering;
+    chat_prompt prompt;
+    if (!chat_prepare(a->chat, &(chat_request){d->messages, a->variables}, &prompt, err)) return NULL;
+    reply *answer = answering_begin(a, &d->session, &prompt, err);
+    job *j = answer ? scheduler_submit(d->scheduler, &prompt, answer, 0, true, &(job_failure){0}, err) : NULL;
+    chat_prompt_free(&prompt);
+    return j;
+}
+
+static bool follow(job *j, turn *t, transcript *out, error *err) {
+    while (!t->finish && !is_interrupted) {
+        job_update update;
+        job_next(j, INTERRUPT_PERIOD_NS, &update);
+        t->timings = update.timings;
+        if (update.failure) return error_set(err, "%s", update.cause.message);
+        if (!update.step) continue;
+        if (!transcript_write(out, update.step, err)) return false;
+        for (const reply_event *e = update.step->events; e < update.step->events + update.step->event_count; e++)
+            buffer_append(e->kind == REPLY_REASONING ? &t->thought : &t->content, e->text.data, e->text.size);
+        t->finish = update.step->finish;
+    }
+    return true;
+}
+
+static void report(const dialogue *d, const turn *t) {
+    const job_timings *m = &t->timings;
+    const char *cut = t->finish == FINISH_LENGTH ? answering_explain_cut(&d->answering, m->answer_tokens) : NULL;
+    if (!t->finish) cut = "stopped";
+    double rate = m->answer_ns ? (double)NS_PER_SECOND * (m->answer_tokens - 1) / (double)m->answer_ns : 0;
+    char line[200];
+    snprintf(line, sizeof line, "[%u tokens, %.1f tokens/s; prompt: %u new, %u reused%s%s]", m->answer_tokens, rate,
+             m->prompt_tokens, m->reused_tokens, cut ? "; " : "", cut ? cut : "");
+    transcript_remark(line);
+}
+
+static bool stream_answer(const dialogue *d, turn *t, error *err) {
+    struct sigaction before;
+    is_interrupted = false;
+    if (d->editor)
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART}, &before);
+    transcript out = {0};
+    job *j = submit(d, err);
+    bool ok = j && follow(j, t, &out, err);
+    job_release(j);
+    transcript_end(&out);
+    if (ok) report(d, t);
+    if (d->editor) sigaction(SIGINT, &before, NULL);
+    return ok;
+}
+
+/* A question that fails, or is stopped before any answer, leaves the conversation as it was. */
+static bool ask(dialogue *d, const buffer *question, error *err) {
+    size_t count = json_array_size(d->messages);
+    turn t = {0};
+    bool ok = prompt_add_message(d->messages, "user", text_of(question), err) && stream_answer(d, &t, err);
+    bool is_kept = ok && (t.finish || t.content.size || t.thought.size);
+    if (is_kept) is_kept = ok = add_answer(d->messages, &t, err);
+    while (!is_kept && json_array_remove(d->messages, count) == 0) continue;
+    buffer_free(&t.thought);
+    buffer_free(&t.content);
+    return ok;
+}
+
+static bool read_piped_line(buffer *line, bool *has_ended, error *err) {
+    int byte;
+    while (line->size < MOST_INPUT_BYTES && !line->failed && (byte = getchar()) != EOF) {
+        buffer_append(line, &(char){(char)byte}, 1);
+        if (byte == '\n') break;
+    }
+    if (ferror(stdin)) return error_from_errno(err, "standard input");
+    if (line->size == MOST_INPUT_BYTES)
+        return error_set(err, "a line of standard input is past the limit of %s", size_format(MOST_INPUT_BYTES).text);
+    *has_ended = !line->size;
+    return true;
+}
+
+/* Whether `line` is `word` in any case, with nothing but spaces around it. */
+static bool is_word(const char *line, const char *word) {
+    static const char spaces[] = " \t\n";
+    line += strspn(line, spaces);
+    size_t size = strlen(word);
+    return strncasecmp(line, word, size) == 0 && !line[size + strspn(line + size, spaces)];
+}
+
+static bool take_line(dialogue *d, buffer *line, bool *has_ended, error *err) {
+    if (line->failed) return error_of_memory(err);
+    if (!line->size) return true;
+    if (!tidy_saved_text(line, NULL, err)) return false;
+    *has_ended = is_word(line->data, "/exit") || is_word(line->data, "/quit");
+    if (*has_ended || is_word(line->data, "")) return true;
+    if (is_word(line->data, "/clear")) return start_over(d, err);
+    bool ok = ask(d, line, err);
+    if (!ok && scheduler_report(d->scheduler).is_lost) return error_prefix(err, "the GPU was lost");
+    if (!ok && d->editor) log_line("no answer: %s", err->message);
+    if (d->editor) fputc('\n', stderr);
+    return ok || (d->editor && !ferror(stdout));
+}
+
+static bool converse(dialogue *d, error *err) {
+    if (d->editor)
+        transcript_remark("\nCtrl-C stops an answer, Alt-Enter starts a line, /clear starts over, Ctrl-D leaves.");
+    bool ok = true;
+    for (bool has_ended = false; ok && !has_ended;) {
+        buffer line = {0};
+        if (d->editor) has_ended = !editor_read(d->editor, &line);
+        ok = (d->editor || read_piped_line(&line, &has_ended, err)) && take_line(d, &line, &has_ended, err);
+        buffer_free(&line);
+    }
+    return ok;
+}
+
+static bool start(dialogue *d, const invocation *call, error *err) {
+    engine_config config = server_engine_config_of(call->options);
+    config.settings.request_bytes = request_bytes;
+    config.settings.has_one_conversation = true;
+    if (isatty(STDIN_FILENO) && !(d->editor = editor_open(err))) return false;
+    if (!session_open(&d->session, call, config, err) || !answering_open(&d->answering, &d->session, err)) return false;
+    if (!d->answering.chat) return error_set(err, "the file has no chat template; name one with --chat-template-file");
+    return start_over(d, err) && session_load(&d->session, err) &&
+           (d->scheduler = scheduler_start(d->session.engine, NULL, err));
+}
+
+static bool execute(const invocation *call, error *err) {
+    dialogue d = {0};
+    bool ok = start(&d, call, err) && converse(&d, err);
+    scheduler_destroy(d.scheduler);
+    json_decref(d.messages);
+    answering_close(&d.answering);
+    session_close(&d.session);
+    editor_close(d.editor);
+    return ok;
+}
+
+const command chat_command = {"chat", "-m FILE [flags]", "Holds a conversation in the terminal", FOR_CHAT, NULL,
+                              execute};

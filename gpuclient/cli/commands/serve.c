@@ -1,0 +1,164 @@
+#include "cli/flags/answering.h"
+#include "cli/flags/prompt.h"
+#include "cli/reports/plan.h"
+#include "server/server.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEFAULT_PORT = 8080, DEFAULT_TIMEOUT_SECONDS = 3600, DEFAULT_PING_SECONDS = 30, MOST_STOP_SECONDS = 5 };
+
+typedef struct {
+    session session;
+    answering answering;
+    json_t *keys, *origins, *model_names, *plan_report;
+    server *server;
+    scheduler *scheduler;
+} service;
+
+static sem_t stop_request;
+static atomic_bool is_serving, is_card_lost;
+
+/* Nothing is lost by ending at once during the load, at a second signal, or when a prompt's piece takes too long. */
+static void ask_to_stop(int number) {
+    (void)number;
+    if (!atomic_exchange(&is_serving, false)) _exit(is_card_lost);
+    alarm(MOST_STOP_SECONDS);
+    sem_post(&stop_request);
+}
+
+/* Only a new process can use the card again, and status 1 has a service manager start one. */
+static void stop_for_lost_card(void) {
+    is_card_lost = true;
+    ask_to_stop(0);
+}
+
+static void catch_signals(void) {
+    static const int numbers[] = {SIGTERM, SIGINT, SIGALRM};
+    sem_init(&stop_request, 0, 0);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaction(numbers[i], &(struct sigaction){.sa_handler = ask_to_stop, .sa_flags = SA_RESTART}, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+/* Items lose the `padding` around them, and empty ones are left out. So are comments, among lines. */
+static bool append_items(json_t *list, const char *text, const char *separator, const char *padding) {
+    for (const char *end; text && *text; text = end + (*end != 0)) {
+        end = text + strcspn(text, separator);
+        slice item = {text, (size_t)(end - text)};
+        while (item.size && strchr(padding, *item.data)) item = (slice){item.data + 1, item.size - 1};
+        while (item.size && strchr(padding, item.data[item.size - 1])) item.size--;
+        bool is_comment = *separator == '\n' && *item.data == '#';
+        if (item.size && !is_comment && json_array_append_new(list, json_of_text(item))) return false;
+    }
+    return true;
+}
+
+#define SPACES " \t\r\n"
+
+static void check(const setting *options, buffer *complaints) {
+    const setting *keys = &options[OPT_API_KEY];
+    if (keys->source && !keys->text[strspn(keys->text, SPACES ",")])
+        flags_complain(complaints, keys->name, "there is no key in it; leave it out to admit everyone");
+}
+
+static bool read_key_file(json_t *keys, const setting *file, error *err) {
+    size_t count = json_array_size(keys);
+    buffer text = {0};
+    bool ok = read_saved_text(&text, file->text, err) &&
+              (append_items(keys, text.data, "\n", SPACES) || error_of_memory(err)) &&
+              (json_array_size(keys) > count || error_set(err, "%s holds no key", file->text));
+    buffer_free(&text);
+    return ok || error_prefix(err, "%s", file->name);
+}
+
+static bool read_lists(service *v, const setting *options, error *err) {
+    bool ok = (v->keys = json_array()) && (v->origins = json_array()) && (v->model_names = json_array()) &&
+              append_items(v->keys, options[OPT_API_KEY].text, ",", SPACES) &&
+              append_items(v->origins, options[OPT_ORIGINS].text, ",", SPACES "/") &&
+              append_items(v->model_names, options[OPT_ALIAS].text, ",", SPACES);
+    if (!ok) return error_of_memory(err);
+    return !options[OPT_API_KEY_FILE].source || read_key_file(v->keys, &options[OPT_API_KEY_FILE], err);
+}
+
+static bool open_server(service *v, const setting *options, error *err) {
+    const session *s = &v->session;
+    bool is_from_hub = options[OPT_HUB_MODEL].source && options[OPT_HUB_MODEL].source == options[OPT_MODEL].source;
+    const char *id = is_from_hub ? options[OPT_HUB_MODEL].text : s->config.model_path;
+    if ((!json_array_size(v->model_names) && json_array_append_new(v->model_names, json_of_text(slice_of(id)))) ||
+        !(v->plan_report = plan_json(s)))
+        return error_of_memory(err);
+    if (!v->answering.chat) log_line("notice: the file has no chat template, so only plain completions are served");
+
+    server_config config = {
+        .host = options[OPT_HOST].source ? options[OPT_HOST].text : "127.0.0.1",
+        .port = (uint16_t)option_or(&options[OPT_PORT], DEFAULT_PORT),
+        .timeout_seconds = (uint32_t)option_or(&options[OPT_TIMEOUT], DEFAULT_TIMEOUT_SECONDS),
+        .ping_seconds = (uint32_t)MAX(option_or(&options[OPT_PING_INTERVAL], DEFAULT_PING_SECONDS), 0),
+        .keys = v->keys,
+        .origins = v->origins,
+        .has_page = option_or(&options[OPT_WEB_UI], true),
+        .has_slots = option_or(&options[OPT_SLOTS], true),
+        .has_metrics = options[OPT_METRICS].integer,
+        .is_verbose = options[OPT_VERBOSE].integer,
+        .model_names = v->model_names,
+        .model_path = s->config.model_path,
+        .plan = s->plan,
+        .plan_report = v->plan_report,
+        .tokenizer = v->answering.tokenizer,
+        .chat = v->answering.chat,
+        .format = v->answering.format,
+        .defaults = v->answering.defaults,
+        .variables = v->answering.variables,
+        .reuses_prefix = option_or(&options[OPT_CACHE_PROMPT], true),
+    };
+    if (!(v->server = server_open(&config, err))) return false;
+    log_line("listening on %s", server_url(v->server));
+    return true;
+}
+
+/* The port is taken before the load, which may last minutes, so that a busy one shows at once. */
+static bool start(service *v, const invocation *call, error *err) {
+    enum { LEAST_CONNECTIONS = 8 };
+    const setting *options = call->options, *log_file = &options[OPT_LOG_FILE];
+    if (log_file->source && !log_copy_to(log_file->text, err)) return error_prefix(err, "%s", log_file->name);
+    return read_lists(v, options, err) && session_open(&v->session, call, server_engine_config_of(options), err) &&
+           answering_open(&v->answering, &v->session, err) &&
+           (!v->session.plan->fits || open_server(v, options, err)) && session_load(&v->session, err) &&
+           limits_check_descriptors(LEAST_CONNECTIONS, err) &&
+           (v->scheduler = scheduler_start(v->session.engine, stop_for_lost_card, err));
+}
+
+static void serve(service *v) {
+    is_serving = true;
+    server_start(v->server, v->scheduler);
+    log_line("ready at %s", server_url(v->server));
+    notify_ready();
+    while (sem_wait(&stop_request)) continue;
+    log_line("stopping");
+    notify_stopping();
+    scheduler_stop(v->scheduler);
+}
+
+static bool execute(const invocation *call, error *err) {
+    service v = {0};
+    catch_signals();
+    bool ok = start(&v, call, err);
+    if (ok) serve(&v);
+    if (is_card_lost) ok = error_set(err, "the GPU was lost, and only a new process can use it again");
+    server_close(v.server);
+    scheduler_destroy(v.scheduler);
+    json_decref(v.plan_report);
+    json_decref(v.model_names);
+    json_decref(v.origins);
+    json_decref(v.keys);
+    answering_close(&v.answering);
+    session_close(&v.session);
+    return ok;
+}
+
+const command serve_command = {
+    "serve", "-m FILE [--port N] [flags]", "Serves the model over HTTP, with a web page", FOR_SERVE, check, execute};

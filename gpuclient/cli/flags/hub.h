@@ -1,0 +1,13 @@
+/* From -hf to a file, before any command runs. */
+#pragma once
+
+#include "cli/flags/options.h"
+
+/* Whether the model is yet to come from the Hub. */
+static inline bool wants_hub(const setting *options) {
+    return options[OPT_HUB_MODEL].source > options[OPT_MODEL].source;
+}
+
+void hub_flags_check(const setting *options, buffer *complaints);
+/* Sets -m to the cached file, whose path it returns, to be freed. */
+char *hub_flags_resolve(uint32_t command_bit, setting *options, error *err);

@@ -1,0 +1,135 @@
+/* Refuses the values, and the combinations of flags, that cannot be obeyed. */
+#include "cli/flags/hub.h"
+#include "cli/flags/load.h"
+#include "cli/flags/prompt.h"
+#include "cli/flags/sampling.h"
+#include "transport/transport.h"
+
+#include <string.h>
+#include <unistd.h>
+
+typedef enum { ONLY, NEVER } rule_kind;
+
+/* A switch has the value 0 or 1, and a choice the place of its word. */
+typedef struct {
+    option which;
+    rule_kind kind;
+    double value;
+    const char *advice;
+} value_rule;
+
+#define NO_MAPPING "experts are read into RAM, never mapped; to leave some on disk, start expertd --ram SIZE"
+#define NO_THREADS "0 threads can do nothing; -1 is automatic"
+#define ONE_GPU "one GPU is used; choose it with CUDA_VISIBLE_DEVICES"
+
+static const value_rule value_rules[] = {
+    {OPT_SEQUENCES, NEVER, 0, "there is at least one sequence"},
+    {OPT_THREADS, NEVER, 0, NO_THREADS},
+    {OPT_PROMPT_THREADS, NEVER, 0, NO_THREADS},
+    {OPT_LOAD_MODE, NEVER, LOAD_MMAP, NO_MAPPING},
+    {OPT_MMAP, ONLY, false, NO_MAPPING},
+    {OPT_FLASH_ATTENTION, NEVER, CHOICE_OFF, "attention is always fused; leave it out"},
+    {OPT_JINJA, ONLY, true, "every chat template is Jinja; name another with --chat-template-file"},
+    {OPT_CONTINUOUS_BATCHING, ONLY, true, "sequences always decode together; for one at a time use -np 1"},
+    {OPT_CONTEXT_SHIFT, ONLY, false, "context is never dropped; raise -c"},
+    {OPT_PROJECTOR, ONLY, false, "there is no image or audio input"},
+    {OPT_SPLIT_MODE, ONLY, 0, ONE_GPU},
+    {OPT_MAIN_GPU, ONLY, 0, ONE_GPU},
+    {OPT_CACHE_RAM, NEVER, -1, "every pool has a limit; give one in MiB, or leave it out"},
+    {OPT_CHECKPOINTS, NEVER, -1, "every pool has a limit; give a count, or leave it out"},
+    {OPT_DRY, ONLY, 0, "there is no DRY sampler; use 0, or --repeat-penalty"},
+    {OPT_TOP_N_SIGMA, ONLY, -1, "there is no top-n-sigma sampler; use -1"},
+    {OPT_TYPICAL_P, ONLY, 1, "there is no typical sampler; use 1"},
+    {OPT_XTC, ONLY, 0, "there is no XTC sampler; use 0"},
+    {OPT_DYNATEMP, ONLY, 0, "there is no dynamic temperature; use 0"},
+    {OPT_MIROSTAT, ONLY, 0, "there is no Mirostat sampler; use 0"},
+};
+
+static void check_values(const setting *options, buffer *complaints) {
+    for (const value_rule *rule = value_rules; rule < value_rules + COUNT_OF(value_rules); rule++) {
+        const setting *s = &options[rule->which];
+        bool has_value = s->real + (double)s->integer == rule->value;
+        if (s->source && has_value != (rule->kind == ONLY)) {
+            flags_complain(complaints, s->name, "not supported: %s", rule->advice);
+        }
+    }
+}
+
+static void check_memory(const setting *options, buffer *complaints) {
+    const setting *batch = &options[OPT_BATCH], *piece = &options[OPT_PIECE], *context = &options[OPT_CONTEXT];
+    const setting *layers = &options[OPT_GPU_LAYERS];
+    int64_t sequence_count = options[OPT_SEQUENCES].integer;
+    if (batch->source && piece->integer > batch->integer) {
+        flags_complain(complaints, piece->name, "%" PRId64 " is above %s %" PRId64 "; a piece is part of a batch",
+                       piece->integer, batch->name, batch->integer);
+    }
+    if (context->integer && context->integer < sequence_count) {
+        flags_complain(complaints, context->name, "%" PRId64 " tokens cannot be shared among %s %" PRId64,
+                       context->integer, options[OPT_SEQUENCES].name, sequence_count);
+    }
+    if (options[OPT_KV_UNIFIED].integer && sequence_count > 1) {
+        flags_complain(complaints, options[OPT_KV_UNIFIED].name,
+                       "not supported with several sequences: each has its own share of -c, so raise that");
+    }
+    if (options[OPT_PREFETCH].integer == PREFETCH_ON && options[OPT_PIN].source && !options[OPT_PIN].integer) {
+        flags_complain(complaints, options[OPT_PREFETCH].name, "prefetch needs pinned experts, and --pin is 0");
+    }
+    if (!parse_gpu_layers(layers, &(choice){0})) {
+        flags_complain(complaints, layers->name, "'%s' is not a number of layers, all or auto", layers->text);
+    }
+}
+
+static void check_daemon(const setting *options, buffer *complaints) {
+    const setting *daemon = &options[OPT_EXPERTS], *timeout = &options[OPT_EXPERTS_TIMEOUT];
+    error err;
+    if (daemon->text_count > MOST_DAEMONS)
+        flags_complain(complaints, daemon->name, "the limit is %d daemons", MOST_DAEMONS);
+    bool is_remote = false;
+    for (uint32_t i = 0; i < daemon->text_count; i++) {
+        is_remote |= !endpoint_is_local(daemon->texts[i]);
+        if (!endpoint_check(daemon->texts[i], &err)) flags_complain(complaints, daemon->name, "%s", err.message);
+    }
+    if (options[OPT_KEY_FILE].source && !is_remote) {
+        flags_complain(complaints, options[OPT_KEY_FILE].name,
+                       "it applies only to tcp:// and rdma://, and --experts names neither");
+    }
+    if (timeout->source && (timeout->real < 0.001 || timeout->real > 1e6)) {
+        flags_complain(complaints, timeout->name, "'%s' is not from 0.001 to 1000000 seconds", timeout->text);
+    }
+}
+
+static bool is_listed(flag_table table, const char *prefix, slice rest) {
+    for (const flag *f = table.flags; f < table.flags + table.count; f++) {
+        if (!f->environment || strncmp(f->environment, prefix, strlen(prefix)) != 0) continue;
+        if (slice_is(rest, f->environment + strlen(prefix))) return true;
+    }
+    return false;
+}
+
+/* A variable that the table lacks is for one of llama-server's other flags, or mistyped. */
+static void check_environment(flag_table table, buffer *complaints) {
+    static const char prefix[] = "LLAMA_ARG_", negation[] = "NO_";
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, prefix, strlen(prefix)) != 0) continue;
+        const char *rest = *entry + strlen(prefix);
+        if (strncmp(rest, negation, strlen(negation)) == 0) rest += strlen(negation);
+        slice name = {rest, strcspn(rest, "=")};
+        if (strlen(rest) <= name.size + 1 || is_listed(table, prefix, name)) continue;
+        error variable;
+        error_set(&variable, "%.*s", (int)strcspn(*entry, "="), *entry);
+        flags_complain(complaints, variable.message, "not supported: no flag here has this variable; unset it");
+    }
+}
+
+void options_check(uint32_t command_bit, const setting *options, buffer *complaints) {
+    bool has_model = options[OPT_MODEL].source || wants_hub(options) || options[OPT_EXPERTS].source;
+    if (!has_model && command_bit != FOR_CHECK) flags_complain(complaints, "-m", "a model is needed; see --help");
+    hub_flags_check(options, complaints);
+    check_values(options, complaints);
+    check_memory(options, complaints);
+    check_daemon(options, complaints);
+    options_check_overrides(options, complaints);
+    sampling_check(options, complaints);
+    prompt_check(options, complaints);
+    if (command_bit & FOR_LOADING) check_environment(options_table(command_bit), complaints);
+}

@@ -1,0 +1,214 @@
+/* The Hub's side of it is two requests:
+ *
+ *     api/models/REPOSITORY?blobs=true    {"sha": commit, "siblings": [{"rfilename", "size", "lfs": {"sha256"}}]}
+ *     REPOSITORY/resolve/COMMIT/PATH      the file, by way of a redirect */
+#include "cli/hub/download.h"
+#include "cli/hub/folder.h"
+#include "cli/hub/names.h"
+#include "cli/hub/retry.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum { MOST_LISTING_BYTES = 64 << 20, LISTING_SILENCE_SECONDS = 10, COMMIT_DIGITS = 40, SHA256_DIGITS = 64 };
+
+typedef struct {
+    const hub_request *request;
+    const hub_folder *place;
+    http *http;
+    bool has_cached; /* a version to fall back on, so that long waits are not worth while */
+    char commit[COMMIT_DIGITS + 1];
+    json_t *files;  /* {path: the Hub's entry}, of the GGUF files */
+    json_t *shards; /* the paths of the chosen model */
+    char version[VERSION_DIGITS + 1];
+} fetch;
+
+static bool collect(void *argument, const http_answer *answer, slice part, error *err) {
+    (void)answer;
+    buffer *body = argument;
+    if (body->size + part.size > MOST_LISTING_BYTES) {
+        return error_set(err, "its list of files is past the limit of %s", size_format(MOST_LISTING_BYTES).text);
+    }
+    buffer_append(body, part.data, part.size);
+    return !body->failed || error_of_memory(err);
+}
+
+static bool parse_listing(fetch *f, const buffer *body, error *err) {
+    json_t *listing = json_loadb(body->data, body->size, 0, NULL), *entry;
+    json_t *entries = json_object_get(listing, "siblings");
+    const char *commit = json_string_value(json_object_get(listing, "sha"));
+    bool ok = json_is_array(entries) && is_hexadecimal(commit, COMMIT_DIGITS);
+    if (ok) memcpy(f->commit, commit, COMMIT_DIGITS);
+    f->files = json_object();
+    size_t i;
+    json_array_foreach(entries, i, entry) {
+        const char *path = json_string_value(json_object_get(entry, "rfilename"));
+        if (path && is_usable_path(path)) json_object_set(f->files, path, entry);
+    }
+    json_decref(listing);
+    return ok || error_set(err, "the answer is not the Hub's list of files; check HF_ENDPOINT and any proxy");
+}
+
+static bool list_files(fetch *f, error *err) {
+    char path[sizeof f->request->name.repository + 16];
+    snprintf(path, sizeof path, "api/models/%s", f->request->name.repository);
+    buffer body = {0};
+    http_request request = {path, "?blobs=true", 0, LISTING_SILENCE_SECONDS, collect, &body};
+    http_answer answer;
+    http_outcome outcome;
+    retry tries = {0};
+    /* Where nothing has ever answered, the machine is more likely offline, or HF_ENDPOINT wrong, than the Hub busy. */
+    uint64_t patience_seconds = f->has_cached ? NO_PATIENCE_SECONDS : SHORT_PATIENCE_SECONDS;
+    do {
+        buffer_free(&body);
+        outcome = http_get(f->http, &request, &answer, err);
+        if (answer.status && !f->has_cached) patience_seconds = LONG_PATIENCE_SECONDS;
+    } while (outcome == HTTP_CUT && retry_pause(&tries, patience_seconds, answer.asked_seconds, err));
+    bool ok = outcome == HTTP_DONE && parse_listing(f, &body, err);
+    buffer_free(&body);
+    return ok;
+}
+
+static const char *shard_path(const fetch *f, size_t shard) {
+    return json_string_value(json_array_get(f->shards, shard));
+}
+
+/* Without its source. The Hub hides the hashes of a gated repository behind asterisks. */
+static hub_file describe_shard(const fetch *f, size_t shard) {
+    const json_t *entry = json_object_get(f->files, shard_path(f, shard));
+    json_int_t bytes = json_integer_value(json_object_get(entry, "size"));
+    const char *sha256 = json_string_value(json_object_get(json_object_get(entry, "lfs"), "sha256"));
+    return (hub_file){NULL, base_name(shard_path(f, shard)), (uint64_t)MAX(bytes, 0),
+                      is_hexadecimal(sha256, SHA256_DIGITS) ? sha256 : NULL};
+}
+
+static void name_version(fetch *f) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < json_array_size(f->shards); i++) {
+        const char *path = shard_path(f, i), *sha256 = describe_shard(f, i).sha256;
+        const char *content = sha256 ? sha256 : f->commit;
+        hash = XXH3_64bits_withSeed(content, strlen(content), XXH3_64bits_withSeed(path, strlen(path), hash));
+    }
+    snprintf(f->version, sizeof f->version, "%016" PRIx64, hash);
+}
+
+static bool check_disk_space(const fetch *f, int folder, error *err) {
+    uint64_t needed_bytes = 0;
+    for (size_t i = 0; i < json_array_size(f->shards); i++) {
+        hub_file file = describe_shard(f, i);
+        uint64_t missing_bytes = download_missing_bytes(folder, &file);
+        if (missing_bytes && file.bytes > limit_value(LIMIT_FILE_SIZE)) {
+            error_set(err, "%s has %s", file.name, size_format(file.bytes).text);
+            return error_add_limit(err, LIMIT_FILE_SIZE);
+        }
+        needed_bytes += MIN(missing_bytes, UINT64_MAX - needed_bytes);
+    }
+    struct statvfs disk;
+    if (fstatvfs(folder, &disk)) return error_from_errno(err, "%s", f->place->path);
+    uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return needed_bytes <= free_bytes ||
+           error_set(err, "it needs %s, but %s is free in %s; XDG_CACHE_HOME moves the cache",
+                     size_format(needed_bytes).text, size_format(free_bytes).text, f->place->path);
+}
+
+/* The Hub's own client puts a file together from chunks, and so needs no bridge to plain HTTP. */
+static bool advise_own_client(const fetch *f, error *err) {
+    enum { MOST_NAMED_SHARDS = 4 };
+    size_t count = json_array_size(f->shards);
+    buffer command = {0};
+    buffer_printf(&command, "hf download %s%s", f->request->name.repository, *shard_path(f, 0) == '-' ? " --" : "");
+    for (size_t i = 0; i < MIN(count, (size_t)MOST_NAMED_SHARDS); i++) {
+        buffer_printf(&command, " ");
+        buffer_append_shell_word(&command, shard_path(f, i));
+    }
+    if (!command.failed) {
+        error_set(err, "%s. It does so for very large files: run `%s`%s, and name the result with -m", err->message,
+                  command.data, count > MOST_NAMED_SHARDS ? " with the other shards too" : "");
+    }
+    buffer_free(&command);
+    return false;
+}
+
+static bool download_shard(const fetch *f, int folder, size_t shard, error *err) {
+    hub_file file = describe_shard(f, shard);
+    char *source;
+    if (asprintf(&source, "%s/resolve/%s/%s", f->request->name.repository, f->commit, shard_path(f, shard)) < 0) {
+        return error_of_memory(err);
+    }
+    file.source = source;
+    uint64_t patience_seconds = f->has_cached ? SHORT_PATIENCE_SECONDS : LONG_PATIENCE_SECONDS;
+    download_outcome outcome = download_file(f->http, folder, &file, patience_seconds, err);
+    free(source);
+    return outcome == DOWNLOAD_NOT_SERVED ? advise_own_client(f, err) : outcome == DOWNLOAD_DONE;
+}
+
+static bool download_shards(const fetch *f, error *err) {
+    int folder = folder_lock_version(f->place, f->version, err);
+    if (folder < 0) return false;
+    bool ok = check_disk_space(f, folder, err);
+    for (size_t i = 0; ok && i < json_array_size(f->shards); i++) ok = download_shard(f, folder, i, err);
+    close(folder);
+    return ok;
+}
+
+static void tell(const error *notice) {
+    if (*notice->message) log_line("notice: %s", notice->message);
+}
+
+static char *fetch_from_hub(const hub_request *request, const hub_folder *s, bool has_cached, error *err) {
+    fetch f = {.request = request, .place = s, .http = http_open(err), .has_cached = has_cached};
+    error notice = {0};
+    const char *chosen = f.http && list_files(&f, err) ? choose_model(f.files, request, &notice, err) : NULL;
+    tell(&notice);
+    char *path = NULL;
+    if (chosen && (f.shards = list_shards(f.files, chosen, err))) {
+        name_version(&f);
+        if (download_shards(&f, err) && folder_record(s, f.files, f.shards, f.version, err)) {
+            path = folder_file_path(s, f.version, shard_path(&f, 0), err);
+        }
+    }
+    json_decref(f.shards);
+    json_decref(f.files);
+    http_close(f.http);
+    return path;
+}
+
+static char *find_in_cache(const hub_request *request, const hub_folder *s, error *notice, error *err) {
+    json_t *index = folder_read_index(s);
+    error_set(err, "it is not in the cache");
+    const char *chosen = json_object_size(index) ? choose_model(index, request, notice, err) : NULL;
+    json_t *shards = chosen ? list_shards(index, chosen, err) : NULL;
+    const char *first = json_string_value(json_array_get(shards, 0));
+    const char *version = first ? json_string_value(json_object_get(index, first)) : NULL;
+    char *path = version ? folder_file_path(s, version, first, err) : NULL;
+    if (first && (!path || access(path, F_OK))) {
+        error_set(err, "%s is not in the cache", first);
+        free(path);
+        path = NULL;
+    }
+    json_decref(shards);
+    json_decref(index);
+    return path;
+}
+
+char *hub_fetch(const hub_request *request, error *err) {
+    hub_folder s;
+    if (!folder_locate(&s, request->name.repository, err)) return NULL;
+    error notice = {0};
+    char *cached = find_in_cache(request, &s, &notice, err);
+    char *fetched = request->is_offline ? NULL : fetch_from_hub(request, &s, cached != NULL, err);
+    if (fetched) {
+        free(cached);
+        return fetched;
+    }
+    if (!cached) {
+        error_prefix(err, "%s", request->name.repository);
+        return NULL;
+    }
+    tell(&notice);
+    if (!request->is_offline) log_line("notice: using the cached %s: %s", base_name(cached), err->message);
+    return cached;
+}

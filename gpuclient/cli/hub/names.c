@@ -1,0 +1,196 @@
+#include "cli/hub/names.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define DEFAULT_QUANT "Q4_K_M"
+#define EXTENSION ".gguf"
+#define SHARD_SHAPE "-00000-of-00000" EXTENSION
+
+bool has_prefix(const char *text, const char *prefix) {
+    return strncasecmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool has_any_prefix(const char *text, const char *const *prefixes) {
+    while (*prefixes && !has_prefix(text, *prefixes)) prefixes++;
+    return *prefixes != NULL;
+}
+
+#define PREFIXES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+slice trimmed(const char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    size_t size = strlen(text);
+    while (size && isspace((unsigned char)text[size - 1])) size--;
+    return (slice){text, size};
+}
+
+/* The length of the owner, name or quant that starts here; 0 if there is none. */
+static size_t word_size(const char *text) {
+    size_t size = 0;
+    while (isalnum((unsigned char)text[size]) || (size && text[size] && strchr("._-", text[size]))) size++;
+    return size <= MOST_HUB_NAME_BYTES ? size : 0;
+}
+
+bool hub_parse_name(const char *text, hub_name *out, error *err) {
+    slice whole = trimmed(text);
+    const char *start = whole.data;
+    if (has_prefix(start, "https://")) start += strlen("https://");
+    if (has_any_prefix(start, PREFIXES("huggingface.co/", "hf.co/"))) start = strchr(start, '/') + 1;
+
+    size_t owner = word_size(start), name = owner && start[owner] == '/' ? word_size(start + owner + 1) : 0;
+    const char *end = name ? start + owner + 1 + name : start;
+    size_t quant = *end == ':' ? word_size(end + 1) : 0;
+    if (!name || end + (quant ? quant + 1 : *end == '/') != whole.data + whole.size) {
+        return error_set(err, "'%.*s' is not OWNER/NAME or OWNER/NAME:QUANT", SLICE_ARGS(whole));
+    }
+    *out = (hub_name){0};
+    memcpy(out->repository, start, (size_t)(end - start));
+    if (quant && !slice_is((slice){end + 1, quant}, "latest")) memcpy(out->quant, end + 1, quant);
+    return true;
+}
+
+const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool is_usable_path(const char *path) {
+    size_t size = strlen(path);
+    for (size_t i = 0; i < size; i++) {
+        bool starts_part = i == 0 || path[i - 1] == '/';
+        if (iscntrl((unsigned char)path[i]) || (starts_part && strchr("./", path[i]))) return false;
+    }
+    return size > strlen(EXTENSION) && strcasecmp(path + size - strlen(EXTENSION), EXTENSION) == 0 &&
+           strlen(base_name(path)) < NAME_MAX - 16;
+}
+
+/* A file that is not split is shard 1 of 1. */
+typedef struct {
+    size_t stem_size;
+    long number, count;
+} shard_name;
+
+static shard_name parse_shard(const char *path) {
+    size_t size = strlen(path), suffix_size = strlen(SHARD_SHAPE);
+    shard_name whole = {size - strlen(EXTENSION), 1, 1};
+    if (size <= suffix_size) return whole;
+    const char *suffix = path + size - suffix_size;
+    for (size_t i = 0; i < suffix_size; i++) {
+        if (SHARD_SHAPE[i] == '0' ? !isdigit((unsigned char)suffix[i]) : suffix[i] != SHARD_SHAPE[i]) return whole;
+    }
+    long number = strtol(suffix + 1, NULL, 10), count = strtol(suffix + strlen("-00000-of-"), NULL, 10);
+    return number && number <= count ? (shard_name){size - suffix_size, number, count} : whole;
+}
+
+json_t *list_shards(json_t *files, const char *path, error *err) {
+    shard_name shard = parse_shard(path);
+    json_t *paths = json_array();
+    for (long i = 1; i <= shard.count; i++) {
+        json_t *each = shard.count == 1
+                           ? json_string(path)
+                           : json_sprintf("%.*s-%05ld-of-%05ld" EXTENSION, (int)shard.stem_size, path, i, shard.count);
+        if (json_array_append_new(paths, each)) {
+            error_of_memory(err);
+        } else if (!json_object_get(files, json_string_value(each))) {
+            error_set(err, "it lacks the shard %s", json_string_value(each));
+        } else {
+            continue;
+        }
+        json_decref(paths);
+        return NULL;
+    }
+    return paths;
+}
+
+static bool starts_word(const char *path, const char *at) {
+    return at == path || strchr("-._/", at[-1]);
+}
+
+/* As a whole word, so that F16 is not found in BF16, nor Q4_K in Q4_K_M. */
+static bool has_quant(const char *path, const char *quant) {
+    for (const char *at = path; (at = strcasestr(at, quant)); at++) {
+        if (starts_word(path, at) && strchr("-./", at[strlen(quant)])) return true;
+    }
+    return false;
+}
+
+/* The last word that looks like a quant, or nothing. */
+static slice quant_of(const char *path) {
+    static const char *const families[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
+    slice found = {path, 0};
+    for (const char *at = path; *at; at++) {
+        for (size_t i = 0; starts_word(path, at) && i < COUNT_OF(families); i++) {
+            if (has_prefix(at, families[i]) && isdigit((unsigned char)at[strlen(families[i])])) {
+                found = (slice){at, strcspn(at, "-./")};
+            }
+        }
+    }
+    return found;
+}
+
+typedef enum { KIND_OTHER, KIND_MAYBE_DRAFT, KIND_MODEL } file_kind;
+
+/* A draft head is marked by how its name or its folder starts. MTP further in belongs to a model's own name. */
+static file_kind kind_of(const char *path) {
+    const char *name = base_name(path);
+    bool is_statistics = strcasestr(name, "imatrix") && !quant_of(path).size;
+    if (parse_shard(path).number != 1 || strcasestr(name, "mmproj") || is_statistics) return KIND_OTHER;
+    bool is_marked =
+        has_any_prefix(name, PREFIXES("mtp-", "eagle3-", "dflash-", "dspark-")) || has_prefix(path, "mtp/");
+    return is_marked ? KIND_MAYBE_DRAFT : KIND_MODEL;
+}
+
+static void add_once(buffer *list, slice word) {
+    for (const char *at = list->data; at && (at = memmem(at, strlen(at), word.data, word.size)); at++) {
+        if ((at == list->data || at[-1] == ' ') && strchr(",", at[word.size])) return;
+    }
+    buffer_printf(list, "%s%.*s", list->size ? ", " : "", (int)word.size, word.data);
+}
+
+static const char *choose_named(json_t *files, slice wanted, error *err) {
+    const char *path, *similar = NULL;
+    json_t *unused;
+    buffer all = {0};
+    json_object_foreach(files, path, unused) {
+        bool is_similar = strlen(path) == wanted.size && strncasecmp(path, wanted.data, wanted.size) == 0;
+        if (is_similar && (!similar || slice_is(wanted, path))) similar = path;
+        if (kind_of(path) != KIND_OTHER) add_once(&all, slice_of(path));
+    }
+    if (!similar)
+        error_set(err, "it has no file %.*s; it has %s", SLICE_ARGS(wanted), all.size ? all.data : "no model");
+    buffer_free(&all);
+    return similar;
+}
+
+const char *choose_model(json_t *files, const hub_request *request, error *notice, error *err) {
+    if (request->file) return choose_named(files, trimmed(request->file), err);
+    const char *path, *best = NULL, *any = NULL, *quant = *request->name.quant ? request->name.quant : DEFAULT_QUANT;
+    json_t *unused;
+    file_kind kind = KIND_MAYBE_DRAFT;
+    json_object_foreach(files, path, unused) kind = MAX(kind, kind_of(path));
+
+    /* Of several, the shortest name has the fewest marks of a variant. */
+    size_t model_count = 0, match_count = 0;
+    buffer quants = {0};
+    json_object_foreach(files, path, unused) {
+        if (kind_of(path) != kind) continue;
+        model_count++;
+        any = path;
+        add_once(&quants, quant_of(path).size ? quant_of(path) : slice_of(path));
+        if (!has_quant(path, quant)) continue;
+        match_count++;
+        if (!best || parse_shard(base_name(path)).stem_size < parse_shard(base_name(best)).stem_size) best = path;
+    }
+    if (model_count == 1 && !*request->name.quant) best = any;
+    if (match_count > 1)
+        error_set(notice, "%zu models are %s; taking %s. -hff names another", match_count, quant, best);
+    if (!quants.size) error_set(err, "it holds no GGUF model");
+    if (!best && quants.size) error_set(err, "it has no %s; it has %s", quant, quants.data);
+    buffer_free(&quants);
+    return best;
+}

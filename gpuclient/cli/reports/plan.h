@@ -1,0 +1,9 @@
+/* The plan, for scripts and for people. The text is drawn from the JSON, so the two cannot differ. */
+#pragma once
+
+#include "cli/flags/load.h"
+#include "cli/terminal/output.h"
+
+/* NULL when out of memory. */
+json_t *plan_json(const session *s);
+bool plan_print(const session *s, FILE *out, error *err);

@@ -1,0 +1,96 @@
+#include "cli/reports/profile.h"
+
+enum { PART_CLOCK = PART_COUNT, PART_TOTAL, LINE_COUNT };
+
+static const struct {
+    const char *key, *label;
+} names[LINE_COUNT] = {
+    [PART_DENSE] = {"dense", "dense"},
+    [PART_ATTENTION] = {"attention", "attention"},
+    [PART_HITS] = {"hits", "hits"},
+    [PART_COPIES] = {"copies", "waiting for copies"},
+    [PART_DAEMON] = {"daemon", "waiting for the daemon"},
+    [PART_SMALL] = {"small", "small ops"},
+    [PART_GAPS] = {"gaps", "gaps"},
+    [PART_CLOCK] = {"clock", "the profile's clock"},
+    [PART_TOTAL] = {"total", "total"},
+};
+
+/* For one step. */
+typedef struct {
+    double ns, bytes, floor_ns;
+} line;
+
+static double mean_expert_bytes(const experts_config *x) {
+    uint64_t layer_count = 0;
+    for (uint32_t i = 0; x->catalog && i < x->catalog->layer_count; i++)
+        layer_count += x->catalog->layers[i].has_experts;
+    return layer_count ? (double)x->catalog->home_bytes / (double)(layer_count * x->catalog->expert_count) : 0;
+}
+
+static void move_time(line *to, line *from, double ns) {
+    ns = MIN(ns, from->ns);
+    from->ns -= ns;
+    to->ns += ns;
+}
+
+static void list_lines(line *lines, const profile_report *r) {
+    const experts_stats *x = &r->stats.experts;
+    double step_count = r->step_count, expert_bytes = mean_expert_bytes(&r->plan->experts);
+    for (int i = 0; i < PART_COUNT; i++) {
+        const account *a = &r->totals.accounts[i];
+        lines[i] = (line){(double)a->ns / step_count, (double)a->bytes / step_count};
+        move_time(&lines[PART_CLOCK], &lines[i], (double)a->charge_count * r->machine.kernel_ns / step_count);
+    }
+    /* With no graph it is the host that waits, between two ops. */
+    if (!r->stats.uses_graphs) move_time(&lines[PART_DAEMON], &lines[PART_GAPS], (double)x->blocked_ns / step_count);
+    lines[PART_COPIES].bytes = (double)x->copied * expert_bytes / step_count;
+    lines[PART_DAEMON].bytes = (double)x->computed * expert_bytes / step_count;
+
+    line *total = &lines[PART_TOTAL];
+    for (int i = 0; i < PART_TOTAL; i++) {
+        double rate = i == PART_COPIES   ? r->machine.link_rate
+                      : i == PART_DAEMON ? r->machine.ram_rate
+                                         : r->machine.device_rate;
+        lines[i].floor_ns = lines[i].bytes * NS_PER_SECOND / rate;
+        total->ns += lines[i].ns;
+        total->bytes += lines[i].bytes;
+    }
+    /* Hits, copies and the daemon can all run at once. */
+    double miss_ns = MAX(lines[PART_COPIES].floor_ns, lines[PART_DAEMON].floor_ns);
+    total->floor_ns =
+        lines[PART_DENSE].floor_ns + lines[PART_ATTENTION].floor_ns + MAX(lines[PART_HITS].floor_ns, miss_ns);
+}
+
+json_t *json_of_ceilings(const ceilings *c) {
+    return json_pack("{sf sf sf sf sf}", "device_bytes_per_second", c->device_rate, "link_bytes_per_second",
+                     c->link_rate, "ram_bytes_per_second", c->ram_rate, "kernel_ns", c->kernel_ns, "mailbox_ns",
+                     c->mailbox_ns);
+}
+
+json_t *profile_report_json(const profile_report *r) {
+    line lines[LINE_COUNT] = {0};
+    list_lines(lines, r);
+    json_t *out = json_pack("{so}", "ceilings", json_of_ceilings(&r->machine));
+    for (int i = 0; i < LINE_COUNT; i++) {
+        json_object_set_new(out, names[i].key,
+                            json_pack("{sf sI sf}", "ns", lines[i].ns, "bytes", (json_int_t)lines[i].bytes, "floor_ns",
+                                      lines[i].floor_ns));
+    }
+    return out;
+}
+
+void profile_report_print(const profile_report *r, FILE *out) {
+    line lines[LINE_COUNT] = {0};
+    list_lines(lines, r);
+    fprintf(out, "\n%-22s %10s %6s %11s %10s\n", "a decode step", "ms", "share", "bytes", "floor, ms");
+    for (int i = 0; i < LINE_COUNT; i++) {
+        fprintf(out, "%-22s %10.3f %5.1f%%", names[i].label, lines[i].ns / NS_PER_MS,
+                100 * lines[i].ns / lines[PART_TOTAL].ns);
+        if (lines[i].bytes > 0)
+            fprintf(out, " %11s %10.3f", size_format((uint64_t)lines[i].bytes).text, lines[i].floor_ns / NS_PER_MS);
+        fputc('\n', out);
+    }
+    fprintf(out, "floors at %.1f GB/s of the device's memory, %.1f of the link and %.1f of RAM\n",
+            r->machine.device_rate / 1e9, r->machine.link_rate / 1e9, r->machine.ram_rate / 1e9);
+}

@@ -1,0 +1,34 @@
+/* Private to this module. Each step takes the plan's settings, budget and facts as they stand. */
+#pragma once
+
+#include "engine/plan/plan.h"
+
+/* pools.c. Lists the pools for settings that all have a value, and sets `fits`. An automatic cache takes what is left
+ * when `fills_cache` is set, and otherwise nothing. */
+bool list_pools(plan *p, const catalog *c, bool fills_cache, error *err);
+uint64_t pool_bytes(const plan *p, const char *name, place where);
+
+void add_pool(plan *p, const char *name, place where, uint64_t bytes, const char *detail, ...) PRINTF_LIKE(5);
+
+/* span.c. Lengthens `span_tokens` where the cache, or else `left_bytes` of the budget, has room. */
+void add_span_pool(plan *p, const catalog *c, place where, uint64_t left_bytes);
+
+/* serving.c. Comes after the other pools, since what is automatic here takes only RAM that they leave. */
+void add_serving_pools(plan *p, const catalog *c);
+
+/* fit.c. Gives every automatic setting its value, and lists the pools. */
+bool fit_settings(plan *p, const catalog *c, error *err);
+
+/* daemon.c. What must be left of the RAM budget for a daemon that is yet to start; 0 if none is. */
+uint64_t daemon_need_bytes(const plan *p, const catalog *c);
+/* For a plan that fits by itself. Automatic settings give way to the daemon, or else the plan does not fit. */
+void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked);
+/* Advises a daemon that keeps only some experts in RAM, beside a client that takes `client_bytes`. */
+void advise_other_daemon(plan *p, const catalog *c, uint64_t client_bytes);
+
+/* remedy.c */
+void find_remedy(plan *p, const catalog *c, const plan_settings *asked);
+
+static inline bool is_automatic(choice c) {
+    return c.source == FROM_AUTOMATIC;
+}

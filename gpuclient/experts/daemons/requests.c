@@ -1,0 +1,113 @@
+/* Requests and their replies. */
+#include "experts/daemons/internal.h"
+
+#include <assert.h>
+
+/* Two of the largest pieces in flight fill a 10 Gb link, and hold up another connection's reply on it only briefly. */
+#define LEAST_PIECE_BYTES (16 * KIB)
+#define MOST_FETCH_PIECE_BYTES (256 * KIB)
+
+bool remote_fail(remote *r, error *err) {
+    error_prefix(err, "expertd at %s", r->endpoint.data);
+    r->failure = *err;
+    r->has_failed = true;
+    return false;
+}
+
+bool send_request(remote *r, wire_kind kind, slice body, const slice *more, size_t more_count, uint64_t reply_bytes,
+                  error *err) {
+    if (r->has_failed) return error_set(err, "%s", r->failure.message);
+    assert(r->sent_id - r->answered_id < CHANNEL_DEPTH && more_count <= WIRE_MOST_USES);
+    wire_header header = wire_header_for(kind, r->session, ++r->sent_id);
+    r->awaited_bytes[header.id % CHANNEL_DEPTH] = reply_bytes;
+    slice parts[2 + WIRE_MOST_USES];
+    parts[0] = WIRE_BYTES(header);
+    parts[1] = body;
+    for (size_t i = 0; i < more_count; i++) parts[2 + i] = more[i];
+    return channel_send(r->link, parts, 2 + more_count, err) || remote_fail(r, err);
+}
+
+bool receive_reply(remote *r, wire_kind kind, void *out, slice *rest, error *err) {
+    if (r->has_failed) return error_set(err, "%s", r->failure.message);
+    slice message, body;
+    wire_header header;
+    if (!channel_receive(r->link, &message, clock_now_ns() + r->config.timeout_ns, err)) return remote_fail(r, err);
+    if (!wire_read_header(message, &header, &body, err)) {
+        if (wire_is_other_version(&header)) wire_refuse_versions(header.version, WIRE_VERSION, err);
+        return remote_fail(r, err);
+    }
+    if (header.kind == WIRE_ERROR) {
+        return error_set(err, "%.*s", (int)MIN(body.size, sizeof *err), body.data) || remote_fail(r, err);
+    }
+    if (r->session && header.session != r->session) return error_set(err, "it has restarted") || remote_fail(r, err);
+    if (header.kind != kind || header.id != ++r->answered_id) {
+        return error_set(err, "it answered another request") || remote_fail(r, err);
+    }
+    r->session = header.session;
+    uint64_t bytes = r->awaited_bytes[header.id % CHANNEL_DEPTH];
+    if (bytes && !wire_read_fixed(&body, out, bytes, err)) return remote_fail(r, err);
+    if (rest) *rest = body;
+    return rest || wire_read_end(body, err) || remote_fail(r, err);
+}
+
+/* Only a whole message shows that the daemon lives, so a piece must take much less than the timeout on any link. */
+static void resize_pieces(remote *r, uint64_t bytes, uint64_t took_ns) {
+    if (took_ns > r->config.timeout_ns / 4) r->piece_bytes = bytes / 2;
+    if (took_ns < r->config.timeout_ns / 16) r->piece_bytes = MAX(r->piece_bytes, 2 * bytes);
+}
+
+bool receive_range(remote *r, wire_kind kind, wire_range range, void *to, progress *bar, error *err) {
+    uint64_t most_bytes = kind == WIRE_FETCH ? MOST_FETCH_PIECE_BYTES : WIRE_MOST_RANGE_BYTES;
+    for (uint64_t asked = 0, received = 0; received < range.bytes;) {
+        while (asked < range.bytes && r->sent_id - r->answered_id < CHANNEL_DEPTH) {
+            uint64_t size = MIN(MAX(r->piece_bytes, LEAST_PIECE_BYTES), most_bytes);
+            wire_range piece = {range.index, range.expert, range.offset + asked, MIN(size, range.bytes - asked)};
+            if (!send_request(r, kind, WIRE_BYTES(piece), NULL, 0, piece.bytes, err)) return false;
+            asked += piece.bytes;
+        }
+        uint64_t bytes = r->awaited_bytes[(r->answered_id + 1) % CHANNEL_DEPTH], start_ns = clock_now_ns();
+        if (!receive_reply(r, kind, (uint8_t *)to + received, NULL, err)) return false;
+        resize_pieces(r, bytes, clock_now_ns() - start_ns);
+        if (bar) progress_add(bar, bytes);
+        received += bytes;
+    }
+    return true;
+}
+
+bool remote_status(remote *r, wire_status *status, slice *model_path, error *err) {
+    return send_request(r, WIRE_STATUS, (slice){0}, NULL, 0, sizeof *status, err) &&
+           receive_reply(r, WIRE_STATUS, status, model_path, err);
+}
+
+bool remote_fetch_range(remote *r, uint32_t layer, uint32_t expert, uint64_t offset, uint64_t bytes, uint8_t *to,
+                        error *err) {
+    return receive_range(r, WIRE_FETCH, (wire_range){layer, expert, offset, bytes}, to, NULL, err);
+}
+
+bool remote_fetch(remote *r, uint32_t layer, uint32_t expert, uint8_t *to, error *err) {
+    return remote_fetch_range(r, layer, expert, 0, r->config.catalog->layers[layer].layout.bytes, to, err);
+}
+
+static size_t rows_bytes(const remote *r, uint32_t count) {
+    return sizeof(float) * count * r->config.catalog->width;
+}
+
+bool remote_begin_compute(remote *r, const wire_compute *request, const slice *inputs, size_t input_count, error *err) {
+    return send_request(r, WIRE_COMPUTE, wire_compute_bytes(request), inputs, input_count,
+                        rows_bytes(r, request->use_count), err);
+}
+
+bool remote_end_compute(remote *r, float *rows, error *err) {
+    return receive_reply(r, WIRE_COMPUTE, rows, NULL, err);
+}
+
+bool remote_begin_sums(remote *r, uint32_t layer, nonlinearity kind, const wire_weighted_use *uses, uint32_t use_count,
+                       const float *inputs, uint32_t token_count, error *err) {
+    wire_sums request = {layer, kind, token_count, use_count};
+    slice more[] = {{(const char *)uses, use_count * sizeof *uses}, {(const char *)inputs, rows_bytes(r, token_count)}};
+    return send_request(r, WIRE_SUMS, WIRE_BYTES(request), more, COUNT_OF(more), rows_bytes(r, token_count), err);
+}
+
+bool remote_end_sums(remote *r, float *sums, error *err) {
+    return receive_reply(r, WIRE_SUMS, sums, NULL, err);
+}

@@ -1,0 +1,192 @@
+/* The loader's view of the tensors: it checks each, gives it a place, and on the second run reads it there. */
+#include "model/internal.h"
+
+#include "ref/ref.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    char text[96];
+} tensor_name;
+
+static tensor_name full_name(const loader *l, const char *name, const char *suffix) {
+    tensor_name full;
+    /* The one tensor that layers share. */
+    if (l->layer == NO_LAYER || strcmp(name, "rope_freqs.weight") == 0) {
+        snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
+    } else {
+        snprintf(full.text, sizeof full.text, "blk.%u.%s%s", l->layer, name, suffix);
+    }
+    return full;
+}
+
+const gguf_tensor *find_tensor(const loader *l, const char *name) {
+    return gguf_find_tensor(l->file, "%s", full_name(l, name, "").text);
+}
+
+static bool *used_flag(const loader *l, const gguf_tensor *t) {
+    size_t count;
+    return &l->is_used[t - gguf_tensors(l->file, &count)];
+}
+
+void skip_tensor(loader *l, const gguf_tensor *t) {
+    if (t) *used_flag(l, t) = true;
+}
+
+/* NULL once anything has failed. */
+static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, uint32_t rows) {
+    const gguf_tensor *t = gguf_find_tensor(l->file, "%s", name.text);
+    error cause;
+    if (!t) {
+        loader_fail(l, "tensor %s is missing", name.text);
+    } else if (t->shape[0] != columns || t->shape[1] != rows || t->shape[2] * t->shape[3] != 1) {
+        loader_fail(l, "tensor %s is [%" PRIu64 ", %" PRIu64 "%s], but the keys imply [%u, %u]", name.text, t->shape[0],
+                    t->shape[1], t->shape[2] * t->shape[3] == 1 ? "" : ", ...", columns, rows);
+    } else if (!ref_check_format(t, &cause)) {
+        loader_fail(l, "%s", cause.message);
+    }
+    skip_tensor(l, t);
+    return l->has_failed ? NULL : t;
+}
+
+/* Sends `bytes` from `values`, or else from the tensor, to any memory. */
+static void upload(loader *l, void *to, const void *values, const gguf_tensor *t, uint64_t bytes) {
+    const model *m = l->m;
+    for (uint64_t at = 0, size; l->bar && !l->has_failed && at < bytes; at += size) {
+        size = MIN(bytes - at, m->staging_bytes);
+        if (values) memcpy(m->staging, (const uint8_t *)values + at, size);
+        l->has_failed = !values && !gguf_read(l->file, t->shard, t->offset + at, size, m->staging, l->err);
+        if (l->has_failed) return;
+        m->backend->copy(m->backend, QUEUE_MAIN, (uint8_t *)to + at, m->staging, size);
+        l->has_failed = !m->backend->finish(m->backend, QUEUE_MAIN, l->err);
+        progress_add(l->bar, size);
+    }
+}
+
+/* With AREA_COUNT it stays in the file, and has no data. */
+static matrix place_matrix(loader *l, const gguf_tensor *t, area where) {
+    if (!t) return (matrix){0};
+    if (t->shape[0] % 32) {
+        loader_fail(l, "the rows of tensor %.*s must be a multiple of 32 long", SLICE_ARGS(t->name));
+    }
+    matrix placed = {.format = t->format, .columns = (uint32_t)t->shape[0], .rows = (uint32_t)t->shape[1]};
+    l->m->facts.format_mask |= (uint64_t)1 << t->format;
+    if (where == AREA_COUNT) return placed;
+    uint8_t *data = arena_take(&l->areas[where], 1, t->bytes);
+    upload(l, data, NULL, t, t->bytes);
+    placed.data = data;
+    return placed;
+}
+
+static void decode_tensor(loader *l, const gguf_tensor *t, float *out) {
+    uint8_t *blocks = alloc_zeroed(t->bytes, l->err);
+    l->has_failed = !blocks || !gguf_read(l->file, t->shard, t->offset, t->bytes, blocks, l->err);
+    if (!l->has_failed) ref_decode(t->format, out, blocks, (uint32_t)(t->shape[0] * t->shape[1]));
+    free(blocks);
+}
+
+void read_floats(loader *l, const char *name, float *out, uint32_t count) {
+    const gguf_tensor *t = claim(l, full_name(l, name, ""), count, 1);
+    if (t && l->bar) decode_tensor(l, t, out);
+}
+
+const float *upload_floats(loader *l, const float *values, uint32_t count) {
+    float *placed = arena_take(&l->areas[AREA_DENSE], count, sizeof(float));
+    if (values) upload(l, placed, values, NULL, count * sizeof(float));
+    return placed;
+}
+
+static const float *place_floats(loader *l, const gguf_tensor *t, float scale) {
+    if (!t) return NULL;
+    uint32_t count = (uint32_t)(t->shape[0] * t->shape[1]);
+    float *values = l->bar ? alloc_array(count, sizeof(float), l->err) : NULL;
+    l->has_failed = l->bar && !values;
+    if (values) decode_tensor(l, t, values);
+    for (uint32_t i = 0; values && i < count; i++) values[i] *= scale;
+    const float *placed = upload_floats(l, values, count);
+    free(values);
+    return placed;
+}
+
+const float *load_floats(loader *l, const char *name, uint32_t columns, uint32_t rows, float scale) {
+    return place_floats(l, claim(l, full_name(l, name, ""), columns, rows), scale);
+}
+
+const float *load_vector(loader *l, const char *name, uint32_t count) {
+    return load_floats(l, name, count, 1, 1);
+}
+
+static const float *load_unclaimed(loader *l, tensor_name name, uint32_t count) {
+    const gguf_tensor *t = gguf_find_tensor(l->file, "%s", name.text);
+    return t && !*used_flag(l, t) ? place_floats(l, claim(l, name, count, 1), 1) : NULL;
+}
+
+linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows) {
+    area where = l->layer < l->m->settings.host_layers ? AREA_HOST_DENSE : AREA_DENSE;
+    linear loaded = {place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
+    loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
+    loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
+    return loaded;
+}
+
+static void add_table(loader *l, uint32_t index, const char *name, uint32_t width, float scale, const matrix *copy) {
+    model *m = l->m;
+    const gguf_tensor *t = claim(l, full_name(l, name, ""), width, m->facts.vocabulary);
+    area where = m->settings.embeddings == EMBEDDINGS_IN_FILE ? AREA_COUNT : AREA_EMBEDDINGS;
+    bool shares_copy = copy && m->settings.embeddings == EMBEDDINGS_IN_VRAM;
+    m->tables[index] = (embedding_table){.rows = shares_copy ? *copy : place_matrix(l, t, where), .scale = scale};
+    m->facts.tables[index] = t;
+    m->facts.table_count = MAX(m->facts.table_count, index + 1);
+}
+
+void load_ends(loader *l, float embedding_scale, float logit_scale, float soft_cap) {
+    enum { MOST_VOCABULARY = 1 << 22 };
+    model *m = l->m;
+    const gguf_tensor *table = find_tensor(l, "token_embd.weight");
+    if (table && (table->shape[1] < CANDIDATE_COUNT || table->shape[1] > MOST_VOCABULARY)) {
+        loader_fail(l, "tensor token_embd.weight must have from %d to %d rows", CANDIDATE_COUNT, MOST_VOCABULARY);
+    }
+    m->facts.vocabulary = table ? (uint32_t)table->shape[1] : 0;
+    claim(l, full_name(l, "token_embd.weight", ""), stream_width(l), m->facts.vocabulary);
+
+    bool is_tied = !find_tensor(l, "output.weight");
+    if (!m->architecture->end) m->head.norm = load_floats(l, "output_norm.weight", stream_width(l), 1, logit_scale);
+    m->head.output = load_linear(l, is_tied ? "token_embd" : "output", stream_width(l), m->facts.vocabulary);
+    m->head.soft_cap = soft_cap;
+    if (m->head.output.bias && logit_scale != 1) loader_fail(l, "an output bias with a logit scale is not supported");
+    if (m->head.output.scale && is_tied) loader_fail(l, "tensor token_embd.scale is not supported");
+    add_table(l, 0, "token_embd.weight", stream_width(l), embedding_scale, is_tied ? &m->head.output.weights : NULL);
+}
+
+void load_extra_table(loader *l, const char *name, uint32_t width, float scale) {
+    add_table(l, 1, name, width, scale, NULL);
+    l->m->extra_width = width;
+}
+
+static bool is_in_draft_layer(loader *l, slice name) {
+    uint32_t draft_count = key_count(l, "nextn_predict_layers", 0, 0, MOST_LAYERS);
+    for (uint32_t layer = layer_count(l); layer < layer_count(l) + draft_count; layer++) {
+        char prefix[24];
+        size_t size = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.", layer);
+        if (name.size > size && memcmp(name.data, prefix, size) == 0) return true;
+    }
+    return false;
+}
+
+/* Running without a tensor that the model was trained with would give wrong answers that look right. */
+void check_all_tensors_used(loader *l) {
+    static const char for_4_bit_inputs[] = ".input_scale";
+    size_t count, suffix_size = sizeof for_4_bit_inputs - 1;
+    const gguf_tensor *tensors = gguf_tensors(l->file, &count);
+    for (size_t i = 0; i < count && !l->has_failed; i++) {
+        slice name = tensors[i].name;
+        if (l->is_used[i] || is_in_draft_layer(l, name)) continue;
+        if (name.size > suffix_size && !memcmp(name.data + name.size - suffix_size, for_4_bit_inputs, suffix_size)) {
+            continue;
+        }
+        loader_fail(l, "tensor %.*s has no place in a %s model with these keys", SLICE_ARGS(name),
+                    l->m->facts.architecture);
+    }
+}

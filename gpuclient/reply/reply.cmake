@@ -1,5 +1,0 @@
-add_module(reply chat grammar sampler)
-file(GLOB dialects CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/formats ${CMAKE_CURRENT_LIST_DIR}/formats/*.c)
-list(TRANSFORM dialects REPLACE "(.*)\\.c" "EACH(\\1)")
-list(JOIN dialects " " dialects)
-set_source_files_properties(reply/recognise.c PROPERTIES COMPILE_DEFINITIONS "DIALECTS=${dialects}")

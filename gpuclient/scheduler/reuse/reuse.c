@@ -1,0 +1,203 @@
+#include "scheduler/reuse/reuse.h"
+
+#include <string.h>
+
+/* Plain text has no boundaries. Its last few tokens may merge differently with text that is added to it. */
+enum { UNSTABLE_TAIL_TOKENS = 4 };
+
+bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, uint32_t owner, error *err) {
+    uint32_t count = (uint32_t)prompt->tokens.count;
+    *out =
+        (prompt_outline){.owner = owner, .tokens = alloc_array(count, sizeof *out->tokens, err), .token_count = count};
+    if (!out->tokens) return false;
+    memcpy(out->tokens, prompt->tokens.ids, count * sizeof *out->tokens);
+
+    uint32_t end = prompt->history_end ? prompt->history_end : count - MIN(count, UNSTABLE_TAIL_TOKENS);
+    uint32_t wanted[MOST_MARKS] = {end, prompt->last_user_end, prompt->system_end, prompt->last_user_start};
+    for (uint32_t i = 0, kept = 0; i < MOST_MARKS; i++) {
+        uint32_t mark = MIN(wanted[i], count - 1), earlier = 0;
+        while (earlier < kept && out->marks[earlier] != mark) earlier++;
+        if (mark && earlier == kept) out->marks[kept++] = mark;
+    }
+    out->stable_count = MAX(prompt->last_user_end ? prompt->last_user_end : end, 1);
+    return true;
+}
+
+bool reuse_open(reuse *r, engine *e, error *err) {
+    const plan *p = r->plan = engine_plan(e);
+    r->engine = e;
+    r->checkpoint_count = p->sizes.snapshot_bytes ? (uint32_t)p->settings.checkpoints.value : 0;
+    uint64_t count = p->model.sequence_count, snapshot_bytes = r->checkpoint_count * p->sizes.snapshot_bytes;
+    if (!region_map_private(&r->tokens, count * p->model.context * sizeof(uint32_t), err) ||
+        (snapshot_bytes && !region_map_private(&r->snapshots, count * snapshot_bytes, err)) ||
+        !shelf_open(&r->shelf, e, err)) {
+        return false;
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        r->sequences[i].tokens = (uint32_t *)r->tokens.data + i * p->model.context;
+        if (snapshot_bytes) r->sequences[i].snapshots = r->snapshots.data + i * snapshot_bytes;
+    }
+    return true;
+}
+
+void reuse_close(reuse *r) {
+    region_unmap(&r->tokens);
+    region_unmap(&r->snapshots);
+    shelf_close(&r->shelf);
+}
+
+typedef struct {
+    uint32_t position;
+    bool is_next_turn; /* so nothing of the old conversation that matters is lost */
+} match;
+
+static uint32_t last_checkpoint(const conversation *c, uint32_t limit) {
+    uint32_t position = 0;
+    for (int i = 0; i < MOST_CHECKPOINTS; i++)
+        position = c->checkpoints[i] <= limit ? MAX(position, c->checkpoints[i]) : position;
+    return position;
+}
+
+static match match_prefix(const reuse *r, const conversation *c, const prompt_outline *prompt, uint32_t common) {
+    match m = {MIN(common, prompt->token_count - 1), c->token_count && common >= MIN(c->stable_count, c->token_count)};
+    if (m.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens)
+        m.position = last_checkpoint(c, m.position);
+    return m;
+}
+
+/* Another owner's tokens are not even compared, so that neither the reuse nor the time tells anything of them. */
+static match match_prompt(const reuse *r, const conversation *c, const prompt_outline *prompt) {
+    if (c->owner != prompt->owner) return (match){0};
+    uint32_t common = 0, most = MIN(c->token_count, prompt->token_count);
+    while (common < most && c->tokens[common] == prompt->tokens[common]) common++;
+    return match_prefix(r, c, prompt, common);
+}
+
+static match match_shelved(const reuse *r, uint32_t item, const prompt_outline *prompt) {
+    const conversation *c = &r->shelf.items[item].held;
+    if (c->owner != prompt->owner) return (match){0};
+    return match_prefix(r, c, prompt, shelf_common_tokens(&r->shelf, item, prompt->tokens, prompt->token_count));
+}
+
+/* Overwriting another conversation is worth it only for much of the prompt; otherwise the longest unused goes. */
+uint32_t reuse_choose_sequence(const reuse *r, const prompt_outline *prompt, uint32_t idle_mask) {
+    uint32_t best = 0, best_position = 0;
+    uint64_t best_used_at = UINT64_MAX;
+    for (uint32_t i = 0; i < r->plan->model.sequence_count; i++) {
+        if (!(idle_mask >> i & 1)) continue;
+        const conversation *c = &r->sequences[i];
+        match m = match_prompt(r, c, prompt);
+        uint32_t position = m.is_next_turn || m.position >= prompt->token_count / 2 ? m.position : 0;
+        if (position < best_position || (position == best_position && c->used_at >= best_used_at)) continue;
+        best = i;
+        best_position = position;
+        best_used_at = c->used_at;
+    }
+    return best;
+}
+
+static uint8_t *snapshot_at(const reuse *r, const conversation *c, uint32_t index) {
+    return c->snapshots + index * r->plan->sizes.snapshot_bytes;
+}
+
+static bool go_back(reuse *r, uint32_t sequence, uint32_t position, bool needs_snapshot, error *err) {
+    conversation *c = &r->sequences[sequence];
+    c->token_count = position;
+    c->guarded_position = 0;
+    engine_seek(r->engine, sequence, position);
+    bool ok = true;
+    for (uint32_t i = 0; i < r->checkpoint_count; i++) {
+        if (c->checkpoints[i] > position) c->checkpoints[i] = 0;
+        if (!needs_snapshot || !position || c->checkpoints[i] != position) continue;
+        ok = engine_copy_snapshot(r->engine, sequence, snapshot_at(r, c, i), FROM_HOST, err);
+    }
+    return ok;
+}
+
+bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err) {
+    conversation *c = &r->sequences[sequence];
+    match here = match_prompt(r, c, prompt), best = may_reuse ? here : (match){0};
+    shelf_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SHELVED};
+    for (uint32_t i = 0; may_reuse && i < r->shelf.count; i++) {
+        match m = match_shelved(r, i, prompt);
+        /* Its whole KV would come back, so it must bring more than a template's first words. */
+        if (m.position <= best.position || (!m.is_next_turn && m.position - best.position < prompt->token_count / 4))
+            continue;
+        best = m;
+        request.item = i;
+        request.item_own_tokens = m.is_next_turn ? 0 : r->shelf.items[i].held.token_count - m.position;
+    }
+    if (!shelf_exchange(&r->shelf, sequence, c, request, err)) return false;
+
+    c->owner = prompt->owner;
+    c->stable_count = prompt->stable_count;
+    c->used_at = ++r->turn;
+    bool needs_snapshot = best.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens;
+    return go_back(r, sequence, best.position, needs_snapshot, err) && reuse_mark(r, sequence, prompt, err);
+}
+
+static bool is_mark(const reuse *r, const prompt_outline *prompt, uint32_t position) {
+    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_MARKS); i++) {
+        if (position && prompt->marks[i] == position) return true;
+    }
+    return false;
+}
+
+uint32_t reuse_next_stop(const reuse *r, uint32_t sequence, const prompt_outline *prompt) {
+    uint32_t start = r->sequences[sequence].token_count, end = prompt->token_count;
+    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_MARKS); i++) {
+        if (prompt->marks[i] > start) end = MIN(end, prompt->marks[i]);
+    }
+    return end;
+}
+
+void reuse_append(reuse *r, uint32_t sequence, const uint32_t *tokens, uint32_t count) {
+    conversation *c = &r->sequences[sequence];
+    memcpy(c->tokens + c->token_count, tokens, count * sizeof *tokens);
+    c->token_count += count;
+}
+
+/* The earliest checkpoint that this prompt does not want gives way. For a mark there is one, as marks are no more than
+ * places. */
+static bool take_checkpoint(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
+    conversation *c = &r->sequences[sequence];
+    uint32_t victim = 0, earliest = UINT32_MAX;
+    for (uint32_t i = 0; i < r->checkpoint_count; i++) {
+        if (c->checkpoints[i] >= earliest || is_mark(r, prompt, c->checkpoints[i])) continue;
+        earliest = c->checkpoints[victim = i];
+    }
+    if (earliest == UINT32_MAX) return true;
+    c->checkpoints[victim] = c->token_count;
+    return engine_copy_snapshot(r->engine, sequence, snapshot_at(r, c, victim), TO_HOST, err);
+}
+
+static bool has_checkpoint_at_end(const conversation *c) {
+    return last_checkpoint(c, c->token_count) == c->token_count;
+}
+
+bool reuse_mark(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
+    conversation *c = &r->sequences[sequence];
+    for (uint32_t i = 0; i < r->checkpoint_count; i++) {
+        if (c->checkpoints[i] == c->guarded_position && c->checkpoints[i] < c->token_count) c->checkpoints[i] = 0;
+    }
+    c->guarded_position = 0;
+    return !is_mark(r, prompt, c->token_count) || has_checkpoint_at_end(c) || take_checkpoint(r, sequence, prompt, err);
+}
+
+bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
+    conversation *c = &r->sequences[sequence];
+    if (has_checkpoint_at_end(c)) return true;
+    c->guarded_position = c->token_count;
+    return take_checkpoint(r, sequence, prompt, err);
+}
+
+void reuse_forget(reuse *r, uint32_t sequence) {
+    go_back(r, sequence, 0, false, &(error){0});
+    r->sequences[sequence].used_at = 0;
+}
+
+bool reuse_recover(reuse *r, uint32_t sequence, error *err) {
+    const conversation *c = &r->sequences[sequence];
+    bool has_state = r->plan->sizes.snapshot_bytes > 0;
+    return go_back(r, sequence, has_state ? last_checkpoint(c, c->token_count) : c->token_count, has_state, err);
+}

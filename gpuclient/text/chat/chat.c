@@ -1,0 +1,57 @@
+#include "text/chat/conversation.h"
+
+#include <stdlib.h>
+
+chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error *err) {
+    slice own = {0};
+    if (!source && (!gguf_string(gguf_find_key(g, "tokenizer.chat_template"), &own) || !own.size)) {
+        error_set(err, "the file has no chat template; use --raw to give the model plain text");
+        return NULL;
+    }
+    chat *c = alloc_zeroed(sizeof *c, err);
+    if (!c) return NULL;
+    c->tokenizer = t;
+    if (!source) source = &own;
+    if (!(c->template = jinja_parse(*source, err))) goto fail;
+    buffer_append(&c->source, source->data, source->size);
+
+    const vocabulary_facts *facts = tokenizer_facts(t);
+    c->token_names = json_pack("{s:o,s:o}", "bos_token", json_of_text(tokenizer_spelling(t, facts->bos)), "eos_token",
+                               json_of_text(tokenizer_spelling(t, facts->eos)));
+    if (c->token_names && !c->source.failed) {
+        probe_template(c);
+        return c;
+    }
+    error_of_memory(err);
+
+fail:
+    error_prefix(err, "the chat template");
+    chat_destroy(c);
+    return NULL;
+}
+
+void chat_destroy(chat *c) {
+    if (!c) return;
+    jinja_destroy(c->template);
+    json_decref(c->token_names);
+    buffer_free(&c->source);
+    free(c);
+}
+
+slice chat_source(const chat *c) {
+    return (slice){c->source.data, c->source.size};
+}
+
+bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err) {
+    *out = (jinja_output){0};
+    template_habits habits = *rendering_habits(c, request);
+    if (habits.calls == CALLS_AS_TEXT) habits.calls = CALLS_AS_SENT;
+    habits.drops_subschemas = false;
+    rendering r;
+    size_t continued_bytes;
+    bool ok = rendering_open(&r, c, &habits, request, err);
+    r.allows_loss = true;
+    ok = ok && rendering_whole(&r, out, &continued_bytes, err);
+    rendering_close(&r);
+    return ok;
+}

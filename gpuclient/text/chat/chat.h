@@ -1,0 +1,62 @@
+/* A conversation to a prompt, through the model's own template. Only the template's text makes control tokens: what a
+ * message quotes stays text. A chat borrows its tokenizer and never changes, so any thread may use it. */
+#pragma once
+
+#include "text/jinja/jinja.h"
+#include "text/tokenizer/tokenizer.h"
+
+typedef struct chat chat;
+
+/* Uses the template in `source`, or the file's when that is NULL. */
+chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error *err);
+void chat_destroy(chat *c);
+/* The template's text, which lives as long as the chat. */
+slice chat_source(const chat *c);
+
+/* A JSON string of any bytes, with U+FFFD for those that are not UTF-8. NULL when out of memory. */
+json_t *json_of_text(slice bytes);
+/* As json_loadb, but it stops once the thread's meter is spent. */
+json_t *json_of_source(slice source, size_t flags, json_error_t *fault);
+bool conversation_has_role(const json_t *message, const char *role);
+
+/* A member that a message may have: what errors call it, such as "input[3]", in place of its index. */
+#define CHAT_PLACE_KEY "expertd_place"
+
+/* Messages are taken as clients send them, with the parts of any API, and put in a form that the template prints.
+ * docs/chat.md lists the changes. A level of `reasoning_effort` becomes the nearest that the template takes.
+ *
+ * The variable continue_final_message says whether the last message is left open. Without it, an assistant's message
+ * without tool calls is, unless add_generation_prompt is among the variables. */
+typedef struct {
+    const json_t *messages; /* an array, as in OpenAI's chat completions */
+    /* An object of more variables, such as tools and enable_thinking; or NULL. add_generation_prompt is true unless it
+     * is set here. enable_thinking also sets Granite's `thinking`. */
+    const json_t *variables;
+    const struct tm *now; /* NULL for the local time */
+} chat_request;
+
+/* A position p lies between tokens p - 1 and p. Positions run from 0, which also stands for "none", up to and including
+ * tokens.count. A later prompt of the same conversation differs only from one of them on. */
+typedef struct {
+    token_list tokens; /* with one BOS where the vocabulary wants it */
+    jinja_output rendered;
+
+    token_list boundaries;    /* every position between messages, ascending, without 0. The four below are among them */
+    uint32_t system_end;      /* after the system prompt and the tools: a new chat resumes here */
+    uint32_t last_user_start; /* an edit of the last user message resumes here */
+    uint32_t last_user_end;   /* a next user turn resumes here, when the template drops the thinking since */
+    uint32_t history_end;     /* before the generation prompt, or the message that is continued */
+
+    size_t history_bytes;   /* history_end, in the rendered text */
+    size_t continued_bytes; /* the text ends with this much content of a message that is continued */
+} chat_prompt;
+
+/* The prompt holds all the messages' text, except for thinking that the template drops; or this fails, naming the
+ * message. Every failure but a lack of memory is the request's fault. An exception of the template comes back with its
+ * text. `out` is empty after a failure. It renders a few times, however many messages there are. */
+bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err);
+void chat_prompt_free(chat_prompt *p);
+
+/* Only the text, for learning what the template itself does: calls that it does not print are not written as text,
+ * schemas stay as they are, and no loss is an error. Release `out` with jinja_output_free. */
+bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err);

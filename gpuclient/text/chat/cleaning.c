@@ -1,0 +1,254 @@
+/* Clients spell a message in many ways, and templates read one. Nothing here drops text. */
+#include "text/chat/conversation.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct {
+    const template_habits *habits;
+    json_t *messages;
+    size_t call_count;
+} cleaner;
+
+static const struct {
+    const char *role;
+    const char *spellings[9];
+} roles[] = {
+    {"system", {"system", "developer"}},
+    {"user", {"user", "human"}},
+    {"assistant", {"assistant", "ai", "model", "bot", "gpt"}},
+    {"tool", {"tool", "function", "ipython", "observation", "tool_result", "tool_results", "tool_response"}},
+};
+
+/* NULL for a role that only the template may know. */
+static const char *known_role(const json_t *message) {
+    slice word = conversation_text(message, "role");
+    while (word.size && isspace((uint8_t)word.data[word.size - 1])) word.size--;
+    while (word.size && isspace((uint8_t)*word.data)) word = (slice){word.data + 1, word.size - 1};
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        for (const char *const *spelling = roles[i].spellings; *spelling; spelling++) {
+            if (strlen(*spelling) == word.size && strncasecmp(*spelling, word.data, word.size) == 0)
+                return roles[i].role;
+        }
+    }
+    return NULL;
+}
+
+static bool means_role(const json_t *message, const char *role) {
+    const char *known = known_role(message);
+    return known && strcmp(known, role) == 0;
+}
+
+/* Claude Code stamps each request with a new value there, which would leave no prefix to reuse. */
+static bool settle_billing_header(json_t *message, error *err) {
+    static const char header[] = "x-anthropic-billing-header:", field[] = "cch=";
+    slice content = conversation_text(message, "content");
+    if (strncmp(content.data, header, strlen(header)) != 0) return true;
+    const char *value = memmem(content.data, strcspn(content.data, "\n"), field, strlen(field));
+    if (!value) return true;
+    const char *end = value += strlen(field);
+    while (isalnum((uint8_t)*end)) end++;
+
+    buffer text = {0};
+    buffer_append(&text, content.data, (size_t)(value - content.data));
+    buffer_printf(&text, "00000");
+    buffer_append(&text, end, content.size - (size_t)(end - content.data));
+    return conversation_set_text(message, "content", &text, err);
+}
+
+/* The names are DeepSeek's, vLLM's, Ollama's and Copilot's. Clients that cannot tell which a server reads send the same
+ * text under several. */
+static void take_thinking(json_t *message, buffer *thinking) {
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking", "reasoning_text"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        slice text = conversation_text(message, keys[i]);
+        bool is_repeat = thinking->size && memmem(thinking->data, thinking->size, text.data, text.size);
+        if (!is_repeat) conversation_join(thinking, "\n", text);
+        json_object_del(message, keys[i]);
+    }
+    if (thinking->size) return;
+    const json_t *details = json_object_get(message, "reasoning_details"); /* OpenRouter's */
+    for (size_t i = 0; i < json_array_size(details); i++) {
+        conversation_join(thinking, "\n", conversation_text(json_array_get(details, i), "text"));
+        conversation_join(thinking, "\n", conversation_text(json_array_get(details, i), "summary"));
+    }
+}
+
+/* A list of parts names the type of each; what a tool returned as JSON does not. */
+static bool is_tool_json(const json_t *message, const json_t *content) {
+    if (!conversation_has_role(message, "tool") || !content || json_is_null(content) || json_is_string(content))
+        return false;
+    if (!json_is_array(content)) return true;
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *part = json_array_get(content, i);
+        if (!json_is_string(part) && !json_object_get(part, "type") && !json_object_get(part, "text")) return true;
+    }
+    return false;
+}
+
+/* What a message says outside its content: a refusal, OpenAI's spoken answer, or Ollama's pictures. */
+static bool read_extras(content_reader *reader, const json_t *message, error *err) {
+    conversation_join(&reader->text, "\n", conversation_text(message, "refusal"));
+    const json_t *audio = json_object_get(message, "audio");
+    slice transcript = conversation_text(audio, "transcript");
+    if (json_object_size(audio))
+        conversation_join(&reader->text, "\n", transcript.size ? transcript : slice_of("[audio omitted]"));
+    for (size_t i = 0; i < json_array_size(json_object_get(message, "images")); i++) {
+        if (reader->refuses_media) return error_set(err, "it has images; only text is supported");
+        conversation_join(&reader->text, "\n", slice_of("[image omitted]"));
+    }
+    return true;
+}
+
+static bool clean_texts(json_t *message, bool refuses_media, error *err) {
+    const json_t *content = json_object_get(message, "content");
+    content_reader reader = {.refuses_media = refuses_media};
+    bool ok = is_tool_json(message, content) ? jinja_print_json(content, &reader.text, err)
+                                             : content_read(&reader, content, err);
+    ok = ok && read_extras(&reader, message, err);
+    take_thinking(message, &reader.thinking);
+
+    /* Templates look for thinking only in the assistant's messages. */
+    if (!conversation_has_role(message, "assistant")) {
+        conversation_join(&reader.text, "\n", (slice){reader.thinking.data, reader.thinking.size});
+    } else if (ok && (reader.thinking.size || reader.thinking.failed)) {
+        ok = conversation_set_text(message, "reasoning_content", &reader.thinking, err);
+    }
+    reader.text.failed |= reader.thinking.failed;
+    /* Most content is plain text already, and a long history is not worth a second copy. */
+    bool is_unchanged =
+        json_is_string(content) && !reader.text.failed && reader.text.size == json_string_length(content);
+    if (ok && !is_unchanged) ok = conversation_set_text(message, "content", &reader.text, err);
+    buffer_free(&reader.text);
+    buffer_free(&reader.thinking);
+    return ok;
+}
+
+/* Text that is no JSON object is kept: a client sends back whatever the model wrote, even a call cut short. */
+static bool clean_arguments(json_t *function, error *err) {
+    const json_t *given = json_object_get(function, "arguments");
+    if (json_is_object(given)) return true;
+    if (!given || json_is_null(given) || (json_is_string(given) && !json_string_length(given)))
+        return conversation_set(function, "arguments", json_object(), err);
+    if (!json_is_string(given)) {
+        buffer text = {0};
+        return jinja_print_json(given, &text, err) && conversation_set_text(function, "arguments", &text, err);
+    }
+    json_t *parsed =
+        json_of_source(conversation_text(function, "arguments"), JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+    if (json_is_object(parsed)) return conversation_set(function, "arguments", parsed, err);
+    json_decref(parsed);
+    return true;
+}
+
+/* A call has a `function`; or is a `custom` tool's, with one text; or is itself a name and arguments. */
+static json_t *called_function(json_t *call) {
+    json_t *function = json_object_get(call, "function"), *custom = json_object_get(call, "custom");
+    if (json_is_object(function)) return json_copy(function);
+    if (json_is_object(custom)) {
+        return json_pack("{sO* s{sO*}}", "name", json_object_get(custom, "name"), "arguments", "input",
+                         json_object_get(custom, "input"));
+    }
+    return json_pack("{sO* sO*}", "name", json_object_get(call, "name"), "arguments",
+                     json_object_get(call, "arguments"));
+}
+
+static bool add_call(cleaner *c, json_t *calls, json_t *given, error *err) {
+    if (!json_is_object(given)) return error_set(err, "one of its tool_calls is not an object");
+    json_t *call = json_copy(given);
+    if (!conversation_append(calls, call, err) || !conversation_set(call, "function", called_function(given), err))
+        return false;
+    json_t *function = json_object_get(call, "function");
+    if (!json_is_string(json_object_get(function, "name"))) return error_set(err, "one of its tool_calls has no name");
+    json_object_del(call, "custom");
+    json_object_del(call, "name");
+    json_object_del(call, "arguments");
+
+    c->call_count++;
+    if (!conversation_text(call, "id").size &&
+        !conversation_set(call, "id", json_sprintf("call_%zu", c->call_count), err))
+        return false;
+    return conversation_set(call, "type", json_string("function"), err) && clean_arguments(function, err);
+}
+
+/* Templates test `'tool_calls' in message`, so an empty list has to go. */
+static bool clean_calls(cleaner *c, json_t *message, error *err) {
+    const json_t *given = json_object_get(message, "tool_calls");
+    json_t *legacy = json_object_get(message, "function_call");
+    if (given && !json_is_null(given) && !json_is_array(given)) return error_set(err, "its tool_calls are not a list");
+
+    json_t *calls = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(given); i++) ok = add_call(c, calls, json_array_get(given, i), err);
+    if (ok && json_object_size(legacy)) ok = add_call(c, calls, legacy, err);
+    json_object_del(message, "tool_calls");
+    json_object_del(message, "function_call");
+    if (ok && json_array_size(calls)) {
+        ok = conversation_has_role(message, "assistant")
+                 ? conversation_set(message, "tool_calls", json_incref(calls), err)
+                 : error_set(err, "it has tool_calls, but is not the assistant's");
+    }
+    json_decref(calls);
+    return ok;
+}
+
+/* Gemma's own form of results, for a template that does not read it. */
+static bool detach_results(cleaner *c, json_t *caller, error *err) {
+    const json_t *results = json_object_get(caller, "tool_responses");
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        json_t *result = json_array_get(results, i), *response = json_object_get(result, "response");
+        json_t *message =
+            json_pack("{ss sO* sO sO}", "role", "tool", "name", json_object_get(result, "name"), "content",
+                      response ? response : result, CHAT_PLACE_KEY, json_object_get(caller, CHAT_PLACE_KEY));
+        if (!conversation_append(c->messages, message, err) || !clean_texts(message, false, err)) return false;
+    }
+    json_object_del(caller, "tool_responses");
+    return true;
+}
+
+static bool clean_message(cleaner *c, json_t *message, bool refuses_media, error *err) {
+    const char *role = known_role(message);
+    if (role && !conversation_has_role(message, role) && !conversation_set(message, "role", json_string(role), err))
+        return false;
+    if (!clean_texts(message, refuses_media, err) || !clean_calls(c, message, err)) return false;
+    if (conversation_has_role(message, "system") && !settle_billing_header(message, err)) return false;
+    return c->habits->prints_attached_results || detach_results(c, message, err);
+}
+
+/* The user's message that is about to be answered, or SIZE_MAX. A picture in it is refused, since the answer would be
+ * made up. Anywhere else a refusal would end the conversation for good. Agents put the pictures of a tool's result in a
+ * user's message after it, so that one is no question. */
+static size_t find_question(const json_t *messages) {
+    size_t count = json_array_size(messages);
+    while (count && means_role(json_array_get(messages, count - 1), "system")) count--;
+    if (!count || !means_role(json_array_get(messages, count - 1), "user")) return SIZE_MAX;
+    return count > 1 && means_role(json_array_get(messages, count - 2), "tool") ? SIZE_MAX : count - 1;
+}
+
+static bool add_message(cleaner *c, json_t *given, size_t index, bool is_question, error *err) {
+    if (!json_is_string(json_object_get(given, "role")))
+        return error_set(err, "messages[%zu]: it is not an object with a role", index);
+    json_t *message = json_copy(given);
+    if (!conversation_append(c->messages, message, err)) return false;
+    if (!conversation_text(message, CHAT_PLACE_KEY).size &&
+        !conversation_set(message, CHAT_PLACE_KEY, json_sprintf("messages[%zu]", index), err))
+        return false;
+    return clean_message(c, message, is_question, err) ||
+           error_prefix(err, "%.*s", SLICE_ARGS(conversation_text(message, CHAT_PLACE_KEY)));
+}
+
+json_t *conversation_clean(const json_t *messages, const template_habits *habits, error *err) {
+    if (!json_is_array(messages)) {
+        error_set(err, "the messages are not an array");
+        return NULL;
+    }
+    cleaner c = {.habits = habits, .messages = json_array()};
+    size_t question = find_question(messages);
+    bool ok = c.messages || error_of_memory(err);
+    for (size_t i = 0; ok && i < json_array_size(messages); i++)
+        ok = add_message(&c, json_array_get(messages, i), i, i == question, err);
+    if (ok) return c.messages;
+    json_decref(c.messages);
+    return NULL;
+}

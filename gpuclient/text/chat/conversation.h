@@ -1,0 +1,106 @@
+/* Private to this module. A client's messages are cleaned into one form, fitted to the template, and rendered. */
+#pragma once
+
+#include "text/chat/chat.h"
+#include "text/chat/habits.h"
+
+enum { EFFORT_COUNT = 7 };
+
+struct chat {
+    const tokenizer *tokenizer;
+    buffer source;
+    jinja *template;
+    json_t *token_names; /* bos_token and eos_token */
+
+    template_habits habits[2];         /* without tools, and with them */
+    const char *efforts[EFFORT_COUNT]; /* what to give the template for each level; NULL for nothing */
+    uint32_t turn_start;               /* the token that opens every turn, or NO_TOKEN */
+    uint32_t result_end;               /* the one that closes a tool's result inside a turn, or NO_TOKEN */
+};
+
+/* ---- conversation.c */
+
+/* Empty unless the member is text. */
+slice conversation_text(const json_t *message, const char *key);
+/* These take `member` and `item`, and fail when that is NULL. */
+bool conversation_set(json_t *object, const char *key, json_t *member, error *err);
+bool conversation_append(json_t *array, json_t *item, error *err);
+/* Frees `text`. */
+bool conversation_set_text(json_t *object, const char *key, buffer *text, error *err);
+/* The separator goes only between texts that are not empty. */
+void conversation_join(buffer *text, const char *separator, slice more);
+
+/* ---- parts.c */
+
+typedef struct {
+    buffer text, thinking;
+    bool refuses_media;
+} content_reader;
+
+/* Appends the text of `content`: text, a part, or a list of them. */
+bool content_read(content_reader *reader, const json_t *content, error *err);
+
+/* ---- cleaning.c */
+
+/* New messages, which share their members with `messages`. Each has a role as templates spell it, `content` as text and
+ * a CHAT_PLACE_KEY. An assistant's may have `reasoning_content`, and `tool_calls` that are not empty, each with an `id`
+ * and a `function` with a `name`, and `arguments` as an object or else as text. */
+json_t *conversation_clean(const json_t *messages, const template_habits *habits, error *err);
+
+/* ---- fitting.c */
+
+/* The messages that a template of these habits prints whole. It takes clean ones, and changes them. */
+json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err);
+
+/* ---- tools.c */
+
+/* Replaces `tools` by a form whose schemas the template prints. */
+bool tools_fit(json_t *variables, const template_habits *habits, error *err);
+
+/* ---- rendering.c */
+
+/* A request, ready to be rendered whole or in part. */
+typedef struct {
+    const chat *chat;
+    const template_habits *habits;
+    json_t *variables, *messages;
+    json_t *places; /* for each message, its CHAT_PLACE_KEY, which the template does not see */
+    struct tm now;
+    bool continues;
+    bool allows_loss;
+} rendering;
+
+const template_habits *rendering_habits(const chat *c, const chat_request *request);
+/* Call rendering_close either way. */
+bool rendering_open(rendering *r, const chat *c, const template_habits *habits, const chat_request *request,
+                    error *err);
+void rendering_close(rendering *r);
+/* Fails, naming the message, if the template leaves out any text but thinking. */
+bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, error *err);
+/* The first `count` messages, then a user's turn if `adds_user`, and no generation prompt. Empty if the template
+ * refuses that. */
+jinja_output rendering_start(rendering *r, size_t count, bool adds_user);
+
+/* Appends the tokens of the text from `offset` on. */
+bool rendering_encode(const chat *c, const jinja_output *text, size_t offset, token_list *out, error *err);
+
+/* ---- losses.c */
+
+/* A jinja_watch for each text that must reach the prompt, labelled with its message's index. */
+buffer losses_watch(const json_t *messages, const template_habits *habits);
+/* Returns false. */
+bool losses_report(const rendering *r, const jinja_watch *lost, error *err);
+
+/* ---- probe.c */
+
+/* Sets the habits, efforts and tokens of `c`, by trying its template on small conversations. */
+void probe_template(chat *c);
+/* The prompt for messages and variables given as JSON text. Empty if the template refuses or loses anything. */
+jinja_output probe_render(const chat *c, const template_habits *habits, const char *messages, const json_t *variables);
+bool probe_outputs_equal(const jinja_output *a, const jinja_output *b);
+
+/* ---- effort.c */
+
+void effort_probe(chat *c);
+/* Replaces `reasoning_effort` by the nearest level that the template takes. */
+bool effort_fit(const chat *c, json_t *variables, error *err);

@@ -1,0 +1,69 @@
+/* Clients and templates each know some of the levels of effort, and a template may raise on one that it does not. */
+#include "text/chat/conversation.h"
+
+#include <strings.h>
+
+enum { NONE, MINIMAL, LOW, MEDIUM, HIGH };
+static const char *const levels[EFFORT_COUNT] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+
+static jinja_output try_effort(const chat *c, const char *effort) {
+    json_t *variables = json_pack("{sb ss}", "enable_thinking", true, "reasoning_effort", effort);
+    jinja_output out = probe_render(c, &c->habits[0], "[{\"role\": \"user\", \"content\": \"a\"}]", variables);
+    json_decref(variables);
+    return out;
+}
+
+/* Of two that are equally near, the higher. -1 when no level is known. */
+static int nearest(const bool *is_known, int level) {
+    for (int distance = 0; distance < EFFORT_COUNT; distance++) {
+        if (level + distance < EFFORT_COUNT && is_known[level + distance]) return level + distance;
+        if (level - distance >= 0 && is_known[level - distance]) return level - distance;
+    }
+    return -1;
+}
+
+/* A template that does not raise treats a strange level as its default, and the default's own name looks just as
+ * strange. So a level moves only when it lies beyond a known one, as "max" does beyond "high". */
+static int nearest_inwards(const bool *is_known, int level) {
+    int step = level < MEDIUM ? 1 : -1;
+    for (int at = level; at != MEDIUM; at += step) {
+        if (is_known[at] && (at != NONE || level == NONE)) return at;
+    }
+    return level;
+}
+
+void effort_probe(chat *c) {
+    for (int level = 0; level < EFFORT_COUNT; level++) c->efforts[level] = levels[level]; /* as it is, for the probe */
+    jinja_output strange = try_effort(c, "qqq"), other = try_effort(c, "zzz");
+    bool raises = !strange.text.size, prints_any = !probe_outputs_equal(&strange, &other);
+    bool is_known[EFFORT_COUNT];
+    for (int level = 0; level < EFFORT_COUNT; level++) {
+        jinja_output out = try_effort(c, levels[level]);
+        is_known[level] = out.text.size && !probe_outputs_equal(&out, &strange);
+        jinja_output_free(&out);
+    }
+    jinja_output_free(&strange);
+    jinja_output_free(&other);
+    if (prints_any) is_known[NONE] = false; /* gpt-oss prints any word, and cannot stop thinking */
+
+    for (int level = 0; level < EFFORT_COUNT; level++) {
+        int fitted = raises ? nearest(is_known, level) : nearest_inwards(is_known, level);
+        if (prints_any && level == NONE) fitted = LOW;
+        c->efforts[level] = levels[fitted < 0 ? level : fitted];
+    }
+    if (!is_known[NONE] && c->efforts[NONE] == levels[NONE]) c->efforts[NONE] = NULL;
+}
+
+bool effort_fit(const chat *c, json_t *variables, error *err) {
+    const char *given = conversation_text(variables, "reasoning_effort").data;
+    int level = 0;
+    while (level < EFFORT_COUNT && strcasecmp(given, levels[level]) != 0) level++;
+    if (level == EFFORT_COUNT) return true;
+
+    if (level == NONE && !json_object_get(variables, "enable_thinking") &&
+        !conversation_set(variables, "enable_thinking", json_false(), err))
+        return false;
+    if (c->efforts[level]) return conversation_set(variables, "reasoning_effort", json_string(c->efforts[level]), err);
+    json_object_del(variables, "reasoning_effort");
+    return true;
+}

@@ -1,0 +1,237 @@
+/* Learns a template's habits by running it, since publishers edit templates and rename files. For each thing that a
+ * conversation may hold, the ways to put it are tried from the most faithful on, until the template prints it all. */
+#include "text/chat/conversation.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define SAYS(role) "{\"role\": \"" role "\", \"content\": \"text\"}"
+#define SYSTEM SAYS("system")
+#define USER SAYS("user")
+#define ANSWER SAYS("assistant")
+#define CALL_WITH(id, arguments) "{\"id\": \"" id "\", \"function\": {\"name\": \"f\", \"arguments\": " arguments "}}"
+#define CALL(id) CALL_WITH(id, "{\"x\": \"text\"}")
+#define CALLER_WITH(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
+#define CALLER(calls) CALLER_WITH("", calls)
+#define RESULT(id) "{\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"content\": \"text\"}"
+#define THOUGHT "a thought"
+#define INNER_TEXT "an inner text"
+
+/* A round of calls as the latest turn, and as an earlier one, which templates may print differently. */
+#define LATEST_AND_EARLIER(round) "[" USER "," round "]", "[" USER "," round "," ANSWER "," USER "]"
+
+static const char *const out_of_turn[] = {"[" USER "," USER "]", "[" USER "," ANSWER "," ANSWER "," USER "]", NULL};
+static const char *const user_later[] = {"[" ANSWER "," USER "]", "[" CALLER(CALL("a")) "," RESULT("a") "," USER "]",
+                                         NULL};
+static const char *const no_user[] = {"[" SYSTEM "," CALLER(CALL("a")) "," RESULT("a") "]", NULL};
+static const char *const system_messages[] = {"[" SYSTEM "," SYSTEM "," USER "]", "[" SYSTEM "," USER "," SYSTEM "]",
+                                              "[" USER "," ANSWER "," SYSTEM "," USER "]", NULL};
+static const char *const one_call[] = {LATEST_AND_EARLIER(CALLER(CALL("a")) "," RESULT("a")), NULL};
+static const char *const two_calls[] = {
+    LATEST_AND_EARLIER(CALLER(CALL("a") "," CALL("b")) "," RESULT("a") "," RESULT("b")), NULL};
+static const char *const text_beside_call[] = {
+    LATEST_AND_EARLIER(CALLER_WITH("\"content\": \"text\", ", CALL("a")) "," RESULT("a")), NULL};
+static const char *const cut_call[] = {LATEST_AND_EARLIER(CALLER(CALL_WITH("a", "\"{cut\"")) "," RESULT("a")), NULL};
+static const char *const attached_result[] = {
+    LATEST_AND_EARLIER(CALLER_WITH("\"tool_responses\": [{\"name\": \"f\", \"response\": \"text\"}], ", CALL("a"))),
+    NULL};
+static const char *const stray_results[] = {LATEST_AND_EARLIER(RESULT("a")), LATEST_AND_EARLIER(ANSWER "," RESULT("a")),
+                                            LATEST_AND_EARLIER(CALLER(CALL("a")) "," RESULT("a") "," RESULT("b")),
+                                            "[" RESULT("a") "," USER "]", NULL};
+
+typedef struct {
+    const chat *chat;
+    const json_t *variables;
+    template_habits habits; /* as far as they are known */
+} prober;
+
+jinja_output probe_render(const chat *c, const template_habits *habits, const char *messages, const json_t *variables) {
+    static const struct tm any_day = {.tm_year = 126, .tm_mday = 1};
+    json_t *parsed = json_loads(messages, 0, NULL);
+    rendering r;
+    jinja_output out = {0};
+    size_t continued_bytes;
+    error refusal;
+    if (rendering_open(&r, c, habits, &(chat_request){parsed, variables, &any_day}, &refusal))
+        rendering_whole(&r, &out, &continued_bytes, &refusal);
+    rendering_close(&r);
+    json_decref(parsed);
+    return out;
+}
+
+bool probe_outputs_equal(const jinja_output *a, const jinja_output *b) {
+    return a->text.size == b->text.size && (!a->text.size || memcmp(a->text.data, b->text.data, a->text.size) == 0);
+}
+
+static bool prints(const prober *p, const template_habits *habits, const char *messages, const char *part) {
+    jinja_output out = probe_render(p->chat, habits, messages, p->variables);
+    bool is_printed = out.text.size && strstr(out.text.data, part);
+    jinja_output_free(&out);
+    return is_printed;
+}
+
+/* Keeps `habits` if the template prints every sample whole with them. */
+static bool adopt(prober *p, template_habits habits, const char *const *samples) {
+    for (; *samples; samples++) {
+        if (!prints(p, &habits, *samples, "")) return false;
+    }
+    p->habits = habits;
+    return true;
+}
+
+/* Sets a flag of the habits, if the template loses some of the samples without it and none with it. False if it loses
+ * some either way. */
+static bool set_if_needed(prober *p, bool *need, const char *const *samples) {
+    if (adopt(p, p->habits, samples)) return true;
+    *need = true;
+    if (adopt(p, p->habits, samples)) return true;
+    *need = false;
+    return false;
+}
+
+static void learn_system_form(prober *p) {
+    template_habits h = p->habits;
+    for (h.system = SYSTEM_ANYWHERE; h.system <= SYSTEM_AS_USER; h.system++) {
+        if (adopt(p, h, system_messages)) return;
+    }
+}
+
+/* Whether the role `tool` is printed just as a made-up one would be, and so means nothing to the template. */
+static bool is_tool_any_role(const prober *p) {
+    static const char made_up[] = "qqqq";
+    template_habits renamed = p->habits;
+    renamed.result_role = made_up;
+    jinja_output real = probe_render(p->chat, &p->habits, one_call[0], p->variables);
+    jinja_output fake = probe_render(p->chat, &renamed, one_call[0], p->variables);
+    char *name = fake.text.size ? strstr(fake.text.data, made_up) : NULL;
+    for (size_t i = 0; name && made_up[i]; i++) name[i] = "tool"[i];
+    bool is_any = name && probe_outputs_equal(&real, &fake);
+    jinja_output_free(&real);
+    jinja_output_free(&fake);
+    return is_any;
+}
+
+static bool learn_result_messages(prober *p, template_habits h) {
+    static const char *const roles[] = {NULL, "function", "ipython", "observation"};
+    enum { NAMES = 1, SHORT_IDS = 2 };
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        for (unsigned needs = 0; needs <= (NAMES | SHORT_IDS); needs++) {
+            h.result_role = roles[i];
+            h.needs_result_names = needs & NAMES;
+            h.needs_short_ids = needs & SHORT_IDS;
+            if (adopt(p, h, one_call)) return true;
+        }
+    }
+    return false;
+}
+
+/* Finds the form of results that goes with this form of calls. */
+static bool learn_results(prober *p, template_habits h, call_form calls) {
+    h.calls = calls;
+    bool takes_messages = learn_result_messages(p, h);
+    h.results = RESULTS_ATTACHED;
+    if (h.prints_attached_results && (!takes_messages || is_tool_any_role(p)) && adopt(p, h, one_call)) return true;
+    h.results = RESULTS_AS_TEXT;
+    return takes_messages || adopt(p, h, one_call);
+}
+
+static bool learn_calls(prober *p) {
+    if (!learn_results(p, p->habits, CALLS_AS_SENT)) return false;
+    template_habits one_a_turn = p->habits;
+    one_a_turn.calls = CALLS_ONE_A_TURN;
+    if (!adopt(p, p->habits, two_calls) && !adopt(p, one_a_turn, two_calls)) return false;
+    set_if_needed(p, &p->habits.needs_object_arguments, cut_call);
+    return set_if_needed(p, &p->habits.drops_text_beside_calls, text_beside_call);
+}
+
+static void learn_tools(prober *p) {
+    template_habits attaching = p->habits;
+    attaching.prints_attached_results = true;
+    adopt(p, attaching, attached_result);
+
+    template_habits before = p->habits;
+    if (!learn_calls(p) && !learn_results(p, before, CALLS_AS_TEXT)) p->habits = before;
+    set_if_needed(p, &p->habits.needs_user_first, user_later);
+    set_if_needed(p, &p->habits.needs_some_user, no_user);
+    set_if_needed(p, &p->habits.drops_stray_results, stray_results);
+}
+
+static void learn_thinking(prober *p) {
+    static const char *const keys[] = {NULL, "reasoning", "thinking"};
+    static const char thinker[] =
+        "[" USER "," CALLER_WITH("\"reasoning_content\": \"" THOUGHT "\", ", CALL("a")) "," RESULT("a") "]";
+    static const char opening[] = "<think>";
+    template_habits h = p->habits;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        h.thinking_key = keys[i];
+        if (!prints(p, &h, thinker, THOUGHT)) continue;
+        p->habits = h;
+        break;
+    }
+
+    jinja_output out = probe_render(p->chat, &p->habits, "[" USER "]", p->variables);
+    size_t end = out.text.size, size = strlen(opening);
+    while (end && isspace((uint8_t)out.text.data[end - 1])) end--;
+    p->habits.opens_thinking = end >= size && memcmp(out.text.data + end - size, opening, size) == 0;
+    jinja_output_free(&out);
+}
+
+static void learn_schemas(prober *p) {
+    static const char tools[] =
+        "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"f\", \"description\": \"A tool.\", "
+        "\"parameters\": {\"type\": \"object\", \"properties\": {\"x\": {\"anyOf\": [{\"$ref\": \"#/$defs/x\"}]}}, "
+        "\"$defs\": {\"x\": {\"type\": \"string\", \"description\": \"" INNER_TEXT "\"}}}}}]}";
+    json_t *variables = json_loads(tools, 0, NULL);
+    prober nested = {.chat = p->chat, .variables = variables};
+    p->habits.drops_subschemas = !prints(&nested, &p->habits, "[" USER "]", INNER_TEXT);
+    json_decref(variables);
+}
+
+static template_habits learn_habits(const chat *c, bool has_tools) {
+    json_t *variables = json_pack("{sb}", "enable_thinking", true);
+    if (has_tools) {
+        json_t *tools = json_pack("[{ss s{ss ss s{ss s{s{ss ss}} s[s]}}}]", "type", "function", "function", "name", "f",
+                                  "description", "A tool.", "parameters", "type", "object", "properties", "x", "type",
+                                  "string", "description", "A text.", "required", "x");
+        json_object_set_new(variables, "tools", tools);
+    }
+    prober p = {.chat = c, .variables = variables};
+    set_if_needed(&p, &p.habits.needs_alternation, out_of_turn);
+    learn_system_form(&p);
+    learn_tools(&p);
+    learn_thinking(&p);
+    if (has_tools) learn_schemas(&p);
+    json_decref(variables);
+    return p.habits;
+}
+
+/* The first token of the generation prompt, if it is a special one that also opens the user's turn. */
+static uint32_t find_turn_start(const chat *c) {
+    json_t *closed = json_pack("{sb}", "add_generation_prompt", false);
+    jinja_output history = probe_render(c, &c->habits[0], "[" USER "]", closed);
+    jinja_output whole = probe_render(c, &c->habits[0], "[" USER "]", NULL);
+    json_decref(closed);
+    uint32_t found = NO_TOKEN;
+    token_list tokens = {0};
+    error err;
+    if (history.text.size && history.text.size < whole.text.size &&
+        rendering_encode(c, &whole, history.text.size, &tokens, &err)) {
+        size_t first = tokenizer_facts(c->tokenizer)->adds_bos;
+        if (first < tokens.count && tokenizer_is_special(c->tokenizer, tokens.ids[first])) found = tokens.ids[first];
+    }
+    slice spelling = tokenizer_spelling(c->tokenizer, found);
+    if (found != NO_TOKEN && !memmem(history.text.data, history.text.size, spelling.data, spelling.size))
+        found = NO_TOKEN;
+    token_list_free(&tokens);
+    jinja_output_free(&history);
+    jinja_output_free(&whole);
+    return found;
+}
+
+void probe_template(chat *c) {
+    c->habits[0] = learn_habits(c, false);
+    c->habits[1] = learn_habits(c, true);
+    c->turn_start = find_turn_start(c);
+    c->result_end = tokenizer_find_special(c->tokenizer, "<tool_response|>");
+    effort_probe(c);
+}

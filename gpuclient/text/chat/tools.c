@@ -1,0 +1,135 @@
+/* Some templates print a tool's schema keyword by keyword, and know neither references nor unions, which is how
+ * Pydantic and Zod write nested and optional parameters. The model would be shown a name with no type or description.
+ * So those are spelt out here, for the prompt alone: calls are still read and forced by the client's own schema. */
+#include "text/chat/conversation.h"
+
+#include <string.h>
+
+/* Past one of these, references stay as they are. References to references can grow a schema exponentially. */
+enum { MOST_DEPTH = 32, MOST_SCHEMAS = 4000 };
+
+typedef struct {
+    json_t *root;
+    const json_t *open[MOST_DEPTH]; /* the schemas that are being spelt out, outermost first */
+    size_t depth, schema_count;
+    error *err;
+} speller;
+
+static json_t *spell_out(speller *s, json_t *schema);
+
+/* What a pointer such as "#/$defs/Name" leads to, or NULL. */
+static json_t *find_target(json_t *root, const char *pointer) {
+    json_t *target = *pointer == '#' ? root : NULL;
+    while (target && *++pointer == '/') {
+        size_t size = strcspn(pointer + 1, "/");
+        target = json_object_getn(target, pointer + 1, size);
+        pointer += size;
+    }
+    return target && !*pointer ? target : NULL;
+}
+
+static bool is_open(const speller *s, const json_t *schema) {
+    for (size_t i = 0; i < s->depth; i++) {
+        if (s->open[i] == schema) return true;
+    }
+    return false;
+}
+
+/* Takes `inner`. What `out` says itself comes first. */
+static bool absorb(speller *s, json_t *out, json_t *inner) {
+    bool ok = inner && (!json_is_object(inner) || json_object_update_missing(out, inner) == 0);
+    json_decref(inner);
+    return ok || error_of_memory(s->err);
+}
+
+/* A schema that holds itself is shown once, and then by its type. Gemma's template takes the keywords of an object
+ * that has no `properties` for its members. */
+static bool spell_reference(speller *s, json_t *out) {
+    json_t *target = find_target(s->root, conversation_text(out, "$ref").data);
+    if (!target || s->schema_count >= MOST_SCHEMAS) return true;
+    json_object_del(out, "$ref");
+    if (!is_open(s, target)) return absorb(s, out, spell_out(s, target));
+    return absorb(s, out, json_pack("{sO* s{}}", "type", json_object_get(target, "type"), "properties"));
+}
+
+static bool describe_branches(speller *s, json_t *out, const char *keyword, const json_t *branches) {
+    buffer text = {0};
+    conversation_join(&text, "", conversation_text(out, "description"));
+    conversation_join(&text, " ", slice_of(keyword));
+    buffer_printf(&text, ": ");
+    bool ok = jinja_print_json(branches, &text, s->err) && conversation_set_text(out, "description", &text, s->err);
+    buffer_free(&text);
+    return ok;
+}
+
+/* One branch, or one and null, becomes that branch. More go into the description. */
+static bool spell_branches(speller *s, json_t *out, const char *keyword) {
+    const json_t *given = json_object_get(out, keyword);
+    if (!json_array_size(given)) return true;
+    json_t *branches = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(given); i++) {
+        json_t *branch = json_array_get(given, i);
+        if (json_array_size(given) > 1 && slice_is(conversation_text(branch, "type"), "null")) {
+            ok = conversation_set(out, "nullable", json_true(), s->err);
+        } else {
+            ok = conversation_append(branches, spell_out(s, branch), s->err);
+        }
+    }
+    json_object_del(out, keyword);
+    if (json_array_size(branches) == 1) {
+        ok = ok && absorb(s, out, json_incref(json_array_get(branches, 0)));
+    } else {
+        ok = ok && describe_branches(s, out, keyword, branches);
+    }
+    json_decref(branches);
+    return ok;
+}
+
+static bool spell_members(speller *s, json_t *out) {
+    json_t *items = json_object_get(out, "items"), *given = json_object_get(out, "properties");
+    if (items && !conversation_set(out, "items", spell_out(s, items), s->err)) return false;
+    if (!json_is_object(given)) return true;
+    json_t *properties = json_copy(given), *member;
+    if (!conversation_set(out, "properties", properties, s->err)) return false;
+    const char *key;
+    json_object_foreach(given, key, member) {
+        if (!conversation_set(properties, key, spell_out(s, member), s->err)) return false;
+    }
+    return true;
+}
+
+/* A new reference, or NULL for lack of memory. */
+static json_t *spell_out(speller *s, json_t *schema) {
+    if (!json_is_object(schema) || s->depth == MOST_DEPTH) return json_incref(schema);
+    s->open[s->depth++] = schema;
+    s->schema_count++;
+    json_t *out = json_copy(schema);
+    bool ok = out && spell_members(s, out) && spell_reference(s, out) && spell_branches(s, out, "allOf") &&
+              spell_branches(s, out, "anyOf") && spell_branches(s, out, "oneOf");
+    s->depth--;
+    if (ok) return out;
+    json_decref(out);
+    return NULL;
+}
+
+static bool add_tool(json_t *tools, json_t *given, error *err) {
+    json_t *function = json_object_get(given, "function"), *schema = json_object_get(function, "parameters");
+    if (!schema) return conversation_append(tools, json_incref(given), err);
+    json_t *tool = json_copy(given);
+    if (!conversation_append(tools, tool, err) || !conversation_set(tool, "function", json_copy(function), err))
+        return false;
+    speller s = {.root = schema, .err = err};
+    return conversation_set(json_object_get(tool, "function"), "parameters", spell_out(&s, schema), err);
+}
+
+bool tools_fit(json_t *variables, const template_habits *habits, error *err) {
+    const json_t *given = json_object_get(variables, "tools");
+    if (!habits->drops_subschemas || !json_array_size(given)) return true;
+    json_t *tools = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(given); i++) ok = add_tool(tools, json_array_get(given, i), err);
+    ok = ok && conversation_set(variables, "tools", json_incref(tools), err);
+    json_decref(tools);
+    return ok;
+}

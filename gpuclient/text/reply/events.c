@@ -1,0 +1,137 @@
+#include "text/reply/events.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static reply_event *events_of(const event_queue *q) {
+    return (reply_event *)(void *)q->events.data;
+}
+
+/* Texts lie one after another in `text`, which may move, so events get their pointers last. */
+static void add(event_queue *q, reply_event_kind kind, slice text) {
+    if (!text.size && kind != REPLY_CALL_END) return;
+    buffer_append(&q->text, text.data, text.size);
+    reply_event *last = q->events.size ? &events_of(q)[q->events.size / sizeof *last - 1] : NULL;
+    if (last && last->kind == kind) {
+        last->text.size += text.size;
+        return;
+    }
+    reply_event event = {kind, kind >= REPLY_CALL_BEGIN ? q->call_count - 1 : 0, {NULL, text.size}};
+    buffer_append(&q->events, &event, sizeof event);
+}
+
+void events_clear(event_queue *q) {
+    q->events.size = q->text.size = 0;
+}
+
+void events_publish(event_queue *q, reply_step *out) {
+    out->events = events_of(q);
+    out->event_count = events_failed(q) ? 0 : q->events.size / sizeof(reply_event);
+    for (size_t i = 0, at = 0; i < out->event_count; at += out->events[i++].text.size)
+        events_of(q)[i].text.data = q->text.data + at;
+}
+
+bool events_failed(const event_queue *q) {
+    return q->events.failed || q->text.failed || q->held_content.failed || q->held_space.failed;
+}
+
+void events_free(event_queue *q) {
+    buffer *parts[] = {&q->stops, &q->held_content, &q->held_space, &q->events, &q->text};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) buffer_free(parts[i]);
+}
+
+static size_t size_without_last_space(const char *text, size_t size) {
+    while (size && isspace((uint8_t)text[size - 1])) size--;
+    return size;
+}
+
+static void release(event_queue *q, reply_event_kind kind, buffer *held, size_t size) {
+    if (!size) return;
+    add(q, kind, (slice){held->data, size});
+    memmove(held->data, held->data + size, held->size -= size);
+}
+
+/* ---- Content. */
+
+bool events_add_stop(event_queue *q, slice stop, error *err) {
+    if (!stop.size) return true;
+    if (stop.size > REPLY_MOST_STOP_BYTES) return error_set(err, "stop: one is over %d bytes", REPLY_MOST_STOP_BYTES);
+    json_t *valid = json_stringn(stop.data, stop.size);
+    if (!valid) return error_set(err, "stop: one is not valid UTF-8");
+    json_decref(valid);
+    buffer_append(&q->stops, &stop.size, sizeof stop.size);
+    buffer_append(&q->stops, stop.data, stop.size);
+    return !q->stops.failed || error_of_memory(err);
+}
+
+static slice next_stop(const event_queue *q, size_t *at) {
+    slice stop = {q->stops.data + *at + sizeof stop.size};
+    memcpy(&stop.size, q->stops.data + *at, sizeof stop.size);
+    *at += sizeof stop.size + stop.size;
+    return stop;
+}
+
+/* The word that ends first wins, and of those the longest: that does not depend on how the text was cut into tokens.
+ * Returns how much of the held text comes before a whole stop word, or else before the possible start of one. */
+static size_t find_stop(event_queue *q) {
+    const buffer *held = &q->held_content;
+    size_t safe = held->size, start = 0, end = SIZE_MAX;
+    for (size_t at = 0; at < q->stops.size;) {
+        slice stop = next_stop(q, &at);
+        const char *found = memmem(held->data, held->size, stop.data, stop.size);
+        size_t own_start = found ? (size_t)(found - held->data) : 0, own_end = own_start + stop.size;
+        if (found && (own_end < end || (own_end == end && own_start < start))) {
+            start = own_start;
+            end = own_end;
+            q->stop_word = stop;
+        }
+        for (size_t from = held->size - MIN(held->size, stop.size); from < safe; from++) {
+            if (memcmp(held->data + from, stop.data, held->size - from) == 0) safe = from;
+        }
+    }
+    return q->stop_word.size ? start : safe;
+}
+
+void events_content(event_queue *q, slice text) {
+    buffer *held = &q->held_content;
+    if (q->is_closed || !text.size) return;
+    buffer_append(held, text.data, text.size);
+    if (held->failed) return;
+    size_t size = find_stop(q);
+    q->is_closed = q->stop_word.size > 0;
+    release(q, REPLY_CONTENT, held, q->holds_space && !q->is_closed ? size_without_last_space(held->data, size) : size);
+    if (q->is_closed) held->size = 0;
+}
+
+void events_flush(event_queue *q) {
+    release(q, REPLY_CONTENT, &q->held_content, q->held_content.size);
+}
+
+/* ---- Reasoning, without the white space around it. */
+
+void events_reasoning(event_queue *q, slice text) {
+    while (!q->has_reasoning && text.size && isspace((uint8_t)*text.data)) text = (slice){text.data + 1, text.size - 1};
+    if (q->is_closed || !text.size) return;
+    q->has_reasoning = true;
+    events_flush(q);
+    buffer_append(&q->held_space, text.data, text.size);
+    release(q, REPLY_REASONING, &q->held_space, size_without_last_space(q->held_space.data, q->held_space.size));
+}
+
+void events_end_reasoning(event_queue *q) {
+    q->held_space.size = 0;
+    q->has_reasoning = false;
+}
+
+/* ---- Calls. */
+
+void events_call(event_queue *q, slice name, slice arguments) {
+    if (q->is_closed) return;
+    q->held_content.size = size_without_last_space(q->held_content.data, q->held_content.size);
+    events_flush(q);
+    q->call_count++;
+    add(q, REPLY_CALL_BEGIN, name);
+    add(q, REPLY_CALL_ARGUMENTS, arguments);
+    add(q, REPLY_CALL_END, (slice){0});
+    q->is_closed = q->takes_one_call;
+}

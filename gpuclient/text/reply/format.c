@@ -1,0 +1,140 @@
+/* What all answers of a model share: its dialect, and its tokens indexed for constraints. */
+#include "text/reply/format.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Notes the special tokens among the <tags> and [tags] of `mark`. */
+static void add_mark(reply_format *f, const char *mark) {
+    for (const char *open = mark; open && (open = strpbrk(open, "<[")); open++) {
+        const char *close = strchr(open, *open == '<' ? '>' : ']');
+        char tag[MOST_NAME_BYTES];
+        if (!close) continue;
+        snprintf(tag, sizeof tag, "%.*s", (int)(close + 1 - open), open);
+        uint32_t token = tokenizer_find_special(f->tokenizer, tag);
+        if (token != NO_TOKEN) token_list_append(&f->marks, token);
+    }
+}
+
+static void add_marks(reply_format *f) {
+    const dialect *d = &f->dialect;
+    const call_syntax *s = &d->calls;
+    const char *marks[] = {d->thought_open, d->thought_close, s->group_open, s->group_close, s->call_open,
+                           s->body_close,   s->call_close,    s->alias,      s->name_open,   s->name_close,
+                           s->id_open,      s->quote,         s->key_open,   s->key_close,   s->value_open,
+                           s->value_close,  s->json_open};
+    for (size_t i = 0; i < COUNT_OF(marks); i++) add_mark(f, marks[i]);
+    for (size_t i = 0; i < MOST_STRAYS; i++) add_mark(f, d->strays[i]);
+}
+
+static uint32_t find_call_token(const reply_format *f) {
+    const call_syntax *calls = &f->dialect.calls;
+    const char *const openers[] = {calls->group_open, calls->call_open, calls->alias};
+    for (size_t i = 0; i < COUNT_OF(openers); i++) {
+        if (!openers[i]) continue;
+        char spelling[MOST_NAME_BYTES];
+        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(mark_text(openers[i])));
+        return tokenizer_find_special(f->tokenizer, spelling);
+    }
+    return NO_TOKEN;
+}
+
+void format_decode(const reply_format *f, uint32_t token, buffer *out) {
+    for (size_t i = 0; i < f->marks.count; i++) {
+        if (f->marks.ids[i] != token) continue;
+        slice spelling = tokenizer_spelling(f->tokenizer, token);
+        buffer_append(out, spelling.data, spelling.size);
+        return;
+    }
+    tokenizer_decode(f->tokenizer, token, out);
+}
+
+static bool index_tokens(reply_format *f, error *err) {
+    uint32_t *ends = alloc_array(f->vocabulary, sizeof *ends, err);
+    if (!ends) return false;
+    buffer text = {0};
+    for (uint32_t token = 0; token < f->vocabulary; token++) {
+        if (!tokenizer_is_end(f->tokenizer, token)) format_decode(f, token, &text);
+        ends[token] = (uint32_t)text.size;
+    }
+    if (text.failed || f->marks.failed || text.size > UINT32_MAX) {
+        error_set(err, "out of memory for the vocabulary");
+    } else {
+        f->index = token_index_create(text.data, ends, f->vocabulary, err);
+    }
+    buffer_free(&text);
+    free(ends);
+    return f->index;
+}
+
+reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vocabulary, error *err) {
+    reply_format *f = alloc_zeroed(sizeof *f, err);
+    if (!f) return NULL;
+    f->tokenizer = t;
+    f->vocabulary = vocabulary;
+    f->dialect = dialect_recognise(c, t, &f->tool_fault);
+    add_marks(f);
+    f->call_token = find_call_token(f);
+    f->has_logged_fault = alloc_zeroed(sizeof *f->has_logged_fault, err);
+    if (f->has_logged_fault && index_tokens(f, err)) return f;
+    reply_format_destroy(f);
+    return NULL;
+}
+
+void reply_format_destroy(reply_format *f) {
+    if (!f) return;
+    token_index_destroy(f->index);
+    token_list_free(&f->marks);
+    free(f->has_logged_fault);
+    free(f);
+}
+
+uint64_t reply_format_heap_bytes(const gguf *g) {
+    const uint64_t padding_tokens = 4096; /* a row of logits may be longer than the vocabulary */
+    const gguf_value *tokens = gguf_find_key(g, "tokenizer.ggml.tokens");
+    if (!tokens || tokens->type != GGUF_STRING) return 0;
+    uint64_t text_bytes = 0;
+    const uint8_t *cursor = tokens->data;
+    for (uint64_t i = 0; i < tokens->count; i++) text_bytes += gguf_next_string(&cursor).size;
+    return sizeof(reply_format) + PAGE_BYTES + token_index_heap_bytes(tokens->count + padding_tokens, text_bytes);
+}
+
+const char *reply_format_name(const reply_format *f) {
+    return f->dialect.name;
+}
+
+const char *reply_format_tool_fault(const reply_format *f) {
+    return f->tool_fault;
+}
+
+/* A model that has an alias for the token, or needs none, would write its call without it. */
+bool reply_format_can_ban_calls(const reply_format *f) {
+    return f->call_token < f->vocabulary && !f->dialect.calls.alias;
+}
+
+/* The end of the last `mark` that the template itself wrote from `from` on, or 0. */
+static size_t find_last_mark(const jinja_output *prompt, size_t from, const char *mark) {
+    size_t end = 0, size = strlen(mark);
+    for (size_t at = from; at < prompt->text.size; at++) {
+        const char *found = memmem(prompt->text.data + at, prompt->text.size - at, mark, size);
+        if (!found) break;
+        at = (size_t)(found - prompt->text.data);
+        if (!memchr(prompt->is_data.data + at, 1, size)) end = at + size;
+    }
+    return end;
+}
+
+opening format_read_prompt(const reply_format *f, const chat_prompt *prompt) {
+    const dialect *d = &f->dialect;
+    const jinja_output *text = &prompt->rendered;
+    opening o = {.has_text = prompt->continued_bytes > 0};
+    if (!d->thought_open || o.has_text) return o;
+
+    size_t opened = find_last_mark(text, prompt->history_bytes, d->thought_open);
+    size_t closed = find_last_mark(text, prompt->history_bytes, d->thought_close);
+    o.is_in_thought = opened > closed;
+    o.has_text = o.is_in_thought && memchr(text->is_data.data + opened, 1, text->text.size - opened);
+    o.may_think = !opened && !closed && (!d->thought_switch || find_last_mark(text, 0, d->thought_switch));
+    return o;
+}

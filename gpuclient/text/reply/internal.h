@@ -1,0 +1,35 @@
+/* A reply's state. */
+#pragma once
+
+#include "text/reply/parser.h"
+
+typedef struct {
+    grammar *grammar;
+    const char *thought_open; /* as the grammar has it */
+    matcher matcher;
+    mask_scratch scratch;
+    bool allowed[]; /* for each token */
+} constraint;
+
+struct reply {
+    const reply_format *format;
+    bool is_raw;
+    sampler *sampler;
+    constraint *constraint; /* or NULL */
+    parser parser;
+    buffer bytes; /* of the last token */
+    uint32_t token_count, most_tokens;
+
+    int64_t reasoning_budget, thought_token_count;
+    token_list closing;  /* the budget's message and the closing tag */
+    size_t closing_left; /* how many of those are still to be forced */
+
+    bool wants_logprobs;
+    uint32_t top_count;
+    token_logprob top[REPLY_MOST_TOP_LOGPROBS];
+};
+
+/* Starts to force the end of the thought, if its budget is spent. */
+void reply_check_budget(reply *r);
+/* Fills the log-probabilities of `out`, whose token is set. */
+void reply_rate(reply *r, const float *logits, reply_step *out);

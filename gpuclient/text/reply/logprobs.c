@@ -1,0 +1,31 @@
+/* Log-probabilities of a row as the model gave it. */
+#include "text/reply/internal.h"
+
+#include <float.h>
+#include <math.h>
+
+/* JSON has no infinity, and a NaN counts as the lowest, as it does in sampling. */
+static float finite_logit(float logit) {
+    return logit > -FLT_MAX ? MIN(logit, FLT_MAX) : -FLT_MAX;
+}
+
+void reply_rate(reply *r, const float *logits, reply_step *out) {
+    uint32_t vocabulary = r->format->vocabulary, count = 0;
+    float best = -FLT_MAX;
+    for (uint32_t token = 0; token < vocabulary; token++) {
+        float logit = finite_logit(logits[token]);
+        best = MAX(best, logit);
+        if (count == r->top_count && (!count || logit <= r->top[count - 1].logprob)) continue;
+        uint32_t at = count < r->top_count ? count++ : count - 1;
+        for (; at && r->top[at - 1].logprob < logit; at--) r->top[at] = r->top[at - 1];
+        r->top[at] = (token_logprob){token, logit};
+    }
+    double total = 0;
+    for (uint32_t token = 0; token < vocabulary; token++) total += expf(finite_logit(logits[token]) - best);
+
+    float log_total = (float)log(total);
+    for (uint32_t i = 0; i < count; i++) r->top[i].logprob = finite_logit(r->top[i].logprob - best - log_total);
+    out->logprob = finite_logit(finite_logit(logits[out->token]) - best - log_total);
+    out->top = r->top;
+    out->top_count = count;
+}

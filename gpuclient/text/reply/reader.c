@@ -1,0 +1,118 @@
+#include "text/reply/reader.h"
+
+#include <ctype.h>
+#include <string.h>
+
+slice slice_from(slice text, size_t at) {
+    return (slice){.data = text.data + at, .size = text.size - at};
+}
+
+size_t leading_space(slice text) {
+    size_t size = 0;
+    while (size < text.size && isspace((uint8_t)text.data[size])) size++;
+    return size;
+}
+
+slice slice_trimmed(slice text) {
+    text = slice_from(text, leading_space(text));
+    while (text.size && isspace((uint8_t)text.data[text.size - 1])) text.size--;
+    return text;
+}
+
+slice slice_of_buffer(const buffer *b) {
+    return (slice){.data = b->data ? b->data : "", .size = b->size};
+}
+
+bool slice_holds(slice text, slice part) {
+    return part.size && memmem(text.data, text.size, part.data, part.size);
+}
+
+bool slice_holds_any(slice text, const char *bytes) {
+    for (; *bytes; bytes++) {
+        if (memchr(text.data, *bytes, text.size)) return true;
+    }
+    return false;
+}
+
+bool slice_ends_with(slice text, slice end) {
+    return end.size && end.size <= text.size && memcmp(text.data + text.size - end.size, end.data, end.size) == 0;
+}
+
+int reader_byte(reader *r, size_t at) {
+    if (at < r->text.size) return (uint8_t)r->text.data[at];
+    r->met_end = true;
+    return END_OF_TEXT;
+}
+
+size_t reader_match(reader *r, size_t at, slice text) {
+    for (size_t i = 0; i < text.size; i++) {
+        if (reader_byte(r, at + i) != (uint8_t)text.data[i]) return 0;
+    }
+    return text.size;
+}
+
+void reader_skip_space(reader *r) {
+    while (isspace(reader_byte(r, r->at))) r->at++;
+}
+
+bool reader_take(reader *r, const char *mark) {
+    slice text = mark_text(mark);
+    if (!text.size) return false;
+    size_t start = r->at;
+    reader_skip_space(r);
+    size_t size = reader_match(r, r->at, text);
+    r->at = size ? r->at + size : start;
+    return size > 0;
+}
+
+bool reader_sees(reader *r, const char *mark) {
+    size_t start = r->at;
+    bool is_there = reader_take(r, mark);
+    r->at = start;
+    return is_there;
+}
+
+bool reader_ends_turn(reader *r) {
+    size_t at = r->at;
+    while (isspace(reader_byte(r, at))) at++;
+    return at == r->text.size && r->ends_turn;
+}
+
+bool reader_sees_opener(reader *r) {
+    const call_syntax *s = r->syntax;
+    return reader_sees(r, s->group_open) || reader_sees(r, s->call_open) || reader_sees(r, s->alias) ||
+           reader_sees(r, s->name_open);
+}
+
+slice reader_since(const reader *r, size_t start) {
+    return (slice){.data = r->text.data + start, .size = r->at - start};
+}
+
+reader reader_within(const reader *r, slice text) {
+    reader inner = *r;
+    inner.text = text;
+    inner.at = 0;
+    inner.ends_turn = true;
+    inner.has_bare_string = false;
+    return inner;
+}
+
+bool reader_declares(const reader *r, slice key) {
+    return json_object_getn(r->declared, key.data, key.size) != NULL;
+}
+
+bool reader_has_member(const reader *r, slice key) {
+    return json_object_getn(r->members, key.data, key.size) != NULL;
+}
+
+/* The grammar cannot stop a model from repeating a key that the schema does not name. The last value then counts. */
+bool reader_add_member(reader *r, slice key, buffer *value) {
+    slice text = slice_of_buffer(value);
+    json_t *json = value->failed ? NULL : json_stringn_nocheck(text.data, text.size);
+    r->ends_in_object = slice_ends_with(text, slice_of("}"));
+    buffer_free(value);
+    const json_t *earlier = json_object_getn(r->members, key.data, key.size);
+    bool agrees = !earlier || r->is_constrained || json_equal(earlier, json);
+    r->failed |= json_object_setn_new_nocheck(r->members, key.data, key.size, json) != 0;
+    return agrees && !r->failed;
+}

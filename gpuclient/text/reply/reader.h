@@ -1,0 +1,73 @@
+/* A place in the text of a call, for the files that read one. Private to this module.
+ *
+ * They are written as if the text were whole. Every look at it goes through reader_byte or reader_match, which note
+ * when they meet its end, so a result without that note holds for any continuation. */
+#pragma once
+
+#include "text/reply/call.h"
+
+enum { END_OF_TEXT = -1 };
+
+typedef struct {
+    const call_syntax *syntax;
+    slice text;
+    size_t at;
+    bool ends_turn, is_constrained, met_end, failed;
+
+    const json_t *schema; /* of the function, or NULL */
+    json_t *declared;     /* an object whose keys are the function's parameters */
+    json_t *members;      /* each argument so far, to its JSON text */
+    bool is_in_arguments; /* from here on the text may quote calls */
+    bool ends_in_object;  /* the last argument is one, so a missing brace may be its own */
+    bool has_bare_string; /* a string without quotes was read */
+} reader;
+
+/* ---- reader.c. A mark is matched by its mark_text, and one that has none never matches. */
+
+int reader_byte(reader *r, size_t at);
+/* The size of `text` if it stands at `at`, or 0. */
+size_t reader_match(reader *r, size_t at, slice text);
+void reader_skip_space(reader *r);
+/* Passes white space and `mark`, or else stays. */
+bool reader_take(reader *r, const char *mark);
+bool reader_sees(reader *r, const char *mark);
+/* Only white space is left of the model's turn. */
+bool reader_ends_turn(reader *r);
+bool reader_sees_opener(reader *r);
+slice reader_since(const reader *r, size_t start);
+/* A reader of a text inside the call, which is whole. It shares the arguments of `r`. */
+reader reader_within(const reader *r, slice text);
+
+bool reader_declares(const reader *r, slice key);
+bool reader_has_member(const reader *r, slice key);
+/* Frees `value`, which is JSON. False when the key came before with another value. */
+bool reader_add_member(reader *r, slice key, buffer *value);
+
+slice slice_trimmed(slice text);
+slice slice_of_buffer(const buffer *b);
+bool slice_holds(slice text, slice part);
+bool slice_holds_any(slice text, const char *bytes);
+bool slice_ends_with(slice text, slice end);
+
+/* ---- Each of these is false for text that cannot be read with confidence. `out` gets JSON unless it says otherwise.
+ */
+
+/* quoted.c: a string between any quotes. `out` gets its characters. */
+bool quoted_starts(reader *r);
+bool quoted_read(reader *r, buffer *out);
+
+/* notation.c: JSON, Python's literals, and objects with bare keys. A key's characters go to `out`. */
+bool notation_read_key(reader *r, buffer *out);
+bool notation_read_value(reader *r, buffer *out);
+/* An object or a list of keywords in parentheses, into `members`. */
+bool notation_starts_arguments(reader *r);
+bool notation_read_arguments(reader *r);
+
+/* tagged.c: arguments between tags, into `members`. */
+bool tagged_read_arguments(reader *r);
+
+/* value.c: text that has no quotes of its own, as a value of one of `types` where it can be. */
+bool value_from_text(reader *r, slice text, unsigned types, buffer *out);
+/* A number, a boolean or null of one of `types`, as JSON or Python spell it. */
+bool value_from_word(slice word, unsigned types, buffer *out);
+void value_from_string(slice characters, buffer *out);

@@ -1,0 +1,5 @@
+add_module(text/reply chat grammar sampler)
+file(GLOB dialects CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/formats ${CMAKE_CURRENT_LIST_DIR}/formats/*.c)
+list(TRANSFORM dialects REPLACE "(.*)\\.c" "EACH(\\1)")
+list(JOIN dialects " " dialects)
+set_source_files_properties(text/reply/recognise.c PROPERTIES COMPILE_DEFINITIONS "DIALECTS=${dialects}")

@@ -1,0 +1,329 @@
+/* Arguments between tags. Their values have no escapes, so the hard part is where one ends: it may quote any tag, as a
+ * file of XML or a page about tool calls does, and the model may have left out the tag that closes it.
+ *
+ * A value ends at the first closing tag that matches no tag inside it, and that the rest of a call follows. Only when
+ * the turn has none is the value taken to be unclosed, or to hold an unmatched tag. */
+#include "text/reply/reader.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* ---- Keys. */
+
+static slice without_quotes(slice key) {
+    bool is_quoted = key.size > 2 && strchr("\"'", *key.data) && key.data[key.size - 1] == *key.data;
+    return is_quoted ? (slice){.data = key.data + 1, .size = key.size - 2} : key;
+}
+
+/* One of a key's two tags may be missing, if it names a parameter. */
+static bool read_key(reader *r, slice *key) {
+    const call_syntax *s = r->syntax;
+    slice close = mark_text(s->key_close);
+    bool closes_with_tag = *close.data == '<', is_opened = reader_take(r, s->key_open);
+    if (!is_opened && (!closes_with_tag || r->is_constrained)) return false;
+    while (!r->is_constrained && reader_take(r, s->key_open)) continue;
+    if (!r->is_constrained) reader_skip_space(r);
+
+    size_t start = r->at;
+    for (; !reader_match(r, r->at, close); r->at++) {
+        int byte = reader_byte(r, r->at);
+        if (byte == END_OF_TEXT || (!r->is_constrained && (byte == '\n' || byte == '<'))) break;
+    }
+    *key = reader_since(r, start);
+    bool is_closed = reader_match(r, r->at, close);
+    if (is_closed) r->at += close.size;
+    if (r->is_constrained) return is_closed;
+
+    *key = without_quotes(slice_trimmed(*key));
+    while (closes_with_tag && reader_take(r, s->key_close)) is_closed = true;
+    if (is_opened && is_closed) return key->size > 0 && !slice_holds_any(*key, "=\"");
+    return (is_opened || is_closed) && reader_declares(r, *key);
+}
+
+static bool sees_key(reader *r, size_t at, slice *key) {
+    size_t start = r->at;
+    r->at = at;
+    bool is_key = read_key(r, key);
+    r->at = start;
+    return is_key;
+}
+
+/* ---- Where a value ends. */
+
+typedef enum { NO_END, LOOSE_END, SURE_END } ending;
+
+static size_t count_marks(slice text, const char *mark) {
+    slice wanted = mark_text(mark);
+    size_t count = 0;
+    for (const char *at; wanted.size && (at = memmem(text.data, text.size, wanted.data, wanted.size)); count++)
+        text = slice_from(text, (size_t)(at - text.data) + wanted.size);
+    return count;
+}
+
+/* Whether a call's last tags stand at `at`. They are loose if text follows them as it would a quotation. */
+static ending look_at_call_end(reader *r, size_t at) {
+    const call_syntax *s = r->syntax;
+    size_t start = r->at;
+    r->at = at;
+    bool has_body_close = reader_take(r, s->body_close);
+    bool has_close = reader_take(r, s->call_close) || reader_take(r, s->group_close);
+    ending end = has_body_close || has_close ? LOOSE_END : NO_END;
+    bool ends_line = has_close && (reader_byte(r, r->at) == '\n' || reader_byte(r, r->at) == END_OF_TEXT);
+    if (ends_line || reader_ends_turn(r) || reader_sees_opener(r)) end = SURE_END;
+    r->at = start;
+    return end;
+}
+
+/* How sure a value's closing tag is, from what stands after it. */
+static ending look_after_close(reader *r, size_t at) {
+    slice key;
+    return sees_key(r, at, &key) ? SURE_END : look_at_call_end(r, at);
+}
+
+typedef enum { UNKNOWN, AT_OWN_CLOSE, AT_DOUBTFUL_CLOSE, AT_KEY, AT_CALL_END } end_kind;
+
+typedef struct {
+    slice key;
+    size_t start;
+    bool is_opened;
+    bool is_on_own_lines; /* it began with a newline that is not its own, so its tags start lines */
+
+    bool has_own_line; /* its key is alone on a line, as the template prints it */
+
+    uint32_t depth;   /* of the value tags that it quotes */
+    bool quotes_call; /* it holds the start of one */
+
+    /* The first place where it could end. */
+    end_kind kind;
+    size_t end;
+    bool is_at_parameter; /* the key of a parameter that is still to come is there, in no quoted call */
+    bool has_stray_close; /* before it */
+    bool has_loose_pair;  /* after it, a closing tag matched a quoted one, and no more of a call followed */
+} value_scan;
+
+static bool is_laid_out(const reader *r, const value_scan *v, size_t at) {
+    return !v->is_on_own_lines || r->text.data[at - 1] == '\n';
+}
+
+static void note_end(value_scan *v, end_kind kind, size_t at) {
+    if (v->kind != UNKNOWN) return;
+    v->kind = kind;
+    v->end = at;
+}
+
+/* Counts <parameter name="a"> as well as <parameter=a>, since one tag closes both. */
+static bool opens_quoted_value(reader *r, size_t at) {
+    slice open = mark_text(r->syntax->key_open), stem = {.data = open.data, .size = strcspn(open.data, "= >")};
+    if (!reader_match(r, at, stem)) return false;
+    int next = reader_byte(r, at + stem.size);
+    return next == '=' || next == '>' || isspace(next);
+}
+
+/* A key in the middle of a line is a quotation, unless it ends the line as a real one would: then it may be either. */
+static void pass_key(reader *r, value_scan *v, size_t at) {
+    slice key;
+    r->at = at;
+    bool is_key = v->kind == UNKNOWN && !v->depth && read_key(r, &key);
+    if (is_key && (is_laid_out(r, v, at) || reader_byte(r, r->at) == '\n')) {
+        note_end(v, AT_KEY, at);
+        bool is_own = key.size == v->key.size && slice_holds(key, v->key);
+        v->is_at_parameter = !v->quotes_call && !is_own && reader_declares(r, key) && !reader_has_member(r, key);
+    }
+    v->depth++;
+}
+
+/* Whether a closing tag and the key after it both stand inside lines, as they would in a quoted string or an indented
+ * example, although the value's own key did not. */
+static bool looks_quoted(reader *r, const value_scan *v, size_t at, size_t size) {
+    slice key;
+    if (!v->has_own_line || is_laid_out(r, v, at) || !sees_key(r, at + size, &key)) return false;
+    size_t key_at = at + size + leading_space(slice_from(r->text, at + size));
+    return !is_laid_out(r, v, key_at);
+}
+
+/* Whether text follows the call that would end at `at`, and then a value and a call close that never opened. The
+ * value may then quote a call's last tags. */
+static bool is_closed_again(reader *r, size_t at) {
+    const call_syntax *s = r->syntax;
+    size_t start = r->at;
+    r->at = at;
+    reader_take(r, s->body_close);
+    bool has_text = reader_take(r, s->call_close) && !reader_ends_turn(r) && !reader_sees_opener(r) &&
+                    !reader_sees(r, s->value_close) && !reader_sees(r, s->body_close) && !reader_sees(r, s->call_close);
+    slice rest = slice_from(r->text, r->at);
+    r->at = start;
+    if (!has_text) return false;
+    r->met_end = true; /* all of the turn is weighed */
+    return count_marks(rest, s->value_close) > count_marks(rest, s->key_open) &&
+           count_marks(rest, s->call_close) > count_marks(rest, s->call_open);
+}
+
+/* False when the scan is over: at the value's own closing tag, or at one after which the call makes no sense. */
+static bool pass_close(reader *r, value_scan *v, size_t at, size_t size) {
+    ending end = look_after_close(r, at + size);
+    if (v->depth) {
+        if (end != NO_END && is_laid_out(r, v, at)) note_end(v, AT_DOUBTFUL_CLOSE, at);
+        v->has_loose_pair |= end == NO_END && v->kind != UNKNOWN;
+        v->depth--;
+        return true;
+    }
+    if (end == SURE_END) {
+        /* Either the value quotes an argument, or it ended before and a later one quotes a closing tag. */
+        bool is_in_doubt = v->has_loose_pair && (v->is_at_parameter || v->kind == AT_DOUBTFUL_CLOSE);
+        is_in_doubt = is_in_doubt || looks_quoted(r, v, at, size) || is_closed_again(r, at + size);
+        v->kind = UNKNOWN;
+        if (!is_in_doubt) note_end(v, AT_OWN_CLOSE, at);
+        return false;
+    }
+    if (end == LOOSE_END) {
+        note_end(v, AT_DOUBTFUL_CLOSE, at);
+        return true;
+    }
+    v->has_stray_close |= v->kind == UNKNOWN;
+    int next = reader_byte(r, at + size);
+    return !is_laid_out(r, v, at) || (next != '\n' && next != '<');
+}
+
+/* False when the scan is over, since the next call starts after the tag. */
+static bool pass_call_end(reader *r, value_scan *v, size_t at, size_t size) {
+    if (look_at_call_end(r, at) != SURE_END) return true;
+    note_end(v, AT_CALL_END, at);
+    r->at = at + size;
+    return v->quotes_call || !reader_sees_opener(r);
+}
+
+/* Returns where it stopped. */
+static size_t scan_value(reader *r, value_scan *v) {
+    const call_syntax *s = r->syntax;
+    slice open = mark_text(s->value_open), close = mark_text(s->value_close);
+    slice call_open = mark_text(s->call_open), name_open = mark_text(s->name_open);
+    slice body_close = mark_text(s->body_close), call_close = mark_text(s->call_close);
+    size_t at = v->start;
+    for (int byte; (byte = reader_byte(r, at)) != END_OF_TEXT; at++) {
+        if (byte != '<') continue;
+        size_t end_size = reader_match(r, at, body_close) + reader_match(r, at, call_close);
+        if (reader_match(r, at, close) && !pass_close(r, v, at, close.size)) break;
+        if (end_size && !pass_call_end(r, v, at, end_size)) break;
+        if (opens_quoted_value(r, at)) pass_key(r, v, at);
+        if (reader_match(r, at, open)) v->depth = MAX(v->depth, 1);
+        v->quotes_call |= reader_match(r, at, call_open) || reader_match(r, at, name_open);
+    }
+    return at;
+}
+
+/* As when a model closes `x` with </x>, or breaks off its </parameter>. */
+static bool ends_in_unmatched_tag(slice value) {
+    value = slice_trimmed(value);
+    const char *tag = memrchr(value.data, '<', value.size);
+    slice name = tag ? slice_from(value, (size_t)(tag - value.data) + 1) : slice_of("");
+    if (!name.size || *name.data != '/' || slice_holds_any(name, "\n")) return false;
+    name = slice_from(name, 1);
+    name.size -= slice_ends_with(name, slice_of(">"));
+    for (const char *at = value.data; (at = memchr(at, '<', (size_t)(tag - at))); at++) {
+        if (name.size && memcmp(at + 1, name.data, name.size) == 0) return false;
+    }
+    return true;
+}
+
+/* Whether to end a value at the first place where it could, when no closing tag is surely its own. */
+static bool trusts_first_end(reader *r, const value_scan *v) {
+    const call_syntax *s = r->syntax;
+    slice value = {.data = r->text.data + v->start, .size = v->end - v->start}, rest = slice_from(r->text, v->end);
+    r->met_end = true; /* all of the turn is weighed */
+    if (!r->ends_turn || !v->is_opened || v->has_stray_close) return false;
+    bool ends_quoted_call = count_marks(rest, s->call_close) > count_marks(rest, s->call_open) + 1;
+    if (ends_quoted_call) return false;
+    size_t open_count = count_marks(value, s->call_open), close_count = count_marks(value, s->call_close);
+    if (v->kind == AT_DOUBTFUL_CLOSE)
+        return close_count <= open_count && !reader_match(r, v->start, mark_text(s->value_open));
+
+    bool holds_tag = open_count || close_count || count_marks(value, s->name_open) || count_marks(value, s->key_open);
+    if (holds_tag || ends_in_unmatched_tag(value)) return false;
+    /* The newline before a blank line may be the value's own, or that of the missing tag. */
+    if (v->is_on_own_lines && slice_ends_with(value, slice_of("\n\n"))) return false;
+    return v->kind == AT_CALL_END || (v->is_at_parameter && is_laid_out(r, v, v->end));
+}
+
+/* The two last tags of a call, in the wrong order. */
+static bool has_swapped_tags(reader *r, slice value) {
+    const call_syntax *s = r->syntax;
+    return slice_ends_with(slice_trimmed(value), mark_text(s->body_close)) && reader_sees(r, s->call_close);
+}
+
+/* ---- Values. */
+
+static bool take_newline(reader *r) {
+    size_t size = reader_match(r, r->at, slice_of("\n")) + reader_match(r, r->at, slice_of("\r\n"));
+    r->at += size;
+    return size > 0;
+}
+
+/* Passes what opens a value. That may say whether it is a string, which narrows `types`. */
+static value_scan open_value(reader *r, slice key, unsigned *types) {
+    const call_syntax *s = r->syntax;
+    value_scan v = {.key = key, .is_opened = true};
+    if (!mark_text(s->value_open).size) {
+        v.is_on_own_lines = *s->value_open == '\n' && take_newline(r);
+        const char *key_tag = memrchr(r->text.data, '<', (size_t)(key.data - r->text.data));
+        v.has_own_line = v.is_on_own_lines && key_tag && key_tag > r->text.data && key_tag[-1] == '\n';
+    } else if (reader_take(r, s->json_open)) {
+        *types &= ~(unsigned)JSON_TYPE_STRING;
+    } else if (!reader_take(r, s->value_open)) {
+        v.is_opened = false;
+        if (strchr(s->key_close, '\n')) take_newline(r);
+    } else if (s->json_open && *types & JSON_TYPE_STRING) {
+        *types = JSON_TYPE_STRING;
+    }
+    v.start = r->at;
+    return v;
+}
+
+/* The grammar lets the closing tag into a value only inside a string of JSON, so JSON is passed first. */
+static bool find_forced_value_end(reader *r, value_scan *v, unsigned types) {
+    const char *close = r->syntax->value_close;
+    int first = reader_byte(r, r->at);
+    if ((first == '[' && types & JSON_TYPE_ARRAY) || (first == '{' && types & JSON_TYPE_OBJECT)) {
+        buffer json = {0};
+        if (!notation_read_value(r, &json) || !reader_sees(r, close)) r->at = v->start;
+        buffer_free(&json);
+    }
+    while (!reader_match(r, r->at, mark_text(close)) && reader_byte(r, r->at) != END_OF_TEXT) r->at++;
+    note_end(v, AT_OWN_CLOSE, r->at);
+    return r->at < r->text.size;
+}
+
+static bool find_value_end(reader *r, value_scan *v) {
+    r->at = scan_value(r, v);
+    return v->kind == AT_OWN_CLOSE || (v->kind != UNKNOWN && trusts_first_end(r, v));
+}
+
+static bool read_member(reader *r, slice key) {
+    const char *close = r->syntax->value_close;
+    unsigned types = schema_member_types(r->schema, key);
+    value_scan v = open_value(r, key, &types);
+    bool has_end = r->is_constrained ? find_forced_value_end(r, &v, types) : find_value_end(r, &v);
+    if (!has_end) return false;
+    r->at = v.end;
+    slice text = reader_since(r, v.start);
+    bool is_closed = reader_take(r, close);
+    if (!r->is_constrained && has_swapped_tags(r, text)) return false;
+
+    bool ends_with_layout = is_closed ? *close == '\n' : strchr(close, '\n') != NULL;
+    if (ends_with_layout && slice_ends_with(text, slice_of("\n"))) {
+        bool has_crlf = v.is_on_own_lines && r->text.data[v.start - 2] == '\r';
+        text.size -= has_crlf && slice_ends_with(text, slice_of("\r\n")) ? 2 : 1;
+    }
+    buffer value = {0};
+    bool ok = value_from_text(r, text, types, &value) && reader_add_member(r, key, &value);
+    buffer_free(&value);
+    return ok;
+}
+
+bool tagged_read_arguments(reader *r) {
+    for (slice key; sees_key(r, r->at, &key);) {
+        read_key(r, &key);
+        r->is_in_arguments = true;
+        if (!read_member(r, key)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,137 @@
+/* From ranking keys to a token. Candidates and whole rows meet in the same code, with the same keys in the same order,
+ * so both give the same token. */
+#include "text/sampler/internal.h"
+
+#include "ops/arith.h"
+
+/* Keys are put in order only as far as they are needed, since a row is long and its top-p is short. The best `ranked`
+ * are at the end of the array, best last, and the rest form a heap before them. */
+typedef struct {
+    uint64_t *keys;
+    size_t count, ranked;
+} ranking;
+
+static void sift_down(uint64_t *heap, size_t count, size_t at) {
+    uint64_t key = heap[at];
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1] > heap[child];
+        if (heap[child] < key) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = key;
+}
+
+static uint64_t key_at(ranking *r, size_t rank) {
+    while (r->ranked <= rank) {
+        size_t last = r->count - ++r->ranked;
+        uint64_t best = r->keys[0];
+        r->keys[0] = r->keys[last];
+        sift_down(r->keys, last, 0);
+        r->keys[last] = best;
+    }
+    return r->keys[r->count - 1 - rank];
+}
+
+/* Relative to the best token's. */
+static double weight_of(uint64_t key, double top, double temperature) {
+    return exp((ranked_value(key) - top) / temperature);
+}
+
+/* The best `count` keys, best last. All of them need no order, except as the candidates would have it. */
+static const uint64_t *best_keys(ranking *r, size_t count) {
+    if (count < r->count || count <= CANDIDATE_COUNT) key_at(r, count - 1);
+    return r->keys + r->count - count;
+}
+
+static double total_weight(const uint64_t *keys, size_t count, double top, double temperature) {
+    double total = 0;
+    for (size_t i = 0; i < count; i++) total += weight_of(keys[i], top, temperature);
+    return total;
+}
+
+/* Top-p keeps the token that reaches its share of `total`, and both it and min-p keep the best. */
+static size_t count_survivors(const sampler *s, ranking *r, double top, double total) {
+    const sampler_settings *settings = &s->settings;
+    size_t kept_count = MIN(s->kept_count, r->count), count = 1;
+    if (settings->top_p == 1 && settings->min_p == 0) return kept_count;
+    double wanted = settings->top_p < 1 ? settings->top_p * total : INFINITY, reached = 1;
+    for (; count < kept_count && reached < wanted; count++) {
+        double weight = weight_of(key_at(r, count), top, 1);
+        if (weight < settings->min_p) break;
+        reached += weight;
+    }
+    return count;
+}
+
+/* Top-k may keep tokens that are not in `r`, each no better than `rival`. They add an unknown weight to top-p's total,
+ * so the count must be the same at both ends of its range, and end before them. 0 when it does not. */
+static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total, uint64_t rival) {
+    const double rounding = 1e-12; /* far above that of a sum of CANDIDATE_COUNT terms */
+    double weight = weight_of(rival, top, 1), most = (total + weight * (s->kept_count - r->count)) * (1 + rounding);
+    size_t count = count_survivors(s, r, top, most);
+    if (count != count_survivors(s, r, top, total * (1 - rounding))) return 0;
+    bool ends_by_top_p = s->settings.top_p * most < total * (1 - rounding);
+    return count < r->count || ends_by_top_p || weight < s->settings.min_p ? count : 0;
+}
+
+/* `rival` is 0 when the keys hold all that top-k keeps. */
+static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t rival) {
+    if (!key_count) return NO_TOKEN;
+    ranking r = {keys, key_count, 0};
+    for (size_t at = key_count / 2; at-- > 0;) sift_down(keys, key_count, at);
+    uint64_t best = key_at(&r, 0);
+    double top = ranked_value(best), temperature = s->settings.temperature;
+    if (s->kept_count == 1 || !isfinite(top)) return ranked_index(best);
+
+    size_t kept_count = MIN(s->kept_count, key_count);
+    double total = s->settings.top_p < 1 ? total_weight(best_keys(&r, kept_count), kept_count, top, 1) : 0;
+    size_t count = rival ? count_settled_survivors(s, &r, top, total, rival) : count_survivors(s, &r, top, total);
+    if (!count) return NO_TOKEN;
+
+    const uint64_t *survivors = best_keys(&r, count);
+    double left = random_fraction(&s->random) * total_weight(survivors, count, top, temperature);
+    while (count--) {
+        left -= weight_of(survivors[count], top, temperature);
+        if (left < 0) return ranked_index(survivors[count]);
+    }
+    return ranked_index(best); /* rounding left a sliver */
+}
+
+bool sampler_check_logits(const candidate candidates[CANDIDATE_COUNT], error *err) {
+    if (candidates[0].logit < INFINITY) return true;
+    return error_set(err, "the model gave values that are not finite (NaN or infinity); if its file is damaged, "
+                          "`expert check -m FILE` finds the tensor");
+}
+
+uint32_t sampler_pick_among(sampler *s, const candidate candidates[CANDIDATE_COUNT],
+                            const bool allowed[CANDIDATE_COUNT]) {
+    uint64_t keys[CANDIDATE_COUNT], worst = UINT64_MAX;
+    size_t count = 0;
+    for (int i = 0; i < CANDIDATE_COUNT; i++) {
+        uint64_t key = ranking_key(candidates[i].logit, candidates[i].token);
+        worst = MIN(worst, key);
+        if (!allowed || allowed[i]) keys[count++] = key;
+    }
+    return pick(s, keys, count, allowed && count < s->kept_count ? worst : 0);
+}
+
+uint32_t sampler_pick_row_among(sampler *s, const float *logits, const bool *allowed) {
+    for (uint32_t token = 0; token < s->vocabulary; token++) s->keys[token] = ranking_key(logits[token], token);
+    for (uint32_t i = 0; i < s->tally_count; i++) {
+        logit_adjustment a = sampler_adjustment_of(s, &s->tallies[i]);
+        s->keys[a.token] = ranking_key(adjusted_logit(logits[a.token], a.bias, a.repeat, a.subtract), a.token);
+    }
+    size_t count = allowed ? 0 : s->vocabulary;
+    for (uint32_t token = 0; allowed && token < s->vocabulary; token++) {
+        if (allowed[token]) s->keys[count++] = s->keys[token];
+    }
+    return pick(s, s->keys, count, 0);
+}
+
+uint32_t sampler_pick(sampler *s, const candidate candidates[CANDIDATE_COUNT]) {
+    return sampler_pick_among(s, candidates, NULL);
+}
+
+uint32_t sampler_pick_row(sampler *s, const float *logits) {
+    return sampler_pick_row_among(s, logits, NULL);
+}

@@ -1,0 +1,116 @@
+/* The families of vocabulary: how each splits text, and how it spells bytes. */
+#include "text/tokenizer/vocabulary.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+/* PCRE2's own \s also matches U+180E. */
+#define SPACE "\\p{White_Space}"
+#define CONTRACTIONS "'s|'t|'re|'ve|'m|'ll|'d"
+#define SPACES_BUT_LAST SPACE "+(?!\\P{White_Space})"
+#define WORDS(letters, number)                                                                                         \
+    "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" number "| ?[^" SPACE letters                         \
+    "\\p{N}]+[\\r\\n]*|" SPACE "*[\\r\\n]+|" SPACES_BUT_LAST "|" SPACE "+"
+#define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^" SPACE "\\p{L}\\p{N}]+|" SPACES_BUT_LAST
+
+static const scheme schemes[] = {
+    {"gpt2", "qwen2", {WORDS("\\p{L}", "\\p{N}")}, .spells_bytes = true},
+    {"gpt2", "qwen35", {WORDS("\\p{L}\\p{M}", "\\p{N}")}, .spells_bytes = true},
+    {"gpt2", "refact", {"\\p{N}", GPT2_WORDS}, .spells_bytes = true},
+    {"gpt2", "smollm", {"\\p{N}", GPT2_WORDS}, .spells_bytes = true},
+    {"gpt2",
+     "llama-bpe",
+     {WORDS("\\p{L}", "\\p{N}{1,3}")},
+     .spells_bytes = true,
+     .whole = WHOLE_ALWAYS,
+     .bos = BOS_ON_BY_DEFAULT},
+    {"gemma4", NULL, {"\\n+"}, .whole = WHOLE_NEWLINES, .bos = BOS_ALWAYS},
+    {"llama", NULL, {NULL}, .uses_scores = true, .bos = BOS_ON_BY_DEFAULT},
+};
+
+static bool compile_patterns(tokenizer *t, error *err) {
+    for (int i = 0; i < MOST_PATTERNS && t->scheme->patterns[i]; i++) {
+        int code;
+        PCRE2_SIZE offset;
+        t->patterns[i] = pcre2_compile((PCRE2_SPTR)t->scheme->patterns[i], PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP,
+                                       &code, &offset, NULL);
+        if (!t->patterns[i]) return error_set(err, "PCRE2 refuses the tokenizer's pattern (%d); it needs 10.40", code);
+        pcre2_jit_compile(t->patterns[i], PCRE2_JIT_COMPLETE); /* where this fails, the interpreter runs */
+    }
+    return true;
+}
+
+bool scheme_select(tokenizer *t, const gguf *g, error *err) {
+    slice model, pre = slice_of("");
+    if (!gguf_string(gguf_find_key(g, KEY("model")), &model))
+        return error_set(err, "the file has no tokenizer: " KEY("model") " is missing or not a string");
+    if (slice_is(model, "none") || slice_is(model, "no_vocab"))
+        return error_set(err, "the file has no tokenizer: " KEY("model") " is '%.*s'", SLICE_ARGS(model));
+    bool has_pre = gguf_string(gguf_find_key(g, KEY("pre")), &pre), knows_model = false;
+
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        if (!slice_is(model, schemes[i].model)) continue;
+        knows_model = true;
+        if (schemes[i].pre && !slice_is(pre, schemes[i].pre)) continue;
+        t->scheme = &schemes[i];
+        return compile_patterns(t, err);
+    }
+    if (!knows_model) return error_set(err, KEY("model") " '%.*s' is not supported", SLICE_ARGS(model));
+    if (!has_pre) return error_set(err, KEY("pre") " is missing or not a string");
+    return error_set(err, KEY("pre") " '%.*s' is not supported", SLICE_ARGS(pre));
+}
+
+size_t character_bytes(const char *text, size_t size) {
+    utf8proc_int32_t code;
+    utf8proc_ssize_t bytes = utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, &code);
+    return bytes > 0 ? (size_t)bytes : 0;
+}
+
+/* The 68 bytes that do not print, 0 to 32, 127 to 160 and 173, take the code points from U+0100 in order. */
+static int32_t code_of_byte(uint8_t byte) {
+    if (byte <= 32) return 256 + byte;
+    if (byte >= 127 && byte <= 160) return 289 + (byte - 127);
+    return byte == 173 ? 323 : byte;
+}
+
+static uint8_t byte_of_code(int32_t code) {
+    if (code < 289) return (uint8_t)code;
+    return code == 323 ? 173 : (uint8_t)(127 + (code - 289));
+}
+
+static void append_replacing(buffer *out, slice text, const char *from, const char *to) {
+    const char *at = text.data, *end = at + text.size, *found;
+    while ((found = memmem(at, (size_t)(end - at), from, strlen(from)))) {
+        buffer_append(out, at, (size_t)(found - at));
+        buffer_append(out, to, strlen(to));
+        at = found + strlen(from);
+    }
+    buffer_append(out, at, (size_t)(end - at));
+}
+
+void scheme_spell(const scheme *s, slice text, buffer *out) {
+    if (!s->spells_bytes) {
+        append_replacing(out, text, " ", SPACE_MARK);
+        return;
+    }
+    for (size_t i = 0; i < text.size; i++) {
+        uint8_t spelt[4];
+        buffer_append(out, spelt, (size_t)utf8proc_encode_char(code_of_byte((uint8_t)text.data[i]), spelt));
+    }
+}
+
+void scheme_unspell(const scheme *s, slice spelling, buffer *out) {
+    if (!s->spells_bytes) {
+        append_replacing(out, spelling, SPACE_MARK, " ");
+        return;
+    }
+    const uint8_t *at = (const uint8_t *)spelling.data, *end = at + spelling.size;
+    while (at < end) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t bytes = utf8proc_iterate(at, end - at, &code);
+        uint8_t byte = byte_of_code(code);
+        bool is_spelt = bytes > 0 && code_of_byte(byte) == code; /* an added token may be plain text instead */
+        buffer_append(out, is_spelt ? &byte : at, 1);
+        at += is_spelt ? bytes : 1;
+    }
+}

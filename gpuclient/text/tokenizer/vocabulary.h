@@ -1,0 +1,81 @@
+/* A tokenizer's tables, and the steps of encoding. Private to this module. */
+#pragma once
+
+#include "base/meter.h"
+#include "text/tokenizer/tokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#define KEY(name) "tokenizer.ggml." name
+#define SPACE_MARK "\xe2\x96\x81"
+
+enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
+
+/* An id fits in ID_BITS, and so a merge's rank is exact as a float. */
+enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 2 };
+
+/* How one family of vocabularies reads text. */
+typedef struct {
+    const char *model, *pre; /* a NULL `pre` takes any */
+    const char *patterns[MOST_PATTERNS];
+    bool spells_bytes; /* a code point for each byte; or else characters, with SPACE_MARK for a space */
+    bool uses_scores;  /* in place of merges */
+    enum { WHOLE_NEVER, WHOLE_NEWLINES, WHOLE_ALWAYS } whole; /* the pieces that skip merging if they are a token */
+    enum { BOS_OFF_BY_DEFAULT, BOS_ON_BY_DEFAULT, BOS_ALWAYS } bos;
+} scheme;
+
+/* A merge is filed under the token that it makes, so a pair costs one hash, of text that is already adjacent. */
+typedef struct {
+    uint32_t left_bytes;
+    uint32_t next; /* 1 + the rank of an earlier merge with the same result, or 0 */
+} merge_rule;
+
+struct tokenizer {
+    vocabulary_facts facts;
+    const scheme *scheme;
+    pcre2_code *patterns[MOST_PATTERNS];
+    bool adds_space;
+
+    const uint8_t **spellings; /* for gguf_next_string */
+    uint8_t *types;
+    uint32_t *index; /* open addressing: 0, or 1 + an id under 8 bits of its hash */
+    size_t index_mask;
+    uint32_t byte_tokens[256]; /* or NO_TOKEN */
+
+    const gguf_value *scores;
+    merge_rule *merges;    /* by rank */
+    uint32_t *last_merges; /* for each token, as merge_rule.next */
+
+    /* These rule out nearly every place in a text without a hash. */
+    bool special_starts[256], special_ends[256], special_sizes[MOST_SPECIAL_BYTES + 1];
+};
+
+static inline bool type_is_special(uint8_t type) {
+    return type >= TYPE_UNKNOWN && type <= TYPE_USER_DEFINED;
+}
+
+/* NO_TOKEN when absent. */
+uint32_t vocabulary_find(const tokenizer *t, slice spelling);
+/* The byte that "<0xHH>" stands for, or -1. */
+int vocabulary_byte_of(slice spelling);
+bool vocabulary_read_facts(tokenizer *t, const gguf *g, error *err);
+
+/* Sets the scheme and compiles its patterns. */
+bool scheme_select(tokenizer *t, const gguf *g, error *err);
+/* Appends `text` as the vocabulary would spell it, and the reverse. */
+void scheme_spell(const scheme *s, slice text, buffer *out);
+void scheme_unspell(const scheme *s, slice spelling, buffer *out);
+/* The size of the valid character that starts `text`, or 0. */
+size_t character_bytes(const char *text, size_t size);
+
+/* Memory that one call reuses from piece to piece. Start from all zeros. */
+typedef struct {
+    buffer spelt;
+    struct symbol *symbols;
+    struct pair *heap;
+    size_t capacity, heap_count;
+} merger;
+
+bool merger_encode(merger *m, const tokenizer *t, slice piece, token_list *out, error *err);
+void merger_free(merger *m);

@@ -1,0 +1,55 @@
+/* Command lines. Flag i of a table fills setting i. The last of a repeated flag wins, a flag beats the environment,
+ * `_` stands for `-` in long names, and words are matched in any case. */
+#pragma once
+
+#include "base/base.h"
+
+typedef enum {
+    FLAG_SWITCH, /* `integer` is 1, or 0 through `off_names` */
+    FLAG_TEXT,
+    FLAG_INTEGER, /* from `least` to `most` */
+    FLAG_REAL,
+    FLAG_SIZE,
+    FLAG_CHOICE, /* `value` is "a|b|c", and `integer` the place in it. "on" and "off" take their usual synonyms */
+    FLAG_REFUSED /* `help` says what to use */
+} flag_kind;
+
+typedef struct {
+    const char *names; /* "-c --ctx-size". In a refused flag a final * matches any ending */
+    flag_kind kind;
+    const char *value;       /* as the help shows it. "[a|b]" may be left out, and then means the first */
+    const char *help;        /* NULL to leave the flag out of the help */
+    const char *environment; /* a variable, or NULL. A switch LLAMA_ARG_X is also turned off by LLAMA_ARG_NO_X */
+    const char *off_names;
+    int64_t least, most;
+    uint32_t commands; /* a bit for each command that takes it; 0 for all */
+} flag;
+
+typedef enum { FROM_AUTOMATIC, FROM_MODEL, FROM_ENVIRONMENT, FROM_FLAG } setting_source;
+
+typedef struct {
+    setting_source source; /* FROM_AUTOMATIC when it was not given, with all else zero */
+    const char *name;      /* the flag or variable as it was typed */
+    const char *text;
+    int64_t integer;
+    double real;
+    const char **texts; /* every value of a repeated flag */
+    uint32_t text_count;
+} setting;
+
+typedef struct {
+    const flag *flags;
+    size_t count;
+    uint32_t command; /* one bit */
+} flag_table;
+
+/* Adds a line to `complaints` for everything that is wrong. Call settings_free afterwards either way. */
+void flags_parse(flag_table table, setting *settings, int argc, char **argv, buffer *complaints);
+void flags_print_help(flag_table table);
+/* Whether the help shows it. */
+bool flag_is_listed(flag_table table, const flag *f);
+/* Takes the first of `*names`, which may be NULL. False when none is left. */
+bool flag_next_name(const char **names, slice *name);
+void settings_free(setting *settings, size_t count);
+/* Adds `format` as one line, after the name of the setting. */
+void flags_complain(buffer *complaints, const char *name, const char *format, ...) PRINTF_LIKE(3);
