@@ -59,7 +59,7 @@ static bool should_stop(service *s, bool exits_when_idle) {
 static void announce(const service_config *config, wire_status status) {
     const wire_welcome *held = &status.model;
     char layers[48] = "", rest[48] = "";
-    if (held->expert_bytes < config->catalog->home_bytes) {
+    if (held->expert_bytes < config->catalog->host_bytes) {
         snprintf(layers, sizeof layers, " of layers %u-%u", held->first_layer, held->last_layer);
     }
     if (held->flags & WIRE_READS_DISK) {

@@ -55,15 +55,15 @@ static void run_ours(const bench *b, const expert_requests *r) {
     expert_layout layout = {
         WIDTH, FFN_WIDTH, {f, f, f}, {0, r->matrices[1] - r->matrices[0], r->matrices[2] - r->matrices[0]}};
     for (uint32_t row = 0; row < TOP_K * r->token_count; row++) row_tokens[row] = row % r->token_count;
-    step s = {cpu_context_ops(b->cpu), b->cpu, r->token_count};
+    op_batch batch = {cpu_context_ops(b->cpu), b->cpu, r->token_count};
     for (uint32_t first = 0; first < r->request_count * TOP_K; first += TOP_K) {
         expert_job jobs[TOP_K];
         for (uint32_t j = 0; j < TOP_K; j++) {
             jobs[j] = (expert_job){r->matrices[0] + (first + j) * matrix_bytes(f), j * r->token_count, r->token_count};
         }
-        cpu_pack(&s, b->in);
-        s.ops->expert_ffn(&s, &(expert_ffn_args){&layout, NONLINEARITY_SILU, jobs, &job_count, TOP_K, r->token_count,
-                                                 row_tokens, b->in, b->inner, b->rows});
+        cpu_pack(&batch, b->in);
+        batch.ops->expert_ffn(&batch, &(expert_ffn_args){&layout, ACT_SILU, jobs, &job_count, TOP_K, r->token_count,
+                                                         row_tokens, b->in, b->inner, b->rows});
     }
 }
 

@@ -48,7 +48,7 @@ static bool measure_compute(requester *r, double *rate, error *err) {
     uint64_t bytes = 0, start_ns = clock_now_ns();
     for (uint32_t layer = 0; bytes < TRIAL_BYTES; layer = (layer + 1) % c->layer_count) {
         if (!c->layers[layer].has_experts) continue;
-        wire_compute request = {.layer = layer, .kind = NONLINEARITY_SILU, .token_count = 1};
+        wire_compute request = {.layer = layer, .kind = ACT_SILU, .token_count = 1};
         choose_experts(r, &request);
         if (!remote_begin_compute(r->daemon, &request, &input, 1, err) || !remote_end_compute(r->daemon, r->rows, err))
             return false;
@@ -89,7 +89,7 @@ static bool prepare_requests(requester *r, uint32_t thread_count, error *err) {
            error_set(err, "both sides need the same threads: pass -t %u", status.model.thread_count);
 }
 
-static bool compare(requester *r, pool *readers, region memory, int64_t rounds, error *err) {
+static bool compare(requester *r, thread_pool *readers, region memory, int64_t rounds, error *err) {
     double memory_rate = 0, compute_rate = 0;
     for (int64_t round = 0; round < rounds; round++) {
         tool_let_workers_sleep();
@@ -102,11 +102,11 @@ static bool compare(requester *r, pool *readers, region memory, int64_t rounds, 
         }
     }
     printf("%u threads, %s, %u random experts a request out of %s, best of %" PRId64 " trials\n",
-           pool_thread_count(readers), cpu_level_name(cpu_best_level()), r->top_k,
-           size_format(r->catalog->home_bytes).text, rounds * TRIALS);
+           thread_pool_size(readers), cpu_level_name(cpu_best_level()), r->top_k,
+           size_format(r->catalog->host_bytes).text, rounds * TRIALS);
     printf("memory   %6.1f GB/s\nCOMPUTE  %6.1f GB/s\nratio    %6.1f %%\n", memory_rate / 1e9, compute_rate / 1e9,
            100 * compute_rate / memory_rate);
-    if (r->catalog->home_bytes < ROUND_BYTES / 2) log_line("notice: so few experts may be read from the CPU's caches");
+    if (r->catalog->host_bytes < ROUND_BYTES / 2) log_line("notice: so few experts may be read from the CPU's caches");
     return true;
 }
 
@@ -116,11 +116,11 @@ static bool run(const setting *settings, error *err) {
     catalog *c = file ? catalog_create(file, err) : NULL;
     requester r = {c};
     region memory = {0};
-    pool *readers = NULL;
+    thread_pool *readers = NULL;
     bool ok = c && prepare_requests(&r, thread_count, err) && host_check_memory(ROUND_BYTES, err) &&
-              region_map_private(&memory, ROUND_BYTES, err) && (readers = pool_create(thread_count, err)) &&
+              region_map_private(&memory, ROUND_BYTES, err) && (readers = thread_pool_create(thread_count, err)) &&
               compare(&r, readers, memory, settings[ROUNDS].source ? settings[ROUNDS].integer : DEFAULT_ROUNDS, err);
-    pool_destroy(readers);
+    thread_pool_destroy(readers);
     region_unmap(&memory);
     remote_close(r.daemon);
     free(r.input);

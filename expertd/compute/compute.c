@@ -24,7 +24,7 @@ struct compute {
     float *rows;
 };
 
-struct desk {
+struct compute_session {
     compute *owner;
     uint8_t *packed;
     float *out;
@@ -89,8 +89,8 @@ compute_totals compute_report(const compute *c) {
     return (compute_totals){c->expert_count, c->expert_bytes, c->busy_ns};
 }
 
-desk *desk_create(compute *c, error *err) {
-    desk *d = alloc_zeroed(sizeof *d, err);
+compute_session *compute_session_create(compute *c, error *err) {
+    compute_session *d = alloc_zeroed(sizeof *d, err);
     if (!d) return NULL;
     size_t most_rows = MAX(wire_most_sum_tokens(c->catalog), (uint32_t)WIRE_MOST_USES);
     d->owner = c;
@@ -98,11 +98,11 @@ desk *desk_create(compute *c, error *err) {
     d->out = aligned_alloc(64, most_rows * sizeof(float) * c->catalog->width);
     if (d->packed && d->out) return d;
     error_of_memory(err);
-    desk_destroy(d);
+    compute_session_destroy(d);
     return NULL;
 }
 
-void desk_destroy(desk *d) {
+void compute_session_destroy(compute_session *d) {
     if (!d) return;
     free(d->packed);
     free(d->out);
@@ -115,7 +115,7 @@ static void add_weighted(float *restrict sum, const float *restrict row, float w
     }
 }
 
-static void run_batch(desk *d, const expert_job *jobs, uint32_t job_count, uint32_t row_count) {
+static void run_batch(compute_session *d, const expert_job *jobs, uint32_t job_count, uint32_t row_count) {
     compute *c = d->owner;
     const expert_layout *layout = &c->catalog->layers[d->work.layer].layout;
     const wire_weighted_use *uses = d->uses + d->done_uses;
@@ -126,20 +126,20 @@ static void run_batch(desk *d, const expert_job *jobs, uint32_t job_count, uint3
 
     pthread_mutex_lock(&c->turn);
     uint64_t start_ns = clock_now_ns();
-    step s = {.ops = cpu_context_ops(c->cpu), .context = c->cpu, .token_count = d->work.token_count};
-    if (!d->done_uses) cpu_pack(&s, d->in);
-    s.ops->expert_ffn(&s, &(expert_ffn_args){
-                              .layout = layout,
-                              .kind = (nonlinearity)d->work.kind,
-                              .jobs = jobs,
-                              .job_count = &job_count,
-                              .most_jobs = job_count,
-                              .most_rows = most_rows,
-                              .row_tokens = row_tokens,
-                              .in = d->in,
-                              .inner = {c->inner.values, c->inner.packed, layout->ffn_width},
-                              .rows = d->wants_sums ? c->rows : d->out + d->done_uses * width,
-                          });
+    op_batch batch = {.ops = cpu_context_ops(c->cpu), .context = c->cpu, .token_count = d->work.token_count};
+    if (!d->done_uses) cpu_pack(&batch, d->in);
+    batch.ops->expert_ffn(&batch, &(expert_ffn_args){
+                                      .layout = layout,
+                                      .kind = (act_fn)d->work.kind,
+                                      .jobs = jobs,
+                                      .job_count = &job_count,
+                                      .most_jobs = job_count,
+                                      .most_rows = most_rows,
+                                      .row_tokens = row_tokens,
+                                      .in = d->in,
+                                      .inner = {c->inner.values, c->inner.packed, layout->ffn_width},
+                                      .rows = d->wants_sums ? c->rows : d->out + d->done_uses * width,
+                                  });
     for (uint32_t row = 0; d->wants_sums && row < row_count; row++) {
         add_weighted(d->out + uses[row].token * width, c->rows + row * width, uses[row].weight, layout->width);
     }
@@ -150,7 +150,7 @@ static void run_batch(desk *d, const expert_job *jobs, uint32_t job_count, uint3
 
 /* Waits for the first held expert, and runs it with those after it that are in RAM too. Only a run that is longer than
  * a whole batch is split. */
-static bool run_next_batch(desk *d, error *err) {
+static bool run_next_batch(compute_session *d, error *err) {
     store *experts = d->owner->experts;
     expert_job jobs[MOST_HELD];
     uint32_t job_count = 0, row_count = 0, layer = d->work.layer;
@@ -167,20 +167,20 @@ static bool run_next_batch(desk *d, error *err) {
 }
 
 /* It waits for room only while it holds nothing, so requests never wait for each other in a circle. */
-static void hold_more(desk *d) {
+static void hold_more(compute_session *d) {
     while (d->held_runs < MIN(d->run_count, d->done_runs + MOST_HELD) &&
            store_hold(d->owner->experts, d->work.layer, d->run_experts[d->held_runs], d->held_runs == d->done_runs)) {
         d->held_runs++;
     }
 }
 
-static void release_up_to(desk *d, uint32_t use) {
+static void release_up_to(compute_session *d, uint32_t use) {
     while (d->done_runs < d->held_runs && d->run_starts[d->done_runs + 1] <= use) {
         store_release(d->owner->experts, d->work.layer, d->run_experts[d->done_runs++]);
     }
 }
 
-static void find_runs(desk *d) {
+static void find_runs(compute_session *d) {
     d->run_count = d->done_runs = d->held_runs = d->done_uses = 0;
     for (uint32_t i = 0; i < d->work.use_count; i++) {
         if (i && d->uses[i].expert == d->uses[i - 1].expert) continue;
@@ -190,7 +190,7 @@ static void find_runs(desk *d) {
     d->run_starts[d->run_count] = d->work.use_count;
 }
 
-static bool read_request(desk *d, slice body, wire_compute *request, slice *inputs, error *err) {
+static bool read_request(compute_session *d, slice body, wire_compute *request, slice *inputs, error *err) {
     const catalog *c = d->owner->catalog;
     request->hint_count = 0;
     if (d->wants_sums) return wire_read_sums(body, c, &d->work, d->uses, inputs, err);
@@ -202,7 +202,7 @@ static bool read_request(desk *d, slice body, wire_compute *request, slice *inpu
     return true;
 }
 
-bool compute_run(desk *d, wire_kind kind, slice body, slice *rows, error *err) {
+bool compute_run(compute_session *d, wire_kind kind, slice body, slice *rows, error *err) {
     compute *c = d->owner;
     wire_compute request;
     slice inputs;

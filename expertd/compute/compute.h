@@ -1,12 +1,12 @@
 /* Runs COMPUTE and SUMS requests on the experts where they lie. It knows no architecture. Any number of threads may run
- * requests, each at a desk of its own. */
+ * requests, each at a session of its own. */
 #pragma once
 
 #include "store/store.h"
 #include "wire/wire.h"
 
 typedef struct compute compute;
-typedef struct desk desk;
+typedef struct compute_session compute_session;
 
 typedef struct {
     uint64_t expert_count, expert_bytes, busy_ns;
@@ -22,9 +22,10 @@ void compute_destroy(compute *c);
 compute_totals compute_report(const compute *c);
 
 /* Its memory is resident only as far as requests have used it. */
-desk *desk_create(compute *c, error *err);
-void desk_destroy(desk *d);
+compute_session *compute_session_create(compute *c, error *err);
+void compute_session_destroy(compute_session *d);
 
-/* Checks and runs the body of a COMPUTE or a SUMS, which is 4-byte aligned. `rows` lasts until the desk's next request.
+/* Checks and runs the body of a COMPUTE or a SUMS, which is 4-byte aligned. `rows` lasts until the session's next
+ * request.
  */
-bool compute_run(desk *d, wire_kind kind, slice body, slice *rows, error *err);
+bool compute_run(compute_session *d, wire_kind kind, slice body, slice *rows, error *err);

@@ -16,8 +16,8 @@ typedef struct {
     channel *link; /* NULL in a free entry */
     pthread_t thread;
     atomic_bool has_ended;
-    atomic_ullong client_id; /* 0 before HELLO, which a status query never says */
-    desk *desk;              /* this and the next are the thread's own, and taken on first use */
+    atomic_ullong client_id;          /* 0 before HELLO, which a status query never says */
+    compute_session *compute_session; /* this and the next are the thread's own, and taken on first use */
     uint8_t *piece;
 } connection;
 

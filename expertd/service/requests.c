@@ -124,8 +124,8 @@ static bool answer_fetch(const connection *c, wire_header request, slice body, e
 static bool answer_compute(connection *c, wire_header request, slice body, error *err) {
     service *s = c->owner;
     slice rows;
-    if (!c->desk && !(c->desk = desk_create(s->computer, err))) return false;
-    if (!compute_run(c->desk, request.kind, body, &rows, err)) return false;
+    if (!c->compute_session && !(c->compute_session = compute_session_create(s->computer, err))) return false;
+    if (!compute_run(c->compute_session, request.kind, body, &rows, err)) return false;
     s->compute_count++;
     s->sums_count += request.kind == WIRE_SUMS;
     return reply(c, request, rows, (slice){0}, err);
@@ -167,9 +167,9 @@ void *serve_connection(void *argument) {
         send_refusal(c->link, request, &err);
         break;
     }
-    desk_destroy(c->desk);
+    compute_session_destroy(c->compute_session);
     free(c->piece);
-    c->desk = NULL;
+    c->compute_session = NULL;
     c->piece = NULL;
     c->client_id = 0;
     c->has_ended = true;

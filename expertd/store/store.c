@@ -70,7 +70,7 @@ uint64_t store_digest_first_experts(const store *s) {
 }
 
 int store_fd(const store *s) {
-    return s->ram_bytes == s->catalog->home_bytes ? s->fd : -1;
+    return s->ram_bytes == s->catalog->host_bytes ? s->fd : -1;
 }
 
 static bool has_layer(const store *s, uint32_t layer) {

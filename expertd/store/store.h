@@ -34,7 +34,7 @@ store_totals store_report(const store *s);
  * store is loaded the second call gives their part of the digest. */
 void store_count_first_experts(const store *s, uint32_t counts[MOST_LAYERS]);
 uint64_t store_digest_first_experts(const store *s);
-/* A memfd with every expert at its catalog_home_offset; -1 when the store holds less. */
+/* A memfd with every expert at its catalog_host_offset; -1 when the store holds less. */
 int store_fd(const store *s);
 
 /* ---- Once it is loaded. All but store_hint take only layers that have passed this check. */

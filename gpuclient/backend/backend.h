@@ -20,7 +20,7 @@ struct backend {
     char description[128]; /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */
     bool is_gpu;
     const ops *ops;
-    void *context;        /* for step.context */
+    void *context;        /* for op_batch.context */
     uint32_t *fast_paths; /* the FAST_ kernels in use, at first all that the card can run; NULL on the CPU */
     bool *starts_early;   /* whether a step's kernels may, at first true; NULL where the device cannot do that */
     uint64_t vram_bytes;  /* all that the card has */
@@ -59,8 +59,8 @@ struct backend {
     bool (*rehearse_product)(backend *b, const matrix *shape, uint32_t most_tokens, error *err);
 
     /* For measure.h, on QUEUE_MAIN. `read` takes whole MiB of zeros. It and `count` are NULL on the CPU. */
-    void (*charge)(backend *b, const step *s, ledger *l, const charge *c);
-    void (*read)(const step *s, void *zeros, uint64_t bytes);
+    void (*profile_sample)(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c);
+    void (*read)(const op_batch *batch, void *zeros, uint64_t bytes);
     backend_counts (*count)(backend *b);
 };
 

@@ -70,9 +70,9 @@ static bool finish(backend *b, queue which, error *err) {
     return is_idle(b, which);
 }
 
-static void charge_now(backend *b, const step *s, ledger *l, const charge *c) {
-    (void)b, (void)s;
-    enter_charge(l, c, clock_now_ns(), true);
+static void sample_now(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c) {
+    (void)b, (void)batch;
+    add_sample(l, c, clock_now_ns(), true);
 }
 
 backend *backend_open_cpu(uint32_t thread_count, error *err) {
@@ -89,7 +89,7 @@ backend *backend_open_cpu(uint32_t thread_count, error *err) {
         .order = order,
         .is_idle = is_idle,
         .finish = finish,
-        .charge = charge_now,
+        .profile_sample = sample_now,
     };
     if (!cpu->base.context) {
         destroy(&cpu->base);

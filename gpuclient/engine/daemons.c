@@ -20,10 +20,10 @@ bool open_daemons(engine *e, error *err) {
     return (e->daemons = fleet_open(&common, config->endpoints, config->endpoint_count, err)) != NULL;
 }
 
-static bool lock_home(engine *e, error *err) {
-    region home;
-    if (!fleet_map_experts(e->daemons, &home, err)) return false;
-    if (home.data) return region_lock(home, err);
+static bool lock_host_experts(engine *e, error *err) {
+    region host_experts;
+    if (!fleet_map_experts(e->daemons, &host_experts, err)) return false;
+    if (host_experts.data) return region_lock(host_experts, err);
     if (!fleet_locks_memory(e->daemons))
         log_line("notice: the experts are not locked, since this client cannot map them; give expertd --mlock too");
     return true;
@@ -31,11 +31,11 @@ static bool lock_home(engine *e, error *err) {
 
 /* A graph holds the miss paths that these daemons allow, which others may not. */
 bool connect_experts(engine *e, error *err) {
-    return (!e->config.locks_weights || lock_home(e, err)) &&
+    return (!e->config.locks_weights || lock_host_experts(e, err)) &&
            experts_connect(e->experts, e->daemons, e->uses_graphs, err) && capture_graphs(e, err);
 }
 
-bool engine_tend(engine *e, uint64_t *next_ns, error *err) {
+bool engine_idle(engine *e, uint64_t *next_ns, error *err) {
     *next_ns = clock_now_ns() + PING_PERIOD_NS;
     if (engine_is_lost(e)) return e->backend->finish(e->backend, QUEUE_MAIN, err);
     if (!model_check_file(e->model, err)) return false;
@@ -43,7 +43,7 @@ bool engine_tend(engine *e, uint64_t *next_ns, error *err) {
     if (clock_now_ns() >= e->next_save_ns && experts_save_history(e->experts))
         e->next_save_ns = clock_now_ns() + SAVE_PERIOD_NS;
     bool has_more;
-    if (!experts_tend(e->experts, &has_more, err)) return false;
+    if (!experts_idle(e->experts, &has_more, err)) return false;
     if (has_more) *next_ns = clock_now_ns() + REFILL_PERIOD_NS;
     if (clock_now_ns() - e->pinged_ns < PING_PERIOD_NS) return true;
     e->pinged_ns = clock_now_ns();

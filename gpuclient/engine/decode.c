@@ -36,32 +36,32 @@ bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size
     return true;
 }
 
-model_batch decode_batch(engine *e, uint32_t token_count) {
-    return (model_batch){.token_count = token_count, .worker = e->backend, .experts = e->experts};
+model_input decode_input(engine *e, uint32_t token_count) {
+    return (model_input){.token_count = token_count, .worker = e->backend, .experts = e->experts};
 }
 
-static bool finish_step(engine *e, const model_batch *batch, error *err) {
+static bool finish_step(engine *e, const model_input *input, error *err) {
     if (!e->experts) return e->backend->finish(e->backend, QUEUE_MAIN, err);
-    for (bool must_resume;; model_forward(e->model, batch)) {
-        if (!experts_end_step(e->experts, batch->token_count, &must_resume, err)) return false;
+    for (bool must_resume;; model_forward(e->model, input)) {
+        if (!experts_end_step(e->experts, input->token_count, &must_resume, err)) return false;
         if (!must_resume) return true;
     }
 }
 
 bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err) {
-    token_place places[MOST_DECODE_TOKENS];
+    token_position positions[MOST_DECODE_TOKENS];
     for (uint32_t i = 0; i < count; i++) {
         if (!check_room(e, sequences[i], &tokens[i], 1, err)) return false;
-        places[i] = (token_place){sequences[i], e->positions[sequences[i]]};
+        positions[i] = (token_position){sequences[i], e->positions[sequences[i]]};
     }
-    model_batch batch = decode_batch(e, count);
-    batch.tokens = tokens;
-    batch.places = places;
-    if (!model_feed(e->model, &batch, err)) return false;
+    model_input input = decode_input(e, count);
+    input.tokens = tokens;
+    input.positions = positions;
+    if (!model_feed(e->model, &input, err)) return false;
     step_kind kind = e->experts ? experts_begin_step(e->experts, count) : STEP_PLAIN;
-    e->uses_graphs ? e->backend->launch(e->backend, e->graphs[kind][count - 1]) : model_forward(e->model, &batch);
+    e->uses_graphs ? e->backend->launch(e->backend, e->graphs[kind][count - 1]) : model_forward(e->model, &input);
     for (uint32_t i = 0; i < count; i++) e->positions[sequences[i]]++;
-    return finish_step(e, &batch, err);
+    return finish_step(e, &input, err);
 }
 
 adjustment_list *engine_adjustments(engine *e, uint32_t row) {

@@ -23,8 +23,8 @@ static bool open_cpu(engine *e, error *err) {
     uint32_t thread_count = config->thread_count ? config->thread_count : host_cpu_count();
     snprintf(e->budget_origin, sizeof e->budget_origin, "no GPU is used");
     if (!(e->backend = backend_open_cpu(thread_count, err))) return false;
-    if (!config->prompt_thread_count || config->prompt_thread_count == thread_count) return true;
-    return (e->prompt_backend = backend_open_cpu(config->prompt_thread_count, err)) != NULL;
+    if (!config->prefill_thread_count || config->prefill_thread_count == thread_count) return true;
+    return (e->prefill_backend = backend_open_cpu(config->prefill_thread_count, err)) != NULL;
 }
 
 static bool is_multiplied(const gguf_tensor *t, const model_facts *facts) {
@@ -40,7 +40,7 @@ static bool is_same_product(const gguf_tensor *a, const gguf_tensor *b) {
 
 static bool rehearse_products(engine *e, const model_facts *facts, error *err) {
     const plan_settings *s = &e->config.settings;
-    uint64_t most_tokens = is_given(s->piece_tokens) ? s->piece_tokens.value : STREAMING_PIECE;
+    uint64_t most_tokens = is_given(s->ubatch_tokens) ? s->ubatch_tokens.value : STREAMING_UBATCH;
     if (is_given(s->context) && s->context.value) most_tokens = MIN(most_tokens, s->context.value);
     size_t count;
     const gguf_tensor *tensors = gguf_tensors(e->file, &count);

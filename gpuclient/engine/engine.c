@@ -67,13 +67,13 @@ void engine_close(engine *e) {
     if (!e) return;
     if (e->experts) experts_save_history(e->experts);
     experts_destroy(e->experts);
-    if (e->prompt_backend) e->prompt_backend->destroy(e->prompt_backend);
+    if (e->prefill_backend) e->prefill_backend->destroy(e->prefill_backend);
     if (e->backend) e->backend->destroy(e->backend); /* while the memory that it pinned is still mapped */
     model_close(e->model);
     catalog_destroy(e->catalog);
     gguf_close(e->file);
     fleet_close(e->daemons);
-    free(e->piece_places);
+    free(e->ubatch_positions);
     free(e);
 }
 
@@ -104,7 +104,7 @@ const char *engine_budget_origin(const engine *e) {
 static bool refuse_experts(const plan *p, const error *limit, error *err) {
     error_set(err,
               "the experts do not fit: they take %s of RAM, and %s. Run expertd on another host, with --experts here",
-              size_format(p->totals[PLACE_DAEMON]).text, limit->message);
+              size_format(p->totals[TIER_DAEMON]).text, limit->message);
     if (p->daemon_ram_bytes) {
         error_set(err, "%s, or first start `expertd --ram %" PRIu64 "M` on this file, which leaves the rest on disk",
                   err->message, p->daemon_ram_bytes / MIB);
@@ -115,7 +115,7 @@ static bool refuse_experts(const plan *p, const error *limit, error *err) {
 bool engine_check_fit(const engine *e, error *err) {
     const plan *p = &e->plan;
     if (p->fits) return true;
-    bool is_vram = p->short_place == PLACE_VRAM;
+    bool is_vram = p->short_tier == TIER_VRAM;
     error limit;
     host_available_bytes(&limit);
     if (e->pending_bytes) {
@@ -123,7 +123,7 @@ bool engine_check_fit(const engine *e, error *err) {
                   size_format(e->pending_bytes).text);
     }
     if (p->needs_other_daemon) return refuse_experts(p, &limit, err);
-    uint64_t needed_bytes = p->totals[p->short_place] + (p->short_place == PLACE_DAEMON ? p->totals[PLACE_RAM] : 0);
+    uint64_t needed_bytes = p->totals[p->short_tier] + (p->short_tier == TIER_DAEMON ? p->totals[TIER_RAM] : 0);
     return error_set(err, "the plan needs %s of %s, which is %s more than the budget (%s); %s%s",
                      size_format(needed_bytes).text, is_vram ? "VRAM" : "RAM", size_format(p->shortfall_bytes).text,
                      is_vram ? e->budget_origin : limit.message,
@@ -133,15 +133,15 @@ bool engine_check_fit(const engine *e, error *err) {
 static bool allocate(engine *e, error *err) {
     const plan *p = &e->plan;
     backend *b = e->backend;
-    if (!(e->piece_places = alloc_array(p->model.piece_tokens, sizeof *e->piece_places, err)) ||
+    if (!(e->ubatch_positions = alloc_array(p->model.ubatch_tokens, sizeof *e->ubatch_positions, err)) ||
         !(e->model = model_open(e->catalog, &p->model, err)) || !model_allocate(e->model, b, err)) {
         return false;
     }
     experts_config config = p->experts;
     config.keeps_history = e->config.starts_warm;
-    config.spoils_guesses = e->config.spoils_guesses;
+    config.degrades_predictions = e->config.degrades_predictions;
     if (e->catalog->expert_count) return (e->experts = experts_create(&config, b, err)) != NULL;
-    return (e->prompt_workspace = b->allocate(b, p->sizes.prompt_workspace_bytes, err)) != NULL;
+    return (e->prefill_workspace = b->allocate(b, p->sizes.prefill_workspace_bytes, err)) != NULL;
 }
 
 /* The client's memory is taken first, so that a daemon that it starts sees what is really left. That daemon then reads

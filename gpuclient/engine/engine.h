@@ -20,12 +20,12 @@ typedef struct {
     uint32_t endpoint_count;
     const char *key_path;
     uint64_t timeout_ns;
-    uint32_t thread_count, prompt_thread_count;
+    uint32_t thread_count, prefill_thread_count;
     step_mode stepping;
     bool forbids_early_starts;
     bool locks_weights, reads_directly;
-    bool spoils_guesses;
-    bool starts_warm; /* from the user's saved counts of use, which engine_tend and engine_close update */
+    bool degrades_predictions;
+    bool starts_warm; /* from the user's saved counts of use, which engine_idle and engine_close update */
 } engine_config;
 
 typedef struct engine engine;
@@ -58,29 +58,29 @@ uint32_t engine_position(const engine *e, uint32_t sequence);
 bool engine_prompt(engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
 bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err);
 
-/* A part of a prompt, whose pieces go through each layer together. */
+/* A part of a prompt, whose ubatches go through each layer together. */
 typedef struct {
     uint32_t sequence;
     const uint32_t *tokens;
     uint32_t token_count; /* as engine_span_tokens gives it */
     bool ends_prompt;     /* and so leaves results */
-    /* Or NULL. A span of several pieces asks before each, in each layer. When it stops, the position is as before and
+    /* Or NULL. A span of several ubatches asks before each, in each layer. When it stops, the position is as before and
      * the tokens up to it keep their KV, but what a snapshot holds is nonsense. */
     bool (*is_cancelled)(void *argument);
-    /* Or NULL. Such a span also asks this after each piece's worth of work, and then pauses. */
+    /* Or NULL. Such a span also asks this after each ubatch's worth of work, and then pauses. */
     bool (*is_waited_for)(void *argument);
     void *argument;
 
-    /* The engine's own, from zeros. A part is one piece in one layer. */
+    /* The engine's own, from zeros. A part is one ubatch in one layer. */
     bool is_paused;
     uint32_t next_part;
-} prompt_span;
+} prefill_span;
 
-/* How many of `count` tokens the next span should take: all, or some whole pieces. */
+/* How many of `count` tokens the next span should take: all, or some whole ubatches. */
 uint32_t engine_span_tokens(const engine *e, uint32_t count);
 /* A span that comes back paused must be run again, if only to be cancelled, unless another call fails first. Until
- * then, other sequences may take steps, copies and spans of one piece. */
-bool engine_run_span(engine *e, prompt_span *span, error *err);
+ * then, other sequences may take steps, copies and spans of one ubatch. */
+bool engine_run_span(engine *e, prefill_span *span, error *err);
 
 /* Takes a sequence back, or forward to what the copies below have just put there. Past plan.sizes.rewindable_tokens it
  * needs the snapshot of that position. */
@@ -113,7 +113,7 @@ void engine_list_uses(const engine *e, expert_uses *out);
 
 /* While there is nothing to run: refills the cache, and fails once a daemon or the card has gone. Call it again at
  * `*next_ns`. */
-bool engine_tend(engine *e, uint64_t *next_ns, error *err);
+bool engine_idle(engine *e, uint64_t *next_ns, error *err);
 /* After a failure: connects to the daemons again, and fails while that cannot be done. The sequences that the failed
  * call touched hold nonsense; the others, and the cache, are as they were. */
 bool engine_recover(engine *e, error *err);

@@ -11,8 +11,8 @@ struct engine {
     char budget_origin[96];
     uint64_t pending_bytes; /* the RAM that local daemons had yet to take when the plan was made */
 
-    backend *backend;        /* NULL when only planning for a stated VRAM */
-    backend *prompt_backend; /* the CPU with -tb threads, or NULL */
+    backend *backend;         /* NULL when only planning for a stated VRAM */
+    backend *prefill_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
     const char *given_up;                                  /* as in engine_stats */
     backend_graph *graphs[STEP_KINDS][MOST_DECODE_TOKENS]; /* by token count, less one */
@@ -22,8 +22,8 @@ struct engine {
     fleet *daemons;
     shared_key key;
     uint64_t pinged_ns, next_save_ns;
-    void *prompt_workspace; /* a dense model's own */
-    token_place *piece_places;
+    void *prefill_workspace; /* a dense model's own */
+    token_position *ubatch_positions;
     uint32_t positions[MOST_DECODE_TOKENS];
 };
 
@@ -36,7 +36,7 @@ bool connect_experts(engine *e, error *err);
 
 /* passes.c */
 bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
-model_batch decode_batch(engine *e, uint32_t token_count);
+model_input decode_input(engine *e, uint32_t token_count);
 
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second
  * after it, since it leans on those kernels. */

@@ -64,9 +64,9 @@ bool check_mailbox(engine *e, error *err) {
 static bool capture_graph(engine *e, step_kind kind, uint32_t count, error *err) {
     backend *b = e->backend;
     if (e->experts ? !experts_begin_capture(e->experts, kind, count) : kind != STEP_PLAIN) return true;
-    model_batch batch = decode_batch(e, count);
+    model_input input = decode_input(e, count);
     b->begin_capture(b);
-    model_forward(e->model, &batch);
+    model_forward(e->model, &input);
     if (e->experts) experts_end_capture(e->experts);
     return (e->graphs[kind][count - 1] = b->end_capture(b, err)) != NULL;
 }
@@ -75,7 +75,7 @@ static bool capture_each_graph(engine *e, error *err) {
     if (!e->uses_graphs) return true;
     e->backend->destroy_graphs(e->backend);
     for (uint32_t count = 1; count <= e->plan.model.sequence_count; count++) {
-        if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_GUESSING, count, err)) return false;
+        if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_PREDICTING, count, err)) return false;
     }
     return true;
 }

@@ -28,9 +28,9 @@ experts *experts_create(const experts_config *config, backend *b, error *err) {
 }
 
 static void stop_threads(experts *x) {
-    courier_destroy(x->courier);
+    mailbox_thread_destroy(x->mailbox_thread);
     fetcher_destroy(x->fetcher);
-    x->courier = NULL;
+    x->mailbox_thread = NULL;
     x->fetcher = NULL;
 }
 
@@ -48,20 +48,20 @@ bool experts_connect(experts *x, fleet *daemons, bool uses_graphs, error *err) {
     bool is_first = !x->daemons;
     x->daemons = daemons;
     if (is_first) load_history(x);
-    if (!pin_home(x, err) || (is_first && !fill_cache(x, err)) || !choose_copy_share(x, err)) return false;
+    if (!pin_host_experts(x, err) || (is_first && !fill_cache(x, err)) || !choose_copy_share(x, err)) return false;
 
-    bool is_all_pinned = x->stats.pinned_bytes == x->catalog->home_bytes;
-    x->may_stage = !is_all_pinned && (x->config.miss == MISS_COPY || (!x->home.data && x->copy_share));
+    bool is_all_pinned = x->stats.pinned_bytes == x->catalog->host_bytes;
+    x->may_stage = !is_all_pinned && (x->config.miss == MISS_COPY || (!x->host_experts.data && x->copy_share));
     x->may_post = !is_all_pinned || (!x->config.reads_in_place && x->copy_share < COPY_SHARE_ALL);
-    start_guessing(x);
-    bool fetches = !x->home.data && experts_measure(&x->config).cache_slots;
+    start_predicting(x);
+    bool fetches = !x->host_experts.data && experts_measure(&x->config).cache_slots;
     if (fetches && !(x->fetcher = fetcher_create(x, err))) return false;
-    return !uses_graphs || !x->may_post || (x->courier = courier_create(x, err));
+    return !uses_graphs || !x->may_post || (x->mailbox_thread = mailbox_thread_create(x, err));
 }
 
 void experts_step_from_host(experts *x) {
-    courier_destroy(x->courier);
-    x->courier = NULL;
+    mailbox_thread_destroy(x->mailbox_thread);
+    x->mailbox_thread = NULL;
 }
 
 bool experts_disconnect(experts *x, error *err) {
@@ -70,7 +70,7 @@ bool experts_disconnect(experts *x, error *err) {
     if (!b->finish(b, QUEUE_MAIN, err) || !b->finish(b, QUEUE_COPY, err) || !finish_fills(x, err)) return false;
     x->has_paused_span = false;
     reclaim_workspace(x);
-    unpin_home(x);
+    unpin_host_experts(x);
     x->has_failed = false;
     x->pinned.box->reply = x->pinned.box->request;
     x->resumed_layer = *x->pinned.tables.halt = 0;
@@ -78,20 +78,20 @@ bool experts_disconnect(experts *x, error *err) {
     return b->finish(b, QUEUE_MAIN, err);
 }
 
-bool experts_tend(experts *x, bool *has_more, error *err) {
+bool experts_idle(experts *x, bool *has_more, error *err) {
     if (!finish_fills(x, err) || !start_fills(x, false, err)) return false;
     *has_more = x->fill_count || (x->fetcher && fetcher_order_count(x->fetcher));
     return true;
 }
 
 bool experts_shares_memory(const experts *x) {
-    return x->home.data != NULL;
+    return x->host_experts.data != NULL;
 }
 
 experts_stats experts_report(const experts *x) {
     experts_stats stats = x->stats;
     stats.copy_share = (double)x->copy_share / COPY_SHARE_ALL;
-    stats.guess_depth = is_tuning_guesses(x) ? x->tuner.depth : next_guess_depth(x);
+    stats.prediction_depth = is_tuning_predictions(x) ? x->tuner.depth : next_prediction_depth(x);
     return stats;
 }
 

@@ -21,15 +21,15 @@ typedef struct {
 
 typedef struct {
     const catalog *catalog;
-    uint32_t top_k, sequence_count, piece_tokens;
-    nonlinearity kind;
+    uint32_t top_k, sequence_count, ubatch_tokens;
+    act_fn kind;
     miss_mode miss;
     prefetch_mode prefetch;
     bool reads_in_place; /* no slots: the CPU computes on the daemon's memory, or leaves all to one that shares none */
     bool is_remote;      /* some daemon is reached over a network */
     bool keeps_history;  /* the cache starts from earlier runs' counts of use, and this run adds to them */
-    bool spoils_guesses; /* to the quality of a trained model's, for measuring on a twin */
-    uint64_t pin_bytes;  /* the most of that memory to pin. At 0 it is not even mapped, and FETCH brings each copy */
+    bool degrades_predictions; /* to the quality of a trained model's, for measuring on a twin */
+    uint64_t pin_bytes; /* the most of that memory to pin. At 0 it is not even mapped, and FETCH brings each copy */
 
     uint32_t pool_count;
     pool_size pools[MOST_POOLS];
@@ -52,7 +52,7 @@ experts_sizes experts_measure(const experts_config *config);
 /* Pinned while the experts are, and then left to the driver. */
 uint64_t experts_ballast_bytes(const catalog *c);
 /* False where a prompt never moves an expert, and so has no use for spans. */
-bool experts_copy_in_prompts(const experts_config *config);
+bool experts_copy_in_prefill(const experts_config *config);
 
 /* ---- Life. */
 
@@ -60,17 +60,17 @@ typedef struct experts experts;
 
 typedef struct {
     uint64_t uses, hits; /* in decode */
-    uint64_t copied, computed, guessed, guesses_used, filled, evicted;
-    uint64_t link_bytes, prompt_link_bytes; /* weights that went to the device, in decode and in prompts */
-    uint64_t prompt_ahead_bytes;            /* the part of the latter that went a layer ahead */
-    uint64_t prompt_computed;               /* uses that a daemon computed for a prompt */
-    uint64_t requests, request_ns;          /* decode layers with a miss to answer, and the time until the answer */
-    uint64_t blocked_ns;                    /* the part of that in which the answering thread did nothing else */
+    uint64_t copied, computed, predicted, predictions_used, filled, evicted;
+    uint64_t link_bytes, prefill_link_bytes; /* weights that went to the device, in decode and in prompts */
+    uint64_t prefill_ahead_bytes;            /* the part of the latter that went a layer ahead */
+    uint64_t prefill_computed;               /* uses that a daemon computed for a prompt */
+    uint64_t requests, request_ns;           /* decode layers with a miss to answer, and the time until the answer */
+    uint64_t blocked_ns;                     /* the part of that in which the answering thread did nothing else */
     uint64_t resumed_steps;
-    uint64_t guess_depth; /* in force now */
+    uint64_t prediction_depth; /* in force now */
     uint64_t pinned_bytes;
     double copy_share;
-    bool is_misread; /* the device saw other bytes in a pinned piece, which ended the pinning */
+    bool is_misread; /* the device saw other bytes in a pinned range, which ended the pinning */
 } experts_stats;
 
 /* One expert's totals, which wrap. Uses count prompts too, and misses only decode. */
@@ -91,7 +91,7 @@ void experts_step_from_host(experts *x);
  * must be captured again after the next experts_connect. */
 bool experts_disconnect(experts *x, error *err);
 /* Between steps: goes on filling the cache. `*has_more` is set while copies are on their way. */
-bool experts_tend(experts *x, bool *has_more, error *err);
+bool experts_idle(experts *x, bool *has_more, error *err);
 /* False when there was nothing new to save. A failure costs a notice, and ends the saving. */
 bool experts_save_history(experts *x);
 bool experts_shares_memory(const experts *x);
@@ -107,27 +107,27 @@ typedef struct {
     activation in;
     const float *router_logits;
     const float *expert_scales; /* or NULL */
-    const float *next_logits;   /* the next layer's router on this input, when experts_wants_guesses; or NULL */
+    const float *next_logits;   /* the next layer's router on this input, when experts_wants_predictions; or NULL */
 
     /* experts_begin takes these from the workspace. */
     float *weights, *rows;
     uint32_t *ids;
     activation inner;
-    void *prompt_tables;
+    void *prefill_tables;
 } experts_call;
 
-bool experts_wants_guesses(const experts *x, const step *s);
-void experts_begin(experts *x, const step *s, arena *workspace, experts_call *call);
+bool experts_wants_predictions(const experts *x, const op_batch *batch);
+void experts_begin(experts *x, const op_batch *batch, arena *workspace, experts_call *call);
 /* Fills in the rest of `merge` from the call. */
-void experts_merge(experts *x, const step *s, const experts_call *call, merge_args merge);
+void experts_merge(experts *x, const op_batch *batch, const experts_call *call, merge_args merge);
 
 /* ---- Around the layers. */
 
-/* For step.halt. */
+/* For op_batch.halt. */
 uint32_t *experts_halt_flag(const experts *x);
-/* A step that acts on no guess also makes none, and so is another graph. A large batch's step is so long that idle
- * guessing hardly shows, and there --prefetch auto saves the second graph's memory. */
-typedef enum { STEP_PLAIN, STEP_GUESSING, STEP_KINDS } step_kind;
+/* A step that acts on no prediction also makes none, and so is another graph. A large batch's step is so long that idle
+ * predicting hardly shows, and there --prefetch auto saves the second graph's memory. */
+typedef enum { STEP_PLAIN, STEP_PREDICTING, STEP_KINDS } step_kind;
 enum { MOST_TOKENS_OF_BOTH_KINDS = 4 };
 
 /* Between these two calls, layers are being captured. The first is false for a kind that will never be needed. */
@@ -139,16 +139,16 @@ step_kind experts_begin_step(experts *x, uint32_t token_count);
  * here now: run all its layers once more, uncaptured, and call this again. */
 bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err);
 
-/* Whether a span of several pieces would be faster than each alone. */
-bool experts_gain_from_span(const experts *x, uint32_t piece_count);
-/* Empties the end of the cache, and returns `workspace_bytes` of it. Then the span's pieces go through each layer in
+/* Whether a span of several ubatches would be faster than each alone. */
+bool experts_gain_from_span(const experts *x, uint32_t ubatch_count);
+/* Empties the end of the cache, and returns `workspace_bytes` of it. Then the span's ubatches go through each layer in
  * turn. Another span may follow at once. */
 void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_bytes, error *err);
-/* Before each piece in each layer, with the tokens that follow it in the span. False once a layer has failed. */
-bool experts_begin_piece(experts *x, uint32_t tokens_after);
+/* Before each ubatch in each layer, with the tokens that follow it in the span. False once a layer has failed. */
+bool experts_begin_ubatch(experts *x, uint32_t tokens_after);
 /* Waits for the device, and takes the workspace back. */
-bool experts_end_prompt(experts *x, error *err);
+bool experts_end_prefill(experts *x, error *err);
 /* Waits for the device, but the span keeps its memory and the experts that it holds. Until it resumes, steps may run,
- * and spans of one piece, which get the same workspace. experts_resume_span returns that. */
+ * and spans of one ubatch, which get the same workspace. experts_resume_span returns that. */
 bool experts_pause_span(experts *x, error *err);
 void *experts_resume_span(experts *x, error *err);

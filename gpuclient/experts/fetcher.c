@@ -1,6 +1,6 @@
 /* A thread that brings experts for the cache into staging, on connections of its own, and makes no CUDA calls. While
- * requests are being made it moves small pieces, starts none while one is open, and leaves the link idle for most of
- * the time: so a request finds at most one piece ahead of it. */
+ * requests are being made it moves small chunks, starts none while one is open, and leaves the link idle for most of
+ * the time: so a request finds at most one chunk ahead of it. */
 #include "base/thread.h"
 #include "experts/internal.h"
 
@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define PIECE_NS 250000.0
-#define LEAST_PIECE_BYTES (16 * KIB)
+#define CHUNK_NS 250000.0
+#define LEAST_CHUNK_BYTES (16 * KIB)
 #define QUIET_NS (100 * NS_PER_MS) /* with no request for so long, the link is the fetcher's */
 enum { REST_FACTOR = 3 };
 
@@ -46,15 +46,15 @@ static bool fetch_paced(fetcher *f, fetched_expert wanted, error *err) {
     remote *daemon = fleet_background(x->daemons, wanted.layer);
     uint8_t *to = (uint8_t *)wanted.staging;
     uint64_t bytes = x->catalog->layers[wanted.layer].layout.bytes;
-    uint64_t piece_bytes = MAX((uint64_t)(PIECE_NS / x->costs[wanted.layer].byte_ns), LEAST_PIECE_BYTES);
+    uint64_t chunk_bytes = MAX((uint64_t)(CHUNK_NS / x->costs[wanted.layer].byte_ns), LEAST_CHUNK_BYTES);
     for (uint64_t at = 0, size; at < bytes; at += size) {
-        while (f->has_open_request && !f->is_stopping) rest((uint64_t)PIECE_NS);
+        while (f->has_open_request && !f->is_stopping) rest((uint64_t)CHUNK_NS);
         if (f->is_stopping) return error_set(err, "stopped");
         uint64_t last_request_ns = f->last_request_ns, start_ns = clock_now_ns();
         bool is_quiet = start_ns - last_request_ns > QUIET_NS;
-        size = is_quiet ? bytes - at : MIN(bytes - at, piece_bytes);
+        size = is_quiet ? bytes - at : MIN(bytes - at, chunk_bytes);
         if (!remote_fetch_range(daemon, wanted.layer, wanted.expert, at, size, to + at, err)) return false;
-        if (!is_quiet) rest(REST_FACTOR * MAX(clock_now_ns() - start_ns, (uint64_t)PIECE_NS));
+        if (!is_quiet) rest(REST_FACTOR * MAX(clock_now_ns() - start_ns, (uint64_t)CHUNK_NS));
     }
     return true;
 }

@@ -4,17 +4,17 @@
 #include <string.h>
 
 bool is_pinned(const experts *x, uint32_t layer, uint32_t expert) {
-    return catalog_home_offset(x->catalog, layer, expert) < x->stats.pinned_bytes;
+    return catalog_host_offset(x->catalog, layer, expert) < x->stats.pinned_bytes;
 }
 
 bool stage_expert(experts *x, uint32_t layer, uint32_t expert, uint8_t *staging, error *err) {
-    if (!x->home.data) {
+    if (!x->host_experts.data) {
         fetcher_give_way(x->fetcher, true);
         bool ok = remote_fetch(fleet_requests(x->daemons, layer), layer, expert, staging, err);
         fetcher_give_way(x->fetcher, false);
         return ok;
     }
-    memcpy(staging, x->home.data + catalog_home_offset(x->catalog, layer, expert),
+    memcpy(staging, x->host_experts.data + catalog_host_offset(x->catalog, layer, expert),
            x->catalog->layers[layer].layout.bytes);
     return true;
 }
@@ -24,7 +24,7 @@ bool queue_expert_copy(experts *x, queue on, uint32_t layer, uint32_t expert, ui
     backend *b = x->backend;
     uint8_t *from;
     if (is_pinned(x, layer, expert)) {
-        from = x->home.data + catalog_home_offset(x->catalog, layer, expert);
+        from = x->host_experts.data + catalog_host_offset(x->catalog, layer, expert);
     } else {
         uint32_t slot = (*staged)++ % transfer_slot_count(&x->config);
         from = x->pinned.transfer_staging + slot * x->catalog->largest_expert_bytes;
@@ -36,11 +36,11 @@ bool queue_expert_copy(experts *x, queue on, uint32_t layer, uint32_t expert, ui
 
 void list_landing_copies(experts *x, uint32_t layer, uint32_t first, uint32_t count) {
     const slot_pool *p = &x->pools[x->pool_of[layer]];
-    const uint8_t **homes = x->pinned.tables.homes + (size_t)layer * x->catalog->expert_count;
+    const uint8_t **host_addresses = x->pinned.tables.host_addresses + (size_t)layer * x->catalog->expert_count;
     dispatch_state *host = x->pinned.tables.dispatch, *device = x->device.dispatch;
     expert_copy *copies = host->copies[COPIES_DEMANDED];
     for (uint32_t listed = 0, expert = first; listed < count; expert++) {
-        const uint8_t *from = homes[expert % x->catalog->expert_count];
+        const uint8_t *from = host_addresses[expert % x->catalog->expert_count];
         if (!from) continue;
         copies[listed] = (expert_copy){from, slot_address(p, p->ring_slots[listed % p->size.landing_slots])};
         listed++;
@@ -53,6 +53,6 @@ void list_landing_copies(experts *x, uint32_t layer, uint32_t first, uint32_t co
 
 void queue_landing_copies(experts *x, uint32_t layer) {
     const backend *b = x->backend;
-    b->ops->copy_experts(&(step){b->ops, b->context, 1}, QUEUE_COPY, x->device.dispatch, COPIES_DEMANDED,
+    b->ops->copy_experts(&(op_batch){b->ops, b->context, 1}, QUEUE_COPY, x->device.dispatch, COPIES_DEMANDED,
                          x->catalog->layers[layer].layout.bytes, layer);
 }

@@ -30,7 +30,7 @@ typedef struct {
     landing_ring *rings;
     uint32_t *routes; /* [layer][sequences * top_k] */
     uint8_t *end;
-    const uint8_t **cached, **homes; /* [layer][expert] */
+    const uint8_t **cached, **host_addresses; /* [layer][expert] */
     dispatch_state *dispatch;
 } step_tables;
 
@@ -40,7 +40,7 @@ typedef struct {
     expert_job *jobs;
     const float **use_outputs;
     uint64_t bytes;
-} prompt_tables;
+} prefill_tables;
 
 typedef struct {
     step_tables tables;
@@ -49,11 +49,11 @@ typedef struct {
     uint8_t *decode_staging;   /* NULL unless a miss that is not pinned may be copied */
     uint8_t *transfer_staging; /* for prompts, and for fills from mapped memory */
     uint8_t *fetch_staging;    /* for the fetcher */
-    uint32_t *hint_ids;        /* [tokens][top_k], guessed for the layer after the mailbox's */
-    uint32_t *prompt_ids;
-    float *prompt_weights;
+    uint32_t *hint_ids;        /* [tokens][top_k], predicted for the layer after the mailbox's */
+    uint32_t *prefill_ids;
+    float *prefill_weights;
     wire_weighted_use *summed_uses;
-    void *prompt_tables;
+    void *prefill_tables;
 } pinned_memory;
 
 /* What the link to a daemon that shares no memory was measured to cost. */
@@ -68,7 +68,7 @@ typedef struct {
 typedef struct {
     uint32_t layer, count;
     uint8_t *weights[MOST_EXPERTS]; /* or NULL */
-    bool is_chosen[MOST_EXPERTS];   /* by any piece so far */
+    bool is_chosen[MOST_EXPERTS];   /* by any ubatch so far */
 } held_layer;
 
 typedef struct {
@@ -80,7 +80,7 @@ typedef struct {
     bool may_run_ahead;
 } span_state;
 
-typedef struct courier courier;
+typedef struct mailbox_thread mailbox_thread;
 typedef struct fetcher fetcher;
 
 struct experts {
@@ -88,8 +88,8 @@ struct experts {
     const catalog *catalog;
     backend *backend;
     fleet *daemons;
-    region home;      /* all zeros unless the daemon shares its memory */
-    bool *starts_pin; /* for each expert in the order of their home: a pinned piece starts there */
+    region host_experts; /* all zeros unless the daemon shares its memory */
+    bool *starts_pin;    /* for each expert in the order of their home: a pinned range starts there */
     link_costs costs[MOST_LAYERS];
     fetcher *fetcher; /* fills the cache where there is no home */
     uint64_t request_start_ns;
@@ -102,7 +102,7 @@ struct experts {
 
     uint8_t *arena_end;
     slot_pool pools[MOST_POOLS];
-    uint8_t pool_of[MOST_LAYERS], place_of[MOST_LAYERS];
+    uint8_t pool_of[MOST_LAYERS], index_in_pool[MOST_LAYERS];
     pending_fill fills[MOST_FILLS];
     uint32_t fill_count;
     span_state span, paused_span;
@@ -110,15 +110,15 @@ struct experts {
 
     uint32_t copy_share;
     double row_cost; /* a local daemon's time for each further token of an expert, as a share of the first's */
-    bool may_stage, may_post, may_guess, sends_hints;
-    courier *courier;
+    bool may_stage, may_post, may_predict, sends_hints;
+    mailbox_thread *mailbox_thread;
     bool is_capturing;
     uint32_t resumed_layer; /* 1 + the layer, until its merge is reached */
 
     prefetch_tuner tuner;
-    bool is_guessing;       /* in the step that is running or being captured */
+    bool is_predicting;     /* in the step that is running or being captured */
     uint64_t step_start_ns; /* 0 once the step has halted, which spoils its time */
-    uint64_t spoiling_state;
+    uint64_t degrading_state;
     dispatch_counts last_totals;
     experts_stats stats;
     expert_uses *uses;
@@ -129,16 +129,16 @@ struct experts {
 };
 
 /* sizes.c */
-uint32_t guess_limit(const experts_config *config);
+uint32_t prediction_limit(const experts_config *config);
 uint32_t transfer_slot_count(const experts_config *config);
 uint32_t request_row_count(const experts_config *config);
 step_tables lay_out_step_tables(arena *a, const experts_config *config);
-prompt_tables lay_out_prompt_tables(void *base, uint32_t use_count, uint32_t expert_count);
+prefill_tables lay_out_prefill_tables(void *base, uint32_t use_count, uint32_t expert_count);
 pinned_memory lay_out_pinned(arena *a, const experts_config *config);
 
 /* pinning.c */
-bool pin_home(experts *x, error *err);
-void unpin_home(experts *x);
+bool pin_host_experts(experts *x, error *err);
+void unpin_host_experts(experts *x);
 
 /* home.c */
 bool is_pinned(const experts *x, uint32_t layer, uint32_t expert);
@@ -170,15 +170,15 @@ void reclaim_workspace(experts *x);
 /* history.c. Before the cache is first filled. */
 void load_history(experts *x);
 
-/* courier.c */
+/* mailbox_thread.c */
 bool has_open_request(const mailbox *box);
 bool begin_answer(experts *x, error *err);
 bool end_answer(experts *x, error *err);
-courier *courier_create(experts *x, error *err);
-void courier_destroy(courier *c);
-void courier_wake(courier *c);
-/* Waits until any request is answered. Until the next courier_wake, the caller may use the connection. */
-bool courier_settle(courier *c, error *err);
+mailbox_thread *mailbox_thread_create(experts *x, error *err);
+void mailbox_thread_destroy(mailbox_thread *c);
+void mailbox_thread_wake(mailbox_thread *c);
+/* Waits until any request is answered. Until the next mailbox_thread_wake, the caller may use the connection. */
+bool mailbox_thread_settle(mailbox_thread *c, error *err);
 
 /* fetcher.c. An order is placed, arrives in staging, is taken for a copy to the device, and ends with the next call of
  * fetcher_recycle, which may come only once that copy has finished. */
@@ -201,22 +201,22 @@ void fetcher_give_way(fetcher *f, bool has_open_request);
 /* link_costs.c */
 bool measure_links(experts *x, error *err);
 bool is_copying_a_miss_faster(const experts *x);
-/* `fetch_count` is this piece's share of the copies, which later pieces may use too. */
-bool is_computing_a_piece_faster(const experts *x, uint32_t layer, uint32_t token_count, uint32_t expert_count,
-                                 double fetch_count, uint32_t use_count);
+/* `fetch_count` is this ubatch's share of the copies, which later ubatches may use too. */
+bool is_computing_a_ubatch_faster(const experts *x, uint32_t layer, uint32_t token_count, uint32_t expert_count,
+                                  double fetch_count, uint32_t use_count);
 
 /* tuning.c */
 bool choose_copy_share(experts *x, error *err);
-void start_guessing(experts *x);
-uint32_t next_guess_depth(const experts *x);
-bool is_tuning_guesses(const experts *x);
+void start_predicting(experts *x);
+uint32_t next_prediction_depth(const experts *x);
+bool is_tuning_predictions(const experts *x);
 
 /* decode.c */
-void begin_decode_layer(experts *x, const step *s, const experts_call *call);
-void finish_decode_layer(experts *x, const step *s, const experts_call *call);
+void begin_decode_layer(experts *x, const op_batch *batch, const experts_call *call);
+void finish_decode_layer(experts *x, const op_batch *batch, const experts_call *call);
 
-/* span.c. All but the first need QUEUE_MAIN to have finished the last piece's experts. */
-uint32_t pieces_left(const experts *x); /* with the running one */
+/* span.c. All but the first need QUEUE_MAIN to have finished the last ubatch's experts. */
+uint32_t ubatches_left(const experts *x); /* with the running one */
 held_layer *enter_layer(experts *x, uint32_t layer);
 /* Where to copy it, or NULL when there is no room. */
 uint8_t *hold_expert(experts *x, held_layer *held, uint32_t expert);
@@ -224,28 +224,28 @@ bool copy_ahead(experts *x, error *err);
 
 /* prompt.c. Rows are laid out by expert: the cached and held ones, then the absent, then the computed. */
 typedef struct {
-    prompt_tables host, device;
+    prefill_tables host, device;
     uint32_t use_counts[MOST_EXPERTS], first_rows[MOST_EXPERTS];
     uint32_t absent[MOST_EXPERTS], computed[MOST_EXPERTS]; /* an expert for the daemon moves to the second list */
     uint8_t *destinations[MOST_EXPERTS];                   /* of the absent, in their order */
     uint32_t absent_count, computed_count, job_count, row_count, first_computed_row;
     uint32_t group_size; /* group 0 is the cached experts, and group g the absent ones from (g - 1) * group_size */
-} prompt_layer;
+} prefill_layer;
 
-void run_prompt_layer(experts *x, const step *s, const experts_call *call);
+void run_prefill_layer(experts *x, const op_batch *batch, const experts_call *call);
 
 /* prompt_split.c. It leaves some absent only when the computed fit one request, to a daemon that shares its memory. */
-void choose_computed(const experts *x, const step *s, const held_layer *held, prompt_layer *p);
+void choose_computed(const experts *x, const op_batch *batch, const held_layer *held, prefill_layer *p);
 
 /* prompt_compute.c. The daemon runs the computed experts, and the results go up on QUEUE_COPY. */
-bool compute_absent(experts *x, const step *s, const experts_call *call, const prompt_layer *p, error *err);
+bool compute_absent(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p, error *err);
 /* Or the same one request at a time, for the rows from `first_row`. */
 uint32_t most_request_rows(const experts *x);
-bool begin_rows(experts *x, const step *s, const experts_call *call, const prompt_layer *p, uint32_t first_row,
+bool begin_rows(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p, uint32_t first_row,
                 error *err);
-bool end_rows(experts *x, const experts_call *call, const prompt_layer *p, uint32_t first_row, error *err);
+bool end_rows(experts *x, const experts_call *call, const prefill_layer *p, uint32_t first_row, error *err);
 
 /* layer.c */
-expert_ffn_args ffn_args(const experts *x, const step *s, const experts_call *call);
-void route_tokens(const step *s, const experts_call *call, uint32_t *ids);
-void guess_next_layer(const step *s, const experts_call *call, uint32_t *ids);
+expert_ffn_args ffn_args(const experts *x, const op_batch *batch, const experts_call *call);
+void route_tokens(const op_batch *batch, const experts_call *call, uint32_t *ids);
+void predict_next_layer(const op_batch *batch, const experts_call *call, uint32_t *ids);

@@ -80,8 +80,8 @@ bool is_copying_a_miss_faster(const experts *x) {
     return gain_ns > 0;
 }
 
-bool is_computing_a_piece_faster(const experts *x, uint32_t layer, uint32_t token_count, uint32_t expert_count,
-                                 double fetch_count, uint32_t use_count) {
+bool is_computing_a_ubatch_faster(const experts *x, uint32_t layer, uint32_t token_count, uint32_t expert_count,
+                                  double fetch_count, uint32_t use_count) {
     const link_costs *costs = &x->costs[layer];
     double row_bytes = (double)sizeof(float) * x->catalog->width;
     double compute_ns = costs->trip_ns + 2 * MIN(token_count, use_count) * row_bytes * costs->byte_ns +

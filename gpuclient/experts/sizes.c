@@ -5,8 +5,8 @@
 enum { ROOMY_LANDING_SLOTS = 64 };
 /* Enough tokens that a daemon summing a prompt is bound by arithmetic, and not by reading its experts. */
 enum { SUMMED_TOKENS = 512 };
-/* Of a layer in decode.c: dispatch, two routers for guesses, the guess, two copies, the copied experts' two, the wait
- * and the merge. Staging takes a copy and two more. */
+/* Of a layer in decode.c: dispatch, two routers for predictions, the prediction, two copies, the copied experts' two,
+ * the wait and the merge. Staging takes a copy and two more. */
 enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
 #define ROOMY_LANDING_BYTES (128 * MIB)
 #define TRANSFER_BYTES (32 * MIB)
@@ -15,8 +15,8 @@ static uint32_t most_distinct_experts(const experts_config *config) {
     return MIN(config->catalog->expert_count, config->sequence_count * config->top_k);
 }
 
-uint32_t guess_limit(const experts_config *config) {
-    return config->prefetch == PREFETCH_OFF ? 0 : MIN(most_distinct_experts(config), MOST_GUESSES);
+uint32_t prediction_limit(const experts_config *config) {
+    return config->prefetch == PREFETCH_OFF ? 0 : MIN(most_distinct_experts(config), MOST_PREDICTIONS);
 }
 
 uint32_t transfer_slot_count(const experts_config *config) {
@@ -26,9 +26,10 @@ uint32_t transfer_slot_count(const experts_config *config) {
 
 /* Of request_inputs, and of reply_rows. */
 uint32_t request_row_count(const experts_config *config) {
-    uint32_t piece_rows = MIN(config->piece_tokens * config->top_k, config->is_remote ? SUMMED_TOKENS : WIRE_MOST_USES);
+    uint32_t ubatch_rows =
+        MIN(config->ubatch_tokens * config->top_k, config->is_remote ? SUMMED_TOKENS : WIRE_MOST_USES);
     return MAX(config->sequence_count * config->top_k,
-               config->miss == MISS_COPY ? 0 : MAX(piece_rows, MOST_DECODE_TOKENS));
+               config->miss == MISS_COPY ? 0 : MAX(ubatch_rows, MOST_DECODE_TOKENS));
 }
 
 static uint32_t expert_layer_count(const experts_config *config) {
@@ -49,7 +50,7 @@ bool experts_list_pools(experts_config *config, error *err) {
         config->pools[i].layer_count++;
     }
     for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
-        uint32_t needed = MAX(most_distinct_experts(config) + 2 * guess_limit(config), 2);
+        uint32_t needed = MAX(most_distinct_experts(config) + 2 * prediction_limit(config), 2);
         uint64_t roomy =
             MIN(ROOMY_LANDING_SLOTS, ROOMY_LANDING_BYTES / p->slot_bytes) * p->layer_count / expert_layer_count(config);
         p->landing_slots = MAX(needed, (uint32_t)MIN(roomy, (uint64_t)p->layer_count * most_distinct_experts(config)));
@@ -65,9 +66,9 @@ void experts_size_cache_by_count(experts_config *config, uint32_t per_layer) {
 
 void experts_size_cache_by_bytes(experts_config *config, uint64_t bytes) {
     const catalog *c = config->catalog;
-    uint64_t one_each_bytes = c->home_bytes / c->expert_count;
+    uint64_t one_each_bytes = c->host_bytes / c->expert_count;
     experts_size_cache_by_count(config, (uint32_t)MIN(bytes / one_each_bytes, c->expert_count));
-    bytes = bytes < c->home_bytes ? bytes % one_each_bytes : 0;
+    bytes = bytes < c->host_bytes ? bytes % one_each_bytes : 0;
     for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
         uint32_t more = (uint32_t)MIN(bytes / p->slot_bytes, p->layer_count);
         p->cache_slots += more;
@@ -83,14 +84,14 @@ step_tables lay_out_step_tables(arena *a, const experts_config *config) {
     t.routes = arena_take(a, (uint64_t)c->layer_count * config->sequence_count * config->top_k, sizeof *t.routes);
     t.end = arena_take(a, 0, 0);
     t.cached = arena_take(a, (uint64_t)c->layer_count * c->expert_count, sizeof *t.cached);
-    t.homes = arena_take(a, (uint64_t)c->layer_count * c->expert_count, sizeof *t.homes);
+    t.host_addresses = arena_take(a, (uint64_t)c->layer_count * c->expert_count, sizeof *t.host_addresses);
     t.dispatch = arena_take(a, 1, sizeof *t.dispatch);
     return t;
 }
 
-prompt_tables lay_out_prompt_tables(void *base, uint32_t use_count, uint32_t expert_count) {
+prefill_tables lay_out_prefill_tables(void *base, uint32_t use_count, uint32_t expert_count) {
     arena a = {.base = base};
-    prompt_tables t;
+    prefill_tables t;
     t.group_job_counts = arena_take(&a, expert_count + 1, sizeof *t.group_job_counts);
     t.row_tokens = arena_take(&a, use_count, sizeof *t.row_tokens);
     t.jobs = arena_take(&a, use_count / MOST_DECODE_TOKENS + expert_count, sizeof *t.jobs);
@@ -101,7 +102,7 @@ prompt_tables lay_out_prompt_tables(void *base, uint32_t use_count, uint32_t exp
 
 pinned_memory lay_out_pinned(arena *a, const experts_config *config) {
     const catalog *c = config->catalog;
-    uint32_t piece_uses = config->piece_tokens * config->top_k;
+    uint32_t ubatch_uses = config->ubatch_tokens * config->top_k;
     bool stages =
         config->miss == MISS_COPY || (config->miss == MISS_AUTO && config->is_remote && !config->reads_in_place);
     uint64_t row_bytes = sizeof(float) * c->width;
@@ -114,10 +115,10 @@ pinned_memory lay_out_pinned(arena *a, const experts_config *config) {
     m.transfer_staging = arena_take(a, transfer_slot_count(config), c->largest_expert_bytes);
     m.fetch_staging = arena_take(a, transfer_slot_count(config), c->largest_expert_bytes);
     m.hint_ids = arena_take(a, (uint64_t)config->sequence_count * config->top_k, sizeof *m.hint_ids);
-    m.prompt_ids = arena_take(a, piece_uses, sizeof *m.prompt_ids);
-    m.prompt_weights = arena_take(a, piece_uses, sizeof *m.prompt_weights);
+    m.prefill_ids = arena_take(a, ubatch_uses, sizeof *m.prefill_ids);
+    m.prefill_weights = arena_take(a, ubatch_uses, sizeof *m.prefill_weights);
     m.summed_uses = arena_take(a, (uint64_t)request_row_count(config) * config->top_k, sizeof *m.summed_uses);
-    m.prompt_tables = arena_take(a, 1, lay_out_prompt_tables(NULL, piece_uses, c->expert_count).bytes);
+    m.prefill_tables = arena_take(a, 1, lay_out_prefill_tables(NULL, ubatch_uses, c->expert_count).bytes);
     return m;
 }
 

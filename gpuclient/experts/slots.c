@@ -32,7 +32,7 @@ bool create_pools(experts *x, uint8_t *memory, error *err) {
         for (uint32_t layer = 0, place = 0; layer < x->catalog->layer_count; layer++) {
             if (x->catalog->layers[layer].layout.bytes != p->size.slot_bytes) continue;
             x->pool_of[layer] = (uint8_t)i;
-            x->place_of[layer] = (uint8_t)place;
+            x->index_in_pool[layer] = (uint8_t)place;
             p->layers[place++] = layer;
         }
     }
@@ -77,7 +77,7 @@ void upload_cached_table(experts *x) {
 }
 
 static uint32_t item_of(const experts *x, uint32_t layer, uint32_t expert) {
-    return expert * x->pools[x->pool_of[layer]].size.layer_count + x->place_of[layer];
+    return expert * x->pools[x->pool_of[layer]].size.layer_count + x->index_in_pool[layer];
 }
 
 void note_use(experts *x, uint32_t layer, uint32_t expert, uint32_t tokens_ago) {
@@ -95,7 +95,7 @@ void age_counts(experts *x, uint32_t tokens) {
     for (uint32_t i = 0; i < x->config.pool_count; i++) cache_age(x->pools[i].policy, tokens);
 }
 
-/* A miss that has landed costs nothing more to keep. A guess that went unused is not listed. */
+/* A miss that has landed costs nothing more to keep. A prediction that went unused is not listed. */
 void admit_landed(experts *x) {
     for (uint32_t i = 0; i < x->config.pool_count; i++) {
         slot_pool *p = &x->pools[i];

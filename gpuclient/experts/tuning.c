@@ -1,4 +1,4 @@
-/* The two measured choices: how misses are split between copying and computing, and how many guesses to act on. */
+/* The two measured choices: how misses are split between copying and computing, and how many predictions to act on. */
 #include "experts/internal.h"
 
 #include <float.h>
@@ -39,9 +39,10 @@ static bool time_path(experts *x, uint32_t layer, uint32_t round, uint32_t path,
 bool choose_copy_share(experts *x, error *err) {
     x->copy_share = x->config.miss == MISS_COPY ? COPY_SHARE_ALL : 0;
     if (x->config.reads_in_place) return true;
-    if (!x->home.data && !measure_links(x, err)) return false;
+    if (!x->host_experts.data && !measure_links(x, err)) return false;
     if (x->config.miss != MISS_AUTO) return true;
-    if (!x->home.data && x->pinned.decode_staging && is_copying_a_miss_faster(x)) x->copy_share = COPY_SHARE_ALL;
+    if (!x->host_experts.data && x->pinned.decode_staging && is_copying_a_miss_faster(x))
+        x->copy_share = COPY_SHARE_ALL;
     if (!x->stats.pinned_bytes) return true;
 
     double best_ns[PATH_COUNT] = {DBL_MAX, DBL_MAX, DBL_MAX};
@@ -57,22 +58,22 @@ bool choose_copy_share(experts *x, error *err) {
     return true;
 }
 
-void start_guessing(experts *x) {
-    bool can_miss = experts_measure(&x->config).cache_bytes < x->catalog->home_bytes;
+void start_predicting(experts *x) {
+    bool can_miss = experts_measure(&x->config).cache_bytes < x->catalog->host_bytes;
     bool can_gain = can_miss && x->backend->is_gpu && x->config.miss != MISS_COMPUTE && x->stats.pinned_bytes;
     bool is_forced = x->config.prefetch == PREFETCH_ON;
-    x->may_guess = (is_forced && x->stats.pinned_bytes) || (x->config.prefetch == PREFETCH_AUTO && can_gain);
+    x->may_predict = (is_forced && x->stats.pinned_bytes) || (x->config.prefetch == PREFETCH_AUTO && can_gain);
     x->sends_hints = x->config.prefetch != PREFETCH_OFF && fleet_reads_disk(x->daemons);
-    if (is_forced && !x->may_guess) {
+    if (is_forced && !x->may_predict) {
         log_line("notice: no expert is pinned, so --prefetch on only leads a daemon's reads from disk");
     }
     x->tuner = prefetch_start(x->config.top_k);
 }
 
-bool is_tuning_guesses(const experts *x) {
-    return x->may_guess && x->config.prefetch == PREFETCH_AUTO;
+bool is_tuning_predictions(const experts *x) {
+    return x->may_predict && x->config.prefetch == PREFETCH_AUTO;
 }
 
-uint32_t next_guess_depth(const experts *x) {
-    return is_tuning_guesses(x) ? prefetch_next_depth(&x->tuner) : x->may_guess ? FORCED_DEPTH : 0;
+uint32_t next_prediction_depth(const experts *x) {
+    return is_tuning_predictions(x) ? prefetch_next_depth(&x->tuner) : x->may_predict ? FORCED_DEPTH : 0;
 }

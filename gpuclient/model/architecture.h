@@ -68,8 +68,8 @@ void use_streams(loader *l, uint32_t count);
 
 typedef struct {
     const model *m;
-    const model_batch *batch;
-    step step;
+    const model_input *input;
+    op_batch batch;
     uint32_t layer;
     float epsilon;
     float *stream; /* the residual */
@@ -78,9 +78,9 @@ typedef struct {
     float *streams, *stream_gates;
 
     uint32_t *tokens;
-    token_place *places;
+    token_position *positions;
     uint32_t sequence;    /* a prompt's. Its ops see sequence 0, in memory that is offset to match */
-    kv_cache long_window; /* a sliding layer's window and the prompt's piece, together */
+    kv_cache long_window; /* a sliding layer's window and the prompt's ubatch, together */
     arena workspace;
     uint64_t kept_bytes;
 } pass;
@@ -108,7 +108,7 @@ void apply(pass *p, const linear *weights, activation in, destination to);
 
 typedef struct {
     const char *names[8]; /* values of general.architecture */
-    nonlinearity kind;
+    act_fn kind;
     size_t weights_bytes; /* of a struct of its own, which starts zeroed */
     void (*load_model)(loader *l, void *weights);
     void (*load_layer)(loader *l, void *weights, uint32_t layer);

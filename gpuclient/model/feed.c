@@ -12,7 +12,7 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
     matrix copy = m->tables[table].rows;
     uint64_t row_bytes = block_format_bytes(copy.format, copy.columns), rows[MOST_READ_ROWS];
     uint32_t most = (uint32_t)MIN(DIVIDE_UP(MOST_READ_ROWS_BYTES, row_bytes), (uint64_t)MIN(count, MOST_READ_ROWS));
-    uint32_t places[MOST_READ_ROWS];
+    uint32_t positions[MOST_READ_ROWS];
     uint8_t *blocks = alloc_array(most, row_bytes, err);
     copy.data = blocks;
     bool ok = blocks != NULL;
@@ -20,13 +20,13 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
         size = MIN(count - first, most);
         for (uint32_t i = 0; i < size; i++) {
             rows[i] = tokens[first + i];
-            places[i] = i;
+            positions[i] = i;
         }
         if (size > 1) gguf_expect_rows(m->catalog->file, tensor, rows, size);
         ok = hashed ? gguf_table_read(hashed, rows, size, blocks, err)
                     : gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
         float *to = out + (size_t)first * copy.columns;
-        if (ok) ref_look_up(&(step){.token_count = size}, to, &copy, places, m->tables[table].scale);
+        if (ok) ref_look_up(&(op_batch){.token_count = size}, to, &copy, positions, m->tables[table].scale);
     }
     free(blocks);
     return ok;
@@ -35,15 +35,15 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
 /* Decodes the rows of tokens `first` to `first + count` into `staging`, and sends them. */
 static bool send_rows(const pass *p, uint32_t table, uint32_t first, uint32_t count, float *staging, error *err) {
     const embedding_table *t = &p->m->tables[table];
-    const uint32_t *tokens = p->batch->tokens + first;
+    const uint32_t *tokens = p->input->tokens + first;
     size_t width = t->rows.columns;
     if (p->m->settings.embeddings != EMBEDDINGS_IN_FILE) {
-        ref_look_up(&(step){.token_count = count}, staging, &t->rows, tokens, t->scale);
+        ref_look_up(&(op_batch){.token_count = count}, staging, &t->rows, tokens, t->scale);
     } else if (!read_rows(p->m, table, tokens, count, staging, err)) {
         return false;
     }
     float *to = (table ? p->extra_rows : p->stream) + first * width;
-    p->batch->worker->copy(p->batch->worker, QUEUE_MAIN, to, staging, sizeof(float) * count * width);
+    p->input->worker->copy(p->input->worker, QUEUE_MAIN, to, staging, sizeof(float) * count * width);
     return true;
 }
 
@@ -53,8 +53,8 @@ uint64_t fed_token_bytes(const model *m) {
 
 static bool send_ngram_rows(const pass *p, uint32_t first, uint32_t count, float *staging, error *err) {
     size_t width = p->m->extra_width;
-    if (!read_ngram_rows(p->m, p->batch->places + first, count, staging, err)) return false;
-    p->batch->worker->copy(p->batch->worker, QUEUE_MAIN, p->extra_rows + first * width, staging,
+    if (!read_ngram_rows(p->m, p->input->positions + first, count, staging, err)) return false;
+    p->input->worker->copy(p->input->worker, QUEUE_MAIN, p->extra_rows + first * width, staging,
                            sizeof(float) * count * width);
     return true;
 }
@@ -81,24 +81,24 @@ bool model_check_file(const model *m, error *err) {
     return check_tensor(m, m->facts.ngram_table, err);
 }
 
-bool model_feed(model *m, const model_batch *batch, error *err) {
-    backend *b = batch->worker;
-    pass p = begin_pass(m, batch);
-    if (m->facts.ngram_table) expect_ngram_rows(m, batch);
-    /* The last piece's copies may still be reading the pinned buffers. A step is always waited for. */
-    if (p.step.is_prompt && !b->finish(b, QUEUE_MAIN, err)) return false;
-    for (uint32_t i = 0; i < batch->token_count; i++) {
-        m->tokens[i] = batch->tokens[i];
-        m->places[i] = (token_place){batch->places[i].sequence - p.sequence, batch->places[i].position};
+bool model_feed(model *m, const model_input *input, error *err) {
+    backend *b = input->worker;
+    pass p = begin_pass(m, input);
+    if (m->facts.ngram_table) expect_ngram_rows(m, input);
+    /* The last ubatch's copies may still be reading the pinned buffers. A step is always waited for. */
+    if (p.batch.is_prefill && !b->finish(b, QUEUE_MAIN, err)) return false;
+    for (uint32_t i = 0; i < input->token_count; i++) {
+        m->tokens[i] = input->tokens[i];
+        m->positions[i] = (token_position){input->positions[i].sequence - p.sequence, input->positions[i].position};
     }
-    b->copy(b, QUEUE_MAIN, p.places, m->places, batch->token_count * sizeof *m->places);
+    b->copy(b, QUEUE_MAIN, p.positions, m->positions, input->token_count * sizeof *m->positions);
     uint32_t host_tables = m->settings.embeddings == EMBEDDINGS_IN_VRAM ? 0 : m->facts.table_count;
-    if (!host_tables) b->copy(b, QUEUE_MAIN, p.tokens, m->tokens, batch->token_count * sizeof *m->tokens);
+    if (!host_tables) b->copy(b, QUEUE_MAIN, p.tokens, m->tokens, input->token_count * sizeof *m->tokens);
     if (!host_tables && !m->facts.ngram_table) return true;
 
-    for (uint32_t first = 0, count; first < batch->token_count; first += count) {
+    for (uint32_t first = 0, count; first < input->token_count; first += count) {
         if (first && !b->finish(b, QUEUE_MAIN, err)) return false;
-        count = (uint32_t)MIN(batch->token_count - first, m->staging_bytes / fed_token_bytes(m));
+        count = (uint32_t)MIN(input->token_count - first, m->staging_bytes / fed_token_bytes(m));
         if (send_all_rows(&p, host_tables, first, count, err)) continue;
         b->finish(b, QUEUE_MAIN, &(error){0}); /* so that the next feed may reuse the buffers */
         return false;

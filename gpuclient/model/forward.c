@@ -2,17 +2,17 @@
 #include "model/internal.h"
 
 float *take_rows(pass *p, uint32_t width) {
-    return arena_take(&p->workspace, p->step.token_count, sizeof(float) * width);
+    return arena_take(&p->workspace, p->batch.token_count, sizeof(float) * width);
 }
 
 activation take_activation(pass *p, uint32_t width) {
     float *values = take_rows(p, width);
-    return (activation){values, arena_take(&p->workspace, p->step.token_count, packed_bytes(width)), width};
+    return (activation){values, arena_take(&p->workspace, p->batch.token_count, packed_bytes(width)), width};
 }
 
 activation normed(pass *p, const float *norm) {
     activation out = take_activation(p, p->m->catalog->width);
-    p->step.ops->norm(&p->step, out, p->stream, norm, p->epsilon);
+    p->batch.ops->norm(&p->batch, out, p->stream, norm, p->epsilon);
     return out;
 }
 
@@ -35,7 +35,7 @@ product product_of(pass *p, const linear *weights) {
 
 void apply(pass *p, const linear *weights, activation in, destination to) {
     product one = product_into(weights, to);
-    p->step.ops->multiply(&p->step, &one, 1, in);
+    p->batch.ops->multiply(&p->batch, &one, 1, in);
 }
 
 void use_streams(loader *l, uint32_t count) {
@@ -55,67 +55,67 @@ static void take_long_window(pass *p, arena *a) {
 /* All that one layer leaves for the next. */
 static void take_carry(pass *p, arena *a) {
     const model *m = p->m;
-    uint32_t count = p->step.token_count;
-    p->step.places = p->places = arena_take(a, count, sizeof *p->places);
+    uint32_t count = p->batch.token_count;
+    p->batch.positions = p->positions = arena_take(a, count, sizeof *p->positions);
     p->tokens = arena_take(a, count, sizeof *p->tokens);
     p->stream = arena_take(a, count, sizeof(float) * m->catalog->width);
     p->extra_rows = arena_take(a, count, sizeof(float) * m->extra_width);
     p->streams = arena_take(a, count, sizeof(float) * m->stream_count * m->catalog->width);
     p->stream_gates = arena_take(a, count, sizeof(float) * m->stream_count);
-    if (p->step.is_prompt && carries_long_window(m)) take_long_window(p, a);
+    if (p->batch.is_prefill && carries_long_window(m)) take_long_window(p, a);
 }
 
 uint64_t measure_carry(const model *m) {
     arena a = {0};
-    take_carry(&(pass){.m = m, .step = {.token_count = m->settings.piece_tokens, .is_prompt = true}}, &a);
+    take_carry(&(pass){.m = m, .batch = {.token_count = m->settings.ubatch_tokens, .is_prefill = true}}, &a);
     return a.peak_bytes;
 }
 
-pass begin_pass(const model *m, const model_batch *batch) {
-    bool is_prompt = batch->prompt_workspace != NULL;
-    pass p = {.m = m, .batch = batch, .epsilon = m->epsilon};
-    p.workspace.base = is_prompt ? batch->prompt_workspace : m->decode_workspace;
-    p.step = (step){batch->worker->ops, batch->worker->context, batch->token_count, is_prompt};
-    p.step.halt = batch->experts ? experts_halt_flag(batch->experts) : NULL;
-    p.step.scratch = arena_take(&p.workspace, m->scratch_bytes[is_prompt], 1);
-    if (is_prompt) {
-        p.sequence = batch->places[0].sequence;
-        p.step.first = batch->places[0];
+pass begin_pass(const model *m, const model_input *input) {
+    bool is_prefill = input->prefill_workspace != NULL;
+    pass p = {.m = m, .input = input, .epsilon = m->epsilon};
+    p.workspace.base = is_prefill ? input->prefill_workspace : m->decode_workspace;
+    p.batch = (op_batch){input->worker->ops, input->worker->context, input->token_count, is_prefill};
+    p.batch.halt = input->experts ? experts_halt_flag(input->experts) : NULL;
+    p.batch.scratch = arena_take(&p.workspace, m->scratch_bytes[is_prefill], 1);
+    if (is_prefill) {
+        p.sequence = input->positions[0].sequence;
+        p.batch.first = input->positions[0];
         if (!carries_long_window(m)) take_long_window(&p, &p.workspace);
     }
-    take_carry(&p, batch->carry ? &(arena){batch->carry} : &p.workspace);
+    take_carry(&p, input->carry ? &(arena){input->carry} : &p.workspace);
     p.kept_bytes = p.workspace.used_bytes;
     return p;
 }
 
 static void run_head(pass *p) {
     const model *m = p->m;
-    const step *s = &p->step;
-    if (s->is_prompt) {
-        size_t last = s->token_count - 1;
+    const op_batch *batch = &p->batch;
+    if (batch->is_prefill) {
+        size_t last = batch->token_count - 1;
         p->stream += last * m->catalog->width;
         p->streams += last * m->stream_count * m->catalog->width;
         p->stream_gates += last * m->stream_count;
-        p->step.token_count = 1;
+        p->batch.token_count = 1;
     }
     activation in = m->architecture->end ? m->architecture->end(p, m->weights) : begin_block(p, m->head.norm);
     apply(p, &m->head.output, in, (destination){m->outputs.logits});
-    if (m->head.soft_cap != 0) s->ops->soft_cap(s, m->outputs.logits, m->facts.vocabulary, m->head.soft_cap);
-    s->ops->select(s, m->outputs.candidates, m->outputs.logits, m->facts.vocabulary, m->outputs.adjustments);
+    if (m->head.soft_cap != 0) batch->ops->soft_cap(batch, m->outputs.logits, m->facts.vocabulary, m->head.soft_cap);
+    batch->ops->select(batch, m->outputs.candidates, m->outputs.logits, m->facts.vocabulary, m->outputs.adjustments);
 }
 
 static void run_start(pass *p) {
     const model *m = p->m;
     for (uint32_t i = 0; i < m->facts.table_count && m->settings.embeddings == EMBEDDINGS_IN_VRAM; i++) {
-        p->step.ops->look_up(&p->step, i ? p->extra_rows : p->stream, &m->tables[i].rows, p->tokens,
-                             m->tables[i].scale);
+        p->batch.ops->look_up(&p->batch, i ? p->extra_rows : p->stream, &m->tables[i].rows, p->tokens,
+                              m->tables[i].scale);
     }
     if (m->architecture->begin) m->architecture->begin(p, m->weights);
 }
 
 static void run_layers(pass *p, uint32_t first, uint32_t end) {
     const model *m = p->m;
-    bool wants_logits = !p->step.is_prompt || p->batch->wants_logits;
+    bool wants_logits = !p->batch.is_prefill || p->input->wants_logits;
     if (first == 0) run_start(p);
     for (p->layer = first; p->layer < (wants_logits ? end : MIN(end, m->storing_layer_count)); p->layer++) {
         m->architecture->run_layer(p, m->weights);
@@ -123,13 +123,13 @@ static void run_layers(pass *p, uint32_t first, uint32_t end) {
     if (wants_logits && end == m->catalog->layer_count) run_head(p);
 }
 
-void model_forward(const model *m, const model_batch *batch) {
-    pass p = begin_pass(m, batch);
+void model_forward(const model *m, const model_input *input) {
+    pass p = begin_pass(m, input);
     run_layers(&p, 0, m->catalog->layer_count);
 }
 
-void model_forward_layer(const model *m, const model_batch *batch, uint32_t layer) {
-    pass p = begin_pass(m, batch);
+void model_forward_layer(const model *m, const model_input *input, uint32_t layer) {
+    pass p = begin_pass(m, input);
     run_layers(&p, layer, layer + 1);
 }
 
@@ -138,21 +138,21 @@ static void skip_copy(backend *b, queue on, void *to, const void *from, uint64_t
 }
 
 /* Runs the pass on ops that touch nothing. */
-uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count) {
-    m->scratch_bytes[is_prompt] = 0;
+uint64_t model_size_workspace(model *m, bool is_prefill, uint32_t token_count) {
+    m->scratch_bytes[is_prefill] = 0;
     op_needs needs = {0};
     backend sizer = {.ops = &sizing_ops, .context = &needs, .copy = skip_copy};
-    model_batch batch = {
+    model_input input = {
         .token_count = token_count,
-        .places = &(token_place){0},
-        .prompt_workspace = is_prompt ? arena_take(&(arena){0}, 0, 0) : NULL,
+        .positions = &(token_position){0},
+        .prefill_workspace = is_prefill ? arena_take(&(arena){0}, 0, 0) : NULL,
         .wants_logits = true,
         .worker = &sizer,
     };
-    pass p = begin_pass(m, &batch);
+    pass p = begin_pass(m, &input);
     run_layers(&p, 0, m->catalog->layer_count);
-    m->scratch_bytes[is_prompt] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
-    if (!is_prompt) m->sizes.step_kernels = needs.kernel_count;
-    if (!is_prompt) m->facts.needs = needs;
-    return p.workspace.peak_bytes + m->scratch_bytes[is_prompt];
+    m->scratch_bytes[is_prefill] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
+    if (!is_prefill) m->sizes.step_kernels = needs.kernel_count;
+    if (!is_prefill) m->facts.needs = needs;
+    return p.workspace.peak_bytes + m->scratch_bytes[is_prefill];
 }

@@ -46,7 +46,7 @@ struct model {
     void *decode_workspace;
     model_outputs outputs;
     uint32_t *tokens; /* pinned, as are the next two */
-    token_place *places;
+    token_position *positions;
     uint8_t *staging; /* for weights at the load, and embedding rows afterwards */
     uint64_t staging_bytes;
 };
@@ -77,12 +77,12 @@ void *take_block_part(loader *l, uint32_t block_tokens, uint64_t row_bytes);
 uint32_t *take_token_part(loader *l);
 
 /* ngram_table.c. The first records the batch's tokens, and starts the disk on their rows. */
-void expect_ngram_rows(model *m, const model_batch *batch);
-bool read_ngram_rows(const model *m, const token_place *places, uint32_t count, float *out, error *err);
+void expect_ngram_rows(model *m, const model_input *input);
+bool read_ngram_rows(const model *m, const token_position *positions, uint32_t count, float *out, error *err);
 
 /* feed.c. The rows that one token sends to the device. */
 uint64_t fed_token_bytes(const model *m);
 
 /* forward.c. The inputs' places depend only on the batch, so feeding and running agree on them. */
-pass begin_pass(const model *m, const model_batch *batch);
+pass begin_pass(const model *m, const model_input *input);
 uint64_t measure_carry(const model *m);

@@ -79,12 +79,12 @@ static bool run_loader(model *m, progress *bar, error *err) {
 
 static uint64_t lay_out_pinned(model *m, void *base) {
     arena a = {.base = base};
-    uint32_t rows = m->settings.sequence_count, token_count = MAX(rows, m->settings.piece_tokens);
+    uint32_t rows = m->settings.sequence_count, token_count = MAX(rows, m->settings.ubatch_tokens);
     m->outputs.adjustments = arena_take(&a, rows, sizeof(adjustment_list));
     m->outputs.candidates = arena_take(&a, rows, CANDIDATE_COUNT * sizeof(candidate));
     m->outputs.row = arena_take(&a, m->facts.vocabulary, sizeof(float));
     m->tokens = arena_take(&a, token_count, sizeof *m->tokens);
-    m->places = arena_take(&a, token_count, sizeof *m->places);
+    m->positions = arena_take(&a, token_count, sizeof *m->positions);
     m->staging_bytes = MAX(STAGING_BYTES, MOST_DECODE_TOKENS * fed_token_bytes(m));
     m->staging = arena_take(&a, m->staging_bytes, 1);
     return a.peak_bytes;
@@ -112,7 +112,7 @@ static void measure(model *m) {
     sizes->pinned_bytes = lay_out_pinned(m, NULL) + m->areas[AREA_TOKENS].bytes;
     sizes->carry_bytes = measure_carry(m);
     sizes->decode_workspace_bytes = logits_bytes(m) + model_size_workspace(m, false, m->settings.sequence_count);
-    sizes->prompt_workspace_bytes = model_size_workspace(m, true, m->settings.piece_tokens);
+    sizes->prefill_workspace_bytes = model_size_workspace(m, true, m->settings.ubatch_tokens);
 }
 
 model *model_open(const catalog *c, const model_settings *settings, error *err) {

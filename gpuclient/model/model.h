@@ -4,25 +4,25 @@
 
 #include "experts/experts.h"
 
-enum { MOST_TABLES = 2, MOST_CONTEXT = 1 << 24, MOST_PIECE_TOKENS = 1 << 16 };
+enum { MOST_TABLES = 2, MOST_CONTEXT = 1 << 24, MOST_UBATCH_TOKENS = 1 << 16 };
 
-typedef enum { EMBEDDINGS_IN_FILE, EMBEDDINGS_IN_RAM, EMBEDDINGS_IN_VRAM } embeddings_place;
+typedef enum { EMBEDDINGS_IN_FILE, EMBEDDINGS_IN_RAM, EMBEDDINGS_IN_VRAM } embeddings_tier;
 
 typedef struct {
     bool is_gpu;
     uint32_t sequence_count, context; /* each sequence's */
-    uint32_t piece_tokens;
+    uint32_t ubatch_tokens;
     uint32_t key_format, value_format;
     uint32_t host_layers; /* the first so many keep their matrices in pinned memory */
     bool has_kv_on_host;
-    embeddings_place embeddings;
+    embeddings_tier embeddings;
     bool hashes_rows; /* of embedding tables in the file, which then outlast a write that leaves their rows alone */
 } model_settings;
 
 typedef struct {
     const char *architecture;
     uint32_t vocabulary, trained_context, top_k;
-    nonlinearity kind;
+    act_fn kind;
     uint64_t format_mask; /* bit n is set when some matrix is in block format n */
     op_needs needs;       /* of a decode step, which has every op that a prompt has */
     uint32_t table_count;
@@ -33,10 +33,10 @@ typedef struct {
 typedef struct {
     uint64_t dense_bytes, host_dense_bytes, kv_bytes, state_bytes;
     uint64_t embedding_bytes; /* in their place. In VRAM, a table that is also the output matrix counts as dense */
-    uint64_t decode_workspace_bytes, prompt_workspace_bytes, pinned_bytes;
+    uint64_t decode_workspace_bytes, prefill_workspace_bytes, pinned_bytes;
     uint64_t row_hash_bytes;
     uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */
-    uint64_t carry_bytes;  /* what a whole piece takes from one layer to the next */
+    uint64_t carry_bytes;  /* what a whole ubatch takes from one layer to the next */
 
     /* A sequence has KV for each token, and state that later tokens overwrite: recurrent layers, and sliding windows.
      */
@@ -59,17 +59,17 @@ bool model_load(model *m, error *err);
 /* Keeps the weights that are in ordinary RAM from being swapped out. */
 bool model_lock(model *m, error *err);
 
-/* A decode step, or a piece of a prompt. */
+/* A decode step, or a ubatch of a prompt. */
 typedef struct {
     uint32_t token_count;
     const uint32_t *tokens;
-    const token_place *places;
-    void *prompt_workspace; /* NULL in decode */
-    void *carry;            /* carry_bytes of its own, for a piece that shares the workspace with others; or NULL */
-    bool wants_logits;      /* in a prompt, of its last token; a decode step always gives them */
-    backend *worker;        /* whose ops and context to use */
-    experts *experts;       /* NULL in a dense model */
-} model_batch;
+    const token_position *positions;
+    void *prefill_workspace; /* NULL in decode */
+    void *carry;             /* carry_bytes of its own, for a ubatch that shares the workspace with others; or NULL */
+    bool wants_logits;       /* in a prompt, of its last token; a decode step always gives them */
+    backend *worker;         /* whose ops and context to use */
+    experts *experts;        /* NULL in a dense model */
+} model_input;
 
 /* In a decode step there is a row for each token; after a prompt, one. */
 typedef struct {
@@ -82,16 +82,16 @@ typedef struct {
 const model_outputs *model_results(const model *m);
 /* Lays out the workspace for later passes of up to `token_count` tokens, and returns its size, which fewer tokens never
  * raise. A short prompt then borrows less of the cache. */
-uint64_t model_size_workspace(model *m, bool is_prompt, uint32_t token_count);
+uint64_t model_size_workspace(model *m, bool is_prefill, uint32_t token_count);
 /* Sends the tokens, their places and their embedding rows to the device. After a failure, such as a row that cannot be
  * read, the pass must not run, and the same batch may be fed again. */
-bool model_feed(model *m, const model_batch *batch, error *err);
+bool model_feed(model *m, const model_input *input, error *err);
 /* Fails while a file that the feeding reads rows from has changed. */
 bool model_check_file(const model *m, error *err);
 /* Queues the pass. In decode it depends only on the token count, so it may be captured. */
-void model_forward(const model *m, const model_batch *batch);
-/* One layer's part of the pass. A sequence's pieces must reach each layer in their order. */
-void model_forward_layer(const model *m, const model_batch *batch, uint32_t layer);
+void model_forward(const model *m, const model_input *input);
+/* One layer's part of the pass. A sequence's ubatches must reach each layer in their order. */
+void model_forward_layer(const model *m, const model_input *input, uint32_t layer);
 
 /* One layer's keys, values, history or state, as [sequences][sequence_bytes]. */
 typedef struct {

@@ -50,11 +50,11 @@ ngram_shape load_ngram_table(loader *l, const char *name) {
     return (ngram_shape){m->ngrams.longest, m->extra_width};
 }
 
-static uint32_t *token_at(const model *m, token_place place) {
+static uint32_t *token_at(const model *m, token_position place) {
     return m->ngrams.tokens + (size_t)place.sequence * m->settings.context + place.position;
 }
 
-static void find_rows(const model *m, token_place place, uint64_t *rows) {
+static void find_rows(const model *m, token_position place, uint64_t *rows) {
     const ngram_hashing *h = &m->ngrams;
     const uint32_t *token = token_at(m, place);
     uint64_t hash = *token * h->multipliers[0];
@@ -68,16 +68,16 @@ static void find_rows(const model *m, token_place place, uint64_t *rows) {
     }
 }
 
-void expect_ngram_rows(model *m, const model_batch *batch) {
-    for (uint32_t i = 0; i < batch->token_count; i++) {
+void expect_ngram_rows(model *m, const model_input *input) {
+    for (uint32_t i = 0; i < input->token_count; i++) {
         uint64_t rows[MOST_NGRAM_HEADS] = {0};
-        *token_at(m, batch->places[i]) = batch->tokens[i];
-        find_rows(m, batch->places[i], rows);
+        *token_at(m, input->positions[i]) = input->tokens[i];
+        find_rows(m, input->positions[i], rows);
         gguf_expect_rows(m->catalog->file, m->facts.ngram_table, rows, m->ngrams.head_count);
     }
 }
 
-bool read_ngram_rows(const model *m, const token_place *places, uint32_t count, float *out, error *err) {
+bool read_ngram_rows(const model *m, const token_position *positions, uint32_t count, float *out, error *err) {
     const gguf_tensor *t = m->facts.ngram_table;
     uint32_t head_count = m->ngrams.head_count;
     uint32_t most = (uint32_t)MIN(MOST_READ_ROWS_BYTES / token_bytes(m, t), MOST_READ_ROWS / head_count);
@@ -85,7 +85,7 @@ bool read_ngram_rows(const model *m, const token_place *places, uint32_t count, 
         uint64_t rows[MOST_READ_ROWS] = {0};
         _Alignas(float) uint8_t blocks[MOST_READ_ROWS_BYTES];
         size = MIN(count - first, most);
-        for (size_t i = 0; i < size; i++) find_rows(m, places[first + i], rows + i * head_count);
+        for (size_t i = 0; i < size; i++) find_rows(m, positions[first + i], rows + i * head_count);
         if (!gguf_read_rows(m->catalog->file, t, rows, size * head_count, blocks, err)) {
             return error_prefix(err, "reading the n-gram table");
         }

@@ -10,7 +10,7 @@
 typedef struct queued_step {
     struct queued_step *next;
     size_t bytes;
-    reply_step step;
+    reply_token step;
     job_timings timings;
 } queued_step;
 
@@ -61,14 +61,14 @@ struct scheduler {
     /* The worker's alone. */
     reuse reuse;
     uint32_t last_prompted;
-    job *spanning; /* whose span of several pieces is running or paused, and keeps its sequence; or NULL */
+    job *spanning; /* whose span of several ubatches is running or paused, and keeps its sequence; or NULL */
     uint32_t span_tokens;
     abandoned_prompt abandoned[MOST_DECODE_TOKENS]; /* the latest of each sequence */
     uint64_t turn_start_ns, reported_ns;
 };
 
 /* job.c. All but copy_step are called with the lock held. */
-queued_step *copy_step(const reply_step *picked);
+queued_step *copy_step(const reply_token *picked);
 void job_push(job *j, queued_step *picked);
 void job_fail(job *j, job_failure why, const char *cause);
 void job_retire(job *j);
@@ -90,4 +90,4 @@ bool run_round(scheduler *s, error *err);
 
 /* prefill.c. The first is for a job that has just been admitted. */
 void recognise_retry(scheduler *s, job *j);
-bool run_prompt_turn(scheduler *s, error *err);
+bool run_prefill_turn(scheduler *s, error *err);

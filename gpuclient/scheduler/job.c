@@ -23,7 +23,7 @@ static slice copy_text(char **to, slice text) {
     return (slice){*to - text.size, text.size};
 }
 
-queued_step *copy_step(const reply_step *picked) {
+queued_step *copy_step(const reply_token *picked) {
     size_t event_bytes = picked->event_count * sizeof *picked->events,
            top_bytes = picked->top_count * sizeof *picked->top;
     size_t bytes = sizeof(queued_step) + event_bytes + top_bytes + picked->stop_word.size;

@@ -1,10 +1,10 @@
-/* Prompts take turns, with each other and with the answers. A turn is one piece's worth of work. A longer span goes on
+/* Prompts take turns, with each other and with the answers. A turn is one ubatch's worth of work. A longer span goes on
  * while nobody waits, and otherwise pauses after each turn, keeping all that it has done. */
 #include "scheduler/internal.h"
 
 #include <xxhash.h>
 
-/* In a pause there is room for one piece at a time, and each brings its experts anew. A prompt with more left than
+/* In a pause there is room for one ubatch at a time, and each brings its experts anew. A prompt with more left than
  * this share of the paused span does better to wait for a span of its own. */
 enum { SHORT_PROMPT_DIVISOR = 4 };
 
@@ -17,20 +17,20 @@ static uint64_t hash_prompt(const prompt_outline *prompt) {
     return XXH3_64bits_withSeed(prompt->tokens, prompt->token_count * sizeof *prompt->tokens, prompt->owner);
 }
 
-static void note_abandoned(scheduler *s, const job *j, const prompt_span *span) {
-    uint32_t piece_count = span->next_part / s->plan->experts.catalog->layer_count;
+static void note_abandoned(scheduler *s, const job *j, const prefill_span *span) {
+    uint32_t ubatch_count = span->next_part / s->plan->experts.catalog->layer_count;
     s->abandoned[j->progress.sequence] = (abandoned_prompt){
         .hash = hash_prompt(&j->prompt),
-        .awaited_tokens = j->progress.prompt_tokens + piece_count * s->plan->model.piece_tokens,
+        .awaited_tokens = j->progress.prompt_tokens + ubatch_count * s->plan->model.ubatch_tokens,
     };
 }
 
 void recognise_retry(scheduler *s, job *j) {
     uint64_t hash = hash_prompt(&j->prompt);
-    uint32_t piece_tokens = s->plan->model.piece_tokens;
+    uint32_t ubatch_tokens = s->plan->model.ubatch_tokens;
     for (abandoned_prompt *a = s->abandoned; a < s->abandoned + MOST_DECODE_TOKENS; a++) {
         if (a->hash != hash) continue;
-        j->most_span_tokens = MAX(a->awaited_tokens / RETRY_SPAN_DIVISOR / piece_tokens, 1) * piece_tokens;
+        j->most_span_tokens = MAX(a->awaited_tokens / RETRY_SPAN_DIVISOR / ubatch_tokens, 1) * ubatch_tokens;
         *a = (abandoned_prompt){0};
     }
 }
@@ -49,7 +49,7 @@ static bool is_anyone_answering(const scheduler *s) {
 static bool may_take_turn(const scheduler *s, const job *j) {
     if (!j || is_answering(j) || j == s->spanning) return false;
     uint32_t left = j->prompt.token_count - engine_position(s->engine, j->progress.sequence);
-    return !s->spanning || left <= MAX(s->plan->model.piece_tokens, s->span_tokens / SHORT_PROMPT_DIVISOR);
+    return !s->spanning || left <= MAX(s->plan->model.ubatch_tokens, s->span_tokens / SHORT_PROMPT_DIVISOR);
 }
 
 static job *next_prompt(const scheduler *s) {
@@ -79,7 +79,7 @@ static bool is_waited_for(void *argument) {
 }
 
 /* Runs the span to its end or its cancellation, and the other jobs in its pauses. */
-static bool run_with_pauses(scheduler *s, job *j, prompt_span *span, bool *has_candidates, error *err) {
+static bool run_with_pauses(scheduler *s, job *j, prefill_span *span, bool *has_candidates, error *err) {
     for (;;) {
         *has_candidates = span->ends_prompt && reply_adjust(j->answer, engine_adjustments(s->engine, 0));
         uint64_t start_ns = clock_now_ns();
@@ -96,7 +96,7 @@ static bool run_with_pauses(scheduler *s, job *j, prompt_span *span, bool *has_c
 /* Clears `*goes_on` when the prompt has ended or is no longer wanted. After that `j` may have been freed. */
 static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error *err) {
     uint32_t sequence = j->progress.sequence, start = engine_position(s->engine, sequence);
-    prompt_span span = {
+    prefill_span span = {
         .sequence = sequence,
         .tokens = j->prompt.tokens + start,
         .token_count = count,
@@ -105,14 +105,14 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
         .is_waited_for = is_waited_for,
         .argument = j,
     };
-    bool has_pieces = count > s->plan->model.piece_tokens, has_candidates;
-    if (has_pieces) {
+    bool has_ubatches = count > s->plan->model.ubatch_tokens, has_candidates;
+    if (has_ubatches) {
         if (!reuse_guard_span(&s->reuse, sequence, &j->prompt, err)) return false;
         s->spanning = j;
         s->span_tokens = count;
     }
     bool ok = run_with_pauses(s, j, &span, &has_candidates, err);
-    if (has_pieces) s->spanning = NULL;
+    if (has_ubatches) s->spanning = NULL;
     if (!ok) return false;
 
     *goes_on = !span.ends_prompt && !is_unwanted(j);
@@ -133,23 +133,23 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
     return !span.ends_prompt || advance_job(s, j, 0, has_candidates, err);
 }
 
-/* A span of several pieces borrows cache that running answers would miss, so beside them only -b asks for one. */
+/* A span of several ubatches borrows cache that running answers would miss, so beside them only -b asks for one. */
 static uint32_t next_span_tokens(const scheduler *s, const job *j) {
     uint32_t sequence = j->progress.sequence;
     uint32_t count = reuse_next_stop(&s->reuse, sequence, &j->prompt) - engine_position(s->engine, sequence);
     if (j->most_span_tokens) count = MIN(count, j->most_span_tokens);
-    bool is_one_piece = s->spanning || (!s->plan->settings.batch_tokens.source && is_anyone_answering(s));
-    return engine_span_tokens(s->engine, is_one_piece ? MIN(count, s->plan->model.piece_tokens) : count);
+    bool is_one_ubatch = s->spanning || (!s->plan->settings.batch_tokens.source && is_anyone_answering(s));
+    return engine_span_tokens(s->engine, is_one_ubatch ? MIN(count, s->plan->model.ubatch_tokens) : count);
 }
 
 /* Checkpoints cut a short prompt into several spans, which share a turn. */
-bool run_prompt_turn(scheduler *s, error *err) {
+bool run_prefill_turn(scheduler *s, error *err) {
     job *j = next_prompt(s);
     if (!j) return true;
     uint32_t sequence = j->progress.sequence, taken = 0;
     for (bool goes_on = true; goes_on;) {
         uint32_t count = next_span_tokens(s, j);
-        if (taken && taken + count > s->plan->model.piece_tokens) break;
+        if (taken && taken + count > s->plan->model.ubatch_tokens) break;
         if (!run_span(s, j, count, &goes_on, err)) return false;
         taken += count;
     }

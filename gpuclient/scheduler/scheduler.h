@@ -18,7 +18,7 @@ typedef struct scheduler scheduler;
 scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err);
 /* Fails every job as JOB_UNAVAILABLE, now, and refuses later ones. */
 void scheduler_stop(scheduler *s);
-/* Stops, and waits for the piece or step that is running. Every job must have been released. */
+/* Stops, and waits for the ubatch or step that is running. Every job must have been released. */
 void scheduler_destroy(scheduler *s);
 
 /* ---- A request. One thread at a time for each job. */
@@ -40,7 +40,7 @@ typedef enum {
  * same `owner` have left, since the reuse would tell it their prompts. */
 job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, uint32_t owner, bool reuses_prefix,
                       job_failure *why, error *err);
-/* Also cancels an unfinished job, whose sequence is free after the piece or step that is running. */
+/* Also cancels an unfinished job, whose sequence is free after the ubatch or step that is running. */
 void job_release(job *j);
 
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
 } job_timings;
 
 typedef struct {
-    const reply_step *step; /* NULL when none came in time, or on a failure; valid until the next call on the job */
+    const reply_token *step; /* NULL when none came in time, or on a failure; valid until the next call on the job */
     job_failure failure;
     error cause;
     job_timings timings; /* as of that step, or else of now */

@@ -35,8 +35,8 @@ void publish_progress(scheduler *s, job *j) {
     j->timings = j->progress;
     s->status.sequences[j->progress.sequence].token_count = token_count;
     s->status.most_sequence_tokens = MAX(s->status.most_sequence_tokens, token_count);
-    s->status.saved_count = s->reuse.shelf.count;
-    s->status.saved_bytes = s->reuse.shelf.used_pages * s->reuse.shelf.page_bytes;
+    s->status.saved_count = s->reuse.prompt_cache.count;
+    s->status.saved_bytes = s->reuse.prompt_cache.used_pages * s->reuse.prompt_cache.page_bytes;
 }
 
 static void publish_engine(scheduler *s) {
@@ -92,7 +92,7 @@ bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error 
         fail_broken_job(s, j, &cause);
         return true;
     }
-    reply_step picked;
+    reply_token picked;
     if (!has_candidates || !reply_pick(j->answer, engine_candidates(s->engine, row), &picked)) {
         const float *logits = engine_logits(s->engine, row, err);
         if (!logits) return false;
@@ -147,7 +147,7 @@ static bool run_step(scheduler *s, bool *has_run, error *err) {
 bool run_round(scheduler *s, error *err) {
     if (!admit_jobs(s, err)) return false;
     if (!s->spanning) s->turn_start_ns = clock_now_ns();
-    if (!run_prompt_turn(s, err)) return false;
+    if (!run_prefill_turn(s, err)) return false;
     uint64_t now_ns = clock_now_ns(), until_ns = now_ns + (now_ns - s->turn_start_ns) / DECODE_SHARE_DIVISOR;
     for (bool has_run = true; has_run; has_run = has_run && clock_now_ns() < until_ns) {
         if (!admit_jobs(s, err) || !run_step(s, &has_run, err)) return false;
@@ -199,7 +199,7 @@ static bool await_work(scheduler *s) {
         }
         pthread_mutex_unlock(&s->lock);
         error err;
-        if (!engine_tend(s->engine, &next_ns, &err)) sit_out_failure(s, &err);
+        if (!engine_idle(s->engine, &next_ns, &err)) sit_out_failure(s, &err);
         if (clock_now_ns() - s->reported_ns > REPORT_PERIOD_NS) publish_engine(s);
         pthread_mutex_lock(&s->lock);
     }

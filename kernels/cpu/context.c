@@ -19,14 +19,14 @@ cpu_context *cpu_context_create(cpu_level level, uint32_t thread_count, error *e
     cpu_context *c = alloc_zeroed(sizeof *c, err);
     if (!c) return NULL;
     c->kernels = kernels[level];
-    if ((c->workers = pool_create(thread_count, err))) return c;
+    if ((c->workers = thread_pool_create(thread_count, err))) return c;
     cpu_context_destroy(c);
     return NULL;
 }
 
 void cpu_context_destroy(cpu_context *c) {
     if (!c) return;
-    pool_destroy(c->workers);
+    thread_pool_destroy(c->workers);
     free(c);
 }
 

@@ -21,7 +21,7 @@ void cpu_context_destroy(cpu_context *c);
 const ops *cpu_context_ops(const cpu_context *c);
 
 /* Fills in the packed form of floats that no op produced. */
-void cpu_pack(const step *s, activation a);
+void cpu_pack(const op_batch *batch, activation a);
 
 #ifdef __cplusplus
 }

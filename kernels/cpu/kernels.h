@@ -38,15 +38,16 @@ typedef struct {
     /* Writes one token's sums from `row` on, with the product's bias and residual. It may overwrite `y`. */
     void (*store)(const product *p, size_t token, uint32_t row, float *y, size_t count);
     void (*normalise)(float *out, const float *in, const float *weight, uint32_t width, float epsilon);
-    void (*gate)(float *out, nonlinearity kind, const float *gate, const float *up, uint32_t count);
+    void (*gate)(float *out, act_fn kind, const float *gate, const float *up, uint32_t count);
     void (*merge)(const merge_args *args, uint32_t token);
     /* Up to MOST_HEADS_TOGETHER consecutive heads that share `kv_head`. A head's result does not depend on how many. */
     void (*attend)(const attention_layer *layer, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_place place);
+                   uint32_t token, token_position place);
     block_scorer *score_block;
     /* Each does one head for all of the step's tokens: of the q, k and v heads, and then of the value heads. */
-    void (*convolve)(const step *s, const deltanet_layer *layer, float *qkv, uint32_t head);
-    void (*recur)(const step *s, const deltanet_layer *layer, const deltanet_inputs *in, float *out, uint32_t head);
+    void (*convolve)(const op_batch *batch, const deltanet_layer *layer, float *qkv, uint32_t head);
+    void (*recur)(const op_batch *batch, const deltanet_layer *layer, const deltanet_inputs *in, float *out,
+                  uint32_t head);
     /* One token each. */
     void (*norm_streams)(float *out, const streams_args *args, size_t token);
     void (*mix_streams)(float *out, const float *streams, const float *gates, uint32_t count, uint32_t width);
@@ -59,7 +60,7 @@ void avx2_pack(packed_tile *tiles, const float *values, uint32_t width);
 
 struct cpu_context {
     const vector_kernels *kernels; /* NULL at CPU_SCALAR */
-    pool *workers;
+    thread_pool *workers;
 };
 
 static inline packed_tile *token_tiles(activation a, size_t token) {
@@ -71,11 +72,12 @@ static inline void pack_token(activation a, size_t token) {
 }
 
 extern const ops vector_ops;
-void vector_multiply(const step *s, const product *products, uint32_t count, activation in);
-void vector_expert_ffn(const step *s, const expert_ffn_args *args);
-void vector_attention(const step *s, activation out, const attention_layer *layer, float *q, const float *k,
+void vector_multiply(const op_batch *batch, const product *products, uint32_t count, activation in);
+void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *args);
+void vector_attention(const op_batch *batch, activation out, const attention_layer *layer, float *q, const float *k,
                       const float *v);
-void vector_deltanet(const step *s, activation out, const deltanet_layer *layer, const deltanet_inputs *in);
-void vector_choose_blocks(const step *s, const block_choice *out, const index_layer *layer, float *q, const float *k);
-void vector_select(const step *s, candidate *out, const float *logits, uint32_t vocabulary,
+void vector_deltanet(const op_batch *batch, activation out, const deltanet_layer *layer, const deltanet_inputs *in);
+void vector_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *layer, float *q,
+                          const float *k);
+void vector_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
                    const adjustment_list *lists);

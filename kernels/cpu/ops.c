@@ -6,24 +6,24 @@ typedef struct {
     activation out;
     const float *in, *other; /* the norm's weight, the gate's `up`, or the streams' gates */
     float epsilon;
-    nonlinearity kind;
+    act_fn kind;
     uint32_t other_stride, stream_count;
     const streams_args *streams;
     const merge_args *merge;
 } token_work;
 
-static void run_tokens(const step *s, pool_task *task, token_work work) {
-    const cpu_context *c = s->context;
+static void run_tokens(const op_batch *batch, thread_pool_task *task, token_work work) {
+    const cpu_context *c = batch->context;
     work.kernels = c->kernels;
-    if (c->kernels) pool_run(c->workers, task, &work, s->token_count);
+    if (c->kernels) thread_pool_run(c->workers, task, &work, batch->token_count);
 }
 
 static void pack_task(const void *argument, uint32_t token) {
     pack_token(((const token_work *)argument)->out, token);
 }
 
-void cpu_pack(const step *s, activation a) {
-    run_tokens(s, pack_task, (token_work){.out = a});
+void cpu_pack(const op_batch *batch, activation a) {
+    run_tokens(batch, pack_task, (token_work){.out = a});
 }
 
 static void norm_task(const void *argument, uint32_t token) {
@@ -37,8 +37,8 @@ static void norm_task(const void *argument, uint32_t token) {
     pack_token(w->out, token);
 }
 
-static void norm(const step *s, activation out, const float *in, const float *weight, float epsilon) {
-    run_tokens(s, norm_task, (token_work){.out = out, .in = in, .other = weight, .epsilon = epsilon});
+static void norm(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon) {
+    run_tokens(batch, norm_task, (token_work){.out = out, .in = in, .other = weight, .epsilon = epsilon});
 }
 
 static void gate_task(const void *argument, uint32_t token) {
@@ -48,9 +48,9 @@ static void gate_task(const void *argument, uint32_t token) {
     pack_token(w->out, token);
 }
 
-static void gate(const step *s, activation out, nonlinearity kind, const float *gates, const float *up,
+static void gate(const op_batch *batch, activation out, act_fn kind, const float *gates, const float *up,
                  uint32_t up_stride) {
-    run_tokens(s, gate_task,
+    run_tokens(batch, gate_task,
                (token_work){.out = out, .kind = kind, .in = gates, .other = up, .other_stride = up_stride});
 }
 
@@ -60,8 +60,8 @@ static void norm_streams_task(const void *argument, uint32_t token) {
     pack_token(w->out, token);
 }
 
-static void norm_streams(const step *s, activation out, const streams_args *args) {
-    run_tokens(s, norm_streams_task, (token_work){.out = out, .streams = args});
+static void norm_streams(const op_batch *batch, activation out, const streams_args *args) {
+    run_tokens(batch, norm_streams_task, (token_work){.out = out, .streams = args});
 }
 
 static void mix_streams_task(const void *argument, uint32_t token) {
@@ -71,8 +71,9 @@ static void mix_streams_task(const void *argument, uint32_t token) {
     pack_token(w->out, token);
 }
 
-static void mix_streams(const step *s, activation out, const float *streams, const float *gates, uint32_t count) {
-    run_tokens(s, mix_streams_task, (token_work){.out = out, .in = streams, .other = gates, .stream_count = count});
+static void mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates,
+                        uint32_t count) {
+    run_tokens(batch, mix_streams_task, (token_work){.out = out, .in = streams, .other = gates, .stream_count = count});
 }
 
 static void merge_task(const void *argument, uint32_t token) {
@@ -80,8 +81,8 @@ static void merge_task(const void *argument, uint32_t token) {
     w->kernels->merge(w->merge, token);
 }
 
-static void merge(const step *s, const merge_args *args) {
-    run_tokens(s, merge_task, (token_work){.merge = args});
+static void merge(const op_batch *batch, const merge_args *args) {
+    run_tokens(batch, merge_task, (token_work){.merge = args});
 }
 
 typedef struct {
@@ -94,11 +95,11 @@ static void copy_task(const void *argument, uint32_t index) {
     memcpy(w->copies[index].to, w->copies[index].from, w->bytes);
 }
 
-static void copy_experts(const step *s, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
+static void copy_experts(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
                          uint32_t layer) {
     (void)on, (void)layer;
-    const cpu_context *c = s->context;
-    pool_run(c->workers, copy_task, &(copy_work){state->copies[list], bytes}, state->copy_counts[list]);
+    const cpu_context *c = batch->context;
+    thread_pool_run(c->workers, copy_task, &(copy_work){state->copies[list], bytes}, state->copy_counts[list]);
 }
 
 const ops vector_ops = {
@@ -115,7 +116,7 @@ const ops vector_ops = {
     .add_ngrams = ref_add_ngrams,
     .route = ref_route,
     .dispatch = ref_dispatch,
-    .guess = ref_guess,
+    .predict = ref_predict,
     .copy_experts = copy_experts,
     .expert_ffn = vector_expert_ffn,
     .merge = merge,

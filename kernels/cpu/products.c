@@ -6,7 +6,7 @@
 enum { TASKS_PER_THREAD = 8 };
 
 static uint32_t rows_per_task(const cpu_context *c, uint64_t total_rows) {
-    uint64_t rows = DIVIDE_UP(total_rows, (uint64_t)pool_thread_count(c->workers) * TASKS_PER_THREAD);
+    uint64_t rows = DIVIDE_UP(total_rows, (uint64_t)thread_pool_size(c->workers) * TASKS_PER_THREAD);
     return (uint32_t)ROUND_UP(MIN(MAX(rows, 1), 2048), BLOCK_ROWS);
 }
 
@@ -71,14 +71,14 @@ static void dense_task(const void *argument, uint32_t index) {
     multiply_rows(w->kernels, p, w->in, 0, w->token_count, index * w->task_rows, w->task_rows);
 }
 
-void vector_multiply(const step *s, const product *products, uint32_t count, activation in) {
-    const cpu_context *c = s->context;
+void vector_multiply(const op_batch *batch, const product *products, uint32_t count, activation in) {
+    const cpu_context *c = batch->context;
     uint64_t total_rows = 0;
     for (uint32_t i = 0; i < count; i++) total_rows += products[i].weights.rows;
-    dense_work work = {c->kernels, products, in, s->token_count, rows_per_task(c, total_rows)};
+    dense_work work = {c->kernels, products, in, batch->token_count, rows_per_task(c, total_rows)};
     uint32_t task_count = 0;
     for (uint32_t i = 0; i < count; i++) task_count += DIVIDE_UP(products[i].weights.rows, work.task_rows);
-    pool_run(c->workers, dense_task, &work, task_count);
+    thread_pool_run(c->workers, dense_task, &work, task_count);
 }
 
 typedef struct {
@@ -127,16 +127,16 @@ static void down_task(const void *argument, uint32_t index) {
                   index % w->tasks_per_job * w->task_rows, w->task_rows);
 }
 
-static void run_expert_rows(const cpu_context *c, pool_task *task, const expert_ffn_args *a, uint32_t rows) {
+static void run_expert_rows(const cpu_context *c, thread_pool_task *task, const expert_ffn_args *a, uint32_t rows) {
     uint32_t task_rows = rows_per_task(c, (uint64_t)rows * *a->job_count);
     expert_work work = {c->kernels, a, task_rows, DIVIDE_UP(rows, task_rows)};
-    pool_run(c->workers, task, &work, work.tasks_per_job * *a->job_count);
+    thread_pool_run(c->workers, task, &work, work.tasks_per_job * *a->job_count);
 }
 
-void vector_expert_ffn(const step *s, const expert_ffn_args *a) {
-    const cpu_context *c = s->context;
+void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
+    const cpu_context *c = batch->context;
     if (!*a->job_count) return;
     run_expert_rows(c, gate_up_task, a, a->layout->ffn_width);
-    pool_run(c->workers, pack_inner_task, a, *a->job_count);
+    thread_pool_run(c->workers, pack_inner_task, a, *a->job_count);
     run_expert_rows(c, down_task, a, a->layout->width);
 }

@@ -64,8 +64,8 @@ static void select_task(const void *argument, uint32_t token) {
     }
 }
 
-void vector_select(const step *s, candidate *out, const float *logits, uint32_t vocabulary,
+void vector_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
                    const adjustment_list *lists) {
-    const cpu_context *c = s->context;
-    pool_run(c->workers, select_task, &(select_work){out, logits, vocabulary, lists}, s->token_count);
+    const cpu_context *c = batch->context;
+    thread_pool_run(c->workers, select_task, &(select_work){out, logits, vocabulary, lists}, batch->token_count);
 }

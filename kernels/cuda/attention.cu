@@ -2,7 +2,7 @@
  *
  * A prompt has queries enough to fill the card: a block takes 16 of them through all their keys, with no scratch.
  * In sparse attention each token has keys of its own, so there a block takes only one token's queries.
- * Other long pieces go to attention_mma.cu where the card allows, and decode goes to attention_split.cu. */
+ * Other long ubatches go to attention_mma.cu where the card allows, and decode goes to attention_split.cu. */
 #include "cuda/attention_tile.cuh"
 #include "cuda/watchdog.h"
 
@@ -13,14 +13,14 @@ constexpr uint32_t PROMPT_ROWS = 16;
 /* The grid is runs of queries by KV heads. A run stays within `sharing` queries, which read the same list of keys. The
  * last queries see the most keys, so they start first. */
 __global__ void __launch_bounds__(TILE_THREADS)
-    attend_prompt(uint32_t *halt, activation out, attention_call c, uint32_t sharing, uint32_t end_run) {
+    attend_prefill(uint32_t *halt, activation out, attention_call c, uint32_t sharing, uint32_t end_run) {
     if (is_halted(halt)) return;
     uint32_t run = end_run - 1 - blockIdx.x, runs = DIVIDE_UP(sharing, PROMPT_ROWS), width = c.layer.head_width;
     uint32_t skipped = run % runs * PROMPT_ROWS;
     query_range queries = {blockIdx.y, run / runs * sharing + skipped, least(sharing - skipped, PROMPT_ROWS)};
     auto &memory = shared_memory<tile_memory<PROMPT_ROWS>>();
-    attend(memory, c, queries, first_visible_key(c.places[queries.token(c, 0)].position, c.layer.window),
-           last_key(&c.layer.choice, c.places[queries.token(c, queries.count - 1)].position) + 1);
+    attend(memory, c, queries, first_visible_key(c.positions[queries.token(c, 0)].position, c.layer.window),
+           last_key(&c.layer.choice, c.positions[queries.token(c, queries.count - 1)].position) + 1);
 
     for (uint32_t i = threadIdx.x * QUAD; i < queries.count * width; i += TILE_THREADS * QUAD) {
         uint32_t r = i / width, column = i % width;
@@ -31,16 +31,17 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
 } // namespace
 
-void cuda_attention(const step *s, activation out, const attention_layer *l, float *q, const float *k, const float *v) {
-    cuda_prepare_attention(s, l, q, k, v);
-    attention_call c = {*l, s->places, q, l->head_count / l->kv_head_count};
-    if (takes_fast_path(s, FAST_ATTENTION) && !l->choice.lists) return attend_on_tensor_cores(s, out, c);
-    if (!s->is_prompt) return attend_in_splits(s, out, c);
-    uint32_t query_count = s->token_count * c.group, sharing = l->choice.lists ? c.group : query_count;
-    uint32_t most_runs = query_runs_per_launch(s, *l, PROMPT_ROWS, PLAIN_RATE);
+void cuda_attention(const op_batch *batch, activation out, const attention_layer *l, float *q, const float *k,
+                    const float *v) {
+    cuda_prepare_attention(batch, l, q, k, v);
+    attention_call c = {*l, batch->positions, q, l->head_count / l->kv_head_count};
+    if (takes_fast_path(batch, FAST_ATTENTION) && !l->choice.lists) return attend_on_tensor_cores(batch, out, c);
+    if (!batch->is_prefill) return attend_in_splits(batch, out, c);
+    uint32_t query_count = batch->token_count * c.group, sharing = l->choice.lists ? c.group : query_count;
+    uint32_t most_runs = query_runs_per_launch(batch, *l, PROMPT_ROWS, PLAIN_RATE);
     for (uint32_t end = query_count / sharing * DIVIDE_UP(sharing, PROMPT_ROWS); end; end -= least(end, most_runs)) {
         dim3 blocks(least(end, most_runs), l->kv_head_count);
-        launch(s, "attention", attend_prompt, {blocks, TILE_THREADS, tile_memory<PROMPT_ROWS>::bytes(l->head_width)},
-               out, c, sharing, end);
+        launch(batch, "attention", attend_prefill,
+               {blocks, TILE_THREADS, tile_memory<PROMPT_ROWS>::bytes(l->head_width)}, out, c, sharing, end);
     }
 }

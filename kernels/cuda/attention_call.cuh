@@ -5,7 +5,7 @@
 
 struct attention_call {
     attention_layer layer;
-    const token_place *places;
+    const token_position *positions;
     const float *q;
     uint32_t group; /* query heads for each KV head */
 
@@ -49,6 +49,6 @@ DEVICE void store_output(const activation &out, const attention_call &c, uint32_
     store_activation(out, token, head * width + column, y);
 }
 
-void attend_in_splits(const step *s, activation out, const attention_call &c);
-/* A prompt piece without a choice of blocks. */
-void attend_on_tensor_cores(const step *s, activation out, const attention_call &c);
+void attend_in_splits(const op_batch *batch, activation out, const attention_call &c);
+/* A prompt ubatch without a choice of blocks. */
+void attend_on_tensor_cores(const op_batch *batch, activation out, const attention_call &c);

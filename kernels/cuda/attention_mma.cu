@@ -113,7 +113,7 @@ template <uint32_t WIDTH> struct warp_queries {
     DEVICE warp_queries(const attention_call &c, query_range queries, typename shape::memory &memory) {
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++)
-            positions[r] = c.places[queries.token(c, least(row(r), queries.count - 1))].position;
+            positions[r] = c.positions[queries.token(c, least(row(r), queries.count - 1))].position;
         uint32_t lane = threadIdx.x % WARP, chunk = first_column() / CHUNK_HALVES + lane / 16;
 #pragma unroll 1
         for (uint32_t first = 0; first < queries.count; first += KEYS) {
@@ -214,8 +214,8 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
     auto &memory = shared_memory<typename shape::memory>();
     uint32_t skipped = (end_run - 1 - blockIdx.x) * shape::QUERIES;
     query_range queries = {blockIdx.y, skipped, least(query_count - skipped, shape::QUERIES)};
-    token_place last = c.places[queries.token(c, queries.count - 1)];
-    key_range range = {last.sequence, first_visible_key(c.places[queries.token(c, 0)].position, l.window),
+    token_position last = c.positions[queries.token(c, queries.count - 1)];
+    key_range range = {last.sequence, first_visible_key(c.positions[queries.token(c, 0)].position, l.window),
                        last.position};
 
 #pragma unroll 1
@@ -263,22 +263,22 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
     }
 }
 
-template <uint32_t WIDTH> void launch_tiles(const step *s, activation out, const attention_call &c) {
-    uint32_t query_count = s->token_count * c.group;
-    uint32_t most_runs = query_runs_per_launch(s, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
+template <uint32_t WIDTH> void launch_tiles(const op_batch *batch, activation out, const attention_call &c) {
+    uint32_t query_count = batch->token_count * c.group;
+    uint32_t most_runs = query_runs_per_launch(batch, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
     for (uint32_t end = DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES); end; end -= least(end, most_runs)) {
         dim3 blocks(least(end, most_runs), c.layer.kv_head_count);
-        launch(s, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out, c,
-               query_count, end);
+        launch(batch, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out,
+               c, query_count, end);
     }
 }
 
 } // namespace
 
-void attend_on_tensor_cores(const step *s, activation out, const attention_call &c) {
+void attend_on_tensor_cores(const op_batch *batch, activation out, const attention_call &c) {
     uint32_t width = c.layer.head_width;
-    if (width <= 64) return launch_tiles<64>(s, out, c);
-    if (width <= 128) return launch_tiles<128>(s, out, c);
-    if (width <= 256) return launch_tiles<256>(s, out, c);
-    launch_tiles<MOST_HEAD_WIDTH>(s, out, c);
+    if (width <= 64) return launch_tiles<64>(batch, out, c);
+    if (width <= 128) return launch_tiles<128>(batch, out, c);
+    if (width <= 256) return launch_tiles<256>(batch, out, c);
+    launch_tiles<MOST_HEAD_WIDTH>(batch, out, c);
 }

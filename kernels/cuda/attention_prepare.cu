@@ -5,12 +5,13 @@
 
 namespace {
 
-__global__ void __launch_bounds__(WARP) prepare_heads(uint32_t *halt, attention_layer l, const token_place *places,
-                                                      float *q, const float *k, const float *v) {
+__global__ void __launch_bounds__(WARP)
+    prepare_heads(uint32_t *halt, attention_layer l, const token_position *positions, float *q, const float *k,
+                  const float *v) {
     if (is_halted(halt)) return;
     float *head = shared_memory<head_memory>();
     size_t token = blockIdx.x;
-    token_place place = places[token];
+    token_position place = positions[token];
 
     bool is_query = blockIdx.y < l.head_count, is_value = blockIdx.y >= l.head_count + l.kv_head_count;
     uint32_t kv_head = (blockIdx.y - l.head_count) % l.kv_head_count;
@@ -35,7 +36,8 @@ __global__ void __launch_bounds__(WARP) prepare_heads(uint32_t *halt, attention_
 
 } // namespace
 
-void cuda_prepare_attention(const step *s, const attention_layer *l, float *q, const float *k, const float *v) {
+void cuda_prepare_attention(const op_batch *batch, const attention_layer *l, float *q, const float *k, const float *v) {
     uint32_t heads = l->head_count + (k ? 2 * l->kv_head_count : 0);
-    launch(s, "attention", prepare_heads, {{s->token_count, heads}, WARP, sizeof(head_memory)}, *l, s->places, q, k, v);
+    launch(batch, "attention", prepare_heads, {{batch->token_count, heads}, WARP, sizeof(head_memory)}, *l,
+           batch->positions, q, k, v);
 }

@@ -145,7 +145,7 @@ struct merge_memory {
 __global__ void __launch_bounds__(MERGE_THREADS)
     merge_splits(uint32_t *halt, activation out, attention_call c, split_results results) {
     if (is_halted(halt)) return;
-    uint32_t token = blockIdx.z, position = c.places[token].position, width = c.layer.head_width;
+    uint32_t token = blockIdx.z, position = c.positions[token].position, width = c.layer.head_width;
     uint32_t last = last_key(&c.layer.choice, position);
     uint32_t count = last / SPLIT_KEYS - first_visible_key(position, c.layer.window) / SPLIT_KEYS + 1;
     size_t first = results.first_of(c, token, blockIdx.y);
@@ -177,22 +177,24 @@ __global__ void __launch_bounds__(MERGE_THREADS)
     store_output(out, c, token, blockIdx.y, column, sum, total);
 }
 
-template <uint32_t ROWS> void launch_splits(const step *s, const attention_call &c, const split_results &results) {
-    dim3 blocks = split_grid(s, c, results, ROWS);
-    launch(s, "attention", attend_split<ROWS>, {blocks, TILE_THREADS, split_memory<ROWS>::bytes(c.layer.head_width)}, c,
-           results);
+template <uint32_t ROWS>
+void launch_splits(const op_batch *batch, const attention_call &c, const split_results &results) {
+    dim3 blocks = split_grid(batch, c, results, ROWS);
+    launch(batch, "attention", attend_split<ROWS>,
+           {blocks, TILE_THREADS, split_memory<ROWS>::bytes(c.layer.head_width)}, c, results);
 }
 
 } // namespace
 
-void attend_in_splits(const step *s, activation out, const attention_call &c) {
-    attention_scratch at = attention_scratch_for(s, &c.layer);
-    split_results results = {scratch_at<float>(s, 0), scratch_at<float2>(s, at.softmax_at), at.split_count};
-    if (has_fast_path(s, FAST_SPLITS) && c.layer.kv.key_format == FORMAT_F16 && c.layer.kv.value_format == FORMAT_F16) {
-        attend_to_splits_on_tensor_cores(s, c, results);
+void attend_in_splits(const op_batch *batch, activation out, const attention_call &c) {
+    attention_scratch at = attention_scratch_for(batch, &c.layer);
+    split_results results = {scratch_at<float>(batch, 0), scratch_at<float2>(batch, at.softmax_at), at.split_count};
+    if (has_fast_path(batch, FAST_SPLITS) && c.layer.kv.key_format == FORMAT_F16 &&
+        c.layer.kv.value_format == FORMAT_F16) {
+        attend_to_splits_on_tensor_cores(batch, c, results);
     } else {
-        (c.group <= FEW_ROWS ? launch_splits<FEW_ROWS> : launch_splits<MANY_ROWS>)(s, c, results);
+        (c.group <= FEW_ROWS ? launch_splits<FEW_ROWS> : launch_splits<MANY_ROWS>)(batch, c, results);
     }
-    dim3 blocks(c.layer.head_width / STEP_ELEMENTS, c.layer.head_count, s->token_count);
-    launch(s, "attention", merge_splits, {blocks, MERGE_THREADS, sizeof(merge_memory)}, out, c, results);
+    dim3 blocks(c.layer.head_width / STEP_ELEMENTS, c.layer.head_count, batch->token_count);
+    launch(batch, "attention", merge_splits, {blocks, MERGE_THREADS, sizeof(merge_memory)}, out, c, results);
 }

@@ -18,11 +18,11 @@ struct split_results {
 
 /* A block's share, in a grid of splits by runs of `rows` query heads by tokens. An idle block has no keys. */
 struct key_split {
-    token_place place;
+    token_position place;
     query_range queries;
     uint32_t start, count;
 
-    DEVICE key_split(const attention_call &c, uint32_t rows) : place(c.places[blockIdx.z]) {
+    DEVICE key_split(const attention_call &c, uint32_t rows) : place(c.positions[blockIdx.z]) {
         uint32_t first = first_visible_key(place.position, c.layer.window);
         uint32_t last = last_key(&c.layer.choice, place.position);
         uint32_t boundary = (first / SPLIT_KEYS + blockIdx.x) * SPLIT_KEYS;
@@ -42,9 +42,9 @@ struct key_split {
     }
 };
 
-inline dim3 split_grid(const step *s, const attention_call &c, const split_results &results, uint32_t rows) {
-    return {results.split_count, c.layer.kv_head_count * DIVIDE_UP(c.group, rows), s->token_count};
+inline dim3 split_grid(const op_batch *batch, const attention_call &c, const split_results &results, uint32_t rows) {
+    return {results.split_count, c.layer.kv_head_count * DIVIDE_UP(c.group, rows), batch->token_count};
 }
 
 /* For a cache of halves. */
-void attend_to_splits_on_tensor_cores(const step *s, const attention_call &c, const split_results &results);
+void attend_to_splits_on_tensor_cores(const op_batch *batch, const attention_call &c, const split_results &results);

@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 
 } // namespace
 
-void attend_to_splits_on_tensor_cores(const step *s, const attention_call &c, const split_results &results) {
+void attend_to_splits_on_tensor_cores(const op_batch *batch, const attention_call &c, const split_results &results) {
     size_t shared_bytes = offsetof(block_memory, queries) + sizeof(uint4[WARP]) * (c.layer.head_width / 16);
-    launch(s, "attention", attend_halves, {split_grid(s, c, results, ROWS), THREADS, shared_bytes}, c, results);
+    launch(batch, "attention", attend_halves, {split_grid(batch, c, results, ROWS), THREADS, shared_bytes}, c, results);
 }

@@ -155,7 +155,7 @@ template <uint32_t ROWS>
 DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_range queries, uint32_t start,
                    uint32_t end) {
     const attention_layer &l = c.layer;
-    token_place place = c.places[queries.token(c, least(threadIdx.x / (TILE_THREADS / ROWS), queries.count - 1))];
+    token_position place = c.positions[queries.token(c, least(threadIdx.x / (TILE_THREADS / ROWS), queries.count - 1))];
     value_share share(l.head_width);
     float4 sums[ROWS] = {};
     start_queries(memory, c, queries);

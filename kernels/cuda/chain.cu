@@ -1,4 +1,4 @@
-/* The ops that take one block for a token: the wait, merge, the norms, gate, the router, dispatch and guess.
+/* The ops that take one block for a token: the wait, merge, the norms, gate, the router, dispatch and prediction.
  *
  * Each is bound by latency, and costs about as much as a launch. So in a step of one token they are held back, and
  * neighbours run as the links of one kernel, with a barrier between two. With more tokens or in a prompt a chain has
@@ -72,8 +72,8 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
         case LINK_DISPATCH:
             placing::dispatch_uses(l.dispatch, token_count);
             break;
-        case LINK_GUESS:
-            placing::guess_uses(l.dispatch, token_count);
+        case LINK_PREDICT:
+            placing::prediction_uses(l.dispatch, token_count);
             break;
         }
     }
@@ -81,18 +81,18 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
 
 /* A wait starts a chain, so that no kernel waits twice. */
 template <typename T>
-void add_link(const step *s, link_kind kind, launch_shape shape, T chain_link::*member, T arguments) {
-    auto *context = static_cast<cuda_context *>(s->context);
+void add_link(const op_batch *batch, link_kind kind, launch_shape shape, T chain_link::*member, T arguments) {
+    auto *context = static_cast<cuda_context *>(batch->context);
     held_ops &held = context->held;
-    bool is_chained = !s->is_prompt && s->token_count == 1 && shape.blocks.x == 1;
-    if (!is_chained || kind == LINK_WAIT || held.chain.link_count == MOST_LINKS || held.s.halt != s->halt)
+    bool is_chained = !batch->is_prefill && batch->token_count == 1 && shape.blocks.x == 1;
+    if (!is_chained || kind == LINK_WAIT || held.chain.link_count == MOST_LINKS || held.batch.halt != batch->halt)
         cuda_launch_held(context);
 
     chain_link &link = held.chain.links[held.chain.link_count++];
     link.kind = kind;
     link.*member = arguments;
     clear_padding(link.*member);
-    held.s = *s;
+    held.batch = *batch;
     held.block_count = shape.blocks.x;
     held.thread_count = MAX(held.thread_count, shape.threads);
     held.shared_bytes = MAX(held.shared_bytes, shape.shared_bytes);
@@ -103,8 +103,8 @@ launch_shape block_per_row(uint32_t rows, uint32_t width) {
     return {rows, threads_for(width / QUAD, MOST_BLOCK_THREADS), sizeof(warp_results)};
 }
 
-void add_placing(const step *s, link_kind kind, const dispatch_args *a) {
-    add_link(s, kind, {1, MOST_USES, sizeof(placing::block_memory)}, &chain_link::dispatch, *a);
+void add_placing(const op_batch *batch, link_kind kind, const dispatch_args *a) {
+    add_link(batch, kind, {1, MOST_USES, sizeof(placing::block_memory)}, &chain_link::dispatch, *a);
 }
 
 } // namespace
@@ -113,41 +113,43 @@ void cuda_launch_held(cuda_context *c) {
     if (c->held.chain.link_count == 0) return;
     held_ops held = c->held;
     memset(&c->held, 0, sizeof c->held);
-    launch(&held.s, "a chain of small ops", run_chain, {held.block_count, held.thread_count, held.shared_bytes},
-           held.chain, held.s.token_count);
+    launch(&held.batch, "a chain of small ops", run_chain, {held.block_count, held.thread_count, held.shared_bytes},
+           held.chain, held.batch.token_count);
 }
 
-void cuda_await_reply(const step *s, const dispatch_state *state, const mailbox *box, uint32_t layer) {
-    add_link(s, LINK_WAIT, {1, 1, sizeof(bool)}, &chain_link::wait, {state, box, layer});
+void cuda_await_reply(const op_batch *batch, const dispatch_state *state, const mailbox *box, uint32_t layer) {
+    add_link(batch, LINK_WAIT, {1, 1, sizeof(bool)}, &chain_link::wait, {state, box, layer});
 }
 
-void cuda_merge(const step *s, const merge_args *a) {
-    add_link(s, LINK_MERGE, block_per_row(s->token_count, a->width), &chain_link::merge, *a);
+void cuda_merge(const op_batch *batch, const merge_args *a) {
+    add_link(batch, LINK_MERGE, block_per_row(batch->token_count, a->width), &chain_link::merge, *a);
 }
 
-void cuda_norm(const step *s, activation out, const float *in, const float *weight, float epsilon) {
-    add_link(s, LINK_NORM, block_per_row(s->token_count, out.width), &chain_link::norm, {out, in, weight, epsilon});
+void cuda_norm(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon) {
+    add_link(batch, LINK_NORM, block_per_row(batch->token_count, out.width), &chain_link::norm,
+             {out, in, weight, epsilon});
 }
 
-void cuda_add_norm(const step *s, const add_norm_args *a) {
-    add_link(s, LINK_ADD_NORM, block_per_row(s->token_count * a->rows_per_token, a->width), &chain_link::add_norm, *a);
+void cuda_add_norm(const op_batch *batch, const add_norm_args *a) {
+    add_link(batch, LINK_ADD_NORM, block_per_row(batch->token_count * a->rows_per_token, a->width),
+             &chain_link::add_norm, *a);
 }
 
-void cuda_gate(const step *s, activation out, nonlinearity kind, const float *gate, const float *up,
+void cuda_gate(const op_batch *batch, activation out, act_fn kind, const float *gate, const float *up,
                uint32_t up_stride) {
-    add_link(s, LINK_GATE, block_per_row(s->token_count * DIVIDE_UP(out.width, GATE_COLUMNS), out.width),
+    add_link(batch, LINK_GATE, block_per_row(batch->token_count * DIVIDE_UP(out.width, GATE_COLUMNS), out.width),
              &chain_link::gate, {out, kind, up_stride, gate, up});
 }
 
-void cuda_route(const step *s, const route_args *a) {
-    add_link(s, LINK_ROUTE, {s->token_count, ROUND_UP(a->expert_count, WARP), sizeof(route_memory)}, &chain_link::route,
-             *a);
+void cuda_route(const op_batch *batch, const route_args *a) {
+    add_link(batch, LINK_ROUTE, {batch->token_count, ROUND_UP(a->expert_count, WARP), sizeof(route_memory)},
+             &chain_link::route, *a);
 }
 
-void cuda_dispatch(const step *s, const dispatch_args *a) {
-    add_placing(s, LINK_DISPATCH, a);
+void cuda_dispatch(const op_batch *batch, const dispatch_args *a) {
+    add_placing(batch, LINK_DISPATCH, a);
 }
 
-void cuda_guess(const step *s, const dispatch_args *a) {
-    add_placing(s, LINK_GUESS, a);
+void cuda_predict(const op_batch *batch, const dispatch_args *a) {
+    add_placing(batch, LINK_PREDICT, a);
 }

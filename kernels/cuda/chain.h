@@ -12,7 +12,7 @@ typedef enum {
     LINK_GATE,
     LINK_ROUTE,
     LINK_DISPATCH,
-    LINK_GUESS
+    LINK_PREDICT
 } link_kind;
 
 typedef struct {
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     activation out;
-    nonlinearity kind;
+    act_fn kind;
     uint32_t up_stride;
     const float *gate, *up;
 } gate_link;
@@ -43,7 +43,7 @@ typedef struct {
         add_norm_args add_norm;
         gate_link gate;
         route_args route;
-        dispatch_args dispatch; /* or a guess */
+        dispatch_args dispatch; /* or a prediction */
     };
 } chain_link;
 
@@ -55,7 +55,7 @@ typedef struct {
 /* All zeros when there are none. */
 typedef struct {
     op_chain chain;
-    step s;
+    op_batch batch;
     uint32_t block_count, thread_count;
     size_t shared_bytes;
 } held_ops;

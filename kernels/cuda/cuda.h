@@ -18,7 +18,7 @@ typedef struct {
     uint32_t tokens, rows, columns;
 } cuda_gemm;
 
-/* What step.context points to. The back end fills it in. */
+/* What op_batch.context points to. The back end fills it in. */
 typedef struct cuda_context {
     cudaStream_t streams[QUEUE_COUNT];
     /* Queues it on QUEUE_MAIN. The back end owns cuBLAS, which it loads at run time. */
@@ -41,9 +41,9 @@ enum { CUDA_READ_UNIT_BYTES = 64 << 10 };
 bool cuda_kernels_can_start_early(void);
 /* Must come before anything else is queued on QUEUE_MAIN, and before that queue is waited for. */
 void cuda_launch_held(cuda_context *c);
-void cuda_charge(const step *s, ledger *l, const charge *c);
+void cuda_profile_sample(const op_batch *batch, profile_totals *l, const profile_sample *c);
 /* Reads whole units, to time VRAM. */
-void cuda_read(const step *s, void *zeros, uint64_t bytes);
+void cuda_read(const op_batch *batch, void *zeros, uint64_t bytes);
 
 /* Whether the current card can run this build's kernels. */
 cudaError_t cuda_find_code(void);

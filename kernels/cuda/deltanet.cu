@@ -1,10 +1,10 @@
-/* Gated DeltaNet, in two kernels. A run is the tokens of one sequence: a whole prompt piece, or one decode token.
+/* Gated DeltaNet, in two kernels. A run is the tokens of one sequence: a whole prompt ubatch, or one decode token.
  *
  * The convolution has a warp for each token and head, and writes to scratch, since its neighbours read the same input.
  * The delta rule has a block for each run and value head, and holds the head's state in registers through the run:
  * a team of eight owns four columns, and a lane four of every 32 rows. Decode is bound by reading and writing the state
  * once; a prompt by the latency of each token, so the next token's inputs are in flight during this one's.
- * Long pieces go to deltanet_chunks.cu after the convolution. */
+ * Long ubatches go to deltanet_chunks.cu after the convolution. */
 #include "cuda/deltanet_call.cuh"
 
 namespace {
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(CONV_THREADS) convolve(uint32_t *halt, deltane
     uint32_t head = (blockIdx.y * CONV_THREADS + threadIdx.x) / WARP, column = threadIdx.x % WARP * QUAD;
     if (is_halted(halt) || head * l.head_width >= c.channels) return;
     size_t token = blockIdx.x, within = blockIdx.x % c.run_length, taps = l.conv_taps;
-    token_place first = c.places[token - within];
+    token_position first = c.positions[token - within];
 
     uint32_t channel = head * l.head_width + column;
     float4 y = quad_of(0.0f);
@@ -88,7 +88,7 @@ struct state_share {
 __global__ void __launch_bounds__(MOST_RULE_THREADS) apply_delta_rule(uint32_t *halt, activation out, deltanet_call c) {
     if (is_halted(halt)) return;
     uint32_t width = c.layer.head_width, first_token = blockIdx.y * c.run_length, end = first_token + c.run_length;
-    token_place first = c.places[first_token];
+    token_position first = c.positions[first_token];
     float *stored = c.state(first.sequence, blockIdx.x) + static_cast<size_t>(threadIdx.x / TEAM) * QUAD;
 
     state_share state = {};
@@ -116,18 +116,18 @@ __global__ void __launch_bounds__(MOST_RULE_THREADS) apply_delta_rule(uint32_t *
 
 } // namespace
 
-void cuda_deltanet(const step *s, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
-    deltanet_scratch at = deltanet_scratch_for(s, l);
+void cuda_deltanet(const op_batch *batch, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
+    deltanet_scratch at = deltanet_scratch_for(batch, l);
     deltanet_call c = {*l,
                        *in,
-                       s->places,
-                       scratch_at<float>(s, 0),
-                       scratch_at<float2>(s, at.rates_at),
+                       batch->positions,
+                       scratch_at<float>(batch, 0),
+                       scratch_at<float2>(batch, at.rates_at),
                        at.channels,
-                       s->is_prompt ? s->token_count : 1};
+                       batch->is_prefill ? batch->token_count : 1};
     uint32_t conv_blocks = DIVIDE_UP(at.channels / l->head_width * WARP, CONV_THREADS);
-    launch(s, "deltanet", convolve, {{s->token_count, conv_blocks}, CONV_THREADS}, c);
-    if (takes_fast_path(s, FAST_DELTANET)) return apply_rule_in_chunks(s, out, c);
-    launch(s, "deltanet", apply_delta_rule,
-           {{l->value_head_count, s->token_count / c.run_length}, l->head_width / QUAD * TEAM}, out, c);
+    launch(batch, "deltanet", convolve, {{batch->token_count, conv_blocks}, CONV_THREADS}, c);
+    if (takes_fast_path(batch, FAST_DELTANET)) return apply_rule_in_chunks(batch, out, c);
+    launch(batch, "deltanet", apply_delta_rule,
+           {{l->value_head_count, batch->token_count / c.run_length}, l->head_width / QUAD * TEAM}, out, c);
 }

@@ -10,7 +10,7 @@ static_assert(MOST_STATE_WIDTH <= WARP * QUAD, "a warp holds a head");
 struct deltanet_call {
     deltanet_layer layer;
     deltanet_inputs in;
-    const token_place *places;
+    const token_position *positions;
     float *mixed;  /* [tokens][channels] */
     float2 *rates; /* [tokens][value heads]: decay and beta */
     uint32_t channels, run_length;
@@ -24,7 +24,7 @@ struct deltanet_call {
     }
 
     /* Row `index` of the history followed by the run's tokens. */
-    DEVICE float4 input(size_t first_token, token_place first, size_t index, uint32_t channel) const {
+    DEVICE float4 input(size_t first_token, token_position first, size_t index, uint32_t channel) const {
         uint32_t kept = layer.conv_taps - 1;
         if (index >= kept) return load<float4>(in.qkv + (first_token + index - kept) * channels + channel);
         return first.position ? load<float4>(history(first.sequence) + index * channels + channel) : quad_of(0.0f);
@@ -32,7 +32,7 @@ struct deltanet_call {
 };
 
 /* The run's blocks share out the channels. Rows move towards the start, so none is overwritten before it is read. */
-DEVICE void advance_history(const deltanet_call &c, size_t first_token, token_place first) {
+DEVICE void advance_history(const deltanet_call &c, size_t first_token, token_position first) {
     uint32_t stride = gridDim.x * blockDim.x * QUAD;
     for (uint32_t channel = (blockIdx.x * blockDim.x + threadIdx.x) * QUAD; channel < c.channels; channel += stride) {
         for (size_t n = 0; n + 1 < c.layer.conv_taps; n++) {
@@ -70,5 +70,5 @@ DEVICE void gate_answer(const activation &out, const deltanet_call &c, uint32_t 
     store_activation(out, token, column, y);
 }
 
-/* All that follows the convolution, for a prompt piece. */
-void apply_rule_in_chunks(const step *s, activation out, const deltanet_call &c);
+/* All that follows the convolution, for a prompt ubatch. */
+void apply_rule_in_chunks(const op_batch *batch, activation out, const deltanet_call &c);

@@ -1,4 +1,4 @@
-/* The delta rule for a long piece, a chunk of tokens at a time. With S the state before the chunk, and D(t, s) the
+/* The delta rule for a long ubatch, a chunk of tokens at a time. With S the state before the chunk, and D(t, s) the
  * product of the decays after token s up to token t:
  *
  *   correction[t] = beta[t] (v[t] - D(t, start) S'k[t] - sum over s <  t of D(t, s) (k[t].k[s]) correction[s])
@@ -26,7 +26,7 @@ struct chunk_table {
 static_assert(sizeof(chunk_table) == DELTANET_TABLE_BYTES && sizeof(chunk_table) <= THREADS * sizeof(uint4),
               "one copy");
 
-/* Tokens past the piece repeat its last. Their decay of 1 and beta of 0 leave the state alone. */
+/* Tokens past the ubatch repeat its last. Their decay of 1 and beta of 0 leave the state alone. */
 DEVICE const float *mixed_row(const deltanet_call &c, uint32_t token) {
     return c.mixed + static_cast<size_t>(least(token, c.run_length - 1)) * c.channels;
 }
@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(THREADS)
     column_range range = {blockIdx.x * COLUMNS / width, blockIdx.x * COLUMNS % width};
     start_inputs(inputs[0], c, tables, range, 0);
 
-    token_place first = c.places[0];
+    token_position first = c.positions[0];
     column_share state;
     float *stored = c.state(first.sequence, range.head) + range.first + column_share::first_column();
     if (first.position)
@@ -224,13 +224,13 @@ __global__ void __launch_bounds__(NORM_WARPS *WARP) gate_answers(uint32_t *halt,
 
 } // namespace
 
-void apply_rule_in_chunks(const step *s, activation out, const deltanet_call &c) {
+void apply_rule_in_chunks(const op_batch *batch, activation out, const deltanet_call &c) {
     const deltanet_layer &l = c.layer;
-    auto *tables = scratch_at<chunk_table>(s, deltanet_scratch_for(s, &l).tables_at);
-    launch(s, "deltanet", tabulate_chunks, {{DIVIDE_UP(s->token_count, TOKENS), l.key_head_count}, TOKENS * TOKENS}, c,
-           tables);
-    launch(s, "deltanet", apply_chunks, {l.value_head_count * l.head_width / COLUMNS, THREADS, sizeof(chunk_inputs[2])},
-           out, c, tables);
-    launch(s, "deltanet", gate_answers,
-           {{DIVIDE_UP(s->token_count, NORM_WARPS), l.value_head_count}, NORM_WARPS * WARP}, out, c);
+    auto *tables = scratch_at<chunk_table>(batch, deltanet_scratch_for(batch, &l).tables_at);
+    launch(batch, "deltanet", tabulate_chunks,
+           {{DIVIDE_UP(batch->token_count, TOKENS), l.key_head_count}, TOKENS * TOKENS}, c, tables);
+    launch(batch, "deltanet", apply_chunks,
+           {l.value_head_count * l.head_width / COLUMNS, THREADS, sizeof(chunk_inputs[2])}, out, c, tables);
+    launch(batch, "deltanet", gate_answers,
+           {{DIVIDE_UP(batch->token_count, NORM_WARPS), l.value_head_count}, NORM_WARPS * WARP}, out, c);
 }

@@ -22,7 +22,7 @@ struct block_memory {
 /* What a thread learns about its use. */
 struct expert_use {
     uint32_t expert, first, earlier; /* the expert's first use, and how many of its uses precede this one */
-    const uint8_t *weights, *home;
+    const uint8_t *weights, *host_address;
     use_kind kind;
 };
 
@@ -34,7 +34,7 @@ DEVICE expert_use find_use(block_memory &memory, const dispatch_args &a, uint32_
         u.expert = memory.experts[threadIdx.x] = expert_of(threadIdx.x);
         memory.landed[u.expert] = NO_SLOT;
         u.weights = a.cached[u.expert];
-        u.home = a.homes[u.expert];
+        u.host_address = a.host_addresses[u.expert];
     }
     uint32_t slot_count = a.ring->slot_count;
     sync_block();
@@ -107,7 +107,7 @@ DEVICE void list_job(const dispatch_args &a, const expert_use &u, const tally &b
         state->jobs[JOBS_STAGED][before.staged] = job;
     } else {
         if (u.kind == COPIED)
-            job.weights = land(a, u.expert, turn, &state->copies[COPIES_DEMANDED][before.copied], u.home);
+            job.weights = land(a, u.expert, turn, &state->copies[COPIES_DEMANDED][before.copied], u.host_address);
         state->jobs[JOBS_COPIED][before.landed + before.copied] = job;
     }
 }
@@ -131,8 +131,8 @@ DEVICE void list_use(const block_memory &memory, const dispatch_args &a, const e
 DEVICE void store_counts(const dispatch_args &a, const tally &all, uint32_t next) {
     dispatch_state *state = a.state;
     dispatch_counts t = state->totals;
-    state->totals = {t.copied + all.copied, t.staged + all.staged, t.computed + all.computed, t.guessed,
-                     t.guesses_used + all.landed};
+    state->totals = {t.copied + all.copied, t.staged + all.staged, t.computed + all.computed, t.predicted,
+                     t.predictions_used + all.landed};
     state->job_counts[JOBS_HIT] = all.hits;
     state->job_counts[JOBS_COPIED] = all.landed + all.copied;
     state->job_counts[JOBS_STAGED] = state->copy_counts[COPIES_STAGED] = all.staged;
@@ -164,7 +164,7 @@ DEVICE void dispatch_uses(const dispatch_args &a, uint32_t token_count) {
     if (u.kind == MISS) {
         uint32_t quota = (count_kind(memory.found, MISS, count) * share + COPY_SHARE_ALL / 2) / COPY_SHARE_ALL;
         bool may_copy = count_kind(memory.found, MISS, threadIdx.x) < quota;
-        u.kind = may_copy && u.home ? COPIED : may_copy && a.staging ? STAGED : COMPUTED;
+        u.kind = may_copy && u.host_address ? COPIED : may_copy && a.staging ? STAGED : COMPUTED;
     }
     if (threadIdx.x < count) memory.kinds[threadIdx.x] = u.kind;
     sync_block();
@@ -175,22 +175,23 @@ DEVICE void dispatch_uses(const dispatch_args &a, uint32_t token_count) {
     if (all.computed + all.staged) post_request(a, token_count, all.computed);
 }
 
-/* Here a use is a guess, numbered rank * tokens + token. */
-DEVICE void guess_uses(const dispatch_args &a, uint32_t token_count) {
+/* Here a use is a prediction, numbered rank * tokens + token. */
+DEVICE void prediction_uses(const dispatch_args &a, uint32_t token_count) {
     auto &memory = shared_memory<block_memory>();
-    uint32_t count = token_count * least(a.ring->guess_depth, a.top_k), next = a.ring->next;
+    uint32_t count = token_count * least(a.ring->prediction_depth, a.top_k), next = a.ring->next;
     expert_use u =
-        find_use(memory, a, count, [&](uint32_t i) { return guess_at(&a, i % token_count, i / token_count); });
-    bool is_wanted = u.kind == MISS && u.home;
+        find_use(memory, a, count, [&](uint32_t i) { return prediction_at(&a, i % token_count, i / token_count); });
+    bool is_wanted = u.kind == MISS && u.host_address;
     if (threadIdx.x < count) memory.kinds[threadIdx.x] = is_wanted ? COPIED : NOTHING;
     sync_block();
 
-    uint32_t index = is_wanted ? count_kind(memory.kinds, COPIED, threadIdx.x) : a.guess_limit;
-    if (index < a.guess_limit) land(a, u.expert, next + index, &a.state->copies[COPIES_GUESSED][index], u.home);
+    uint32_t index = is_wanted ? count_kind(memory.kinds, COPIED, threadIdx.x) : a.prediction_limit;
+    if (index < a.prediction_limit)
+        land(a, u.expert, next + index, &a.state->copies[COPIES_PREDICTED][index], u.host_address);
     if (threadIdx.x) return;
-    uint32_t taken = least(count_kind(memory.kinds, COPIED, count), a.guess_limit);
-    a.state->copy_counts[COPIES_GUESSED] = taken;
-    a.state->totals.guessed += taken;
+    uint32_t taken = least(count_kind(memory.kinds, COPIED, count), a.prediction_limit);
+    a.state->copy_counts[COPIES_PREDICTED] = taken;
+    a.state->totals.predicted += taken;
     if (taken) a.ring->next = (next + taken) % a.ring->slot_count;
 }
 

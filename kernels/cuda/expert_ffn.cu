@@ -79,21 +79,22 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
 
 } // namespace
 
-void cuda_expert_ffn(const step *s, const expert_ffn_args *a) {
+void cuda_expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
     if (a->most_jobs == 0) return;
     const expert_layout &layout = *a->layout;
     uint32_t up_blocks = layout.ffn_width / STEP_ELEMENTS, down_blocks = layout.width / STEP_ELEMENTS;
-    bool is_fast = takes_fast_path(s, FAST_EXPERTS);
-    if (!is_fast || !cuda_project_on_tensor_cores(s, a, false)) {
-        for_each_run_of_jobs(s, *a, up_blocks, 2, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
-            launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
+    bool is_fast = takes_fast_path(batch, FAST_EXPERTS);
+    if (!is_fast || !cuda_project_on_tensor_cores(batch, a, false)) {
+        for_each_run_of_jobs(batch, *a, up_blocks, 2, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+            launch(batch, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
                    {{up_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, layout, first_job);
         });
     }
-    if (!is_fast || !cuda_project_on_tensor_cores(s, a, true)) {
-        for_each_run_of_jobs(s, *a, down_blocks, 1, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
-            launch(s, "expert_ffn", KERNEL_FOR_TOKENS(project_down, a->most_rows),
-                   {{down_blocks, part.most_jobs}, THREADS, sizeof(team_stage[TEAMS])}, part, layout, first_job);
-        });
+    if (!is_fast || !cuda_project_on_tensor_cores(batch, a, true)) {
+        for_each_run_of_jobs(
+            batch, *a, down_blocks, 1, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+                launch(batch, "expert_ffn", KERNEL_FOR_TOKENS(project_down, a->most_rows),
+                       {{down_blocks, part.most_jobs}, THREADS, sizeof(team_stage[TEAMS])}, part, layout, first_job);
+            });
     }
 }

@@ -259,15 +259,15 @@ bool describe(weight_part *out, const expert_layout &layout, uint32_t part) {
 
 } // namespace
 
-bool cuda_project_on_tensor_cores(const step *s, const expert_ffn_args *a, bool is_down) {
+bool cuda_project_on_tensor_cores(const op_batch *batch, const expert_ffn_args *a, bool is_down) {
     const expert_layout &layout = *a->layout;
     projection p = {{}, {}, is_down ? 0 : layout.scales_offset, is_down ? a->inner : a->in, is_down};
     if (!describe(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
     if (!is_down && !describe(&p.second, layout, EXPERT_UP)) return false;
     uint32_t job_blocks = (is_down ? layout.width : layout.ffn_width) / ROWS, matrices = is_down ? 1 : 2;
-    for_each_run_of_jobs(s, *a, job_blocks, matrices, TENSOR_RATE,
+    for_each_run_of_jobs(batch, *a, job_blocks, matrices, TENSOR_RATE,
                          [&](const expert_ffn_args &part, uint32_t first_job) {
-                             launch(s, "expert_ffn", project_job,
+                             launch(batch, "expert_ffn", project_job,
                                     {{job_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, p, first_job);
                          });
     return true;

@@ -1,4 +1,4 @@
-/* The choice of blocks for sparse attention. A run is the tokens of one sequence: a prompt's piece, or a decode token.
+/* The choice of blocks for sparse attention. A run is the tokens of one sequence: a prompt's ubatch, or a decode token.
  *
  *   pool    a warp sums the keys of one block of tokens, in their order;
  *   score   a thread owns a block's key, and reads the queries from shared memory. Bound by VRAM bandwidth, so a prompt
@@ -16,7 +16,7 @@ static_assert(MOST_DECODE_TOKENS <= static_cast<uint32_t>(SCORED_TOKENS), "a dec
 struct index_call {
     index_layer layer;
     block_choice choice;
-    const token_place *places;
+    const token_position *positions;
     const float *q, *k;
     float *scores; /* [tokens][the cache's capacity] */
     uint32_t token_count;
@@ -28,7 +28,7 @@ struct index_call {
 
 DEVICE void pool_block(const index_call &c, size_t first_token, uint32_t run_length, uint32_t block) {
     const attention_layer &l = c.layer.heads;
-    token_place first = c.places[first_token];
+    token_position first = c.positions[first_token];
     uint32_t size = c.choice.block_tokens, start = block * size, run_end = first.position + run_length;
     float *head = shared_memory<head_memory>(),
           *sums = c.layer.sums + static_cast<size_t>(first.sequence) * l.head_width;
@@ -51,7 +51,7 @@ DEVICE void pool_block(const index_call &c, size_t first_token, uint32_t run_len
  * warp does both. */
 __global__ void __launch_bounds__(WARP) pool_keys(uint32_t *halt, index_call c, uint32_t run_length) {
     if (is_halted(halt)) return;
-    uint32_t first_token = blockIdx.y * run_length, position = c.places[first_token].position;
+    uint32_t first_token = blockIdx.y * run_length, position = c.positions[first_token].position;
     uint32_t first = position / c.choice.block_tokens, last = (position + run_length - 1) / c.choice.block_tokens;
     pool_block(c, first_token, run_length, first + blockIdx.x);
     if (blockIdx.x == 0 && last > first) pool_block(c, first_token, run_length, last);
@@ -88,7 +88,8 @@ __global__ void __launch_bounds__(SCORE_THREADS, 2) score_blocks(uint32_t *halt,
     if (is_halted(halt)) return;
     const attention_layer &l = c.layer.heads;
     uint32_t first = blockIdx.y * TOKENS, last = least(first + TOKENS, c.token_count) - 1;
-    uint32_t complete = complete_blocks(&c.choice, c.places[last].position), token_width = l.head_count * l.head_width;
+    uint32_t complete = complete_blocks(&c.choice, c.positions[last].position),
+             token_width = l.head_count * l.head_width;
     if (complete <= c.choice.most_blocks || blockIdx.x * SCORE_THREADS >= complete) return;
 
     float *queries = &shared_memory<float>();
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(SCORE_THREADS, 2) score_blocks(uint32_t *halt,
     uint32_t block = blockIdx.x * SCORE_THREADS + threadIdx.x;
     if (block >= complete) return;
 
-    const uint8_t *key = l.kv.keys + c.key_index(c.places[last].sequence, block) * bytes_of<f16>(l.head_width);
+    const uint8_t *key = l.kv.keys + c.key_index(c.positions[last].sequence, block) * bytes_of<f16>(l.head_width);
     float scores[TOKENS] = {};
     for (uint32_t head = 0; head < l.head_count; head += HEAD_GROUP) score_heads(scores, l, queries, key, head);
 #pragma unroll
@@ -156,7 +157,7 @@ DEVICE cut_off find_cut_off(list_memory &memory, const float *scores, uint32_t c
 /* A block of threads for each token. Each thread lists the chosen among consecutive blocks. */
 __global__ void __launch_bounds__(LIST_THREADS) list_blocks(uint32_t *halt, index_call c) {
     if (is_halted(halt)) return;
-    uint32_t complete = complete_blocks(&c.choice, c.places[blockIdx.x].position);
+    uint32_t complete = complete_blocks(&c.choice, c.positions[blockIdx.x].position);
     uint32_t *list = chosen_list(&c.choice, blockIdx.x);
     if (complete <= c.choice.most_blocks) {
         for (uint32_t block = threadIdx.x; block <= complete; block += LIST_THREADS) list[block] = block;
@@ -191,29 +192,31 @@ __global__ void __launch_bounds__(LIST_THREADS) list_blocks(uint32_t *halt, inde
     }
 }
 
-template <uint32_t TOKENS> void launch_scores(const step *s, const index_call &c, uint32_t block_count) {
+template <uint32_t TOKENS> void launch_scores(const op_batch *batch, const index_call &c, uint32_t block_count) {
     dim3 blocks(DIVIDE_UP(block_count, SCORE_THREADS), DIVIDE_UP(c.token_count, TOKENS));
     size_t query_bytes = sizeof(float) * TOKENS * c.layer.heads.head_count * c.layer.heads.head_width;
-    launch(s, "choose_blocks", score_blocks<TOKENS>, {blocks, SCORE_THREADS, query_bytes}, c);
+    launch(batch, "choose_blocks", score_blocks<TOKENS>, {blocks, SCORE_THREADS, query_bytes}, c);
 }
 
 } // namespace
 
-void cuda_choose_blocks(const step *s, const block_choice *out, const index_layer *l, float *q, const float *k) {
-    index_call c = {*l, *out, s->places, q, k, scratch_at<float>(s, 0), s->token_count};
-    uint32_t run_length = s->is_prompt ? s->token_count : 1, position = s->is_prompt ? s->first.position : 0;
+void cuda_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, float *q,
+                        const float *k) {
+    index_call c = {*l, *out, batch->positions, q, k, scratch_at<float>(batch, 0), batch->token_count};
+    uint32_t run_length = batch->is_prefill ? batch->token_count : 1,
+             position = batch->is_prefill ? batch->first.position : 0;
     uint32_t last_block = (position + run_length - 1) / out->block_tokens;
-    dim3 pools(MAX(last_block - position / out->block_tokens, 1u), s->token_count / run_length);
-    launch(s, "choose_blocks", pool_keys, {pools, WARP, sizeof(head_memory)}, c, run_length);
-    cuda_prepare_attention(s, &l->heads, q, nullptr, nullptr);
+    dim3 pools(MAX(last_block - position / out->block_tokens, 1u), batch->token_count / run_length);
+    launch(batch, "choose_blocks", pool_keys, {pools, WARP, sizeof(head_memory)}, c, run_length);
+    cuda_prepare_attention(batch, &l->heads, q, nullptr, nullptr);
 
-    for (size_t first = 0; first < s->token_count; first += SCORED_TOKENS) {
-        c.token_count = least(s->token_count - first, SCORED_TOKENS);
-        c.places = s->places + first;
+    for (size_t first = 0; first < batch->token_count; first += SCORED_TOKENS) {
+        c.token_count = least(batch->token_count - first, SCORED_TOKENS);
+        c.positions = batch->positions + first;
         c.q = q + first * l->heads.head_count * l->heads.head_width;
         c.choice.lists = chosen_list(out, first);
-        s->is_prompt ? launch_scores<PROMPT_TOKENS>(s, c, last_block + 1)
-                     : launch_scores<1>(s, c, l->heads.kv.capacity);
-        launch(s, "choose_blocks", list_blocks, {c.token_count, LIST_THREADS, sizeof(list_memory)}, c);
+        batch->is_prefill ? launch_scores<PROMPT_TOKENS>(batch, c, last_block + 1)
+                          : launch_scores<1>(batch, c, l->heads.kv.capacity);
+        launch(batch, "choose_blocks", list_blocks, {c.token_count, LIST_THREADS, sizeof(list_memory)}, c);
     }
 }

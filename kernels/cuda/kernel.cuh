@@ -15,12 +15,12 @@ struct launch_shape {
     queue on = QUEUE_MAIN;
 };
 
-/* Every kernel takes step.halt first. In decode, one that directly follows another on QUEUE_MAIN may start early, by
- * programmatic dependent launch: see is_halted. */
+/* Every kernel takes op_batch.halt first. In decode, one that directly follows another on QUEUE_MAIN may start early,
+ * by programmatic dependent launch: see is_halted. */
 template <typename... Parameters, typename... Arguments>
-void launch(const step *s, const char *name, void (*kernel)(uint32_t *, Parameters...), launch_shape shape,
+void launch(const op_batch *batch, const char *name, void (*kernel)(uint32_t *, Parameters...), launch_shape shape,
             Arguments... arguments) {
-    auto *context = static_cast<cuda_context *>(s->context);
+    auto *context = static_cast<cuda_context *>(batch->context);
     cudaLaunchConfig_t config = {};
     config.gridDim = shape.blocks;
     config.blockDim = dim3(shape.threads);
@@ -32,23 +32,23 @@ void launch(const step *s, const char *name, void (*kernel)(uint32_t *, Paramete
     config.attrs = &early;
     if (shape.on == QUEUE_MAIN) {
         cuda_launch_held(context);
-        config.numAttrs = context->can_start_early && context->ends_in_decode_kernel && !s->is_prompt;
-        context->ends_in_decode_kernel = !s->is_prompt;
+        config.numAttrs = context->can_start_early && context->ends_in_decode_kernel && !batch->is_prefill;
+        context->ends_in_decode_kernel = !batch->is_prefill;
     }
     context->launch_count++;
-    cuda_note(context, cudaLaunchKernelEx(&config, kernel, s->halt, arguments...), name);
+    cuda_note(context, cudaLaunchKernelEx(&config, kernel, batch->halt, arguments...), name);
 }
 
-inline bool has_fast_path(const step *s, uint32_t path) {
-    return static_cast<const cuda_context *>(s->context)->fast_paths & path;
+inline bool has_fast_path(const op_batch *batch, uint32_t path) {
+    return static_cast<const cuda_context *>(batch->context)->fast_paths & path;
 }
 
-inline bool takes_fast_path(const step *s, uint32_t path) {
-    return is_long_piece(s) && has_fast_path(s, path);
+inline bool takes_fast_path(const op_batch *batch, uint32_t path) {
+    return is_long_ubatch(batch) && has_fast_path(batch, path);
 }
 
-template <typename T> T *scratch_at(const step *s, uint64_t offset) {
-    return reinterpret_cast<T *>(static_cast<uint8_t *>(s->scratch) + offset);
+template <typename T> T *scratch_at(const op_batch *batch, uint64_t offset) {
+    return reinterpret_cast<T *>(static_cast<uint8_t *>(batch->scratch) + offset);
 }
 
 ARITH uint32_t least(uint32_t a, uint32_t b) {

@@ -20,8 +20,8 @@ __global__ void look_up_rows(uint32_t *halt, float *out, matrix table, const uin
 
 } // namespace
 
-void cuda_look_up(const step *s, float *out, const matrix *table, const uint32_t *tokens, float scale) {
+void cuda_look_up(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale) {
     uint32_t units = table->columns / UNIT_ELEMENTS;
-    launch(s, "look_up", look_up_rows, {{s->token_count, DIVIDE_UP(units, THREADS)}, threads_for(units, THREADS)}, out,
-           *table, tokens, scale);
+    launch(batch, "look_up", look_up_rows,
+           {{batch->token_count, DIVIDE_UP(units, THREADS)}, threads_for(units, THREADS)}, out, *table, tokens, scale);
 }

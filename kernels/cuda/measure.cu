@@ -1,4 +1,4 @@
-/* The kernels that only measure: one keeps the ledger, and one reads memory as fast as the card can. */
+/* The kernels that only measure: one keeps the totals, and one reads memory as fast as the card can. */
 #include "cuda/kernel.cuh"
 
 namespace {
@@ -7,9 +7,9 @@ constexpr uint32_t READ_THREADS = 256, READ_LOADS = 16;
 static_assert(sizeof(uint4) * READ_THREADS * READ_LOADS == CUDA_READ_UNIT_BYTES, "a block reads one unit");
 
 /* One thread. */
-__global__ void keep_ledger(uint32_t *halt, ledger *l, charge c) {
+__global__ void keep_totals(uint32_t *halt, profile_totals *l, profile_sample c) {
     bool has_read = !is_halted(halt);
-    enter_charge(l, &c, device_clock_ns(), has_read);
+    add_sample(l, &c, device_clock_ns(), has_read);
 }
 
 /* The store never happens on zeros. It keeps the loads in the program. */
@@ -27,16 +27,16 @@ __global__ void __launch_bounds__(READ_THREADS) read_zeros(uint32_t *halt, uint4
 
 } // namespace
 
-void cuda_charge(const step *s, ledger *l, const charge *c) {
-    launch(s, "the profile", keep_ledger, {1, 1}, l, *c);
+void cuda_profile_sample(const op_batch *batch, profile_totals *l, const profile_sample *c) {
+    launch(batch, "the profile", keep_totals, {1, 1}, l, *c);
 }
 
-void cuda_read(const step *s, void *zeros, uint64_t bytes) {
-    launch(s, "a timed read", read_zeros, {static_cast<uint32_t>(bytes / CUDA_READ_UNIT_BYTES), READ_THREADS},
+void cuda_read(const op_batch *batch, void *zeros, uint64_t bytes) {
+    launch(batch, "a timed read", read_zeros, {static_cast<uint32_t>(bytes / CUDA_READ_UNIT_BYTES), READ_THREADS},
            static_cast<uint4 *>(zeros));
 }
 
 bool cuda_kernels_can_start_early(void) {
     cudaFuncAttributes attributes = {};
-    return cudaFuncGetAttributes(&attributes, keep_ledger) == cudaSuccess && attributes.ptxVersion >= 90;
+    return cudaFuncGetAttributes(&attributes, keep_totals) == cudaSuccess && attributes.ptxVersion >= 90;
 }

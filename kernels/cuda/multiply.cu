@@ -48,8 +48,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
 
 } // namespace
 
-void cuda_multiply(const step *s, const product *products, uint32_t count, activation in) {
-    if (multiplies_in_tiles(s)) return cuda_multiply_in_tiles(s, products, count, in);
+void cuda_multiply(const op_batch *batch, const product *products, uint32_t count, activation in) {
+    if (multiplies_in_tiles(batch)) return cuda_multiply_in_tiles(batch, products, count, in);
     product_list list = {};
     uint32_t blocks = 0;
     for (uint32_t i = 0; i < MOST_PRODUCTS; i++) {
@@ -60,6 +60,6 @@ void cuda_multiply(const step *s, const product *products, uint32_t count, activ
         list.row_bytes[i] = static_cast<uint32_t>(block_format_bytes(m.format, m.columns));
         blocks += DIVIDE_UP(m.rows, BLOCK_ROWS);
     }
-    launch(s, "multiply", KERNEL_FOR_TOKENS(multiply, s->token_count), {blocks, THREADS, sizeof(team_stage[TEAMS])},
-           list, in, s->token_count);
+    launch(batch, "multiply", KERNEL_FOR_TOKENS(multiply, batch->token_count),
+           {blocks, THREADS, sizeof(team_stage[TEAMS])}, list, in, batch->token_count);
 }

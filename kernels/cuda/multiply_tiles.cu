@@ -56,33 +56,34 @@ __global__ void finish_tile(uint32_t *halt, product p, const float *results, con
     }
 }
 
-void multiply_tile(const step *s, const product &p, activation in, const product_scratch &at, uint32_t first_row) {
+void multiply_tile(const op_batch *batch, const product &p, activation in, const product_scratch &at,
+                   uint32_t first_row) {
     const matrix &m = p.weights;
     const uint8_t *blocks = m.data + first_row * block_format_bytes(m.format, m.columns);
-    auto *tile = scratch_at<uint4>(s, at.weights_at);
-    cuda_gemm g = {scratch_at<float>(s, at.results_at),     in.values, tile, m.format != FORMAT_F32, s->token_count,
+    auto *tile = scratch_at<uint4>(batch, at.weights_at);
+    cuda_gemm g = {scratch_at<float>(batch, at.results_at), in.values, tile, m.format != FORMAT_F32, batch->token_count,
                    least(at.tile_rows, m.rows - first_row), m.columns};
-    if (g.is_half) g.inputs = scratch_at<uint16_t>(s, at.inputs_at);
+    if (g.is_half) g.inputs = scratch_at<uint16_t>(batch, at.inputs_at);
     uint32_t units = g.rows * (m.columns / UNIT_ELEMENTS);
-    launch(s, "multiply", expand_weights, {DIVIDE_UP(units, THREADS), THREADS}, tile, blocks, m.format, units);
-    auto *context = static_cast<cuda_context *>(s->context);
+    launch(batch, "multiply", expand_weights, {DIVIDE_UP(units, THREADS), THREADS}, tile, blocks, m.format, units);
+    auto *context = static_cast<cuda_context *>(batch->context);
     context->gemm(context, &g);
-    launch(s, "multiply", finish_tile, {s->token_count, threads_for(g.rows, THREADS)}, p, g.results,
-           g.is_half ? scratch_at<float>(s, 0) : nullptr, first_row, g.rows);
+    launch(batch, "multiply", finish_tile, {batch->token_count, threads_for(g.rows, THREADS)}, p, g.results,
+           g.is_half ? scratch_at<float>(batch, 0) : nullptr, first_row, g.rows);
 }
 
 } // namespace
 
-void cuda_multiply_in_tiles(const step *s, const product *products, uint32_t count, activation in) {
+void cuda_multiply_in_tiles(const op_batch *batch, const product *products, uint32_t count, activation in) {
     bool is_narrowed = false;
     for (const product *p = products; p < products + count; p++) {
-        product_scratch at = product_scratch_for(s, &p->weights);
+        product_scratch at = product_scratch_for(batch, &p->weights);
         if (!is_narrowed && p->weights.format != FORMAT_F32) {
-            launch(s, "multiply", narrow_inputs,
-                   {s->token_count, threads_for(in.width / QUAD, THREADS), sizeof(warp_results)},
-                   scratch_at<uint16_t>(s, at.inputs_at), scratch_at<float>(s, 0), in);
+            launch(batch, "multiply", narrow_inputs,
+                   {batch->token_count, threads_for(in.width / QUAD, THREADS), sizeof(warp_results)},
+                   scratch_at<uint16_t>(batch, at.inputs_at), scratch_at<float>(batch, 0), in);
             is_narrowed = true;
         }
-        for (uint32_t row = 0; row < p->weights.rows; row += at.tile_rows) multiply_tile(s, *p, in, at, row);
+        for (uint32_t row = 0; row < p->weights.rows; row += at.tile_rows) multiply_tile(batch, *p, in, at, row);
     }
 }

@@ -46,7 +46,7 @@ DEVICE float4 quad_sigmoid(float4 x) {
     return quad_map(x, [](float value) { return arith_sigmoid(value); });
 }
 
-DEVICE float4 quad_gated(nonlinearity kind, float4 gate, float4 up) {
+DEVICE float4 quad_gated(act_fn kind, float4 gate, float4 up) {
     return {gated_product(kind, gate.x, up.x), gated_product(kind, gate.y, up.y), gated_product(kind, gate.z, up.z),
             gated_product(kind, gate.w, up.w)};
 }

@@ -87,15 +87,15 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, 
 
 } // namespace
 
-void cuda_select(const step *s, candidate *out, const float *logits, uint32_t vocabulary,
+void cuda_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
                  const adjustment_list *lists) {
-    select_round r = {logits, lists, nullptr, vocabulary, static_cast<uint64_t *>(s->scratch), out};
+    select_round r = {logits, lists, nullptr, vocabulary, static_cast<uint64_t *>(batch->scratch), out};
     for (;;) {
-        dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), s->token_count);
-        launch(s, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r);
+        dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), batch->token_count);
+        launch(batch, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r);
         if (blocks.x == 1) return;
         r.keys = r.winners;
         r.count = select_survivors(r.count);
-        r.winners += static_cast<size_t>(r.count) * s->token_count;
+        r.winners += static_cast<size_t>(r.count) * batch->token_count;
     }
 }

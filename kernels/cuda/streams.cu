@@ -76,16 +76,16 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS)
     });
 }
 
-/* The grid is runs by channels, where a run is a prompt's piece or one decode token. A thread takes its channels
+/* The grid is runs by channels, where a run is a prompt's ubatch or one decode token. A thread takes its channels
  * through the run, so the ring needs no barrier. That is slow for a long run, but a model has one such layer. */
 __global__ void add_convolution(uint32_t *halt, float *streams, ngram_layer l, const float *inputs,
-                                const token_place *places, uint32_t run_length) {
+                                const token_position *positions, uint32_t run_length) {
     size_t channel = static_cast<size_t>(blockIdx.y * blockDim.x + threadIdx.x) * QUAD, taps = l.conv_taps;
     size_t channels = static_cast<size_t>(l.stream_count) * l.width,
            first = static_cast<size_t>(blockIdx.x) * run_length;
     if (is_halted(halt) || channel >= channels) return;
-    uint32_t rows = ngram_history_rows(&l), position = places[first].position;
-    float *history = l.history + places[first].sequence * channels * rows + channel;
+    uint32_t rows = ngram_history_rows(&l), position = positions[first].position;
+    float *history = l.history + positions[first].sequence * channels * rows + channel;
     auto weights = [&](const float *tap) { return float4{tap[0], tap[taps], tap[2 * taps], tap[3 * taps]}; };
 
     for (size_t at = first * channels + channel; run_length; run_length--, position++, at += channels) {
@@ -99,8 +99,8 @@ __global__ void add_convolution(uint32_t *halt, float *streams, ngram_layer l, c
     }
 }
 
-launch_shape block_per_stream(const step *s, uint32_t count, uint32_t width) {
-    return {{s->token_count, count}, threads_for(width / QUAD, MOST_BLOCK_THREADS), sizeof(warp_results)};
+launch_shape block_per_stream(const op_batch *batch, uint32_t count, uint32_t width) {
+    return {{batch->token_count, count}, threads_for(width / QUAD, MOST_BLOCK_THREADS), sizeof(warp_results)};
 }
 
 launch_shape thread_per_quad(uint32_t rows, uint32_t width) {
@@ -109,17 +109,18 @@ launch_shape thread_per_quad(uint32_t rows, uint32_t width) {
 
 } // namespace
 
-void cuda_norm_streams(const step *s, activation out, const streams_args *a) {
-    launch(s, "norm_streams", update_and_norm, block_per_stream(s, a->count, a->width), out, *a);
+void cuda_norm_streams(const op_batch *batch, activation out, const streams_args *a) {
+    launch(batch, "norm_streams", update_and_norm, block_per_stream(batch, a->count, a->width), out, *a);
 }
 
-void cuda_mix_streams(const step *s, activation out, const float *streams, const float *gates, uint32_t count) {
-    launch(s, "mix_streams", mix_rows, thread_per_quad(s->token_count, out.width), out, streams, gates, count);
+void cuda_mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates, uint32_t count) {
+    launch(batch, "mix_streams", mix_rows, thread_per_quad(batch->token_count, out.width), out, streams, gates, count);
 }
 
-void cuda_add_ngrams(const step *s, float *streams, const ngram_layer *l, const ngram_inputs *in) {
-    launch(s, "add_ngrams", add_values, block_per_stream(s, l->stream_count, l->width), streams, *l, *in);
-    uint32_t run_length = s->is_prompt ? s->token_count : 1;
-    launch(s, "add_ngrams", add_convolution, thread_per_quad(s->token_count / run_length, l->stream_count * l->width),
-           streams, *l, in->keys, s->places, run_length);
+void cuda_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *l, const ngram_inputs *in) {
+    launch(batch, "add_ngrams", add_values, block_per_stream(batch, l->stream_count, l->width), streams, *l, *in);
+    uint32_t run_length = batch->is_prefill ? batch->token_count : 1;
+    launch(batch, "add_ngrams", add_convolution,
+           thread_per_quad(batch->token_count / run_length, l->stream_count * l->width), streams, *l, in->keys,
+           batch->positions, run_length);
 }

@@ -12,8 +12,8 @@ constexpr double PLAIN_RATE = 16, TENSOR_RATE = 64;
 constexpr double SLOWEST_LINK_RATE = 3e9;
 
 /* How many rows of a grid one launch may take. A block for each multiprocessor lasts no longer than a single one. */
-inline uint32_t rows_per_launch(const step *s, uint32_t row_blocks, double block_products, double rate) {
-    const auto *context = static_cast<const cuda_context *>(s->context);
+inline uint32_t rows_per_launch(const op_batch *batch, uint32_t row_blocks, double block_products, double rate) {
+    const auto *context = static_cast<const cuda_context *>(batch->context);
     double rounds = MAX(LAUNCH_SECONDS * context->clock_khz * 1e3 * rate / block_products, 1.0);
     double rows = rounds * context->processor_count / row_blocks;
     return static_cast<uint32_t>(MIN(MAX(rows, 1.0), UINT16_MAX));
@@ -25,12 +25,13 @@ inline bool is_across_link(const void *memory) {
 }
 
 /* For a prompt's attention, whose block takes `block_queries` of one KV head through all their keys. */
-inline uint32_t query_runs_per_launch(const step *s, const attention_layer &l, uint32_t block_queries, double rate) {
-    uint32_t keys = s->first.position + s->token_count;
+inline uint32_t query_runs_per_launch(const op_batch *batch, const attention_layer &l, uint32_t block_queries,
+                                      double rate) {
+    uint32_t keys = batch->first.position + batch->token_count;
     if (l.window) keys = MIN(keys, l.window + block_queries);
     if (l.choice.lists) keys = MIN(keys, (l.choice.most_blocks + 1) * l.choice.block_tokens);
     double block_elements = 2.0 * keys * l.head_width;
-    uint32_t runs = rows_per_launch(s, l.kv_head_count, block_elements * block_queries, rate);
+    uint32_t runs = rows_per_launch(batch, l.kv_head_count, block_elements * block_queries, rate);
     if (!is_across_link(l.kv.keys)) return runs;
     double link_runs = LAUNCH_SECONDS * SLOWEST_LINK_RATE / (block_elements * sizeof(uint16_t) * l.kv_head_count);
     return static_cast<uint32_t>(MIN(MAX(link_runs, 1.0), runs));
@@ -38,10 +39,11 @@ inline uint32_t query_runs_per_launch(const step *s, const attention_layer &l, u
 
 /* Calls `launch_jobs(args, first_job)` for each part of a prompt's list. A step's list is short, and goes whole. */
 template <typename Launch>
-void for_each_run_of_jobs(const step *s, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
+void for_each_run_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
                           double rate, Launch launch_jobs) {
     double job_products = 1.0 * matrices * all.layout->width * all.layout->ffn_width * MOST_DECODE_TOKENS;
-    uint32_t most_jobs = s->is_prompt ? rows_per_launch(s, job_blocks, job_products / job_blocks, rate) : all.most_jobs;
+    uint32_t most_jobs =
+        batch->is_prefill ? rows_per_launch(batch, job_blocks, job_products / job_blocks, rate) : all.most_jobs;
     for (uint32_t first = 0; first < all.most_jobs; first += most_jobs) {
         expert_ffn_args part = all;
         part.layout = nullptr; /* it points to the host */

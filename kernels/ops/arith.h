@@ -117,8 +117,8 @@ ARITH float arith_gelu(float x) {
     return x / (1.0f + arith_exp(-1.59576912f * x * fmaf(0.044715f * x, x, 1.0f)));
 }
 
-ARITH float gated_product(nonlinearity kind, float gate, float up) {
-    return (kind == NONLINEARITY_GELU ? arith_gelu(gate) : arith_silu(gate)) * up;
+ARITH float gated_product(act_fn kind, float gate, float up) {
+    return (kind == ACT_GELU ? arith_gelu(gate) : arith_silu(gate)) * up;
 }
 
 ARITH float arith_softplus(float x) {

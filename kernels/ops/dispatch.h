@@ -3,20 +3,20 @@
  * A use is one token's choice of one expert, numbered token * top_k + rank. A row is one expert's output for one token.
  * A layer's distinct experts are taken in order of first use, and an expert's uses in ascending order. Each is:
  *   a hit      when `cached` has it;
- *   copied     when a guess has already landed it; or, among the first (misses * copy_share + 128) / 256 of the other
- *              misses, when `homes` has it. It takes the ring's next slot;
- *   staged     when it is among those first misses, `homes` lacks it, and there is staging memory. The host puts it in
- *              staging slot i, for mailbox.fetches[i], and it takes the ring's next slot;
- *   computed   otherwise. The host writes the output for mailbox.computes[i] to row i of `reply_rows`.
- * The uses of the first three kinds take consecutive rows of `rows`, in that same order of experts. */
+ *   copied     when a prediction has already landed it; or, among the first (misses * copy_share + 128) / 256 of the
+ * other misses, when `host_addresses` has it. It takes the ring's next slot; staged     when it is among those first
+ * misses, `host_addresses` lacks it, and there is staging memory. The host puts it in staging slot i, for
+ * mailbox.fetches[i], and it takes the ring's next slot; computed   otherwise. The host writes the output for
+ * mailbox.computes[i] to row i of `reply_rows`. The uses of the first three kinds take consecutive rows of `rows`, in
+ * that same order of experts. */
 #pragma once
 
 #include "catalog/catalog.h"
 
 enum { MOST_DECODE_TOKENS = 16, MOST_TOP_K = 16, MOST_USES = MOST_DECODE_TOKENS * MOST_TOP_K };
-enum { MOST_LANDING_SLOTS = 512, MOST_GUESSES = 16, COPY_SHARE_ALL = 256 };
+enum { MOST_LANDING_SLOTS = 512, MOST_PREDICTIONS = 16, COPY_SHARE_ALL = 256 };
 enum { JOBS_HIT, JOBS_COPIED, JOBS_STAGED, JOB_LISTS };
-enum { COPIES_DEMANDED, COPIES_STAGED, COPIES_GUESSED, COPY_LISTS };
+enum { COPIES_DEMANDED, COPIES_STAGED, COPIES_PREDICTED, COPY_LISTS };
 
 #define NO_EXPERT UINT32_MAX
 
@@ -33,10 +33,11 @@ typedef struct {
 
 /* Running totals, which wrap. `computed` counts distinct experts too. */
 typedef struct {
-    uint32_t copied, staged, computed, guessed, guesses_used;
+    uint32_t copied, staged, computed, predicted, predictions_used;
 } dispatch_counts;
 
-/* In device memory, zeroed at start-up. Dispatch rewrites it for each layer, all but the guessed copies and totals. */
+/* In device memory, zeroed at start-up. Dispatch rewrites it for each layer, all but the predicted copies and totals.
+ */
 typedef struct {
     uint32_t job_counts[JOB_LISTS], copy_counts[COPY_LISTS];
     uint32_t awaited;      /* this layer's request number, or 0 when it posted none */
@@ -50,11 +51,11 @@ typedef struct {
 
 /* In device memory. The host sets it before each step, with no owners, and reads the owners back afterwards. */
 typedef struct {
-    uint32_t slot_count; /* at least a layer's distinct experts and two layers' guesses, so none in use is reused */
+    uint32_t slot_count; /* at least a layer's distinct experts and two layers' predictions, so none in use is reused */
     uint32_t next;
     uint32_t copy_share;                 /* 0 to COPY_SHARE_ALL */
-    uint32_t guess_depth;                /* how many of each token's best guesses to act on */
-    uint32_t spoiling_seed;              /* 0, except in a benchmark: see guess_at */
+    uint32_t prediction_depth;           /* how many of each token's best predictions to act on */
+    uint32_t degrading_seed;             /* 0, except in a benchmark: see prediction_at */
     uint32_t owners[MOST_LANDING_SLOTS]; /* layer * expert_count + expert, or NO_EXPERT */
     uint8_t *slots[MOST_LANDING_SLOTS];
 } landing_ring;
@@ -73,14 +74,14 @@ typedef struct {
 
 typedef struct {
     uint32_t layer, expert_count, top_k, width;
-    const uint32_t *ids;          /* [tokens][top_k] */
-    const uint8_t *const *cached; /* this layer's [expert_count]: the expert in the cache, or NULL */
-    const uint8_t *const *homes;  /* the same, for the daemon's memory as the device sees it */
+    const uint32_t *ids;                  /* [tokens][top_k] */
+    const uint8_t *const *cached;         /* this layer's [expert_count]: the expert in the cache, or NULL */
+    const uint8_t *const *host_addresses; /* the same, for the daemon's memory as the device sees it */
     landing_ring *ring;
     dispatch_state *state;
 
-    /* A guess uses none of the rest, and takes at most `guess_limit` experts, up to MOST_GUESSES. */
-    uint32_t guess_limit;
+    /* A prediction uses none of the rest, and takes at most `prediction_limit` experts, up to MOST_GUESSES. */
+    uint32_t prediction_limit;
     const float *inputs; /* [tokens][width], copied to `request_inputs` when anything is computed */
     float *rows;
     mailbox *box;

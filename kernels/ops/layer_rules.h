@@ -1,4 +1,4 @@
-/* Small rules of sparse attention, of the n-gram layer and of guesses, which every back end follows. */
+/* Small rules of sparse attention, of the n-gram layer and of predictions, which every back end follows. */
 #pragma once
 
 #include "ops/arith.h"
@@ -50,16 +50,16 @@ ARITH uint32_t ngram_history_rows(const ngram_layer *l) {
     return (l->conv_taps - 1) * l->tap_spacing;
 }
 
-/* Trained routers' guesses that name an absent expert are right about this often, in the better and the worse half of
- * the ranks. A twin's are nearly always right, so a benchmark may swap the others for absent experts at random. */
-enum { BETTER_GUESS_PERCENT = 88, WORSE_GUESS_PERCENT = 56 };
+/* Trained routers' predictions that name an absent expert are right about this often, in the better and the worse half
+ * of the ranks. A twin's are nearly always right, so a benchmark may swap the others for absent experts at random. */
+enum { BETTER_PREDICTION_PERCENT = 88, WORSE_PREDICTION_PERCENT = 56 };
 
-ARITH uint32_t guess_at(const dispatch_args *a, uint32_t token, uint32_t rank) {
-    uint32_t expert = a->ids[token * a->top_k + rank], seed = a->ring->spoiling_seed;
+ARITH uint32_t prediction_at(const dispatch_args *a, uint32_t token, uint32_t rank) {
+    uint32_t expert = a->ids[token * a->top_k + rank], seed = a->ring->degrading_seed;
     if (!seed || a->cached[expert]) return expert;
     uint32_t draw = (seed + a->layer * a->expert_count + expert) * 0x9e3779b1u;
     draw = (draw ^ draw >> 15) * 0x85ebca6bu >> 8;
-    if (draw % 100 < (2 * rank < a->top_k ? BETTER_GUESS_PERCENT : WORSE_GUESS_PERCENT)) return expert;
+    if (draw % 100 < (2 * rank < a->top_k ? BETTER_PREDICTION_PERCENT : WORSE_PREDICTION_PERCENT)) return expert;
     for (expert = draw / 100 % a->expert_count; a->cached[expert];) expert = (expert + 1) % a->expert_count;
     return expert;
 }

@@ -20,27 +20,27 @@ typedef enum { QUEUE_MAIN, QUEUE_COPY, QUEUE_FILL, QUEUE_COUNT } queue;
 
 typedef struct {
     uint32_t sequence, position;
-} token_place;
+} token_position;
 
-/* A GPU's kernels for long pieces of a prompt, and for decode's attention. Each has a plain path to fall back on. */
+/* A GPU's kernels for long ubatches of a prompt, and for decode's attention. Each has a plain path to fall back on. */
 enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
 
 typedef struct ops ops;
 
 /* A decode step has 1 to 16 tokens, each of another sequence, and may be captured once and replayed: its ops learn
- * places only from `places`. A prompt piece has consecutive tokens of one sequence, and is never captured. */
+ * places only from `positions`. A prompt ubatch has consecutive tokens of one sequence, and is never captured. */
 typedef struct {
     const ops *ops;
     void *context; /* the back end's own */
     uint32_t token_count;
-    bool is_prompt;
-    const token_place *places;
-    token_place first; /* places[0], for the host; only in a prompt */
+    bool is_prefill;
+    const token_position *positions;
+    token_position first; /* positions[0], for the host; only in a prompt */
     /* 0, or 1 + the layer whose reply did not come in time. While it is set, every op but copy_experts returns without
      * writing. Ops that run on the host never set or read it. */
     uint32_t *halt;
     void *scratch; /* for one op on QUEUE_MAIN at a time, as much as sizing_ops asks for; 256-byte aligned */
-} step;
+} op_batch;
 
 /* A matrix's input: the floats, and their 8-bit form in a layout of the back end's own. An op that outputs an
  * activation writes both. */
@@ -195,7 +195,7 @@ typedef struct {
 /* Runs `*job_count` jobs, as arith.h defines. Row r reads token row_tokens[r] of `in`, and writes row r of `rows`. */
 typedef struct {
     const expert_layout *layout;
-    nonlinearity kind;
+    act_fn kind;
     const expert_job *jobs;
     const uint32_t *job_count;
     uint32_t most_jobs; /* a bound on *job_count that the host knows */
@@ -235,51 +235,54 @@ typedef struct {
 
 struct ops {
     /* out = row tokens[t] of `table`, decoded exactly, times scale. */
-    void (*look_up)(const step *s, float *out, const matrix *table, const uint32_t *tokens, float scale);
+    void (*look_up)(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale);
     /* out = in / sqrt(mean(in^2) + epsilon) * weight. With a NULL weight, out = in. */
-    void (*norm)(const step *s, activation out, const float *in, const float *weight, float epsilon);
-    void (*add_norm)(const step *s, const add_norm_args *args);
+    void (*norm)(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon);
+    void (*add_norm)(const op_batch *batch, const add_norm_args *args);
     /* 1 to MOST_PRODUCTS matrices of any formats on one input, as arith.h defines. A prompt may round differently. */
-    void (*multiply)(const step *s, const product *products, uint32_t count, activation in);
+    void (*multiply)(const op_batch *batch, const product *products, uint32_t count, activation in);
     /* out = gated_product(gate, up). A token's row of `up` starts every `up_stride` floats. */
-    void (*gate)(const step *s, activation out, nonlinearity kind, const float *gate, const float *up,
+    void (*gate)(const op_batch *batch, activation out, act_fn kind, const float *gate, const float *up,
                  uint32_t up_stride);
     /* Norms, RoPE, the store into the cache, and causal attention. `q` may be overwritten. `v` may be `k`. With both
      * NULL, another layer has stored this step's keys already. */
-    void (*attention)(const step *s, activation out, const attention_layer *layer, float *q, const float *k,
+    void (*attention)(const op_batch *batch, activation out, const attention_layer *layer, float *q, const float *k,
                       const float *v);
     /* Convolution, the gated delta rule, and the norm gated by silu(gate). */
-    void (*deltanet)(const step *s, activation out, const deltanet_layer *layer, const deltanet_inputs *in);
+    void (*deltanet)(const op_batch *batch, activation out, const deltanet_layer *layer, const deltanet_inputs *in);
     /* Adds each token's key to its block, and lists its best blocks by ranking_key. `q` may be overwritten. */
-    void (*choose_blocks)(const step *s, const block_choice *out, const index_layer *layer, float *q, const float *k);
+    void (*choose_blocks)(const op_batch *batch, const block_choice *out, const index_layer *layer, float *q,
+                          const float *k);
     /* Updates the streams. `out` is each of them under its own norm. */
-    void (*norm_streams)(const step *s, activation out, const streams_args *args);
+    void (*norm_streams)(const op_batch *batch, activation out, const streams_args *args);
     /* out = the sum over `count` streams of stream * sigmoid(gate). Both are [tokens][count][width]. */
-    void (*mix_streams)(const step *s, activation out, const float *streams, const float *gates, uint32_t count);
-    void (*add_ngrams)(const step *s, float *streams, const ngram_layer *layer, const ngram_inputs *in);
+    void (*mix_streams)(const op_batch *batch, activation out, const float *streams, const float *gates,
+                        uint32_t count);
+    void (*add_ngrams)(const op_batch *batch, float *streams, const ngram_layer *layer, const ngram_inputs *in);
 
-    void (*route)(const step *s, const route_args *args);
+    void (*route)(const op_batch *batch, const route_args *args);
     /* Decode only: see dispatch.h. Posts a request when anything is staged or computed. */
-    void (*dispatch)(const step *s, const dispatch_args *args);
-    /* Decode only. `ids` are guesses for a later layer. Rank by rank, and token by token within one, each expert within
-     * guess_depth that is not cached, has a home and is not yet listed takes the ring's next slot and a guessed copy.
+    void (*dispatch)(const op_batch *batch, const dispatch_args *args);
+    /* Decode only. `ids` are predictions for a later layer. Rank by rank, and token by token within one, each expert
+     * within prediction_depth that is not cached, has a home and is not yet listed takes the ring's next slot and a
+     * predicted copy.
      */
-    void (*guess)(const step *s, const dispatch_args *args);
+    void (*predict)(const op_batch *batch, const dispatch_args *args);
     /* Does one list of `layer`'s copies, each of `bytes`. Only a halt at an earlier layer stops it: a halt that comes
      * while it runs must not leave an owned slot half written. */
-    void (*copy_experts)(const step *s, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
+    void (*copy_experts)(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
                          uint32_t layer);
-    void (*expert_ffn)(const step *s, const expert_ffn_args *args);
+    void (*expert_ffn)(const op_batch *batch, const expert_ffn_args *args);
     /* Waits up to 50 ms for the reply to state->awaited, if any, and then halts. NULL where ops run on the host. */
-    void (*await_reply)(const step *s, const dispatch_state *state, const mailbox *box, uint32_t layer);
-    void (*merge)(const step *s, const merge_args *args);
+    void (*await_reply)(const op_batch *batch, const dispatch_state *state, const mailbox *box, uint32_t layer);
+    void (*merge)(const op_batch *batch, const merge_args *args);
 
     /* logits = cap * tanh(logits / cap), over [tokens][vocabulary]. Any vocabulary size, here and in select. */
-    void (*soft_cap)(const step *s, float *logits, uint32_t vocabulary, float cap);
+    void (*soft_cap)(const op_batch *batch, float *logits, uint32_t vocabulary, float cap);
     /* Each token's CANDIDATE_COUNT best adjusted logits by ranking_key, best first. `logits` stays as it is, and has at
      * least that many. `lists` and `out` may be in pinned memory. The first candidate is +infinity exactly when one of
      * the token's logits is not finite. */
-    void (*select)(const step *s, candidate *out, const float *logits, uint32_t vocabulary,
+    void (*select)(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
                    const adjustment_list *lists);
 };
 
@@ -299,8 +302,8 @@ typedef struct {
     uint32_t key_format, value_format;
 } op_needs;
 
-/* Touches nothing but the op_needs at step.context. Running a model on it sizes the workspace and the graphs with no
- * GPU. Pointers in the arguments are not followed. */
+/* Touches nothing but the op_needs at op_batch.context. Running a model on it sizes the workspace and the graphs with
+ * no GPU. Pointers in the arguments are not followed. */
 extern const ops sizing_ops;
 
 #ifdef __cplusplus

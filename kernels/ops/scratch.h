@@ -1,5 +1,5 @@
 /* How the CUDA ops lay out step.scratch, shared by their launchers and by sizing_ops. Fields named `_at` are byte
- * offsets. No op needs more for fewer tokens, so sizing the largest decode step and the largest piece covers all. */
+ * offsets. No op needs more for fewer tokens, so sizing the largest decode step and the largest ubatch covers all. */
 #pragma once
 
 #include "ops/ops.h"
@@ -10,9 +10,9 @@ static inline uint64_t scratch_aligned(uint64_t bytes) {
     return ROUND_UP(bytes, SCRATCH_ALIGNMENT);
 }
 
-/* Shorter pieces take the plain paths. */
-static inline bool is_long_piece(const step *s) {
-    return s->is_prompt && s->token_count > MOST_DECODE_TOKENS;
+/* Shorter ubatches take the plain paths. */
+static inline bool is_long_ubatch(const op_batch *batch) {
+    return batch->is_prefill && batch->token_count > MOST_DECODE_TOKENS;
 }
 
 /* ---- A prompt's product, a tile of rows at a time. A scale for each token comes first. */
@@ -24,20 +24,20 @@ typedef struct {
     uint64_t inputs_at, weights_at, results_at, bytes;
 } product_scratch;
 
-static inline bool multiplies_in_tiles(const step *s) {
-    return s->token_count > MOST_DECODE_TOKENS;
+static inline bool multiplies_in_tiles(const op_batch *batch) {
+    return batch->token_count > MOST_DECODE_TOKENS;
 }
 
-static inline product_scratch product_scratch_for(const step *s, const matrix *m) {
+static inline product_scratch product_scratch_for(const op_batch *batch, const matrix *m) {
     uint64_t half_row_bytes = (uint64_t)m->columns * 2,
              weight_bytes = half_row_bytes * (m->format == FORMAT_F32 ? 2 : 1);
-    uint64_t row_bytes = weight_bytes + (uint64_t)s->token_count * 4;
+    uint64_t row_bytes = weight_bytes + (uint64_t)batch->token_count * 4;
     uint64_t most_bytes = MAX((uint64_t)PRODUCT_TILE_BYTES, PRODUCT_TILE_ROW_UNIT * row_bytes);
     uint64_t most_rows = most_bytes / row_bytes / PRODUCT_TILE_ROW_UNIT * PRODUCT_TILE_ROW_UNIT;
     product_scratch p;
     p.tile_rows = (uint32_t)MIN(most_rows, m->rows);
-    p.inputs_at = scratch_aligned((uint64_t)s->token_count * 4);
-    p.weights_at = p.inputs_at + scratch_aligned(s->token_count * half_row_bytes);
+    p.inputs_at = scratch_aligned((uint64_t)batch->token_count * 4);
+    p.weights_at = p.inputs_at + scratch_aligned(batch->token_count * half_row_bytes);
     p.results_at = p.weights_at + scratch_aligned(p.tile_rows * weight_bytes);
     p.bytes = p.weights_at + MIN(most_bytes, m->rows * row_bytes) + SCRATCH_ALIGNMENT;
     return p;
@@ -52,13 +52,13 @@ typedef struct {
     uint64_t softmax_at, bytes;
 } attention_scratch;
 
-static inline attention_scratch attention_scratch_for(const step *s, const attention_layer *l) {
+static inline attention_scratch attention_scratch_for(const op_batch *batch, const attention_layer *l) {
     attention_scratch a;
     uint32_t keys = l->kv.capacity;
     if (l->choice.lists) keys = MIN(keys, (l->choice.most_blocks + 1) * l->choice.block_tokens - 1);
     /* A window need not start where a split does. */
     a.split_count = l->window ? DIVIDE_UP(MIN(l->window, keys), SPLIT_KEYS) + 1 : DIVIDE_UP(keys, SPLIT_KEYS);
-    uint64_t parts = s->is_prompt ? 0 : (uint64_t)s->token_count * l->head_count * a.split_count;
+    uint64_t parts = batch->is_prefill ? 0 : (uint64_t)batch->token_count * l->head_count * a.split_count;
     a.softmax_at = parts * l->head_width * sizeof(float);
     a.bytes = a.softmax_at + parts * 2 * sizeof(float);
     return a;
@@ -68,12 +68,12 @@ static inline attention_scratch attention_scratch_for(const step *s, const atten
 
 enum { SCORED_TOKENS = 128 };
 
-static inline uint64_t block_scores_bytes(const step *s, const index_layer *l) {
-    return (uint64_t)MIN(s->token_count, (uint32_t)SCORED_TOKENS) * l->heads.kv.capacity * sizeof(float);
+static inline uint64_t block_scores_bytes(const op_batch *batch, const index_layer *l) {
+    return (uint64_t)MIN(batch->token_count, (uint32_t)SCORED_TOKENS) * l->heads.kv.capacity * sizeof(float);
 }
 
 /* ---- DeltaNet: [tokens][channels] after the convolution, then a decay and a beta for each token and value head.
- * A long piece then has a table for each chunk and value head. */
+ * A long ubatch then has a table for each chunk and value head. */
 
 enum { DELTANET_CHUNK_TOKENS = 8, DELTANET_TABLE_BYTES = 384 };
 
@@ -82,12 +82,12 @@ typedef struct {
     uint64_t rates_at, tables_at, bytes;
 } deltanet_scratch;
 
-static inline deltanet_scratch deltanet_scratch_for(const step *s, const deltanet_layer *l) {
+static inline deltanet_scratch deltanet_scratch_for(const op_batch *batch, const deltanet_layer *l) {
     deltanet_scratch d;
     d.channels = (2 * l->key_head_count + l->value_head_count) * l->head_width;
-    d.rates_at = (uint64_t)s->token_count * d.channels * sizeof(float);
-    d.tables_at = scratch_aligned(d.rates_at + (uint64_t)s->token_count * l->value_head_count * 2 * sizeof(float));
-    uint64_t chunks = is_long_piece(s) ? DIVIDE_UP(s->token_count, DELTANET_CHUNK_TOKENS) : 0;
+    d.rates_at = (uint64_t)batch->token_count * d.channels * sizeof(float);
+    d.tables_at = scratch_aligned(d.rates_at + (uint64_t)batch->token_count * l->value_head_count * 2 * sizeof(float));
+    uint64_t chunks = is_long_ubatch(batch) ? DIVIDE_UP(batch->token_count, DELTANET_CHUNK_TOKENS) : 0;
     d.bytes = d.tables_at + chunks * l->value_head_count * DELTANET_TABLE_BYTES;
     return d;
 }
@@ -100,10 +100,10 @@ static inline uint32_t select_survivors(uint32_t count) {
     return DIVIDE_UP(count, SELECT_CHUNK) * CANDIDATE_COUNT;
 }
 
-static inline uint64_t select_scratch_bytes(const step *s, uint32_t vocabulary) {
+static inline uint64_t select_scratch_bytes(const op_batch *batch, uint32_t vocabulary) {
     uint64_t keys = 0;
     for (uint32_t count = vocabulary; count > SELECT_CHUNK; count = select_survivors(count)) {
         keys += select_survivors(count);
     }
-    return keys * s->token_count * sizeof(uint64_t);
+    return keys * batch->token_count * sizeof(uint64_t);
 }

@@ -28,9 +28,9 @@ void ref_rotate(const attention_layer *l, float *head, uint32_t position) {
     rotate(l, head, cosines, sines);
 }
 
-void ref_prepare_attention(const step *s, const attention_layer *l, uint32_t token, float *q, const float *k,
+void ref_prepare_attention(const op_batch *batch, const attention_layer *l, uint32_t token, float *q, const float *k,
                            const float *v) {
-    token_place place = s->places[token];
+    token_position place = batch->positions[token];
     size_t width = l->head_width;
     float cosines[MOST_HEAD_WIDTH / 2], sines[MOST_HEAD_WIDTH / 2], head[MOST_HEAD_WIDTH];
     find_angles(l, place.position, cosines, sines);
@@ -66,7 +66,7 @@ static double score(const attention_layer *l, const float *query, uint32_t seque
     return dot * l->scale;
 }
 
-static void attend(const attention_layer *l, float *out, const float *query, size_t token, token_place place,
+static void attend(const attention_layer *l, float *out, const float *query, size_t token, token_position place,
                    uint32_t kv_head) {
     uint32_t first = first_visible_key(place.position, l->window), last = last_key(&l->choice, place.position);
     uint32_t format = l->kv.value_format;
@@ -87,12 +87,13 @@ static void attend(const attention_layer *l, float *out, const float *query, siz
     }
 }
 
-void ref_attention(const step *s, activation out, const attention_layer *l, float *q, const float *k, const float *v) {
-    for (uint32_t t = 0; t < s->token_count; t++) ref_prepare_attention(s, l, t, q, k, v);
-    for (size_t t = 0; t < s->token_count; t++) {
+void ref_attention(const op_batch *batch, activation out, const attention_layer *l, float *q, const float *k,
+                   const float *v) {
+    for (uint32_t t = 0; t < batch->token_count; t++) ref_prepare_attention(batch, l, t, q, k, v);
+    for (size_t t = 0; t < batch->token_count; t++) {
         for (uint32_t h = 0; h < l->head_count; h++) {
             size_t at = (t * l->head_count + h) * l->head_width;
-            attend(l, out.values + at, q + at * (l->is_gated ? 2 : 1), t, s->places[t],
+            attend(l, out.values + at, q + at * (l->is_gated ? 2 : 1), t, batch->positions[t],
                    h * l->kv_head_count / l->head_count);
         }
     }

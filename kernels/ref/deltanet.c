@@ -31,13 +31,13 @@ static void apply_delta_rule(float *out, float *state, const float *q, const flo
     }
 }
 
-void ref_deltanet(const step *s, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
+void ref_deltanet(const op_batch *batch, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
     size_t width = l->head_width, key_heads = l->key_head_count, heads = l->value_head_count;
     size_t channels = (2 * key_heads + heads) * width;
-    for (size_t t = 0; t < s->token_count; t++) {
-        float *history = l->history + (size_t)s->places[t].sequence * (l->conv_taps - 1) * channels;
-        float *state = l->state + s->places[t].sequence * heads * width * width, *row = in->qkv + t * channels;
-        if (s->places[t].position == 0) {
+    for (size_t t = 0; t < batch->token_count; t++) {
+        float *history = l->history + (size_t)batch->positions[t].sequence * (l->conv_taps - 1) * channels;
+        float *state = l->state + batch->positions[t].sequence * heads * width * width, *row = in->qkv + t * channels;
+        if (batch->positions[t].position == 0) {
             memset(history, 0, (l->conv_taps - 1) * channels * sizeof(float));
             memset(state, 0, heads * width * width * sizeof(float));
         }

@@ -34,14 +34,14 @@ static uint32_t place_expert(const dispatch_args *a, uint32_t expert, uint32_t *
     dispatch_counts *totals = &a->state->totals;
     if ((*weights = a->cached[expert])) return JOBS_HIT;
     if ((*weights = find_landed(a, expert))) {
-        totals->guesses_used++;
+        totals->predictions_used++;
         return JOBS_COPIED;
     }
     bool may_copy = *quota > 0;
     *quota -= may_copy;
-    if (may_copy && a->homes[expert]) {
+    if (may_copy && a->host_addresses[expert]) {
         totals->copied++;
-        *weights = land(a, expert, a->homes[expert], COPIES_DEMANDED);
+        *weights = land(a, expert, a->host_addresses[expert], COPIES_DEMANDED);
         return JOBS_COPIED;
     }
     if (may_copy && a->staging) {
@@ -54,23 +54,23 @@ static uint32_t place_expert(const dispatch_args *a, uint32_t expert, uint32_t *
     return JOB_LISTS;
 }
 
-static void post_request(const step *s, const dispatch_args *a) {
+static void post_request(const op_batch *batch, const dispatch_args *a) {
     dispatch_state *state = a->state;
-    if (a->box->compute_count) memcpy(a->request_inputs, a->inputs, sizeof(float) * s->token_count * a->width);
+    if (a->box->compute_count) memcpy(a->request_inputs, a->inputs, sizeof(float) * batch->token_count * a->width);
     a->box->layer = a->layer;
-    a->box->token_count = s->token_count;
+    a->box->token_count = batch->token_count;
     state->awaited = state->last_request = MAX(state->last_request + 1, 1u);
     __atomic_store_n(&a->box->request, state->awaited, __ATOMIC_RELEASE);
 }
 
-void ref_dispatch(const step *s, const dispatch_args *a) {
+void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
     dispatch_state *state = a->state;
     mailbox *box = a->box;
     memset(state->job_counts, 0, sizeof state->job_counts);
     state->copy_counts[COPIES_DEMANDED] = state->copy_counts[COPIES_STAGED] = state->awaited = 0;
     box->compute_count = box->fetch_count = 0;
 
-    uint32_t use_count = s->token_count * a->top_k, distinct[MOST_USES], misses = 0, next_row = 0;
+    uint32_t use_count = batch->token_count * a->top_k, distinct[MOST_USES], misses = 0, next_row = 0;
     uint32_t distinct_count = list_distinct(distinct, a->ids, use_count);
     for (uint32_t i = 0; i < distinct_count; i++) misses += !a->cached[distinct[i]] && !find_landed(a, distinct[i]);
     uint32_t quota = (misses * a->ring->copy_share + COPY_SHARE_ALL / 2) / COPY_SHARE_ALL;
@@ -92,25 +92,25 @@ void ref_dispatch(const step *s, const dispatch_args *a) {
         }
         if (job.row_count) state->jobs[list][state->job_counts[list]++] = job;
     }
-    if (box->compute_count || box->fetch_count) post_request(s, a);
+    if (box->compute_count || box->fetch_count) post_request(batch, a);
 }
 
-void ref_guess(const step *s, const dispatch_args *a) {
-    uint32_t *count = &a->state->copy_counts[COPIES_GUESSED];
+void ref_predict(const op_batch *batch, const dispatch_args *a) {
+    uint32_t *count = &a->state->copy_counts[COPIES_PREDICTED];
     *count = 0;
-    for (uint32_t rank = 0; rank < MIN(a->ring->guess_depth, a->top_k); rank++) {
-        for (uint32_t t = 0; t < s->token_count && *count < a->guess_limit; t++) {
-            uint32_t expert = guess_at(a, t, rank);
-            if (a->cached[expert] || !a->homes[expert] || find_landed(a, expert)) continue;
-            land(a, expert, a->homes[expert], COPIES_GUESSED);
-            a->state->totals.guessed++;
+    for (uint32_t rank = 0; rank < MIN(a->ring->prediction_depth, a->top_k); rank++) {
+        for (uint32_t t = 0; t < batch->token_count && *count < a->prediction_limit; t++) {
+            uint32_t expert = prediction_at(a, t, rank);
+            if (a->cached[expert] || !a->host_addresses[expert] || find_landed(a, expert)) continue;
+            land(a, expert, a->host_addresses[expert], COPIES_PREDICTED);
+            a->state->totals.predicted++;
         }
     }
 }
 
-void ref_copy_experts(const step *s, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
+void ref_copy_experts(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
                       uint32_t layer) {
-    (void)s, (void)on, (void)layer;
+    (void)batch, (void)on, (void)layer;
     for (uint32_t i = 0; i < state->copy_counts[list]; i++)
         memcpy(state->copies[list][i].to, state->copies[list][i].from, bytes);
 }

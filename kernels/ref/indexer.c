@@ -5,10 +5,10 @@ static uint8_t *block_key(const attention_layer *heads, size_t sequence, uint32_
     return heads->kv.keys + (sequence * heads->kv.capacity + block) * heads->head_width * sizeof(uint16_t);
 }
 
-void ref_pool_keys(const step *s, uint32_t block_tokens, const index_layer *l, const float *k) {
+void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_layer *l, const float *k) {
     size_t width = l->heads.head_width;
-    for (size_t t = 0; t < s->token_count; t++) {
-        token_place place = s->places[t];
+    for (size_t t = 0; t < batch->token_count; t++) {
+        token_position place = batch->positions[t];
         uint32_t within = place.position % block_tokens;
         float *sums = l->sums + place.sequence * width, key[MOST_INDEX_WIDTH];
         for (size_t i = 0; i < width; i++) sums[i] = (within ? sums[i] : 0.0f) + k[t * width + i];
@@ -26,15 +26,15 @@ static void insert_in_order(uint32_t *list, uint32_t count, uint32_t block) {
     list[count] = block;
 }
 
-void ref_list_blocks(const step *s, const block_choice *out, const index_layer *l, uint32_t token, float *q,
+void ref_list_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, uint32_t token, float *q,
                      block_scorer *score) {
-    token_place place = s->places[token];
+    token_position place = batch->positions[token];
     uint32_t complete = complete_blocks(out, place.position), *list = chosen_list(out, token);
     if (complete <= out->most_blocks) {
         for (uint32_t block = 0; block <= complete; block++) list[block] = block;
         return;
     }
-    ref_prepare_attention(s, &l->heads, token, q, NULL, NULL);
+    ref_prepare_attention(batch, &l->heads, token, q, NULL, NULL);
     const float *queries = q + (size_t)token * l->heads.head_count * l->heads.head_width;
     uint64_t best[MOST_CHOSEN_BLOCKS] = {0};
     bool is_broken = false;
@@ -60,7 +60,7 @@ static float score_block(const attention_layer *heads, const float *queries, con
     return (float)score;
 }
 
-void ref_choose_blocks(const step *s, const block_choice *out, const index_layer *l, float *q, const float *k) {
-    ref_pool_keys(s, out->block_tokens, l, k);
-    for (uint32_t t = 0; t < s->token_count; t++) ref_list_blocks(s, out, l, t, q, score_block);
+void ref_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, float *q, const float *k) {
+    ref_pool_keys(batch, out->block_tokens, l, k);
+    for (uint32_t t = 0; t < batch->token_count; t++) ref_list_blocks(batch, out, l, t, q, score_block);
 }

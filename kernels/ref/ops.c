@@ -12,23 +12,23 @@ void ref_normalise(float *out, const float *in, const float *weight, uint32_t wi
     for (uint32_t i = 0; i < width; i++) out[i] = in[i] * factor * (weight ? weight[i] : 1.0f);
 }
 
-void ref_look_up(const step *s, float *out, const matrix *table, const uint32_t *tokens, float scale) {
+void ref_look_up(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale) {
     uint64_t row_bytes = block_format_bytes(table->format, table->columns);
-    for (size_t t = 0; t < s->token_count; t++, out += table->columns) {
+    for (size_t t = 0; t < batch->token_count; t++, out += table->columns) {
         ref_decode(table->format, out, table->data + tokens[t] * row_bytes, table->columns);
         for (uint32_t i = 0; i < table->columns; i++) out[i] *= scale;
     }
 }
 
-static void norm(const step *s, activation out, const float *in, const float *weight, float epsilon) {
-    if (!weight) memcpy(out.values, in, (size_t)s->token_count * out.width * sizeof *in);
-    for (size_t t = 0; weight && t < s->token_count; t++) {
+static void norm(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon) {
+    if (!weight) memcpy(out.values, in, (size_t)batch->token_count * out.width * sizeof *in);
+    for (size_t t = 0; weight && t < batch->token_count; t++) {
         ref_normalise(out.values + t * out.width, in + t * out.width, weight, out.width, epsilon);
     }
 }
 
-void ref_add_norm(const step *s, const add_norm_args *a) {
-    for (size_t row = 0; row < (size_t)s->token_count * a->rows_per_token; row++) {
+void ref_add_norm(const op_batch *batch, const add_norm_args *a) {
+    for (size_t row = 0; row < (size_t)batch->token_count * a->rows_per_token; row++) {
         float factor = inverse_rms(a->in + row * a->width, a->width, a->epsilon);
         for (size_t i = 0, at = row * a->width; i < a->width; i++, at++) {
             a->out[at] = ((a->base ? a->base[at] : 0.0f) + a->in[at] * factor * a->weight[i]) * a->scale;
@@ -48,9 +48,9 @@ static void store_result(float *out, float y, float residual_scale) {
     *out = residual_scale != 0.0f ? fmaf(residual_scale, y, *out) : y;
 }
 
-static void multiply(const step *s, const product *products, uint32_t count, activation in) {
+static void multiply(const op_batch *batch, const product *products, uint32_t count, activation in) {
     for (const product *p = products; p < products + count; p++) {
-        for (size_t t = 0; t < s->token_count; t++) {
+        for (size_t t = 0; t < batch->token_count; t++) {
             for (uint32_t row = 0; row < p->weights.rows; row++) {
                 float y = scaled(row_times(&p->weights, row, in.values + t * in.width), p->scale);
                 store_result(&p->out[t * p->weights.rows + row], p->bias ? y + p->bias[row] : y, p->residual_scale);
@@ -59,17 +59,17 @@ static void multiply(const step *s, const product *products, uint32_t count, act
     }
 }
 
-static void gate(const step *s, activation out, nonlinearity kind, const float *gates, const float *up,
+static void gate(const op_batch *batch, activation out, act_fn kind, const float *gates, const float *up,
                  uint32_t up_stride) {
-    for (size_t t = 0; t < s->token_count; t++) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         for (size_t i = 0; i < out.width; i++) {
             out.values[t * out.width + i] = gated_product(kind, gates[t * out.width + i], up[t * up_stride + i]);
         }
     }
 }
 
-static void expert_ffn(const step *s, const expert_ffn_args *a) {
-    (void)s;
+static void expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
+    (void)batch;
     for (const expert_job *job = a->jobs; job < a->jobs + *a->job_count; job++) {
         matrix gates = expert_matrix(a->layout, job->weights, EXPERT_GATE);
         matrix up = expert_matrix(a->layout, job->weights, EXPERT_UP);
@@ -88,8 +88,8 @@ static void expert_ffn(const step *s, const expert_ffn_args *a) {
     }
 }
 
-static void merge(const step *s, const merge_args *a) {
-    for (size_t t = 0; t < s->token_count; t++) {
+static void merge(const op_batch *batch, const merge_args *a) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         float shared_weight = a->shared_gate ? arith_sigmoid(a->shared_gate[t]) : 1.0f;
         for (size_t i = 0; i < a->width; i++) {
             float y = 0;
@@ -102,8 +102,8 @@ static void merge(const step *s, const merge_args *a) {
     }
 }
 
-void ref_soft_cap(const step *s, float *logits, uint32_t vocabulary, float cap) {
-    for (size_t i = 0; i < (size_t)s->token_count * vocabulary; i++) logits[i] = capped_logit(logits[i], cap);
+void ref_soft_cap(const op_batch *batch, float *logits, uint32_t vocabulary, float cap) {
+    for (size_t i = 0; i < (size_t)batch->token_count * vocabulary; i++) logits[i] = capped_logit(logits[i], cap);
 }
 
 const ops ref_ops = {
@@ -120,7 +120,7 @@ const ops ref_ops = {
     .add_ngrams = ref_add_ngrams,
     .route = ref_route,
     .dispatch = ref_dispatch,
-    .guess = ref_guess,
+    .predict = ref_predict,
     .copy_experts = ref_copy_experts,
     .expert_ffn = expert_ffn,
     .merge = merge,

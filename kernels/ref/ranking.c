@@ -8,8 +8,8 @@ void ref_offer(uint64_t *best, uint32_t count, uint64_t key) {
     best[at] = key;
 }
 
-void ref_route(const step *s, const route_args *a) {
-    for (size_t t = 0; t < s->token_count; t++) {
+void ref_route(const op_batch *batch, const route_args *a) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         uint64_t best[MOST_TOP_K] = {0};
         for (uint32_t e = 0; e < a->expert_count; e++)
             ref_offer(best, a->top_k, ranking_key(checked_logit(a->logits[t * a->expert_count + e]), e));
@@ -24,8 +24,9 @@ void ref_route(const step *s, const route_args *a) {
     }
 }
 
-void ref_select(const step *s, candidate *out, const float *logits, uint32_t vocabulary, const adjustment_list *lists) {
-    for (size_t t = 0; t < s->token_count; t++) {
+void ref_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
+                const adjustment_list *lists) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         uint64_t best[CANDIDATE_COUNT] = {0};
         const logit_adjustment *next = lists[t].items, *end = next + lists[t].count;
         for (uint32_t token = 0; token < vocabulary; token++) {

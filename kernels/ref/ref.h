@@ -26,24 +26,25 @@ void ref_randomise(uint32_t format, uint8_t *blocks, uint64_t count, float sprea
 float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t columns);
 
 /* Entries of ref_ops that the vector table uses as they are. */
-void ref_look_up(const step *s, float *out, const matrix *table, const uint32_t *tokens, float scale);
-void ref_add_norm(const step *s, const add_norm_args *args);
-void ref_soft_cap(const step *s, float *logits, uint32_t vocabulary, float cap);
-void ref_route(const step *s, const route_args *args);
-void ref_select(const step *s, candidate *out, const float *logits, uint32_t vocabulary, const adjustment_list *lists);
-void ref_dispatch(const step *s, const dispatch_args *args);
-void ref_guess(const step *s, const dispatch_args *args);
-void ref_add_ngrams(const step *s, float *streams, const ngram_layer *layer, const ngram_inputs *in);
+void ref_look_up(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale);
+void ref_add_norm(const op_batch *batch, const add_norm_args *args);
+void ref_soft_cap(const op_batch *batch, float *logits, uint32_t vocabulary, float cap);
+void ref_route(const op_batch *batch, const route_args *args);
+void ref_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
+                const adjustment_list *lists);
+void ref_dispatch(const op_batch *batch, const dispatch_args *args);
+void ref_predict(const op_batch *batch, const dispatch_args *args);
+void ref_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *layer, const ngram_inputs *in);
 
 /* The first half of the attention op for one token: norms, RoPE and the store. It leaves the finished queries in `q`.
  */
-void ref_prepare_attention(const step *s, const attention_layer *layer, uint32_t token, float *q, const float *k,
-                           const float *v);
+void ref_prepare_attention(const op_batch *batch, const attention_layer *layer, uint32_t token, float *q,
+                           const float *k, const float *v);
 
 /* The two halves of choose_blocks: the keys of all tokens, and then one token's list. */
 typedef float block_scorer(const attention_layer *heads, const float *queries, const uint8_t *key);
-void ref_pool_keys(const step *s, uint32_t block_tokens, const index_layer *layer, const float *k);
-void ref_list_blocks(const step *s, const block_choice *out, const index_layer *layer, uint32_t token, float *q,
+void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_layer *layer, const float *k);
+void ref_list_blocks(const op_batch *batch, const block_choice *out, const index_layer *layer, uint32_t token, float *q,
                      block_scorer *score);
 
 float ref_half_to_float(uint16_t half);

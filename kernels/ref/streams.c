@@ -3,9 +3,9 @@
 
 #include <assert.h>
 
-void ref_norm_streams(const step *s, activation out, const streams_args *a) {
+void ref_norm_streams(const op_batch *batch, activation out, const streams_args *a) {
     size_t width = a->width;
-    for (size_t row = 0; row < (size_t)s->token_count * a->count; row++) {
+    for (size_t row = 0; row < (size_t)batch->token_count * a->count; row++) {
         float *stream = a->streams + row * width;
         const float *branch = a->branch + row / a->count * width;
         if (a->update == STREAMS_START) memcpy(stream, branch, width * sizeof(float));
@@ -17,8 +17,8 @@ void ref_norm_streams(const step *s, activation out, const streams_args *a) {
     }
 }
 
-void ref_mix_streams(const step *s, activation out, const float *streams, const float *gates, uint32_t count) {
-    for (size_t t = 0; t < s->token_count; t++) {
+void ref_mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates, uint32_t count) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         for (size_t i = 0; i < out.width; i++) {
             float sum = 0;
             for (size_t n = 0, at = t * count * out.width + i; n < count; n++, at += out.width) {
@@ -40,7 +40,7 @@ static void add_value(const ngram_layer *l, size_t index, float *stream, float *
     ref_normalise(key, key, l->conv_norm + index * l->width, l->width, l->epsilon);
 }
 
-static void add_convolution(const ngram_layer *l, float *streams, const float *row, token_place place) {
+static void add_convolution(const ngram_layer *l, float *streams, const float *row, token_position place) {
     size_t channels = (size_t)l->stream_count * l->width, rows = ngram_history_rows(l);
     assert(rows);
     float *history = l->history + place.sequence * rows * channels;
@@ -55,12 +55,12 @@ static void add_convolution(const ngram_layer *l, float *streams, const float *r
     memcpy(history + place.position % rows * channels, row, channels * sizeof(float));
 }
 
-void ref_add_ngrams(const step *s, float *streams, const ngram_layer *l, const ngram_inputs *in) {
-    for (size_t t = 0; t < s->token_count; t++) {
+void ref_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *l, const ngram_inputs *in) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         size_t first = t * l->stream_count * l->width;
         for (size_t n = 0, at = first; n < l->stream_count; n++, at += l->width) {
             add_value(l, n, streams + at, in->keys + at, in->queries + at, in->values + t * l->width);
         }
-        add_convolution(l, streams + first, in->keys + first, s->places[t]);
+        add_convolution(l, streams + first, in->keys + first, batch->positions[t]);
     }
 }

@@ -208,16 +208,16 @@ typedef struct {
 progress progress_begin(const char *label, uint64_t total_bytes);
 void progress_add(progress *p, uint64_t bytes);
 
-/* ---- A pool of spinning workers. One thread at a time calls pool_run, and works too. */
+/* ---- A pool of spinning workers. One thread at a time calls thread_pool_run, and works too. */
 
-typedef struct pool pool;
-typedef void pool_task(const void *argument, uint32_t index);
+typedef struct thread_pool thread_pool;
+typedef void thread_pool_task(const void *argument, uint32_t index);
 
-pool *pool_create(uint32_t thread_count, error *err);
-void pool_destroy(pool *p);
-uint32_t pool_thread_count(const pool *p);
+thread_pool *thread_pool_create(uint32_t thread_count, error *err);
+void thread_pool_destroy(thread_pool *p);
+uint32_t thread_pool_size(const thread_pool *p);
 /* Calls `task` for each index below `count`, in any order, and returns when all have finished. */
-void pool_run(pool *p, pool_task *task, const void *argument, uint32_t count);
+void thread_pool_run(thread_pool *p, thread_pool_task *task, const void *argument, uint32_t count);
 
 #ifdef __cplusplus
 }

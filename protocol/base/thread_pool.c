@@ -12,15 +12,15 @@
 enum { TASK_WAIT_NS = 100000, NEXT_RUN_WAIT_NS = 10000, PLACE_CHECK_NS = 1000000 };
 
 typedef struct {
-    pool *owner;
+    thread_pool *owner;
     pthread_t thread;
     atomic_int cpu; /* where it was last seen */
     uint64_t next_check_ns;
 } worker;
 
-struct pool {
+struct thread_pool {
     /* A worker reads these only while it holds a task, when the run cannot end and they cannot change. */
-    pool_task *task;
+    thread_pool_task *task;
     const void *argument;
     uint32_t count;
 
@@ -33,7 +33,7 @@ struct pool {
     worker workers[];
 };
 
-static bool run_one_task(pool *p) {
+static bool run_one_task(thread_pool *p) {
     unsigned left = atomic_load(&p->unclaimed);
     while (left) {
         if (!atomic_compare_exchange_weak(&p->unclaimed, &left, left - 1)) continue;
@@ -45,13 +45,13 @@ static bool run_one_task(pool *p) {
 }
 
 /* Until the run has ended, or another has begun. */
-static void finish_run(pool *p) {
+static void finish_run(thread_pool *p) {
     spinner wait = {.pause_ns = TASK_WAIT_NS};
     while (run_one_task(p)) continue;
     while (atomic_load(&p->unfinished) && !atomic_load(&p->unclaimed)) spinner_turn(&wait);
 }
 
-static void sleep_until_woken(pool *p) {
+static void sleep_until_woken(thread_pool *p) {
     pthread_mutex_lock(&p->lock);
     atomic_fetch_add(&p->sleeper_count, 1);
     if (!atomic_load(&p->unclaimed) && !atomic_load(&p->is_stopping)) pthread_cond_wait(&p->wake, &p->lock);
@@ -59,7 +59,7 @@ static void sleep_until_woken(pool *p) {
     pthread_mutex_unlock(&p->lock);
 }
 
-static void wake_sleepers(pool *p) {
+static void wake_sleepers(thread_pool *p) {
     if (!atomic_load(&p->sleeper_count)) return;
     pthread_mutex_lock(&p->lock);
     pthread_cond_broadcast(&p->wake);
@@ -88,7 +88,7 @@ static void keep_apart(worker *w) {
 
 static void *work(void *argument) {
     worker *w = argument;
-    pool *p = w->owner;
+    thread_pool *p = w->owner;
     spinner idle = {0};
     while (!atomic_load(&p->is_stopping)) {
         if (atomic_load(&p->unclaimed)) {
@@ -103,8 +103,8 @@ static void *work(void *argument) {
     return NULL;
 }
 
-pool *pool_create(uint32_t thread_count, error *err) {
-    pool *p = alloc_zeroed(sizeof *p + thread_count * sizeof(worker), err);
+thread_pool *thread_pool_create(uint32_t thread_count, error *err) {
+    thread_pool *p = alloc_zeroed(sizeof *p + thread_count * sizeof(worker), err);
     if (!p) return NULL;
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->wake, NULL);
@@ -113,14 +113,14 @@ pool *pool_create(uint32_t thread_count, error *err) {
         w->owner = p;
         if (!thread_start(&w->thread, work, w, err)) {
             error_prefix(err, "could start only %u of %u threads", p->worker_count + 1, thread_count);
-            pool_destroy(p);
+            thread_pool_destroy(p);
             return NULL;
         }
     }
     return p;
 }
 
-void pool_destroy(pool *p) {
+void thread_pool_destroy(thread_pool *p) {
     if (!p) return;
     atomic_store(&p->is_stopping, true);
     wake_sleepers(p);
@@ -130,11 +130,11 @@ void pool_destroy(pool *p) {
     free(p);
 }
 
-uint32_t pool_thread_count(const pool *p) {
+uint32_t thread_pool_size(const thread_pool *p) {
     return p->worker_count + 1;
 }
 
-void pool_run(pool *p, pool_task *task, const void *argument, uint32_t count) {
+void thread_pool_run(thread_pool *p, thread_pool_task *task, const void *argument, uint32_t count) {
     if (count == 1 || !p->worker_count) {
         for (uint32_t i = 0; i < count; i++) task(argument, i);
         return;

@@ -89,7 +89,7 @@ static bool add_layer(catalog *c, uint32_t index, error *err) {
 
     catalog_layer *layer = &c->layers[index];
     *layer =
-        (catalog_layer){true, {.width = c->width, .ffn_width = (uint32_t)ffn_width}, c->home_bytes, {gate, up, down}};
+        (catalog_layer){true, {.width = c->width, .ffn_width = (uint32_t)ffn_width}, c->host_bytes, {gate, up, down}};
     expert_layout *layout = &layer->layout;
     for (int part = 0; part < EXPERT_PARTS; part++) {
         layout->formats[part] = layer->tensors[part]->format;
@@ -102,7 +102,7 @@ static bool add_layer(catalog *c, uint32_t index, error *err) {
         layout->bytes = layout->scales_offset + SCALED_PARTS * sizeof(float);
     }
     layout->bytes = ROUND_UP(layout->bytes, PAGE_BYTES);
-    c->home_bytes += layout->bytes * c->expert_count;
+    c->host_bytes += layout->bytes * c->expert_count;
     c->largest_expert_bytes = MAX(c->largest_expert_bytes, layout->bytes);
     c->largest_ffn_width = MAX(c->largest_ffn_width, layout->ffn_width);
     return true;
@@ -141,7 +141,7 @@ static bool fill_catalog(catalog *c, error *err) {
     for (uint32_t i = 0; i < c->layer_count; i++) {
         if (!add_layer(c, i, err)) return false;
     }
-    if (!c->home_bytes) c->expert_count = 0;
+    if (!c->host_bytes) c->expert_count = 0;
     return true;
 }
 
@@ -167,8 +167,8 @@ file_extent catalog_extent(const catalog *c, uint32_t layer, uint32_t expert, ui
     return (file_extent){t->shard, t->offset + t->bytes / c->expert_count * expert + (follows_gate ? bytes : 0), bytes};
 }
 
-uint64_t catalog_home_offset(const catalog *c, uint32_t layer, uint32_t expert) {
-    return c->layers[layer].home_offset + c->layers[layer].layout.bytes * expert;
+uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert) {
+    return c->layers[layer].host_offset + c->layers[layer].layout.bytes * expert;
 }
 
 uint64_t catalog_layers_bytes(const catalog *c, uint32_t first, uint32_t last) {

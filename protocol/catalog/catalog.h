@@ -13,7 +13,7 @@ enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_PARTS };
 enum { SCALED_PARTS = EXPERT_DOWN };
 
 /* These values travel on the wire. */
-typedef enum { NONLINEARITY_SILU, NONLINEARITY_GELU, NONLINEARITY_COUNT } nonlinearity;
+typedef enum { ACT_SILU, ACT_GELU, ACT_FN_COUNT } act_fn;
 
 /* An expert is its three matrices, as in the file, each on a 256-byte boundary. `bytes` is a whole number of pages, so
  * memory can be pinned up to any expert. */
@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     bool has_experts;
     expert_layout layout;
-    uint64_t home_offset; /* of expert 0 in the daemon's memory; the others follow */
+    uint64_t host_offset; /* of expert 0 in the daemon's memory; the others follow */
     const gguf_tensor *tensors[EXPERT_PARTS];
     const gguf_tensor *scales[SCALED_PARTS]; /* F32 [experts]; either may be NULL */
 } catalog_layer;
@@ -40,7 +40,7 @@ typedef struct {
     uint32_t layer_count;  /* without trailing draft layers */
     uint32_t expert_count; /* in each layer that has any; 0 in a dense model */
     uint32_t width, largest_ffn_width;
-    uint64_t largest_expert_bytes, home_bytes;
+    uint64_t largest_expert_bytes, host_bytes;
     catalog_layer layers[MOST_LAYERS];
 } catalog;
 
@@ -54,7 +54,7 @@ catalog *catalog_create(const gguf *file, error *err);
 void catalog_destroy(catalog *c);
 
 file_extent catalog_extent(const catalog *c, uint32_t layer, uint32_t expert, uint32_t part);
-uint64_t catalog_home_offset(const catalog *c, uint32_t layer, uint32_t expert);
+uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert);
 /* All the experts of these layers, both included. */
 uint64_t catalog_layers_bytes(const catalog *c, uint32_t first, uint32_t last);
 

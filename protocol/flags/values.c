@@ -28,7 +28,8 @@ bool flag_parse_value(const flag *f, setting *out, error *err) {
                error_set(err, "a whole number from %" PRId64 " to %" PRId64, f->least, f->most);
     case FLAG_REAL:
         out->real = strtod(out->text, &end);
-        return (end != out->text && is_blank_text(end) && isfinite(out->real)) || error_set(err, "a number, such as 0.5");
+        return (end != out->text && is_blank_text(end) && isfinite(out->real)) ||
+               error_set(err, "a number, such as 0.5");
     case FLAG_SIZE:
         if (!parse_size(out->text, &bytes)) return error_set(err, "a size, such as 512M or 7.5G");
         out->integer = (int64_t)bytes;

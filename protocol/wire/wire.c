@@ -122,7 +122,7 @@ bool wire_read_rows(slice body, const catalog *c, wire_rows *request, error *err
 }
 
 static bool check_work(const catalog *c, wire_sums work, uint32_t most_uses, uint32_t most_tokens, error *err) {
-    if (work.kind >= NONLINEARITY_COUNT) return error_set(err, "a request names the unknown activation %u", work.kind);
+    if (work.kind >= ACT_FN_COUNT) return error_set(err, "a request names the unknown activation %u", work.kind);
     if (work.use_count > most_uses || work.token_count > most_tokens) {
         return error_set(err, "a request has %u uses and %u tokens, and the limits are %u and %u", work.use_count,
                          work.token_count, most_uses, most_tokens);

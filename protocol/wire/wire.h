@@ -101,7 +101,7 @@ typedef struct {
 /* Only `use_count` uses travel, and there may be none. Neighbouring uses of one expert share a reading of its weights.
  */
 typedef struct {
-    uint32_t layer, kind; /* a nonlinearity */
+    uint32_t layer, kind; /* a act_fn */
     uint32_t token_count, use_count;
     uint32_t hint_count, reserved;
     wire_hint hints[WIRE_MOST_HINTS]; /* the likeliest first */

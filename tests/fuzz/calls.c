@@ -53,7 +53,7 @@ static void hear_as_tokens(const family *f, slice text) {
     transcript t = {0};
     for (size_t at = 0; !t.finish; at++) {
         uint32_t token = at < script.count ? script.ids[at] : tokenizer_facts(f->speaker.f.t)->eos;
-        reply_step output;
+        reply_token output;
         logits[token] = 1;
         reply_pick_row(r, logits, &output);
         logits[token] = 0;

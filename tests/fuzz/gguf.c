@@ -35,8 +35,8 @@ static void try_plans(const gguf *g) {
     catalog *c = catalog_create(g, &err);
     for (size_t i = 0; c && i < COUNT_OF(budgets); i++) {
         if (!plan_make(&p, c, &(plan_settings){0}, &budgets[i], &err) || !p.fits) continue;
-        CHECK_LE(p.totals[PLACE_VRAM], budgets[i].vram_bytes);
-        CHECK_LE(p.totals[PLACE_RAM], budgets[i].ram_bytes);
+        CHECK_LE(p.totals[TIER_VRAM], budgets[i].vram_bytes);
+        CHECK_LE(p.totals[TIER_RAM], budgets[i].ram_bytes);
     }
     catalog_destroy(c);
 }

@@ -39,7 +39,7 @@ static void handle(exchange *x) {
     reply *r = reply_create(x->config->format, &g->settings, &g->prompt, CONTEXT, &err);
     static const float logits[FIRST_WORD + MOST_WORDS];
     meter_switch(NULL);
-    if (r) reply_pick_row(r, logits, &(reply_step){0});
+    if (r) reply_pick_row(r, logits, &(reply_token){0});
     reply_destroy(r);
 }
 

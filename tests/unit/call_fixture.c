@@ -4,7 +4,7 @@ const dialect *const every_dialect[] = {&qwen35_dialect, &qwen3_dialect, &gemma4
                                         &glm45_dialect,  &glm47_dialect, &llama3_dialect};
 
 static void take_events(parser *p, reply_finish finish, transcript *t) {
-    reply_step output = {.finish = finish};
+    reply_token output = {.finish = finish};
     CHECK(!p->failed && !events_failed(&p->queue));
     events_publish(&p->queue, &output);
     if (output.event_count || finish) transcript_add(t, &output);

@@ -71,7 +71,7 @@ static void use_experts(remote *r, const catalog *c, uint32_t first, uint32_t co
     error err;
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < CHANNEL_DEPTH; i++)
-            CHECK_OK(remote_begin_sums(r, 0, NONLINEARITY_SILU, uses, count, rows, token_count, &err), err);
+            CHECK_OK(remote_begin_sums(r, 0, ACT_SILU, uses, count, rows, token_count, &err), err);
         for (int i = 0; i < CHANNEL_DEPTH; i++) CHECK_OK(remote_end_sums(r, rows, &err), err);
     }
     for (uint32_t i = 0; i < count; i++) CHECK_OK(remote_fetch(r, 0, first + i, (uint8_t *)rows, &err), err);
@@ -88,7 +88,7 @@ static void check_half_the_ram(bool uses_tcp) {
     CHECK_EQ(statfs(test_temporary_path(""), &system), 0);
     if (system.f_type == TMPFS_MAGIC) test_skip("the temporary folder is in RAM");
     daemon_rig rig = {write_large_model()};
-    uint64_t ram_bytes = rig.toy.catalog->home_bytes / 2;
+    uint64_t ram_bytes = rig.toy.catalog->host_bytes / 2;
     CHECK_GT(cached_bytes(rig.toy.file), ram_bytes);
     snprintf(rig.flag, sizeof rig.flag, "--ram=%" PRIu64, ram_bytes);
     uses_tcp ? snprintf(rig.endpoint, sizeof rig.endpoint, "tcp://127.0.0.1:%u", free_port())
@@ -100,7 +100,7 @@ static void check_half_the_ram(bool uses_tcp) {
     for (uint32_t i = 0; i < CLIENTS; i++) {
         remote *idle = rig_join(&rig, PATIENCE_NS), *r = rig_join(&rig, PATIENCE_NS);
         use_experts(r, rig.toy.catalog, i * EXPERTS / CLIENTS, EXPERTS / CLIENTS);
-        if (i == CLIENTS - 1) CHECK_GT(status_of(r).disk_bytes + 1, rig.toy.catalog->home_bytes);
+        if (i == CLIENTS - 1) CHECK_GT(status_of(r).disk_bytes + 1, rig.toy.catalog->host_bytes);
         remote_close(r);
         remote_close(idle);
         for (uint64_t start_ns = clock_now_ns(); memory_bytes(rig.pid, "VmRSS:") > fresh_bytes + 8 * MIB;) {
@@ -123,7 +123,7 @@ TEST(half_the_ram_takes_half_the_memory_and_no_page_cache_over_tcp) {
 /* A read that is asked for before the daemon has noticed is refused, and one afterwards finds it gone. */
 static void check_change_ends_the_daemon(bool truncates, bool reads) {
     toy_experts toy = toy_experts_create(1);
-    daemon_rig rig = rig_start_with(toy, 1, "--ram=%" PRIu64, toy.catalog->home_bytes / 2);
+    daemon_rig rig = rig_start_with(toy, 1, "--ram=%" PRIu64, toy.catalog->host_bytes / 2);
     remote *r = rig_join(&rig, PATIENCE_NS);
     error err;
     CHECK_OK(fetches_the_files_bytes(r, &toy, 2, 0, &err), err);

@@ -20,12 +20,12 @@ TEST(fetch_and_the_mapping_give_the_files_bytes) {
         for (uint32_t expert = 0; expert < TOY_EXPERTS; expert++) {
             CHECK_OK(fetches_the_files_bytes(r, &rig.toy, layer, expert, &err), err);
             slice down = toy_matrix(&rig.toy, layer, expert, EXPERT_DOWN);
-            uint64_t at = catalog_home_offset(c, layer, expert) + c->layers[layer].layout.offsets[EXPERT_DOWN];
+            uint64_t at = catalog_host_offset(c, layer, expert) + c->layers[layer].layout.offsets[EXPERT_DOWN];
             CHECK_BYTES_EQ(mapped.data + at, down.data, down.size);
         }
     }
     CHECK_EQ(status_of(r).fetch_count, (TOY_LAYERS - 1) * TOY_EXPERTS);
-    CHECK_EQ(status_of(r).fetch_bytes, c->home_bytes);
+    CHECK_EQ(status_of(r).fetch_bytes, c->host_bytes);
     remote_close(r);
     rig_stop(&rig);
 }
@@ -38,7 +38,7 @@ static void reference_expert(const toy_experts *toy, const wire_compute *request
     for (uint32_t part = 0; part < EXPERT_PARTS; part++) {
         bool is_down = part == EXPERT_DOWN;
         for (uint32_t i = 0; is_down && i < layout->ffn_width; i++) {
-            inner[i] = gated_product((nonlinearity)request->kind, y[EXPERT_GATE][i], y[EXPERT_UP][i]);
+            inner[i] = gated_product((act_fn)request->kind, y[EXPERT_GATE][i], y[EXPERT_UP][i]);
         }
         slice m = toy_matrix(toy, request->layer, expert, part);
         uint32_t rows = is_down ? TOY_WIDTH : layout->ffn_width, columns = is_down ? layout->ffn_width : TOY_WIDTH;
@@ -52,7 +52,7 @@ static void reference_expert(const toy_experts *toy, const wire_compute *request
 /* Runs of one expert are `run` uses long. */
 static bool computes_as_the_reference(remote *r, const toy_experts *toy, uint32_t use_count, uint32_t run,
                                       uint64_t *seed, error *err) {
-    wire_compute request = {1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % NONLINEARITY_COUNT,
+    wire_compute request = {1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % ACT_FN_COUNT,
                             1 + random_next(seed) % MOST_TOKENS, use_count};
     float inputs[MOST_TOKENS * TOY_WIDTH], expected[TOY_WIDTH] = {0};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) inputs[i] = (float)(2 * random_fraction(seed) - 1);
@@ -96,7 +96,7 @@ static void check_sums(remote *r, const toy_experts *toy, uint32_t token_count, 
     static wire_weighted_use uses[WIRE_MOST_SUM_USES];
     static float inputs[MOST_TOKENS][TOY_WIDTH], outputs[TOY_EXPERTS][MOST_TOKENS][TOY_WIDTH];
     float sums[MOST_TOKENS][TOY_WIDTH], expected[MOST_TOKENS][TOY_WIDTH] = {0};
-    wire_compute like = {1 + seed % (TOY_LAYERS - 1), seed / 2 % NONLINEARITY_COUNT};
+    wire_compute like = {1 + seed % (TOY_LAYERS - 1), seed / 2 % ACT_FN_COUNT};
     for (uint32_t token = 0; token < token_count; token++) {
         for (int i = 0; i < TOY_WIDTH; i++) inputs[token][i] = (float)(2 * random_fraction(&seed) - 1);
         for (uint32_t e = 0; e < TOY_EXPERTS; e++) reference_expert(toy, &like, e, inputs[token], outputs[e][token]);
@@ -121,7 +121,7 @@ static void check_sums(remote *r, const toy_experts *toy, uint32_t token_count, 
 /* With room in RAM for `count` experts of each layer. */
 static daemon_rig rig_with_room(uint32_t count) {
     toy_experts toy = toy_experts_create_split(1);
-    return rig_start_with(toy, 2, "--ram=%" PRIu64, toy.catalog->home_bytes / TOY_EXPERTS * count);
+    return rig_start_with(toy, 2, "--ram=%" PRIu64, toy.catalog->host_bytes / TOY_EXPERTS * count);
 }
 
 static const uint32_t rooms[] = {TOY_EXPERTS, TOY_EXPERTS / 2, 1};
@@ -175,7 +175,7 @@ static void check_clients_at_once(uint32_t room) {
     CHECK_EQ(status.connection_count, CLIENTS);
     CHECK_EQ(status.compute_count, CLIENTS * CLIENT_ROUNDS);
     CHECK_EQ(status.model.flags, room < TOY_EXPERTS ? WIRE_READS_DISK : 0);
-    CHECK_EQ(status.disk_bytes > rig.toy.catalog->home_bytes, room < TOY_EXPERTS);
+    CHECK_EQ(status.disk_bytes > rig.toy.catalog->host_bytes, room < TOY_EXPERTS);
     rig_stop(&rig); /* with its clients still there */
     for (int i = 0; i < CLIENTS; i++) remote_close(clients[i].link);
 }
@@ -222,7 +222,7 @@ TEST(every_client_is_handed_the_same_memory) {
     struct stat files[2];
     for (int i = 0; i < 2; i++) CHECK_EQ(fstat(channel_experts_fd(links[i]), &files[i]), 0);
     CHECK_EQ(files[0].st_ino, files[1].st_ino);
-    CHECK_EQ(files[0].st_size, rig.toy.catalog->home_bytes);
+    CHECK_EQ(files[0].st_size, rig.toy.catalog->host_bytes);
     for (int i = 0; i < 2; i++) channel_close(links[i]);
     rig_stop(&rig);
 }

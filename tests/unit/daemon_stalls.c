@@ -39,7 +39,7 @@ static service *open_service(daemon_rig *rig) {
     endpoint = rig->endpoint;
     const catalog *c = rig->toy.catalog;
     error err;
-    service *s = service_open(&(service_config){c, &endpoint, 1, 1, {0, TOY_LAYERS - 1, c->home_bytes / 2}}, &err);
+    service *s = service_open(&(service_config){c, &endpoint, 1, 1, {0, TOY_LAYERS - 1, c->host_bytes / 2}}, &err);
     CHECK_OK(s, err);
     return s;
 }

@@ -28,7 +28,7 @@ TEST(the_report_counts_what_a_process_did) {
         float *host = pinned(b, 1000), *device = on_device(b, MIB);
         b->begin_capture(b);
         b->copy(b, QUEUE_MAIN, device, host, 1000);
-        b->ops->soft_cap(&(step){b->ops, b->context, 1}, device, 1, 1.0f);
+        b->ops->soft_cap(&(op_batch){b->ops, b->context, 1}, device, 1, 1.0f);
         backend_graph *graph = end_capture(b);
         for (int i = 0; i < 3; i++) b->launch(b, graph);
         b->release(b, on_device(b, MIB));
@@ -140,13 +140,13 @@ static int count_halts(const char *health) {
     backend *b = open_with("EMULATOR_MAILBOX", health);
     dispatch_state *state = pinned(b, sizeof *state);
     mailbox *box = pinned(b, sizeof *box);
-    step s = {b->ops, b->context, 1, .halt = pinned(b, sizeof(uint32_t))};
+    op_batch batch = {b->ops, b->context, 1, .halt = pinned(b, sizeof(uint32_t))};
     box->reply = state->awaited = 1;
     int halts = 0;
-    for (int i = 0; i < 100; i++, *s.halt = 0) {
-        b->ops->await_reply(&s, state, box, 0);
+    for (int i = 0; i < 100; i++, *batch.halt = 0) {
+        b->ops->await_reply(&batch, state, box, 0);
         finish(b, QUEUE_MAIN);
-        halts += *s.halt != 0;
+        halts += *batch.halt != 0;
     }
     b->destroy(b);
     return halts;

@@ -9,11 +9,11 @@
 namespace {
 
 backend *b;
-step s;
+op_batch batch;
 
 template <typename... Parameters, typename... Arguments>
 void run(void (*kernel)(uint32_t *, Parameters...), launch_shape shape, Arguments... arguments) {
-    launch(&s, "test", kernel, shape, arguments...);
+    launch(&batch, "test", kernel, shape, arguments...);
     finish(b, QUEUE_MAIN);
 }
 
@@ -22,7 +22,7 @@ void open_backend() {
     bool is_absent;
     b = backend_open_cuda(&is_absent, &err);
     CHECK_OK(b, err);
-    s = {b->ops, b->context};
+    batch = {b->ops, b->context};
 }
 
 void check_is_fault(const char *message, void (*misuse)()) {
@@ -83,7 +83,7 @@ TEST(a_launch_past_a_cards_limits_is_refused) {
     for (launch_shape shape :
          {launch_shape{{1, 65536}, 1}, launch_shape{1, 1025}, launch_shape{1, 1, (48 << 10) + 1}}) {
         error err;
-        launch(&s, "test", part_at_barrier, shape);
+        launch(&batch, "test", part_at_barrier, shape);
         CHECK(!b->finish(b, QUEUE_MAIN, &err));
     }
     b->destroy(b);
@@ -116,7 +116,7 @@ TEST(the_host_cannot_touch_device_memory) {
 TEST(a_kernel_that_starts_early_must_wait_before_it_reads_or_ends) {
     static constexpr auto run_second = [](void (*kernel)(uint32_t *, const uint8_t *)) {
         uint8_t *bytes = device_bytes(64);
-        launch(&s, "test", read_quad, {1, 1}, bytes);
+        launch(&batch, "test", read_quad, {1, 1}, bytes);
         run(kernel, {1, 2}, bytes);
     };
     check_is_fault("waits once", [] {

@@ -57,7 +57,7 @@ TEST(a_fused_tensor_gives_each_expert_its_gate_then_its_up) {
     catalog *c = catalog_create(g, &err);
     CHECK_OK(c, err);
     CHECK(!c->layers[0].has_experts);
-    CHECK_EQ(c->home_bytes, (size_t)EXPERTS * 3 * ELEMENTS * sizeof(float));
+    CHECK_EQ(c->host_bytes, (size_t)EXPERTS * 3 * ELEMENTS * sizeof(float));
     const gguf_tensor *fused = c->layers[1].tensors[EXPERT_UP];
     CHECK_EQ(catalog_extent(c, 1, 2, EXPERT_GATE).offset, fused->offset + sizeof(float) * 4 * ELEMENTS);
     CHECK_EQ(catalog_extent(c, 1, 2, EXPERT_UP).offset, fused->offset + sizeof(float) * 5 * ELEMENTS);

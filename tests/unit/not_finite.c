@@ -7,14 +7,14 @@
 enum { TOKENS = 5, BAD_TOKEN = 2, WIDTH = 256, ROWS = 3, ROUNDS = 12 };
 
 typedef struct {
-    step s;
+    op_batch batch;
     uint64_t seed;
     _Alignas(64) float in[TOKENS][WIDTH]; /* with one bad value */
     uint32_t bad_column;
 } scene;
 
 static void play_on_each_level(void (*play)(scene *c)) {
-    static const token_place places[TOKENS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}, {4, 0}};
+    static const token_position positions[TOKENS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}, {4, 0}};
     static const float bad_values[] = {NAN, -NAN, INFINITY, -INFINITY};
     for (cpu_level level = CPU_SCALAR; level <= cpu_best_level(); level++) {
         error err;
@@ -23,7 +23,8 @@ static void play_on_each_level(void (*play)(scene *c)) {
         for (uint64_t round = 0; round < ROUNDS; round++) {
             test_context("%s, seed %" PRIu64, cpu_level_name(level), round);
             scene c = {.seed = round};
-            c.s = (step){.ops = cpu_context_ops(context), .context = context, .token_count = TOKENS, .places = places};
+            c.batch = (op_batch){
+                .ops = cpu_context_ops(context), .context = context, .token_count = TOKENS, .positions = positions};
             for (size_t i = 0; i < (size_t)TOKENS * WIDTH; i++)
                 c.in[i / WIDTH][i % WIDTH] = (float)random_fraction(&c.seed) - 0.5f;
             c.bad_column = random_next(&c.seed) % WIDTH;
@@ -50,13 +51,13 @@ typedef struct {
 static void play_products(scene *c) {
     activation_memory memory;
     activation in = {memory.values, memory.packed, WIDTH};
-    c->s.ops->norm(&c->s, in, c->in[0], NULL, 0);
+    c->batch.ops->norm(&c->batch, in, c->in[0], NULL, 0);
     for (uint32_t format = 0; format < FORMAT_ID_LIMIT; format++) {
         if (!ref_supports(format)) continue;
         _Alignas(64) uint8_t blocks[sizeof(float) * ROWS * WIDTH];
         float out[TOKENS * ROWS];
         ref_randomise(format, blocks, (uint64_t)ROWS * WIDTH, 0.1f, &c->seed);
-        c->s.ops->multiply(&c->s, &(product){.weights = {blocks, format, WIDTH, ROWS}, .out = out}, 1, in);
+        c->batch.ops->multiply(&c->batch, &(product){.weights = {blocks, format, WIDTH, ROWS}, .out = out}, 1, in);
         check_only_bad_token(out, ROWS);
     }
 }
@@ -75,7 +76,7 @@ static void play_attention(scene *c) {
         l.kv = (kv_cache){keys, values, formats[i / 2], formats[i / 2], 1};
         activation_memory memory;
         activation out = {memory.values, memory.packed, WIDTH};
-        c->s.ops->attention(&c->s, out, &l, queries, i % 2 ? c->in[0] : sound, i % 2 ? sound : c->in[0]);
+        c->batch.ops->attention(&c->batch, out, &l, queries, i % 2 ? c->in[0] : sound, i % 2 ? sound : c->in[0]);
         check_only_bad_token(out.values, WIDTH);
     }
 }
@@ -87,7 +88,7 @@ TEST(a_kv_cache_in_any_format_keeps_a_bad_key_or_value) {
 static void play_route(scene *c) {
     uint32_t ids[TOKENS * ROWS];
     float weights[TOKENS * ROWS];
-    c->s.ops->route(&c->s, &(route_args){ids, weights, c->in[0], NULL, WIDTH, ROWS});
+    c->batch.ops->route(&c->batch, &(route_args){ids, weights, c->in[0], NULL, WIDTH, ROWS});
     check_only_bad_token(weights, ROWS);
     for (size_t i = 0; i < COUNT_OF(ids); i++) CHECK(ids[i] < WIDTH);
 }
@@ -102,8 +103,8 @@ static void play_select(scene *c) {
     for (uint32_t variant = 0; variant < 3; variant++) {
         lists[0] = (adjustment_list){1, {{.token = 9, .bias = FLT_MAX, .repeat = 0.5f}}};
         lists[BAD_TOKEN] = (adjustment_list){variant % 2, {{.token = c->bad_column, .bias = -INFINITY, .repeat = 1}}};
-        if (variant == 2) c->s.ops->soft_cap(&c->s, c->in[0], WIDTH, 30);
-        c->s.ops->select(&c->s, out[0], c->in[0], WIDTH, lists);
+        if (variant == 2) c->batch.ops->soft_cap(&c->batch, c->in[0], WIDTH, 30);
+        c->batch.ops->select(&c->batch, out[0], c->in[0], WIDTH, lists);
         for (size_t token = 0; token < TOKENS; token++) CHECK_EQ(out[token][0].logit == INFINITY, token == BAD_TOKEN);
     }
 }
@@ -116,7 +117,7 @@ static void play_overflow(scene *c) {
     activation_memory memory;
     activation out = {memory.values, memory.packed, WIDTH};
     c->in[BAD_TOKEN][c->bad_column] = 1e30f;
-    c->s.ops->norm(&c->s, out, c->in[0], c->in[0], 1e-6f);
+    c->batch.ops->norm(&c->batch, out, c->in[0], c->in[0], 1e-6f);
     check_only_bad_token(out.values, WIDTH);
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 static const machine harmful = {{100, 104, 110, 125}}, helpful = {{100, 95, 87, 84}}, peaked = {{100, 94, 88, 105}},
                      shallow = {{100, 95, 102, 120}};
 
-/* Returns the time taken, in thousandths of what no guesses would take. */
+/* Returns the time taken, in thousandths of what no predictions would take. */
 static double simulate(prefetch_tuner *t, const machine *m, uint32_t step_count, uint64_t *seed) {
     double total_ns = 0, plain_ns = 0;
     for (uint32_t i = 0; i < step_count; i++) {
@@ -40,12 +40,12 @@ static int64_t mean_time(const machine *first, const machine *then, uint32_t ste
     return (int64_t)(sum / SEEDS);
 }
 
-TEST(guesses_that_lose_time_cost_under_two_percent) {
+TEST(predictions_that_lose_time_cost_under_two_percent) {
     CHECK_LE(mean_time(NULL, &harmful, BENCH_STEPS), 1010);
     CHECK_LE(mean_time(NULL, &harmful, LONG_STEPS), 1002);
 }
 
-TEST(guesses_that_save_time_pay_within_one_answer) {
+TEST(predictions_that_save_time_pay_within_one_answer) {
     CHECK_LE(mean_time(NULL, &helpful, BENCH_STEPS), 870);
     CHECK_LE(mean_time(NULL, &peaked, BENCH_STEPS), 900);
 }

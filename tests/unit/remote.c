@@ -25,7 +25,7 @@ typedef struct {
 static void write_reply(const stand_in *s, wire_header request, slice body, buffer *out) {
     const catalog *c = s->toy.catalog;
     wire_header header = wire_header_for(request.kind, 7, request.id);
-    wire_welcome welcome = {1, c->home_bytes, c->home_bytes, c->home_bytes, 0, TOY_LAYERS - 1, .stamp = 1};
+    wire_welcome welcome = {1, c->host_bytes, c->host_bytes, c->host_bytes, 0, TOY_LAYERS - 1, .stamp = 1};
     gguf_shard_size size = gguf_measure_shard(c->file, 0);
     wire_range range;
     error err;

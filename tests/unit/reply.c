@@ -215,7 +215,7 @@ TEST(a_call_that_is_cancelled_comes_out_as_content) {
     transcript t = {0};
     float *logits = calloc(k.vocabulary, sizeof *logits);
     CHECK(r && logits);
-    reply_step last = {0};
+    reply_token last = {0};
     for (size_t i = 0; i < script.count; i++) {
         logits[script.ids[i]] = (float)i + 1;
         last = pick_token(&k, r, logits, &t);
@@ -387,7 +387,7 @@ TEST(log_probabilities_are_the_models_own) {
     logits['a'] = 100 + logf(2);
     logits['7'] = 100;
     transcript t = {0};
-    reply_step output = pick_token(&k, r, logits, &t);
+    reply_token output = pick_token(&k, r, logits, &t);
     CHECK(output.token == '7' && output.top_count == 4 && t.row_count == 1);
     CHECK(output.top[0].token == 'b' && output.top[1].token == 'a' && output.top[2].token == '7');
     CHECK_LE(fabs(output.logprob - log(1 / 8.0)), 1e-5);

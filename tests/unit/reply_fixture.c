@@ -192,7 +192,7 @@ static void add_event(transcript *t, const reply_event *e) {
     if (e->kind >= REPLY_CALL_BEGIN) CHECK_EQ(e->call_index + 1, call_count);
 }
 
-void transcript_add(transcript *t, const reply_step *output) {
+void transcript_add(transcript *t, const reply_token *output) {
     static const char *const finishes[] = {"", "eos", "stop:", "length", "tool_calls", "error"};
     if (!t->events) t->events = json_array();
     for (size_t i = 0; i < output->event_count; i++) add_event(t, &output->events[i]);
@@ -238,10 +238,10 @@ static void select_candidates(const float *logits, uint32_t count, const adjustm
     for (int i = 0; i < CANDIDATE_COUNT; i++) out[i] = (candidate){ranked_index(keys[i]), ranked_value(keys[i])};
 }
 
-reply_step pick_token(const speaker *k, reply *r, const float *logits, transcript *t) {
+reply_token pick_token(const speaker *k, reply *r, const float *logits, transcript *t) {
     static adjustment_list list;
     candidate candidates[CANDIDATE_COUNT];
-    reply_step output;
+    reply_token output;
     bool has_list = reply_adjust(r, &list);
     if (has_list) select_candidates(logits, k->vocabulary, &list, candidates);
     if (!has_list || !reply_pick(r, candidates, &output)) {
@@ -295,7 +295,7 @@ transcript run_noise(const speaker *k, reply *r, reply *twin, uint64_t seed) {
             double noise = -log(1 - random_fraction(&seed)) / 6;
             logits[token] = (float)(spread * (noise + MIN(urge, 1) * closes[token]));
         }
-        reply_step output = pick_token(k, r, logits, &t), same;
+        reply_token output = pick_token(k, r, logits, &t), same;
         reply_pick_row(twin, logits, &same);
         CHECK_EQ(output.token, same.token);
     }

@@ -38,11 +38,11 @@ typedef struct {
 } transcript;
 
 /* Checks that each event is valid UTF-8 and in its place. */
-void transcript_add(transcript *t, const reply_step *output);
+void transcript_add(transcript *t, const reply_token *output);
 void transcript_free(transcript *t);
 
 /* Picks one token as a scheduler would. */
-reply_step pick_token(const speaker *k, reply *r, const float *logits, transcript *t);
+reply_token pick_token(const speaker *k, reply *r, const float *logits, transcript *t);
 /* The model wants to say `script` and then end its turn. When a token of it is not picked, it wants to close things. */
 transcript run_script(const speaker *k, reply *r, const token_list *script);
 /* Logits are noise that comes to favour closing things. `twin` gets whole rows, and must pick the same tokens. */

@@ -117,7 +117,7 @@ TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
         const char *name;
         size_t offset;
     } entries[] = {OP(look_up),       OP(norm),         OP(add_norm),    OP(multiply),  OP(gate),
-                   OP(attention),     OP(deltanet),     OP(route),       OP(dispatch),  OP(guess),
+                   OP(attention),     OP(deltanet),     OP(route),       OP(dispatch),  OP(predict),
                    OP(copy_experts),  OP(expert_ffn),   OP(merge),       OP(soft_cap),  OP(select),
                    OP(choose_blocks), OP(norm_streams), OP(mix_streams), OP(add_ngrams)};
     _Static_assert(COUNT_OF(entries) + 1 == sizeof(ops) / sizeof(void *), "every op but await_reply");
@@ -134,7 +134,7 @@ TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
         CHECK(strncmp(err.message + strlen("the "), entries[i].name, strlen(entries[i].name)) == 0);
 
         /* Every model has norm, and the ops of experts come together. */
-        const uint32_t of_experts = OP_BIT(route) | OP_BIT(dispatch) | OP_BIT(guess) | OP_BIT(copy_experts) |
+        const uint32_t of_experts = OP_BIT(route) | OP_BIT(dispatch) | OP_BIT(predict) | OP_BIT(copy_experts) |
                                     OP_BIT(expert_ffn) | OP_BIT(merge);
         uint32_t bit = (uint32_t)1 << entries[i].offset / sizeof(void *);
         if (bit == OP_BIT(norm)) continue;
@@ -146,23 +146,23 @@ TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
 }
 
 /* Each of these is right but for the shapes that it names. */
-static void attend_but_not_to_wide_heads(const step *s, activation out, const attention_layer *l, float *q,
+static void attend_but_not_to_wide_heads(const op_batch *batch, activation out, const attention_layer *l, float *q,
                                          const float *k, const float *v) {
-    if (s->is_prompt || l->head_width != 256) ref_ops.attention(s, out, l, q, k, v);
+    if (batch->is_prefill || l->head_width != 256) ref_ops.attention(batch, out, l, q, k, v);
 }
 
-static void attend_but_not_to_coarse_values(const step *s, activation out, const attention_layer *l, float *q,
+static void attend_but_not_to_coarse_values(const op_batch *batch, activation out, const attention_layer *l, float *q,
                                             const float *k, const float *v) {
-    if (l->kv.value_format != FORMAT_Q4_0) ref_ops.attention(s, out, l, q, k, v);
+    if (l->kv.value_format != FORMAT_Q4_0) ref_ops.attention(batch, out, l, q, k, v);
 }
 
-static void recur_but_not_in_wide_heads(const step *s, activation out, const deltanet_layer *l,
+static void recur_but_not_in_wide_heads(const op_batch *batch, activation out, const deltanet_layer *l,
                                         const deltanet_inputs *in) {
-    if (l->head_width != MOST_STATE_WIDTH) ref_ops.deltanet(s, out, l, in);
+    if (l->head_width != MOST_STATE_WIDTH) ref_ops.deltanet(batch, out, l, in);
 }
 
-static void run_experts_of_one_tile(const step *s, const expert_ffn_args *a) {
-    if (a->layout->width <= 256) ref_ops.expert_ffn(s, a);
+static void run_experts_of_one_tile(const op_batch *batch, const expert_ffn_args *a) {
+    if (a->layout->width <= 256) ref_ops.expert_ffn(batch, a);
 }
 
 TEST(the_trials_take_the_models_own_shapes) {

@@ -19,17 +19,17 @@ static void add_task(const void *argument, uint32_t index) {
 TEST(each_task_runs_once_and_has_finished_on_return) {
     for (uint32_t threads = 1; threads <= 8; threads *= 2) {
         error err;
-        pool *p = pool_create(threads, &err);
+        thread_pool *p = thread_pool_create(threads, &err);
         CHECK_OK(p, err);
-        CHECK_EQ(pool_thread_count(p), threads);
+        CHECK_EQ(thread_pool_size(p), threads);
         uint64_t seed = threads;
         for (uint32_t run = 1; run <= 5000; run++) {
             uint32_t totals[MOST_TASKS] = {0}, count = random_next(&seed) % (run % 2 ? 4 : MOST_TASKS);
             test_context("%u threads, run %u", threads, run);
-            pool_run(p, add_task, &(addition){run, totals}, count);
+            thread_pool_run(p, add_task, &(addition){run, totals}, count);
             for (uint32_t i = 0; i < MOST_TASKS; i++) CHECK(totals[i] == (i < count ? run : 0));
         }
-        pool_destroy(p);
+        thread_pool_destroy(p);
     }
 }
 
@@ -48,15 +48,15 @@ static void meet_task(const void *argument, uint32_t index) {
 
 TEST(every_thread_takes_part_even_after_sleeping) {
     error err;
-    pool *p = pool_create(4, &err);
+    thread_pool *p = thread_pool_create(4, &err);
     CHECK_OK(p, err);
     for (int round = 0; round < 3; round++) {
-        meeting m = {pool_thread_count(p)};
-        pool_run(p, meet_task, &m, m.count);
+        meeting m = {thread_pool_size(p)};
+        thread_pool_run(p, meet_task, &m, m.count);
         CHECK_EQ(m.met, m.count);
         usleep(120000); /* longer than a worker spins */
     }
-    pool_destroy(p);
+    thread_pool_destroy(p);
 }
 
 typedef struct {
@@ -77,16 +77,16 @@ static void crowd_task(const void *argument, uint32_t index) {
 
 TEST(threads_that_were_crowded_onto_one_core_are_left_unpinned) {
     error err;
-    pool *p = pool_create(2, &err);
+    thread_pool *p = thread_pool_create(2, &err);
     CHECK_OK(p, err);
     crowding c = {{2}};
     CHECK_EQ(sched_getaffinity(0, sizeof c.allowed, &c.allowed), 0);
     CPU_SET(sched_getcpu(), &c.first);
     for (int run = 0; run < 200; run++) {
         c.all.arrived = 0;
-        pool_run(p, crowd_task, &c, 2);
+        thread_pool_run(p, crowd_task, &c, 2);
     }
     CHECK_EQ(c.all.met, 400);
     CHECK_EQ(c.pinned_count, 0);
-    pool_destroy(p);
+    thread_pool_destroy(p);
 }

@@ -106,7 +106,7 @@ TEST(a_range_of_the_model_stays_inside_its_header_or_tensor) {
 
 static buffer random_compute(wire_compute *request, uint32_t most, uint64_t *seed) {
     static const float row[TOY_WIDTH];
-    *request = (wire_compute){1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % NONLINEARITY_COUNT,
+    *request = (wire_compute){1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % ACT_FN_COUNT,
                               most - random_next(seed) % 3, most - random_next(seed) % 3};
     for (uint32_t i = 0; i < request->use_count; i++) {
         request->uses[i] = (wire_use){random_next(seed) % TOY_EXPERTS, random_next(seed) % request->token_count};
@@ -138,7 +138,7 @@ TEST(a_compute_of_any_size_reads_back_and_fits_the_limit) {
 }
 
 static void check_is_safe_to_run(const wire_compute *request, slice inputs) {
-    CHECK(request->layer >= 1 && request->layer < TOY_LAYERS && request->kind < NONLINEARITY_COUNT);
+    CHECK(request->layer >= 1 && request->layer < TOY_LAYERS && request->kind < ACT_FN_COUNT);
     CHECK(request->use_count <= WIRE_MOST_USES && request->token_count <= WIRE_MOST_USES);
     CHECK_EQ(inputs.size, sizeof(float) * TOY_WIDTH * request->token_count);
     CHECK_LE(request->hint_count, WIRE_MOST_HINTS);
@@ -194,7 +194,7 @@ TEST(a_sums_with_any_one_wrong_number_is_refused_or_safe_to_run) {
         bool ok = wire_read_sums(WIRE_BYTES(words), toy.catalog, &request, uses, &inputs, &err);
         ok ? accepted++ : refused++;
         if (!ok) continue;
-        CHECK(request.layer >= 1 && request.layer < TOY_LAYERS && request.kind < NONLINEARITY_COUNT);
+        CHECK(request.layer >= 1 && request.layer < TOY_LAYERS && request.kind < ACT_FN_COUNT);
         CHECK(request.use_count == 3 && request.token_count == 2 && inputs.data == (char *)&words[13]);
         CHECK(uses[0].expert <= uses[1].expert && uses[1].expert <= uses[2].expert && uses[2].expert < TOY_EXPERTS);
         CHECK(uses[0].token < 2 && uses[1].token < 2 && uses[2].token < 2);

@@ -1,4 +1,4 @@
-/* What each file of ops/ and card/ gives: its checks, and for the start-up check a trial of each op. Private to this
+/* What each file of ops/ and card/ gives: its checks, and for the start-up check a check of each op. Private to this
  * module. */
 #pragma once
 
@@ -11,15 +11,15 @@ extern const check_case attention_checks[], chain_checks[], deltanet_checks[], d
     expert_checks[], indexer_checks[], product_checks[], ranking_checks[], stream_checks[];
 extern const check_case graph_checks[], halting_checks[], pinning_checks[], start_up_checks[];
 
-/* A trial runs the smallest scene that crosses its kernel's tiles. It is the checker's argument. */
+/* A check runs the smallest scene that crosses its kernel's tiles. It is the checker's argument. */
 typedef struct {
     const op_needs *needs;
     uint32_t format, head_width;
     scene_shape shape;
-} trial;
+} op_check;
 
-typedef void trial_function(checker *ck);
+typedef void op_check_function(checker *ck);
 
-trial_function try_look_up, try_multiply, try_experts, try_norm, try_add_norm, try_gate, try_merge, try_soft_cap,
+op_check_function try_look_up, try_multiply, try_experts, try_norm, try_add_norm, try_gate, try_merge, try_soft_cap,
     try_chain, try_attention, try_sparse_attention, try_deltanet, try_choose_blocks, try_norm_streams, try_mix_streams,
-    try_add_ngrams, try_route, try_select, try_dispatch, try_guess, try_copy_experts;
+    try_add_ngrams, try_route, try_select, try_dispatch, try_predict, try_copy_experts;

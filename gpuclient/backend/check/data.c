@@ -184,7 +184,7 @@ static void check_packed_form(rig *r, const char *name, activation a, const floa
     r->seed = seed;
     for (size_t first = 0; first < r->token_count; first += MOST_DECODE_TOKENS) {
         float got[MOST_DECODE_TOKENS];
-        r->current.is_prompt = false;
+        r->current.is_prefill = false;
         r->current.token_count = MIN(r->token_count - first, MOST_DECODE_TOKENS);
         RUN(r, multiply, &probe, 1, activation_from(a, first));
         rig_copy(r, got, probe.out, sizeof got);

@@ -7,25 +7,26 @@ enum { KEY_HEADS = 16, VALUE_HEADS = 32, STATE_WIDTH = 128, CONV_TAPS = 4 };
 #define EPSILON 1e-6f
 
 static float *floats_for_each(stopwatch *w, size_t count) {
-    return rig_floats(w->r, w->s.token_count * count, -1, 1);
+    return rig_floats(w->r, w->batch.token_count * count, -1, 1);
 }
 
 static activation random_input(stopwatch *w, uint32_t width) {
-    activation in = rig_activation(w->r, w->s.token_count, width);
-    w->s.ops->norm(&w->s, in, floats_for_each(w, width), NULL, 0);
+    activation in = rig_activation(w->r, w->batch.token_count, width);
+    w->batch.ops->norm(&w->batch, in, floats_for_each(w, width), NULL, 0);
     return in;
 }
 
 /* At the end of the context. Returns the number of sequences. */
 static size_t place_tokens(stopwatch *w) {
-    uint32_t count = w->s.token_count;
-    token_place *places = rig_host(w->r, count * sizeof *places);
+    uint32_t count = w->batch.token_count;
+    token_position *positions = rig_host(w->r, count * sizeof *positions);
     for (uint32_t t = 0; t < count; t++) {
-        places[t] = w->s.is_prompt ? (token_place){0, TIMED_CONTEXT - count + t} : (token_place){t, TIMED_CONTEXT - 1};
+        positions[t] = w->batch.is_prefill ? (token_position){0, TIMED_CONTEXT - count + t}
+                                           : (token_position){t, TIMED_CONTEXT - 1};
     }
-    w->s.places = rig_upload(w->r, places, count * sizeof *places);
-    w->s.first = places[0];
-    return w->s.is_prompt ? 1 : count;
+    w->batch.positions = rig_upload(w->r, positions, count * sizeof *positions);
+    w->batch.first = positions[0];
+    return w->batch.is_prefill ? 1 : count;
 }
 
 /* ---- Dense products. */
@@ -40,12 +41,12 @@ typedef struct {
     activation in;
 } product_work;
 
-static void queue_products(stopwatch *w, const step *s, void *state) {
+static void queue_products(stopwatch *w, const op_batch *batch, void *state) {
     product_work *work = state;
     for (product *p = work->items; p < work->items + work->count; p++) {
         p->weights.data = stopwatch_take(w, (uint64_t)p->weights.columns * p->weights.rows);
     }
-    s->ops->multiply(s, work->items, work->count, work->in);
+    batch->ops->multiply(batch, work->items, work->count, work->in);
 }
 
 static void time_products(stopwatch *w, const void *argument) {
@@ -54,11 +55,11 @@ static void time_products(stopwatch *w, const void *argument) {
     uint64_t weight_count = 0;
     for (uint32_t i = 0; i < shapes->count; i++) {
         work.items[i].weights = (matrix){.format = w->pool_format, .columns = shapes->columns, .rows = shapes->rows[i]};
-        work.items[i].out = rig_zeros(w->r, sizeof(float) * w->s.token_count * shapes->rows[i]);
+        work.items[i].out = rig_zeros(w->r, sizeof(float) * w->batch.token_count * shapes->rows[i]);
         weight_count += (uint64_t)shapes->columns * shapes->rows[i];
     }
     stopwatch_time(w, queue_products, &work, block_format_bytes(w->pool_format, weight_count),
-                   2 * weight_count * w->s.token_count);
+                   2 * weight_count * w->batch.token_count);
 }
 
 /* ---- Experts, which each token chooses at random. */
@@ -72,7 +73,7 @@ typedef struct {
 
 static const routing *route_at_random(stopwatch *w) {
     routing *routes = rig_host(w->r, sizeof *routes);
-    for (uint32_t t = 0; t < w->s.token_count; t++) {
+    for (uint32_t t = 0; t < w->batch.token_count; t++) {
         for (uint32_t chosen = 0; chosen < TOP_K;) {
             uint32_t expert = rig_below(w->r, EXPERTS), *count = &routes->use_counts[expert];
             if (*count && routes->tokens[expert][*count - 1] == t) continue;
@@ -106,17 +107,17 @@ typedef struct {
     size_t list_count, list_length, turn;
 } expert_work;
 
-static void queue_experts(stopwatch *w, const step *s, void *state) {
+static void queue_experts(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     expert_work *work = state;
     work->args.jobs = work->lists + work->turn++ % work->list_count * work->list_length;
-    s->ops->expert_ffn(s, &work->args);
+    batch->ops->expert_ffn(batch, &work->args);
 }
 
 static void time_experts(stopwatch *w, const void *argument) {
     (void)argument;
     rig *r = w->r;
-    uint32_t format = w->pool_format, use_count = w->s.token_count * TOP_K, job_count = 0;
+    uint32_t format = w->pool_format, use_count = w->batch.token_count * TOP_K, job_count = 0;
     uint64_t part_bytes = block_format_bytes(format, MATRIX_WEIGHTS);
     expert_layout layout = {.width = WIDTH,
                             .ffn_width = FFN_WIDTH,
@@ -133,9 +134,9 @@ static void time_experts(stopwatch *w, const void *argument) {
     work.lists = rig_upload(r, lists, work.list_count * use_count * sizeof *lists);
 
     expert_ffn_args *a = &work.args;
-    *a = (expert_ffn_args){.layout = &layout, .kind = NONLINEARITY_SILU};
-    a->most_jobs = w->s.is_prompt ? job_count : use_count;
-    a->most_rows = MIN(w->s.token_count, MOST_DECODE_TOKENS);
+    *a = (expert_ffn_args){.layout = &layout, .kind = ACT_SILU};
+    a->most_jobs = w->batch.is_prefill ? job_count : use_count;
+    a->most_rows = MIN(w->batch.token_count, MOST_DECODE_TOKENS);
     a->job_count = rig_upload(r, &job_count, sizeof job_count);
     a->row_tokens = rig_upload(r, row_tokens, use_count * sizeof *row_tokens);
     a->in = random_input(w, WIDTH);
@@ -146,18 +147,19 @@ static void time_experts(stopwatch *w, const void *argument) {
 
 /* ---- Copied misses: one of each token's experts, from pinned shared memory. */
 
-static void queue_copies(stopwatch *w, const step *s, void *state) {
+static void queue_copies(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
-    s->ops->copy_experts(s, QUEUE_MAIN, state, COPIES_DEMANDED, block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS), 0);
+    batch->ops->copy_experts(batch, QUEUE_MAIN, state, COPIES_DEMANDED, block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS),
+                             0);
 }
 
 static void time_copies(stopwatch *w, const void *argument) {
     (void)argument;
-    uint64_t expert_bytes = block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS), count = w->s.token_count;
+    uint64_t expert_bytes = block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS), count = w->batch.token_count;
     if (!w->shared) w->shared = rig_pin_shared(w->r, MOST_DECODE_TOKENS * expert_bytes);
     uint8_t *slots = rig_zeros(w->r, count * expert_bytes);
     dispatch_state *state = rig_host(w->r, sizeof *state);
-    state->copy_counts[COPIES_DEMANDED] = w->s.token_count;
+    state->copy_counts[COPIES_DEMANDED] = w->batch.token_count;
     for (size_t i = 0; i < count; i++) {
         state->copies[COPIES_DEMANDED][i] = (expert_copy){w->shared + i * expert_bytes, slots + i * expert_bytes};
     }
@@ -174,11 +176,11 @@ typedef struct {
     uint64_t cache_count;
 } attention_work;
 
-static void queue_attention(stopwatch *w, const step *s, void *state) {
+static void queue_attention(stopwatch *w, const op_batch *batch, void *state) {
     attention_work *work = state;
     work->layer.kv.keys = stopwatch_take(w, 2 * work->cache_count);
     work->layer.kv.values = work->layer.kv.keys + block_format_bytes(w->pool_format, work->cache_count);
-    s->ops->attention(s, work->out, &work->layer, work->q, work->k, work->v);
+    batch->ops->attention(batch, work->out, &work->layer, work->q, work->k, work->v);
 }
 
 static void time_attention(stopwatch *w, const void *argument) {
@@ -194,10 +196,10 @@ static void time_attention(stopwatch *w, const void *argument) {
     work.q = floats_for_each(w, 2 * out_width);
     work.k = floats_for_each(w, kv_width);
     work.v = floats_for_each(w, kv_width);
-    work.out = rig_activation(w->r, w->s.token_count, out_width);
-    uint64_t keys_seen = TIMED_CONTEXT - (w->s.is_prompt ? w->s.token_count / 2 : 0);
+    work.out = rig_activation(w->r, w->batch.token_count, out_width);
+    uint64_t keys_seen = TIMED_CONTEXT - (w->batch.is_prefill ? w->batch.token_count / 2 : 0);
     stopwatch_time(w, queue_attention, &work, block_format_bytes(w->pool_format, 2 * work.cache_count),
-                   4 * out_width * keys_seen * w->s.token_count);
+                   4 * out_width * keys_seen * w->batch.token_count);
 }
 
 /* ---- DeltaNet. */
@@ -212,11 +214,11 @@ typedef struct {
 } deltanet_work;
 
 /* The inputs come from the pool too, since the op may overwrite them. */
-static void queue_deltanet(stopwatch *w, const step *s, void *state) {
+static void queue_deltanet(stopwatch *w, const op_batch *batch, void *state) {
     deltanet_work *work = state;
-    work->layer.state = (float *)stopwatch_take(w, work->state_count + (uint64_t)s->token_count * CHANNELS);
+    work->layer.state = (float *)stopwatch_take(w, work->state_count + (uint64_t)batch->token_count * CHANNELS);
     work->in.qkv = work->layer.state + work->state_count;
-    s->ops->deltanet(s, work->out, &work->layer, &work->in);
+    batch->ops->deltanet(batch, work->out, &work->layer, &work->in);
 }
 
 static void time_deltanet(stopwatch *w, const void *argument) {
@@ -233,10 +235,10 @@ static void time_deltanet(stopwatch *w, const void *argument) {
     work.in.gate = floats_for_each(w, out_width);
     work.in.alpha = floats_for_each(w, VALUE_HEADS);
     work.in.beta = floats_for_each(w, VALUE_HEADS);
-    work.out = rig_activation(w->r, w->s.token_count, out_width);
+    work.out = rig_activation(w->r, w->batch.token_count, out_width);
     /* The state is read and written. Each of its floats decays, is recalled twice, and learns. */
-    uint64_t bytes = sizeof(float) * (2 * work.state_count + (uint64_t)w->s.token_count * CHANNELS);
-    stopwatch_time(w, queue_deltanet, &work, bytes, 7 * (uint64_t)STATE_FLOATS * w->s.token_count);
+    uint64_t bytes = sizeof(float) * (2 * work.state_count + (uint64_t)w->batch.token_count * CHANNELS);
+    stopwatch_time(w, queue_deltanet, &work, bytes, 7 * (uint64_t)STATE_FLOATS * w->batch.token_count);
 }
 
 /* ---- Small ops. A wait starts a chain, as it does in a layer. */
@@ -250,19 +252,19 @@ typedef struct {
     route_args route;
 } chain_work;
 
-static void queue_chain(stopwatch *w, const step *s, void *state) {
+static void queue_chain(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     chain_work *work = state;
-    if (s->ops->await_reply && !s->is_prompt) s->ops->await_reply(s, work->state, work->box, 0);
-    s->ops->merge(s, &work->merge);
-    s->ops->norm(s, work->normed, work->merge.out, work->norm, EPSILON);
-    s->ops->route(s, &work->route);
+    if (batch->ops->await_reply && !batch->is_prefill) batch->ops->await_reply(batch, work->state, work->box, 0);
+    batch->ops->merge(batch, &work->merge);
+    batch->ops->norm(batch, work->normed, work->merge.out, work->norm, EPSILON);
+    batch->ops->route(batch, &work->route);
 }
 
 static void time_chain(stopwatch *w, const void *argument) {
     (void)argument;
     rig *r = w->r;
-    size_t use_count = (size_t)w->s.token_count * TOP_K;
+    size_t use_count = (size_t)w->batch.token_count * TOP_K;
     const float *rows = floats_for_each(w, (size_t)TOP_K * WIDTH), **outputs = rig_host(r, use_count * sizeof *outputs);
     for (size_t use = 0; use < use_count; use++) outputs[use] = rows + use * WIDTH;
 
@@ -272,7 +274,7 @@ static void time_chain(stopwatch *w, const void *argument) {
     work.merge.out = floats_for_each(w, WIDTH);
     work.merge.use_outputs = rig_upload(r, outputs, use_count * sizeof *outputs);
     work.merge.weights = floats_for_each(w, TOP_K);
-    work.normed = rig_activation(r, w->s.token_count, WIDTH);
+    work.normed = rig_activation(r, w->batch.token_count, WIDTH);
     work.norm = rig_floats(r, WIDTH, 0.5f, 1.5f);
     work.route =
         (route_args){.ids = rig_zeros(r, use_count * sizeof(uint32_t)), .expert_count = EXPERTS, .top_k = TOP_K};
@@ -287,15 +289,15 @@ typedef struct {
     const adjustment_list *lists;
 } select_work;
 
-static void queue_select(stopwatch *w, const step *s, void *state) {
+static void queue_select(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     select_work *work = state;
-    s->ops->select(s, work->out, work->logits, VOCABULARY, work->lists);
+    batch->ops->select(batch, work->out, work->logits, VOCABULARY, work->lists);
 }
 
 static void time_select(stopwatch *w, const void *argument) {
     (void)argument;
-    size_t count = w->s.token_count;
+    size_t count = w->batch.token_count;
     select_work work = {.logits = floats_for_each(w, VOCABULARY)};
     work.out = rig_pinned(w->r, count * CANDIDATE_COUNT * sizeof *work.out);
     work.lists = rig_pinned(w->r, count * sizeof *work.lists);

@@ -44,7 +44,7 @@ static void *answer(void *argument) {
 }
 
 static void queue_miss(backend *b, device_memory *d, pinned_memory *host) {
-    step s = {b->ops, b->context, 1, .halt = &d->values.halt};
+    op_batch batch = {b->ops, b->context, 1, .halt = &d->values.halt};
     dispatch_args miss = {0,
                           1,
                           1,
@@ -58,9 +58,9 @@ static void queue_miss(backend *b, device_memory *d, pinned_memory *host) {
                           .box = &host->box,
                           .request_inputs = host->request_inputs,
                           .reply_rows = host->reply_row};
-    b->ops->dispatch(&s, &miss);
-    b->ops->await_reply(&s, &d->state, &host->box, 0);
-    b->ops->merge(&s, &(merge_args){d->values.out, 0, WIDTH, 1, d->state.use_outputs, &d->values.weight});
+    b->ops->dispatch(&batch, &miss);
+    b->ops->await_reply(&batch, &d->state, &host->box, 0);
+    b->ops->merge(&batch, &(merge_args){d->values.out, 0, WIDTH, 1, d->state.use_outputs, &d->values.weight});
 }
 
 /* Returns the time that the graph took, or 0 when it failed. */

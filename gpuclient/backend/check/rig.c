@@ -3,17 +3,17 @@
 
 typedef enum { PLAY_WHOLE, PLAY_APART, PLAY_HALTED, PLAY_WITHOUT_OPS } play_mode;
 
-void rig_place(rig *r, const token_place *places) {
-    memcpy(r->places, places, r->token_count * sizeof *places);
-    r->device_places = rig_upload(r, places, r->token_count * sizeof *places);
+void rig_position(rig *r, const token_position *positions) {
+    memcpy(r->positions, positions, r->token_count * sizeof *positions);
+    r->device_positions = rig_upload(r, positions, r->token_count * sizeof *positions);
 }
 
 bool rig_begin_step(rig *r, size_t first) {
     if (first >= r->token_count) return false;
     r->current.token_count = MIN(r->batch, r->token_count - first);
-    r->current.is_prompt = r->is_prompt;
-    r->current.places = r->device_places + first;
-    r->current.first = r->is_prompt ? r->places[first] : (token_place){UINT32_MAX, UINT32_MAX};
+    r->current.is_prefill = r->is_prefill;
+    r->current.positions = r->device_positions + first;
+    r->current.first = r->is_prefill ? r->positions[first] : (token_position){UINT32_MAX, UINT32_MAX};
     return true;
 }
 
@@ -48,18 +48,18 @@ static void begin_run(checker *ck, rig *r, backend *b, play_mode mode, scene_sha
     r->b = b;
     r->seed = 1000 + shape.token_count;
     r->token_count = shape.token_count;
-    r->is_prompt = shape.is_prompt;
-    r->rounds_prompts = shape.is_prompt && ck->b->is_gpu;
+    r->is_prefill = shape.is_prefill;
+    r->rounds_prefill = shape.is_prefill && ck->b->is_gpu;
     r->is_live = mode == PLAY_WHOLE || mode == PLAY_APART;
     r->batch = mode == PLAY_APART ? 1 : shape.token_count;
-    r->current = (step){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
+    r->current = (op_batch){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
     r->current.halt = rig_upload(r, &(uint32_t){mode == PLAY_HALTED}, sizeof(uint32_t));
 
-    token_place places[MOST_SCENE_TOKENS];
+    token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < shape.token_count; t++) {
-        places[t] = shape.is_prompt ? (token_place){0, t} : (token_place){t, 0};
+        positions[t] = shape.is_prefill ? (token_position){0, t} : (token_position){t, 0};
     }
-    rig_place(r, places);
+    rig_position(r, positions);
     rig_begin_step(r, 0);
 }
 
@@ -141,13 +141,13 @@ void check_scene(checker *ck, scene *play, const void *argument, scene_shape sha
     play_on(&s, 0, ck->b, PLAY_WHOLE);
     compare_with(&s, ck->reference, PLAY_WHOLE, "in the reference");
     if (ck->is_brief) return;
-    if (!shape.is_prompt && !shape.is_one_batch && shape.token_count > 1) {
+    if (!shape.is_prefill && !shape.is_one_batch && shape.token_count > 1) {
         compare_with(&s, ck->b, PLAY_APART, "token by token");
     }
     if (ck->other_threads) compare_with(&s, ck->other_threads, PLAY_WHOLE, "with another thread count");
 
     if (!ck->b->is_gpu) return;
-    if (shape.is_prompt ? shape.token_count > MOST_DECODE_TOKENS : shape.has_fast_decode) check_plain_paths(&s);
+    if (shape.is_prefill ? shape.token_count > MOST_DECODE_TOKENS : shape.has_fast_decode) check_plain_paths(&s);
     play_on(&s, 0, ck->b, PLAY_HALTED);
     compare_with(&s, ck->b, PLAY_WITHOUT_OPS, "before a halted op");
 }

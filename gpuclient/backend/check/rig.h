@@ -1,6 +1,6 @@
 /* Runs one scene on the back end under test and on ref/, and compares what it records. A scene draws its inputs from
  * the rig's seed, so every run of it sees the same ones. The back end must also repeat its own bits token by token,
- * and with another thread count; and a GPU that is halted must write nothing. A long piece of a prompt runs on the
+ * and with another thread count; and a GPU that is halted must write nothing. A long ubatch of a prompt runs on the
  * plain paths too.
  *
  * A check ends at its first failure, by a long jump. So it owns nothing: all its memory comes from a rig.
@@ -18,7 +18,7 @@ enum { MOST_SCENE_TOKENS = 160, MOST_BLOCKS = 512, MOST_RECORDS = 64 };
 
 typedef struct {
     uint32_t token_count;
-    bool is_prompt;
+    bool is_prefill;
     bool is_one_batch; /* its tokens cannot be run apart */
     bool has_fast_decode;
 } scene_shape;
@@ -36,15 +36,15 @@ typedef struct rig {
     backend *b;
     uint64_t seed;
     uint32_t token_count;
-    bool is_prompt;
-    bool rounds_prompts;      /* a prompt on a GPU, which may go through 16-bit tensor cores */
+    bool is_prefill;
+    bool rounds_prefill;      /* a prompt on a GPU, which may go through 16-bit tensor cores */
     bool is_live;             /* false while halted, when ops write nothing */
     const struct rig *tested; /* in the reference's run, the back end's; otherwise NULL */
 
     /* The rig's own. */
     uint32_t batch;
-    step current;
-    token_place places[MOST_SCENE_TOKENS], *device_places;
+    op_batch current;
+    token_position positions[MOST_SCENE_TOKENS], *device_positions;
     region blocks[MOST_BLOCKS], shared;
     void *host_blocks[MOST_BLOCKS];
     record records[MOST_RECORDS];
@@ -91,14 +91,14 @@ rig *rig_open(checker *ck);
 #define RUN(r, op, ...)                                                                                                \
     do {                                                                                                               \
         op_needs needs = {0};                                                                                          \
-        step sizing = (r)->current;                                                                                    \
+        op_batch sizing = (r)->current;                                                                                \
         sizing.ops = &sizing_ops, sizing.context = &needs;                                                             \
         sizing_ops.op(&sizing, __VA_ARGS__);                                                                           \
         if (rig_before_op(r, needs.scratch_bytes)) (r)->b->ops->op(&(r)->current, __VA_ARGS__);                        \
         rig_after_op(r);                                                                                               \
     } while (0)
 
-void rig_place(rig *r, const token_place *places);
+void rig_position(rig *r, const token_position *positions);
 bool rig_begin_step(rig *r, size_t first);
 bool rig_before_op(rig *r, uint64_t scratch_bytes);
 void rig_after_op(rig *r);

@@ -55,22 +55,22 @@ static const char *reason_to_skip(const stopwatch *w) {
 }
 
 /* Returns the device's time for each repeat. */
-static double run_trial(stopwatch *w, timed_work *work, void *state, uint32_t repeats, ledger *on_device) {
+static double run_trial(stopwatch *w, timed_work *work, void *state, uint32_t repeats, profile_totals *on_device) {
     backend *b = w->r->b;
-    ledger times = {0};
+    profile_totals times = {0};
     rig_copy(w->r, on_device, &times, sizeof times);
-    bool is_captured = b->is_gpu && !w->s.is_prompt;
+    bool is_captured = b->is_gpu && !w->batch.is_prefill;
     if (is_captured) b->begin_capture(b);
-    b->charge(b, &w->s, on_device, &(charge){.to = PART_GAPS});
-    for (uint32_t i = 0; i < repeats; i++) work(w, &w->s, state);
-    b->charge(b, &w->s, on_device, &(charge){.to = PART_DENSE});
+    b->profile_sample(b, &w->batch, on_device, &(profile_sample){.to = TIME_GAPS});
+    for (uint32_t i = 0; i < repeats; i++) work(w, &w->batch, state);
+    b->profile_sample(b, &w->batch, on_device, &(profile_sample){.to = TIME_DENSE});
     if (is_captured) b->launch(b, rig_end_capture(w->r));
     rig_copy(w->r, &times, on_device, sizeof times);
     if (is_captured) b->destroy_graphs(b);
-    return (double)MAX(times.accounts[PART_DENSE].ns, 1) / repeats;
+    return (double)MAX(times.buckets[TIME_DENSE].ns, 1) / repeats;
 }
 
-static uint64_t run_once(stopwatch *w, timed_work *work, void *state, ledger *on_device) {
+static uint64_t run_once(stopwatch *w, timed_work *work, void *state, profile_totals *on_device) {
     uint64_t start_ns = clock_now_ns();
     w->result->ns = run_trial(w, work, state, 1, on_device);
     return MAX(clock_now_ns() - start_ns, 1);
@@ -83,12 +83,12 @@ void stopwatch_time(stopwatch *w, timed_work *work, void *state, uint64_t bytes,
     if ((result->skipped = reason_to_skip(w))) return;
 
     op_needs needs = {0};
-    step sizing = w->s;
+    op_batch sizing = w->batch;
     sizing.ops = &sizing_ops;
     sizing.context = &needs;
     work(w, &sizing, state);
-    if (w->r->b->is_gpu && needs.scratch_bytes) w->s.scratch = rig_zeros(w->r, needs.scratch_bytes);
-    ledger *on_device = rig_zeros(w->r, sizeof *on_device);
+    if (w->r->b->is_gpu && needs.scratch_bytes) w->batch.scratch = rig_zeros(w->r, needs.scratch_bytes);
+    profile_totals *on_device = rig_zeros(w->r, sizeof *on_device);
 
     /* The first run also loads the kernel, so it counts only when it is too long to repeat. */
     uint64_t long_ns = w->budget_ns / RUN_SHARE_DIVISOR / TRIALS, wall_ns = run_once(w, work, state, on_device);
@@ -122,10 +122,10 @@ static void time_batches(checker *ck) {
     fill_pool(w);
     size_t kept_blocks = w->r->block_count;
     for (size_t i = 0; i < TIMED_BATCHES; i++) {
-        w->s = w->r->current;
-        w->s.token_count = token_counts[i];
-        w->s.is_prompt = token_counts[i] > MOST_DECODE_TOKENS;
-        if (w->s.is_prompt && a->kernel->is_decode_only) break;
+        w->batch = w->r->current;
+        w->batch.token_count = token_counts[i];
+        w->batch.is_prefill = token_counts[i] > MOST_DECODE_TOKENS;
+        if (w->batch.is_prefill && a->kernel->is_decode_only) break;
         check_context(ck, "%s, %u tokens", a->kernel->name, token_counts[i]);
         w->result = &a->out->batches[i];
         w->result->token_count = token_counts[i];

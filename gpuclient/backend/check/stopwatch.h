@@ -8,7 +8,7 @@
 
 typedef struct {
     rig *r;
-    step s; /* the places are left to the workload */
+    op_batch batch; /* the places are left to the workload */
     kernel_time *result;
 
     /* Valid blocks of one format, more than any cache holds. */
@@ -42,6 +42,6 @@ extern const hot_kernel hot_kernels[];
 /* The next `count` values of the pool, which wraps. */
 uint8_t *stopwatch_take(stopwatch *w, uint64_t count);
 /* Queues the work once, on other parts of the pool each time. */
-typedef void timed_work(stopwatch *w, const step *s, void *state);
+typedef void timed_work(stopwatch *w, const op_batch *batch, void *state);
 /* `bytes` is the least that the work must move, and `operations` its multiplications and additions. */
 void stopwatch_time(stopwatch *w, timed_work *work, void *state, uint64_t bytes, uint64_t operations);

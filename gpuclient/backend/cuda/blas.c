@@ -51,7 +51,7 @@ static void gemm(cuda_context *context, const cuda_gemm *g) {
 
 /* A whole tile and the last one, as multiply_tiles.cu cuts them. */
 static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t token_count, uint8_t *zeros) {
-    product_scratch at = product_scratch_for(&(step){.token_count = token_count}, shape);
+    product_scratch at = product_scratch_for(&(op_batch){.token_count = token_count}, shape);
     cuda_gemm g = {(float *)(zeros + at.results_at),
                    zeros,
                    zeros,
@@ -68,9 +68,9 @@ static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t 
 static bool rehearse_product(backend *b, const matrix *shape, uint32_t most_tokens, error *err) {
     if (most_tokens <= MOST_DECODE_TOKENS) return true;
     uint64_t input_bytes = sizeof(float) * most_tokens * shape->columns;
-    error no_room; /* then no plan has such a piece either */
+    error no_room; /* then no plan has such a ubatch either */
     uint8_t *zeros = b->allocate(
-        b, MAX(input_bytes, product_scratch_for(&(step){.token_count = most_tokens}, shape).bytes), &no_room);
+        b, MAX(input_bytes, product_scratch_for(&(op_batch){.token_count = most_tokens}, shape).bytes), &no_room);
     if (!zeros) return rehearse_product(b, shape, most_tokens / 2, err);
     for (uint32_t half = MOST_DECODE_TOKENS; half < most_tokens; half *= 2) {
         const uint32_t counts[] = {half + 1, half + half / 2, 2 * half};

@@ -108,8 +108,8 @@ static void destroy_graphs(backend *b) {
     }
 }
 
-static void charge_uncounted(backend *b, const step *s, ledger *l, const charge *c) {
-    cuda_charge(s, l, c);
+static void sample_uncounted(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c) {
+    cuda_profile_sample(batch, l, c);
     as_cuda(b)->context.launch_count--;
 }
 
@@ -128,7 +128,7 @@ bool open_queues(cuda_backend *c, error *err) {
     b->end_capture = end_capture;
     b->launch = launch;
     b->destroy_graphs = destroy_graphs;
-    b->charge = charge_uncounted;
+    b->profile_sample = sample_uncounted;
     b->read = cuda_read;
     b->count = count;
 

@@ -34,8 +34,9 @@ DEFINE_READER(read_sse2, "sse2", __m128i)
 DEFINE_READER(read_avx2, "avx2", __m256i)
 DEFINE_READER(read_avx512, "avx512f", __m512i)
 
-double ceilings_read_ram(pool *readers, region memory) {
-    static pool_task *const tasks[] = {[CPU_SCALAR] = read_sse2, [CPU_AVX2] = read_avx2, [CPU_AVX512] = read_avx512};
+double ceilings_read_ram(thread_pool *readers, region memory) {
+    static thread_pool_task *const tasks[] = {
+        [CPU_SCALAR] = read_sse2, [CPU_AVX2] = read_avx2, [CPU_AVX512] = read_avx512};
     static const size_t ways[RAM_READ_WAYS][2] = {{1, 0},    {2, 0},    {4, 0},     {8, 0},
                                                   {1, 4096}, {1, 8192}, {1, 16384}, {2, 4096}};
     uint64_t task_count = memory.bytes / RAM_READ_WAYS / TASK_BYTES, bytes = task_count * TASK_BYTES;
@@ -43,7 +44,7 @@ double ceilings_read_ram(pool *readers, region memory) {
     for (size_t way = 0; way < RAM_READ_WAYS; way++) {
         read_work work = {memory.data + way * bytes, ways[way][0], ways[way][1]};
         uint64_t start_ns = clock_now_ns();
-        pool_run(readers, tasks[cpu_best_level()], &work, (uint32_t)task_count);
+        thread_pool_run(readers, tasks[cpu_best_level()], &work, (uint32_t)task_count);
         double rate = (double)bytes / clock_seconds_since(start_ns);
         best = MAX(best, rate);
     }
@@ -58,59 +59,59 @@ static uint64_t size_to_read(uint64_t free_bytes) {
 
 static bool measure_ram(ceilings *out, uint64_t bytes, uint32_t thread_count, error *err) {
     region memory = {0};
-    pool *readers = pool_create(thread_count, err);
+    thread_pool *readers = thread_pool_create(thread_count, err);
     bool ok = readers && region_map_private(&memory, bytes, err);
     for (int trial = 0; ok && trial < TRIALS; trial++) {
         double rate = ceilings_read_ram(readers, memory);
         out->ram_rate = MAX(out->ram_rate, rate);
     }
-    pool_destroy(readers);
+    thread_pool_destroy(readers);
     region_unmap(&memory);
     return ok;
 }
 
 typedef struct {
     backend *b;
-    step s;
-    ledger *on_device, *on_host;
+    op_batch batch;
+    profile_totals *on_device, *on_host;
     uint8_t *device_bytes, *host_bytes;
     uint64_t read_bytes, copy_bytes;
     backend_graph *empty_kernels; /* NULL on the CPU */
 } probe;
 
-static void note(probe *p, step_part to, uint64_t bytes) {
-    p->b->charge(p->b, &p->s, p->on_device, &(charge){to, bytes});
+static void note(probe *p, profile_category to, uint64_t bytes) {
+    p->b->profile_sample(p->b, &p->batch, p->on_device, &(profile_sample){to, bytes});
 }
 
 static void queue_empty_kernels(probe *p) {
-    note(p, PART_GAPS, 0);
-    for (int i = 0; i < EMPTY_KERNELS; i++) note(p, PART_SMALL, 0);
+    note(p, TIME_GAPS, 0);
+    for (int i = 0; i < EMPTY_KERNELS; i++) note(p, TIME_SMALL, 0);
 }
 
-static double best_rate(double so_far, account a) {
+static double best_rate(double so_far, profile_bucket a) {
     return MAX(so_far, (double)a.bytes * NS_PER_SECOND / (double)MAX(a.ns, 1));
 }
 
 static bool run_trial(probe *p, ceilings *out, error *err) {
     backend *b = p->b;
-    *p->on_host = (ledger){0};
-    b->copy(b, QUEUE_MAIN, p->on_device, p->on_host, sizeof(ledger));
-    note(p, PART_GAPS, 0);
+    *p->on_host = (profile_totals){0};
+    b->copy(b, QUEUE_MAIN, p->on_device, p->on_host, sizeof(profile_totals));
+    note(p, TIME_GAPS, 0);
     b->copy(b, QUEUE_MAIN, p->device_bytes, p->host_bytes, p->copy_bytes);
-    note(p, PART_COPIES, p->copy_bytes);
+    note(p, TIME_COPIES, p->copy_bytes);
     if (b->is_gpu) {
-        b->read(&p->s, p->device_bytes, p->read_bytes);
-        note(p, PART_DENSE, p->read_bytes);
+        b->read(&p->batch, p->device_bytes, p->read_bytes);
+        note(p, TIME_DENSE, p->read_bytes);
     }
     p->empty_kernels ? b->launch(b, p->empty_kernels) : queue_empty_kernels(p);
-    b->copy(b, QUEUE_MAIN, p->on_host, p->on_device, sizeof(ledger));
+    b->copy(b, QUEUE_MAIN, p->on_host, p->on_device, sizeof(profile_totals));
     if (!b->finish(b, QUEUE_MAIN, err)) return false;
 
-    const account *accounts = p->on_host->accounts;
-    double kernel_ns = (double)accounts[PART_SMALL].ns / EMPTY_KERNELS;
+    const profile_bucket *buckets = p->on_host->buckets;
+    double kernel_ns = (double)buckets[TIME_SMALL].ns / EMPTY_KERNELS;
     out->kernel_ns = out->kernel_ns > 0 ? MIN(out->kernel_ns, kernel_ns) : kernel_ns;
-    out->link_rate = best_rate(out->link_rate, accounts[PART_COPIES]);
-    out->device_rate = b->is_gpu ? best_rate(out->device_rate, accounts[PART_DENSE]) : out->ram_rate;
+    out->link_rate = best_rate(out->link_rate, buckets[TIME_COPIES]);
+    out->device_rate = b->is_gpu ? best_rate(out->device_rate, buckets[TIME_DENSE]) : out->ram_rate;
     return true;
 }
 
@@ -122,8 +123,8 @@ static bool measure_device(ceilings *out, backend *b, uint64_t ram_bytes, error 
         p.read_bytes = size_to_read(free_bytes);
     }
     p.copy_bytes = MIN(MIN(p.read_bytes, ram_bytes), MOST_COPY_BYTES);
-    bool ok = (p.on_device = b->allocate(b, sizeof(ledger), err)) &&
-              (p.on_host = b->allocate_pinned(b, sizeof(ledger), err)) &&
+    bool ok = (p.on_device = b->allocate(b, sizeof(profile_totals), err)) &&
+              (p.on_host = b->allocate_pinned(b, sizeof(profile_totals), err)) &&
               (p.device_bytes = b->allocate(b, p.read_bytes, err)) &&
               (p.host_bytes = b->allocate_pinned(b, p.copy_bytes, err));
     if (ok && b->is_gpu) {

@@ -14,9 +14,9 @@ typedef struct {
 bool ceilings_measure(ceilings *out, backend *b, uint32_t thread_count, error *err);
 /* Plain loads of the widest kind. Each of RAM_READ_WAYS ways reads its own part of `memory`, and the best counts. */
 enum { RAM_READ_WAYS = 8 };
-double ceilings_read_ram(pool *readers, region memory);
+double ceilings_read_ram(thread_pool *readers, region memory);
 
-/* ---- The hot kernels' times, at Qwen3.6's shapes: for 1, 4 and 16 tokens, and for a piece of a prompt. */
+/* ---- The hot kernels' times, at Qwen3.6's shapes: for 1, 4 and 16 tokens, and for a ubatch of a prompt. */
 
 enum { MOST_TIMED_KERNELS = 32, TIMED_BATCHES = 4, TIMED_PROMPT_TOKENS = 512, TIMED_CONTEXT = 8192 };
 
@@ -46,10 +46,10 @@ bool timings_measure(timings *out, backend *b, const ceilings *machine, uint64_t
 
 typedef struct profile profile;
 
-/* Puts a charge after each op of the back end's, so it must come before any graph is captured. Destroy it after the
+/* Puts a sample after each op of the back end's, so it must come before any graph is captured. Destroy it after the
  * back end. */
 profile *profile_create(backend *b, error *err);
 void profile_destroy(profile *p);
 /* Only decode steps may run between these two. */
 bool profile_start(profile *p, error *err);
-bool profile_stop(profile *p, ledger *out, error *err);
+bool profile_stop(profile *p, profile_totals *out, error *err);

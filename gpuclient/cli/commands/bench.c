@@ -11,7 +11,7 @@ typedef struct {
     uint32_t sequence_count, prompt_tokens, decode_tokens, follow_up_tokens;
     picker pickers[MOST_DECODE_TOKENS];
     double prompt_seconds, decode_seconds, follow_up_seconds;
-    uint64_t prompt_link_bytes;
+    uint64_t prefill_link_bytes;
     backend_counts decode_counts;
     profile *profile;        /* or NULL */
     profile_report measured; /* at the end of decode; only `stats` without a profile */
@@ -91,7 +91,7 @@ static backend_counts counts_so_far(const trial *t) {
 static bool run_trial(trial *t, error *err) {
     engine *e = t->session.engine;
     if (!time_prompts(t, t->prompt_tokens, &t->prompt_seconds, err)) return false;
-    t->prompt_link_bytes = engine_report(e).experts.prompt_link_bytes;
+    t->prefill_link_bytes = engine_report(e).experts.prefill_link_bytes;
     if (t->profile && !profile_start(t->profile, err)) return false;
     backend_counts before = counts_so_far(t);
     if (!time_decode(t, err)) return false;
@@ -115,12 +115,12 @@ static double per_decoded_token(const trial *t, uint64_t count) {
     return (double)count / t->sequence_count / t->decode_tokens;
 }
 
-static double guess_precision(const experts_stats *x) {
-    return (double)x->guesses_used / (double)MAX(x->guessed, 1);
+static double prediction_precision(const experts_stats *x) {
+    return (double)x->predictions_used / (double)MAX(x->predicted, 1);
 }
 
-static double guess_recall(const experts_stats *x) {
-    return (double)x->guesses_used / (double)MAX(x->guesses_used + x->copied + x->computed, 1);
+static double prediction_recall(const experts_stats *x) {
+    return (double)x->predictions_used / (double)MAX(x->predictions_used + x->copied + x->computed, 1);
 }
 
 static bool print_json(const trial *t, error *err) {
@@ -130,11 +130,11 @@ static bool print_json(const trial *t, error *err) {
         "prefill_tps", speed_of(t, t->prompt_tokens, t->prompt_seconds),
         "decode_tps", speed_of(t, t->decode_tokens, t->decode_seconds),
         "hit_rate", stats_hit_rate(stats),
-        "guess_precision", guess_precision(&stats->experts),
-        "guess_recall", guess_recall(&stats->experts),
+        "guess_precision", prediction_precision(&stats->experts),
+        "guess_recall", prediction_recall(&stats->experts),
         "peak_vram_bytes", (json_int_t)stats->vram_bytes,
         "link_bytes_per_token", (json_int_t)bytes_per_token(t, stats->experts.link_bytes, t->decode_tokens),
-        "link_bytes_per_prompt_token", (json_int_t)bytes_per_token(t, t->prompt_link_bytes, t->prompt_tokens),
+        "link_bytes_per_prompt_token", (json_int_t)bytes_per_token(t, t->prefill_link_bytes, t->prompt_tokens),
         "launches_per_token", per_decoded_token(t, t->decode_counts.kernel_launches),
         "host_waits_per_token", per_decoded_token(t, t->decode_counts.host_waits),
         "sequences", (int)t->sequence_count,
@@ -145,7 +145,7 @@ static bool print_json(const trial *t, error *err) {
         "stats", json_of_stats(stats));
     // clang-format on
     if (t->follow_up_tokens) {
-        uint64_t bytes = engine_report(t->session.engine).experts.prompt_link_bytes - t->prompt_link_bytes;
+        uint64_t bytes = engine_report(t->session.engine).experts.prefill_link_bytes - t->prefill_link_bytes;
         json_object_set_new(out, "follow_up_tps", json_real(speed_of(t, t->follow_up_tokens, t->follow_up_seconds)));
         json_object_set_new(out, "link_bytes_per_follow_up_token",
                             json_integer((json_int_t)bytes_per_token(t, bytes, t->follow_up_tokens)));
@@ -165,14 +165,14 @@ static void print_text(const trial *t) {
     print_speed(t, "decode", t->decode_tokens, t->decode_seconds);
     if (t->follow_up_tokens) print_speed(t, "follow-up", t->follow_up_tokens, t->follow_up_seconds);
     stats_print_experts(stats, stdout);
-    if (stats->experts.guessed) {
-        printf("guesses: %.0f%% were used, for %.0f%% of the misses\n", 100 * guess_precision(&stats->experts),
-               100 * guess_recall(&stats->experts));
+    if (stats->experts.predicted) {
+        printf("guesses: %.0f%% were used, for %.0f%% of the misses\n", 100 * prediction_precision(&stats->experts),
+               100 * prediction_recall(&stats->experts));
     }
     if (stats->has_cache) {
         printf("link: %s of weights a token, and %s a prompt token\n",
                size_format(bytes_per_token(t, stats->experts.link_bytes, t->decode_tokens)).text,
-               size_format(bytes_per_token(t, t->prompt_link_bytes, t->prompt_tokens)).text);
+               size_format(bytes_per_token(t, t->prefill_link_bytes, t->prompt_tokens)).text);
     }
     if (t->decode_counts.kernel_launches) {
         printf("GPU: %.1f kernels and %.2f waits of the host a token\n",
@@ -195,7 +195,7 @@ static bool prepare_profile(trial *t, error *err) {
 static bool execute(const invocation *call, error *err) {
     trial t = trial_of(call->options);
     engine_config config = engine_config_of(call->options);
-    config.spoils_guesses = call->options[OPT_DEGRADE_GUESSES].integer;
+    config.degrades_predictions = call->options[OPT_DEGRADE_GUESSES].integer;
     config.starts_warm = false; /* no figure may depend on an earlier run */
     /* -p and -n set the context, which leaves the most for the cache. */
     if (!config.settings.context.source) config.settings.context = (choice){needed_context(&t), FROM_FLAG};

@@ -10,7 +10,7 @@ typedef struct {
     chat_prompt prompt;
     reply *reply;
 
-    reply_step step; /* the latest */
+    reply_token step; /* the latest */
     uint32_t step_count;
     double prompt_seconds, decode_seconds;
 } answer;

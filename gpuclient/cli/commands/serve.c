@@ -22,7 +22,7 @@ typedef struct {
 static sem_t stop_request;
 static atomic_bool is_serving, is_card_lost;
 
-/* Nothing is lost by ending at once during the load, at a second signal, or when a prompt's piece takes too long. */
+/* Nothing is lost by ending at once during the load, at a second signal, or when a prompt's ubatch takes too long. */
 static void ask_to_stop(int number) {
     (void)number;
     if (!atomic_exchange(&is_serving, false)) _exit(is_card_lost);

@@ -56,12 +56,12 @@ static void check_values(const setting *options, buffer *complaints) {
 }
 
 static void check_memory(const setting *options, buffer *complaints) {
-    const setting *batch = &options[OPT_BATCH], *piece = &options[OPT_PIECE], *context = &options[OPT_CONTEXT];
+    const setting *batch = &options[OPT_BATCH], *ubatch = &options[OPT_UBATCH], *context = &options[OPT_CONTEXT];
     const setting *layers = &options[OPT_GPU_LAYERS];
     int64_t sequence_count = options[OPT_SEQUENCES].integer;
-    if (batch->source && piece->integer > batch->integer) {
-        flags_complain(complaints, piece->name, "%" PRId64 " is above %s %" PRId64 "; a piece is part of a batch",
-                       piece->integer, batch->name, batch->integer);
+    if (batch->source && ubatch->integer > batch->integer) {
+        flags_complain(complaints, ubatch->name, "%" PRId64 " is above %s %" PRId64 "; a piece is part of a batch",
+                       ubatch->integer, batch->name, batch->integer);
     }
     if (context->integer && context->integer < sequence_count) {
         flags_complain(complaints, context->name, "%" PRId64 " tokens cannot be shared among %s %" PRId64,

@@ -37,7 +37,7 @@ static void add_planned(json_t *out, const plan *p) {
     add_number(out, "context", "-c", (choice){total_context(p), s->context.source});
     add_number(out, "sequences", "-np", s->sequences);
     add_number(out, "batch_tokens", "-b", s->batch_tokens);
-    add_number(out, "piece_tokens", "-ub", s->piece_tokens);
+    add_number(out, "piece_tokens", "-ub", s->ubatch_tokens);
     add_number(out, "gpu_layers", "-ngl", s->device_layers);
     add_format(out, "key_format", "-ctk", s->key_format);
     add_format(out, "value_format", "-ctv", s->value_format);
@@ -80,9 +80,9 @@ static json_t *describe_settings(const session *s) {
 static json_t *list_pools(const plan *p) {
     json_t *out = json_array();
     for (const plan_pool *each = p->pools; each < p->pools + p->pool_count; each++) {
-        json_array_append_new(out,
-                              json_pack("{ss ss sI so}", "name", each->name, "place", place_name(each->where), "bytes",
-                                        (json_int_t)each->bytes, "detail", json_of_text(slice_of(each->detail))));
+        json_array_append_new(out, json_pack("{ss ss sI so}", "name", each->name, "place",
+                                             memory_tier_name(each->where), "bytes", (json_int_t)each->bytes, "detail",
+                                             json_of_text(slice_of(each->detail))));
     }
     return out;
 }
@@ -140,9 +140,9 @@ static json_t *describe_remedy(const session *s) {
 
 json_t *plan_json(const session *s) {
     const plan *p = s->plan;
-    json_t *shortfall =
-        p->fits ? json_null()
-                : json_pack("{ss sI}", "place", place_name(p->short_place), "bytes", (json_int_t)p->shortfall_bytes);
+    json_t *shortfall = p->fits ? json_null()
+                                : json_pack("{ss sI}", "place", memory_tier_name(p->short_tier), "bytes",
+                                            (json_int_t)p->shortfall_bytes);
     // clang-format off
     return json_pack("{sb sI si si si sI sI sI sI so so so so so so so}",
         "fits", p->fits,
@@ -150,10 +150,10 @@ json_t *plan_json(const session *s) {
         "slots", (int)p->model.sequence_count,
         "expert_cache_slots", (int)p->cache_slots,
         "experts_per_layer", p->experts.catalog ? (int)p->experts.catalog->expert_count : 0,
-        "vram_bytes", (json_int_t)p->totals[PLACE_VRAM],
-        "ram_bytes", (json_int_t)p->totals[PLACE_RAM],
-        "daemon_bytes", (json_int_t)p->totals[PLACE_DAEMON],
-        "file_bytes", (json_int_t)p->totals[PLACE_FILE],
+        "vram_bytes", (json_int_t)p->totals[TIER_VRAM],
+        "ram_bytes", (json_int_t)p->totals[TIER_RAM],
+        "daemon_bytes", (json_int_t)p->totals[TIER_DAEMON],
+        "file_bytes", (json_int_t)p->totals[TIER_FILE],
         "architecture", json_of_text(slice_of(p->facts.architecture)),
         "device", json_of_text(slice_of(engine_device(s->engine))),
         "pools", list_pools(p),

@@ -8,7 +8,7 @@ enum { BAR_WIDTH = 48, SETTING_COLUMNS = 2 };
 static const char marks[MOST_PLAN_POOLS + 1] = "#=+*%o~x@&:^$sv<>/!?";
 
 /* The whole bar is `scale_bytes`, and dots are what is left of them. */
-static void print_bar(const plan *p, place where, uint64_t scale_bytes, FILE *out) {
+static void print_bar(const plan *p, memory_tier where, uint64_t scale_bytes, FILE *out) {
     char bar[BAR_WIDTH + 1] = {0};
     memset(bar, '.', BAR_WIDTH);
     uint64_t sum_bytes = 0;
@@ -22,21 +22,21 @@ static void print_bar(const plan *p, place where, uint64_t scale_bytes, FILE *ou
     fprintf(out, "[%s]", bar);
 }
 
-static void print_place(const session *s, place where, FILE *out) {
+static void print_tier(const session *s, memory_tier where, FILE *out) {
     static const char *const titles[] = {"VRAM", "RAM", "daemon", "file"};
     const plan *p = s->plan;
     uint64_t total_bytes = p->totals[where];
     if (!total_bytes) return;
     /* The places in host memory share one scale, so that their bars compare. */
-    uint64_t host_bytes = p->totals[PLACE_RAM] + p->totals[PLACE_DAEMON] + p->totals[PLACE_FILE];
+    uint64_t host_bytes = p->totals[TIER_RAM] + p->totals[TIER_DAEMON] + p->totals[TIER_FILE];
     fprintf(out, "\n%-7s", titles[where]);
-    print_bar(p, where, where == PLACE_VRAM ? MAX(total_bytes, p->budget.vram_bytes) : host_bytes, out);
+    print_bar(p, where, where == TIER_VRAM ? MAX(total_bytes, p->budget.vram_bytes) : host_bytes, out);
     fprintf(out, " %s", size_format(total_bytes).text);
-    if (where == PLACE_VRAM) {
+    if (where == TIER_VRAM) {
         fprintf(out, " of %s (%s)\n", size_format(p->budget.vram_bytes).text, engine_budget_origin(s->engine));
-    } else if (where == PLACE_RAM) {
+    } else if (where == TIER_RAM) {
         fputs(", the client's own\n", out);
-    } else if (where == PLACE_DAEMON) {
+    } else if (where == TIER_DAEMON) {
         fputs(" of expertd's RAM\n", out);
     } else {
         fputs(" on disk: pages come and go, as the system needs RAM\n", out);
@@ -69,7 +69,7 @@ static void print_settings(json_t *settings, FILE *out) {
 static void print_verdict(const plan *p, const json_t *remedy, FILE *out) {
     if (p->fits) return;
     fprintf(out, "It does not fit: %s too much for %s.", size_format(p->shortfall_bytes).text,
-            p->short_place == PLACE_VRAM ? "VRAM" : "RAM");
+            p->short_tier == TIER_VRAM ? "VRAM" : "RAM");
     if (p->daemon_ram_bytes) {
         fprintf(out,
                 " This fits, with a daemon that leaves some experts on disk. Start it:\n\n  %s\n\nand once it is "
@@ -90,7 +90,7 @@ bool plan_print(const session *s, FILE *out, error *err) {
     error title; /* a path may hold control characters */
     error_set(&title, "%s (%s) on %s", s->config.model_path, s->plan->facts.architecture, engine_device(s->engine));
     fprintf(out, "%s\n", title.message);
-    for (place where = 0; where < PLACE_COUNT; where++) print_place(s, where, out);
+    for (memory_tier where = 0; where < TIER_COUNT; where++) print_tier(s, where, out);
     fputc('\n', out);
     print_settings(json_object_get(report, "settings"), out);
     fputc('\n', out);

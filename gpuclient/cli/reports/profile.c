@@ -1,19 +1,19 @@
 #include "cli/reports/profile.h"
 
-enum { PART_CLOCK = PART_COUNT, PART_TOTAL, LINE_COUNT };
+enum { PART_CLOCK = TIME_CATEGORIES, TIME_TOTAL, LINE_COUNT };
 
 static const struct {
     const char *key, *label;
 } names[LINE_COUNT] = {
-    [PART_DENSE] = {"dense", "dense"},
-    [PART_ATTENTION] = {"attention", "attention"},
-    [PART_HITS] = {"hits", "hits"},
-    [PART_COPIES] = {"copies", "waiting for copies"},
-    [PART_DAEMON] = {"daemon", "waiting for the daemon"},
-    [PART_SMALL] = {"small", "small ops"},
-    [PART_GAPS] = {"gaps", "gaps"},
+    [TIME_DENSE] = {"dense", "dense"},
+    [TIME_ATTENTION] = {"attention", "attention"},
+    [TIME_HITS] = {"hits", "hits"},
+    [TIME_COPIES] = {"copies", "waiting for copies"},
+    [TIME_DAEMON] = {"daemon", "waiting for the daemon"},
+    [TIME_SMALL] = {"small", "small ops"},
+    [TIME_GAPS] = {"gaps", "gaps"},
     [PART_CLOCK] = {"clock", "the profile's clock"},
-    [PART_TOTAL] = {"total", "total"},
+    [TIME_TOTAL] = {"total", "total"},
 };
 
 /* For one step. */
@@ -25,7 +25,7 @@ static double mean_expert_bytes(const experts_config *x) {
     uint64_t layer_count = 0;
     for (uint32_t i = 0; x->catalog && i < x->catalog->layer_count; i++)
         layer_count += x->catalog->layers[i].has_experts;
-    return layer_count ? (double)x->catalog->home_bytes / (double)(layer_count * x->catalog->expert_count) : 0;
+    return layer_count ? (double)x->catalog->host_bytes / (double)(layer_count * x->catalog->expert_count) : 0;
 }
 
 static void move_time(line *to, line *from, double ns) {
@@ -37,29 +37,29 @@ static void move_time(line *to, line *from, double ns) {
 static void list_lines(line *lines, const profile_report *r) {
     const experts_stats *x = &r->stats.experts;
     double step_count = r->step_count, expert_bytes = mean_expert_bytes(&r->plan->experts);
-    for (int i = 0; i < PART_COUNT; i++) {
-        const account *a = &r->totals.accounts[i];
+    for (int i = 0; i < TIME_CATEGORIES; i++) {
+        const profile_bucket *a = &r->totals.buckets[i];
         lines[i] = (line){(double)a->ns / step_count, (double)a->bytes / step_count};
-        move_time(&lines[PART_CLOCK], &lines[i], (double)a->charge_count * r->machine.kernel_ns / step_count);
+        move_time(&lines[PART_CLOCK], &lines[i], (double)a->sample_count * r->machine.kernel_ns / step_count);
     }
     /* With no graph it is the host that waits, between two ops. */
-    if (!r->stats.uses_graphs) move_time(&lines[PART_DAEMON], &lines[PART_GAPS], (double)x->blocked_ns / step_count);
-    lines[PART_COPIES].bytes = (double)x->copied * expert_bytes / step_count;
-    lines[PART_DAEMON].bytes = (double)x->computed * expert_bytes / step_count;
+    if (!r->stats.uses_graphs) move_time(&lines[TIME_DAEMON], &lines[TIME_GAPS], (double)x->blocked_ns / step_count);
+    lines[TIME_COPIES].bytes = (double)x->copied * expert_bytes / step_count;
+    lines[TIME_DAEMON].bytes = (double)x->computed * expert_bytes / step_count;
 
-    line *total = &lines[PART_TOTAL];
-    for (int i = 0; i < PART_TOTAL; i++) {
-        double rate = i == PART_COPIES   ? r->machine.link_rate
-                      : i == PART_DAEMON ? r->machine.ram_rate
+    line *total = &lines[TIME_TOTAL];
+    for (int i = 0; i < TIME_TOTAL; i++) {
+        double rate = i == TIME_COPIES   ? r->machine.link_rate
+                      : i == TIME_DAEMON ? r->machine.ram_rate
                                          : r->machine.device_rate;
         lines[i].floor_ns = lines[i].bytes * NS_PER_SECOND / rate;
         total->ns += lines[i].ns;
         total->bytes += lines[i].bytes;
     }
     /* Hits, copies and the daemon can all run at once. */
-    double miss_ns = MAX(lines[PART_COPIES].floor_ns, lines[PART_DAEMON].floor_ns);
+    double miss_ns = MAX(lines[TIME_COPIES].floor_ns, lines[TIME_DAEMON].floor_ns);
     total->floor_ns =
-        lines[PART_DENSE].floor_ns + lines[PART_ATTENTION].floor_ns + MAX(lines[PART_HITS].floor_ns, miss_ns);
+        lines[TIME_DENSE].floor_ns + lines[TIME_ATTENTION].floor_ns + MAX(lines[TIME_HITS].floor_ns, miss_ns);
 }
 
 json_t *json_of_ceilings(const ceilings *c) {
@@ -86,7 +86,7 @@ void profile_report_print(const profile_report *r, FILE *out) {
     fprintf(out, "\n%-22s %10s %6s %11s %10s\n", "a decode step", "ms", "share", "bytes", "floor, ms");
     for (int i = 0; i < LINE_COUNT; i++) {
         fprintf(out, "%-22s %10.3f %5.1f%%", names[i].label, lines[i].ns / NS_PER_MS,
-                100 * lines[i].ns / lines[PART_TOTAL].ns);
+                100 * lines[i].ns / lines[TIME_TOTAL].ns);
         if (lines[i].bytes > 0)
             fprintf(out, " %11s %10.3f", size_format((uint64_t)lines[i].bytes).text, lines[i].floor_ns / NS_PER_MS);
         fputc('\n', out);

@@ -6,7 +6,7 @@
 
 typedef struct {
     ceilings machine;
-    ledger totals;
+    profile_totals totals;
     engine_stats stats;
     const plan *plan;
     uint32_t step_count;

@@ -5,13 +5,13 @@
 json_t *json_of_stats(const engine_stats *stats) {
     const experts_stats *x = &stats->experts;
     return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sf sb sb so}",
-                     COUNT(x, prompt_computed), COUNT(x, prompt_ahead_bytes), COUNT(x, requests), COUNT(x, request_ns),
-                     COUNT(x, blocked_ns), COUNT(x, uses), COUNT(x, hits), COUNT(x, copied), COUNT(x, computed),
-                     COUNT(x, guessed), COUNT(x, guess_depth), COUNT(x, guesses_used), COUNT(x, filled),
-                     COUNT(x, evicted), COUNT(x, link_bytes), COUNT(x, prompt_link_bytes), COUNT(x, resumed_steps),
-                     COUNT(x, pinned_bytes), COUNT(stats, vram_bytes), COUNT(stats, ram_bytes), "copy_share",
-                     x->copy_share, "has_cache", stats->has_cache, "uses_graphs", stats->uses_graphs, "endpoint",
-                     stats->endpoint ? json_of_text(slice_of(stats->endpoint)) : json_null());
+                     COUNT(x, prefill_computed), COUNT(x, prefill_ahead_bytes), COUNT(x, requests),
+                     COUNT(x, request_ns), COUNT(x, blocked_ns), COUNT(x, uses), COUNT(x, hits), COUNT(x, copied),
+                     COUNT(x, computed), COUNT(x, predicted), COUNT(x, prediction_depth), COUNT(x, predictions_used),
+                     COUNT(x, filled), COUNT(x, evicted), COUNT(x, link_bytes), COUNT(x, prefill_link_bytes),
+                     COUNT(x, resumed_steps), COUNT(x, pinned_bytes), COUNT(stats, vram_bytes), COUNT(stats, ram_bytes),
+                     "copy_share", x->copy_share, "has_cache", stats->has_cache, "uses_graphs", stats->uses_graphs,
+                     "endpoint", stats->endpoint ? json_of_text(slice_of(stats->endpoint)) : json_null());
 }
 
 bool json_print(json_t *value, FILE *out, error *err) {

@@ -59,7 +59,7 @@ static void write_content(transcript *t, slice text) {
     }
 }
 
-bool transcript_write(transcript *t, const reply_step *picked, error *err) {
+bool transcript_write(transcript *t, const reply_token *picked, error *err) {
     for (const reply_event *e = picked->events; e < picked->events + picked->event_count; e++)
         (e->kind == REPLY_REASONING ? write_thought : write_content)(t, e->text);
     return (fflush(stdout) == 0 && !ferror(stdout)) || error_from_errno(err, "standard output");

@@ -11,7 +11,7 @@ typedef struct {
 } transcript;
 
 /* For a reply that has no tools. */
-bool transcript_write(transcript *t, const reply_step *picked, error *err);
+bool transcript_write(transcript *t, const reply_token *picked, error *err);
 /* Ends an open line. */
 void transcript_end(transcript *t);
 

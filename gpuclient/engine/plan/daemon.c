@@ -10,15 +10,15 @@ enum { OVERHEAD_DIVISOR = 16, MARGIN_DIVISOR = 10 };
 
 /* The buffers grow with the model's width, and so with its size. */
 static uint64_t overhead_bytes(const catalog *c) {
-    return MIN(LEAST_OVERHEAD_BYTES + c->home_bytes / OVERHEAD_DIVISOR, MOST_OVERHEAD_BYTES);
+    return MIN(LEAST_OVERHEAD_BYTES + c->host_bytes / OVERHEAD_DIVISOR, MOST_OVERHEAD_BYTES);
 }
 
 uint64_t daemon_need_bytes(const plan *p, const catalog *c) {
-    return p->budget.lacks_daemon && c->expert_count ? c->home_bytes + overhead_bytes(c) : 0;
+    return p->budget.lacks_daemon && c->expert_count ? c->host_bytes + overhead_bytes(c) : 0;
 }
 
 void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked) {
-    uint64_t need_bytes = daemon_need_bytes(p, c), left_bytes = p->budget.ram_bytes - p->totals[PLACE_RAM];
+    uint64_t need_bytes = daemon_need_bytes(p, c), left_bytes = p->budget.ram_bytes - p->totals[TIER_RAM];
     if (need_bytes <= left_bytes) return;
 
     plan tight = {.budget = p->budget, .settings = *asked, .facts = p->facts};
@@ -28,14 +28,14 @@ void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked)
         return;
     }
     p->fits = false;
-    p->short_place = PLACE_DAEMON;
+    p->short_tier = TIER_DAEMON;
     p->shortfall_bytes = need_bytes - left_bytes;
 }
 
 void advise_other_daemon(plan *p, const catalog *c, uint64_t client_bytes) {
     uint64_t left_bytes = p->budget.ram_bytes - MIN(client_bytes + overhead_bytes(c), p->budget.ram_bytes);
     uint64_t ram_bytes = (left_bytes - left_bytes / MARGIN_DIVISOR) / MIB * MIB;
-    uint64_t one_of_each_layer_bytes = c->home_bytes / c->expert_count;
+    uint64_t one_of_each_layer_bytes = c->host_bytes / c->expert_count;
     p->needs_other_daemon = true;
     p->daemon_ram_bytes = ram_bytes >= one_of_each_layer_bytes ? ram_bytes : 0;
 }

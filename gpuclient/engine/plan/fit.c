@@ -1,4 +1,4 @@
-/* Chooses the settings that the user left open. The context gives way first, then the piece, and only then layers. */
+/* Chooses the settings that the user left open. The context gives way first, then the ubatch, and only then layers. */
 #include "engine/plan/internal.h"
 
 enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
@@ -11,7 +11,7 @@ static void fall_back(choice *c, uint64_t value) {
     if (is_automatic(*c)) c->value = value;
 }
 
-static uint64_t most_piece(const plan_settings *s, uint64_t wanted) {
+static uint64_t most_ubatch(const plan_settings *s, uint64_t wanted) {
     wanted = MIN(wanted, s->context.value / s->sequences.value);
     return is_automatic(s->batch_tokens) ? wanted : MIN(wanted, s->batch_tokens.value);
 }
@@ -30,7 +30,7 @@ static void set_defaults(plan *p, const catalog *c) {
     fall_back(&s->miss, MISS_AUTO);
     fall_back(&s->prefetch, PREFETCH_AUTO);
     fall_back(&s->cache_experts, 0);
-    fall_back(&s->pin_bytes, p->budget.is_gpu ? MIN(c->home_bytes, p->budget.pinnable_bytes) : c->home_bytes);
+    fall_back(&s->pin_bytes, p->budget.is_gpu ? MIN(c->host_bytes, p->budget.pinnable_bytes) : c->host_bytes);
     fall_back(&s->may_shrink, true);
     fall_back(&s->least_context, MIN(USUAL_LEAST_CONTEXT, trained));
 
@@ -41,18 +41,18 @@ static void set_defaults(plan *p, const catalog *c) {
 
 static bool has_room_for_context(const plan *p, const catalog *c) {
     if (!p->fits) return false;
-    if (!p->budget.is_gpu) return pool_bytes(p, "kv", PLACE_RAM) <= CPU_KV_BYTES;
+    if (!p->budget.is_gpu) return pool_bytes(p, "kv", TIER_RAM) <= CPU_KV_BYTES;
     if (!c->expert_count || !is_automatic(p->settings.cache_experts)) return true;
-    uint64_t kv_bytes = pool_bytes(p, "kv", PLACE_VRAM);
-    uint64_t cache_bytes = p->budget.vram_bytes - p->totals[PLACE_VRAM] + p->experts.spare_bytes;
-    return cache_bytes >= c->home_bytes || kv_bytes <= (cache_bytes + kv_bytes) / KV_SHARE_DIVISOR;
+    uint64_t kv_bytes = pool_bytes(p, "kv", TIER_VRAM);
+    uint64_t cache_bytes = p->budget.vram_bytes - p->totals[TIER_VRAM] + p->experts.spare_bytes;
+    return cache_bytes >= c->host_bytes || kv_bytes <= (cache_bytes + kv_bytes) / KV_SHARE_DIVISOR;
 }
 
 static bool shrink_context(plan *p, const catalog *c, error *err) {
     plan_settings *s = &p->settings;
     uint64_t least = s->sequences.value * MAX(s->least_context.value, 1);
     for (;;) {
-        fall_back(&s->piece_tokens, most_piece(s, USUAL_PIECE));
+        fall_back(&s->ubatch_tokens, most_ubatch(s, USUAL_UBATCH));
         if (!list_pools(p, c, false, err)) return false;
         if (!is_automatic(s->context) || s->context.value <= least || has_room_for_context(p, c)) return true;
         s->context.value = MAX(s->context.value / s->sequences.value / 2 * s->sequences.value, least);
@@ -60,13 +60,13 @@ static bool shrink_context(plan *p, const catalog *c, error *err) {
 }
 
 /* A prompt's workspace overlaps the cache, so the answer is the same at every cache size that fits. */
-static bool size_piece(plan *p, const catalog *c, error *err) {
-    choice *piece = &p->settings.piece_tokens;
-    if (!is_automatic(*piece)) return true;
-    piece->value = most_piece(&p->settings, c->expert_count && p->budget.is_gpu ? STREAMING_PIECE : USUAL_PIECE);
-    for (;; piece->value = MAX(piece->value / 2, LEAST_PIECE)) {
+static bool size_ubatch(plan *p, const catalog *c, error *err) {
+    choice *ubatch = &p->settings.ubatch_tokens;
+    if (!is_automatic(*ubatch)) return true;
+    ubatch->value = most_ubatch(&p->settings, c->expert_count && p->budget.is_gpu ? STREAMING_UBATCH : USUAL_UBATCH);
+    for (;; ubatch->value = MAX(ubatch->value / 2, LEAST_UBATCH)) {
         if (!list_pools(p, c, false, err)) return false;
-        if (p->fits || piece->value <= LEAST_PIECE) return true;
+        if (p->fits || ubatch->value <= LEAST_UBATCH) return true;
     }
 }
 
@@ -75,7 +75,7 @@ static bool shed_layers(plan *p, const catalog *c, error *err) {
     choice *layers = &p->settings.device_layers;
     /* Layers in host memory cost far more than a smaller cache, which only the user can ask for. */
     if (!p->budget.is_gpu || !is_automatic(*layers) || p->cache_slots) return true;
-    while (!p->fits && p->short_place == PLACE_VRAM && layers->value > 1) {
+    while (!p->fits && p->short_tier == TIER_VRAM && layers->value > 1) {
         layers->value--;
         if (!list_pools(p, c, false, err)) return false;
     }
@@ -91,8 +91,8 @@ bool fit_settings(plan *p, const catalog *c, error *err) {
                          "a context of %" PRIu64 " must give each of %" PRIu64 " slots from 1 to %d tokens (-c, -np)",
                          s->context.value, s->sequences.value, MOST_CONTEXT);
     }
-    if (!shrink_context(p, c, err) || !size_piece(p, c, err) || !shed_layers(p, c, err)) return false;
+    if (!shrink_context(p, c, err) || !size_ubatch(p, c, err) || !shed_layers(p, c, err)) return false;
     if (!list_pools(p, c, true, err)) return false;
-    fall_back(&s->batch_tokens, MAX(p->span_tokens, s->piece_tokens.value));
+    fall_back(&s->batch_tokens, MAX(p->span_tokens, s->ubatch_tokens.value));
     return true;
 }

@@ -6,12 +6,12 @@
 /* pools.c. Lists the pools for settings that all have a value, and sets `fits`. An automatic cache takes what is left
  * when `fills_cache` is set, and otherwise nothing. */
 bool list_pools(plan *p, const catalog *c, bool fills_cache, error *err);
-uint64_t pool_bytes(const plan *p, const char *name, place where);
+uint64_t pool_bytes(const plan *p, const char *name, memory_tier where);
 
-void add_pool(plan *p, const char *name, place where, uint64_t bytes, const char *detail, ...) PRINTF_LIKE(5);
+void add_pool(plan *p, const char *name, memory_tier where, uint64_t bytes, const char *detail, ...) PRINTF_LIKE(5);
 
 /* span.c. Lengthens `span_tokens` where the cache, or else `left_bytes` of the budget, has room. */
-void add_span_pool(plan *p, const catalog *c, place where, uint64_t left_bytes);
+void add_span_pool(plan *p, const catalog *c, memory_tier where, uint64_t left_bytes);
 
 /* serving.c. Comes after the other pools, since what is automatic here takes only RAM that they leave. */
 void add_serving_pools(plan *p, const catalog *c);

@@ -4,14 +4,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-const char *place_name(place where) {
-    static const char *const names[PLACE_COUNT] = {"vram", "ram", "daemon", "file"};
+const char *memory_tier_name(memory_tier where) {
+    static const char *const names[TIER_COUNT] = {"vram", "ram", "daemon", "file"};
     return names[where];
 }
 
 bool plan_describe_model(model_facts *facts, const catalog *c, error *err) {
     model_settings least = {
-        .sequence_count = 1, .context = 1, .piece_tokens = 1, .key_format = FORMAT_F16, .value_format = FORMAT_F16};
+        .sequence_count = 1, .context = 1, .ubatch_tokens = 1, .key_format = FORMAT_F16, .value_format = FORMAT_F16};
     model *m = model_open(c, &least, err);
     if (!m) return false;
     *facts = *model_describe(m);
@@ -45,7 +45,7 @@ static void add_placement_notices(plan *p, const catalog *c) {
     if (p->model.host_layers) {
         add_notice(
             p, "%u layers (%s) stay in pinned RAM and cross the bus for every token, which is much slower than VRAM",
-            p->model.host_layers, size_format(pool_bytes(p, "dense", PLACE_RAM)).text);
+            p->model.host_layers, size_format(pool_bytes(p, "dense", TIER_RAM)).text);
     }
     if (p->facts.ngram_table && !is_automatic(s->embeddings) && s->embeddings.value != EMBEDDINGS_IN_FILE) {
         add_notice(p, "the n-gram table (%s) is never loaded, wherever the other embeddings lie",

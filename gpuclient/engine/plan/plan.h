@@ -10,8 +10,8 @@
 
 enum { MOST_PLAN_POOLS = 20, MOST_PLAN_NOTICES = 10, MOST_CHECKPOINTS = 64 };
 
-/* On a GPU an expert's kernel gains from many tokens, and each sees only a few of a piece's. */
-enum { LEAST_PIECE = 128, USUAL_PIECE = 512, STREAMING_PIECE = 2048 };
+/* On a GPU an expert's kernel gains from many tokens, and each sees only a few of a ubatch's. */
+enum { LEAST_UBATCH = 128, USUAL_UBATCH = 512, STREAMING_UBATCH = 2048 };
 
 /* FROM_AUTOMATIC, which is 0, leaves the value to the plan. It never changes any other. */
 typedef struct {
@@ -22,13 +22,13 @@ typedef struct {
 typedef struct {
     choice context;       /* of all sequences together, and at least their number. 0 is the trained length */
     choice sequences;     /* 1 to MOST_DECODE_TOKENS */
-    choice batch_tokens;  /* at least piece_tokens */
-    choice piece_tokens;  /* 1 to MOST_PIECE_TOKENS */
+    choice batch_tokens;  /* at least ubatch_tokens */
+    choice ubatch_tokens; /* 1 to MOST_UBATCH_TOKENS */
     choice device_layers; /* 0 is the CPU back end; the layer count or more is all */
     choice cache_experts; /* for each layer. An automatic cache may hold a part of one more */
     choice key_format, value_format;
     choice has_kv_on_host;
-    choice embeddings; /* an embeddings_place */
+    choice embeddings; /* an embeddings_tier */
     choice miss, prefetch;
     choice pin_bytes;
     bool has_remote_daemon;           /* over a network */
@@ -51,12 +51,12 @@ typedef struct {
     bool lacks_daemon; /* none holds the experts yet, so that one must find room in `ram_bytes` too */
 } plan_budget;
 
-typedef enum { PLACE_VRAM, PLACE_RAM, PLACE_DAEMON, PLACE_FILE, PLACE_COUNT } place;
+typedef enum { TIER_VRAM, TIER_RAM, TIER_DAEMON, TIER_FILE, TIER_COUNT } memory_tier;
 
 /* A name occurs once in each place. */
 typedef struct {
     const char *name;
-    place where;
+    memory_tier where;
     uint64_t bytes;
     char detail[112]; /* for a person: what is in it */
 } plan_pool;
@@ -69,16 +69,16 @@ typedef struct {
 
     uint32_t pool_count;
     plan_pool pools[MOST_PLAN_POOLS];
-    uint64_t totals[PLACE_COUNT];
+    uint64_t totals[TIER_COUNT];
     uint32_t cache_slots;
-    uint32_t span_tokens; /* whole pieces that may go through each layer together */
+    uint32_t span_tokens; /* whole ubatches that may go through each layer together */
 
     uint32_t notice_count;
     char notices[MOST_PLAN_NOTICES][200];
 
-    /* When it does not fit: where, by how much, and flags with which it would, to follow the user's own. PLACE_DAEMON
+    /* When it does not fit: where, by how much, and flags with which it would, to follow the user's own. TIER_DAEMON
      * means that the client fits, and leaves too little RAM for the experts. */
-    place short_place;
+    memory_tier short_tier;
     uint64_t shortfall_bytes;
     char remedy[200];
     bool needs_other_daemon; /* the experts find no room, even with those flags: they need the disk, or another host */
@@ -92,7 +92,7 @@ typedef struct {
 
 /* Fails for a model that cannot run, or a setting that it cannot obey; not for want of memory. */
 bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const plan_budget *budget, error *err);
-const char *place_name(place where);
+const char *memory_tier_name(memory_tier where);
 /* The saved_bytes, in whole MiB, that hold so many conversations of `token_count` tokens with their checkpoints. */
 uint64_t plan_saved_bytes(const plan *p, uint32_t token_count, uint32_t conversation_count);
 /* What no setting changes. Fails as plan_make does for a model that cannot run. */

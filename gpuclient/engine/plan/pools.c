@@ -15,7 +15,7 @@
 /* The card's page tables lie in VRAM, with an entry of this size for each pinned page. */
 enum { PAGE_ENTRY_BYTES = 8 };
 
-void add_pool(plan *p, const char *name, place where, uint64_t bytes, const char *detail, ...) {
+void add_pool(plan *p, const char *name, memory_tier where, uint64_t bytes, const char *detail, ...) {
     plan_pool *added = &p->pools[p->pool_count++];
     *added = (plan_pool){name, where, bytes};
     p->totals[where] += bytes;
@@ -25,15 +25,15 @@ void add_pool(plan *p, const char *name, place where, uint64_t bytes, const char
     va_end(arguments);
 }
 
-uint64_t pool_bytes(const plan *p, const char *name, place where) {
+uint64_t pool_bytes(const plan *p, const char *name, memory_tier where) {
     for (const plan_pool *found = p->pools; found < p->pools + p->pool_count; found++) {
         if (found->where == where && strcmp(found->name, name) == 0) return found->bytes;
     }
     return 0;
 }
 
-static place device_place(const plan *p) {
-    return p->budget.is_gpu ? PLACE_VRAM : PLACE_RAM;
+static memory_tier device_tier(const plan *p) {
+    return p->budget.is_gpu ? TIER_VRAM : TIER_RAM;
 }
 
 static model_settings model_settings_for(const plan *p, const catalog *c) {
@@ -44,7 +44,7 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
         .is_gpu = is_gpu,
         .sequence_count = (uint32_t)s->sequences.value,
         .context = context,
-        .piece_tokens = (uint32_t)MIN(s->piece_tokens.value, context),
+        .ubatch_tokens = (uint32_t)MIN(s->ubatch_tokens.value, context),
         .key_format = (uint32_t)s->key_format.value,
         .value_format = (uint32_t)s->value_format.value,
         .host_layers = is_gpu ? c->layer_count - (uint32_t)MIN(s->device_layers.value, c->layer_count) : 0,
@@ -56,8 +56,8 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
 }
 
 static void add_embeddings(plan *p, uint64_t bytes) {
-    const place places[] = {
-        [EMBEDDINGS_IN_FILE] = PLACE_FILE, [EMBEDDINGS_IN_RAM] = PLACE_RAM, [EMBEDDINGS_IN_VRAM] = device_place(p)};
+    const memory_tier tiers[] = {
+        [EMBEDDINGS_IN_FILE] = TIER_FILE, [EMBEDDINGS_IN_RAM] = TIER_RAM, [EMBEDDINGS_IN_VRAM] = device_tier(p)};
     buffer names = {0};
     for (uint32_t i = 0; i < p->facts.table_count; i++) {
         const gguf_tensor *t = p->facts.tables[i];
@@ -67,23 +67,22 @@ static void add_embeddings(plan *p, uint64_t bytes) {
             buffer_printf(&names, " is the output matrix in dense");
         }
     }
-    add_pool(p, "embeddings", places[p->model.embeddings], bytes, "%s", names.data ? names.data : "");
+    add_pool(p, "embeddings", tiers[p->model.embeddings], bytes, "%s", names.data ? names.data : "");
     buffer_free(&names);
 }
 
 static void add_model_pools(plan *p, const catalog *c, const model_sizes *sizes) {
     const model_settings *m = &p->model;
-    add_pool(p, "dense", device_place(p), sizes->dense_bytes, "%u of %u layers, and the output matrix",
+    add_pool(p, "dense", device_tier(p), sizes->dense_bytes, "%u of %u layers, and the output matrix",
              c->layer_count - m->host_layers, c->layer_count);
-    if (m->host_layers) add_pool(p, "dense", PLACE_RAM, sizes->host_dense_bytes, "%u layers, pinned", m->host_layers);
-    add_pool(p, "kv", m->has_kv_on_host ? PLACE_RAM : device_place(p), sizes->kv_bytes,
+    if (m->host_layers) add_pool(p, "dense", TIER_RAM, sizes->host_dense_bytes, "%u layers, pinned", m->host_layers);
+    add_pool(p, "kv", m->has_kv_on_host ? TIER_RAM : device_tier(p), sizes->kv_bytes,
              "%u x %u tokens, keys in %s, values in %s", m->sequence_count, m->context,
              block_format_find(m->key_format)->name, block_format_find(m->value_format)->name);
-    if (sizes->state_bytes)
-        add_pool(p, "state", device_place(p), sizes->state_bytes, "recurrent layers, for each slot");
+    if (sizes->state_bytes) add_pool(p, "state", device_tier(p), sizes->state_bytes, "recurrent layers, for each slot");
     add_embeddings(p, sizes->embedding_bytes);
     if (!p->facts.ngram_table) return;
-    add_pool(p, "ngram_table", PLACE_FILE, p->facts.ngram_table->bytes, "stays on %s; each token reads a few rows",
+    add_pool(p, "ngram_table", TIER_FILE, p->facts.ngram_table->bytes, "stays on %s; each token reads a few rows",
              gguf_is_remote(c->file) ? "the daemon's disk" : "disk");
 }
 
@@ -97,17 +96,17 @@ static uint64_t graph_bytes(const plan *p, const catalog *c) {
 }
 
 static void add_driver_pools(plan *p, const catalog *c) {
-    uint64_t home_bytes = p->settings.has_remote_daemon ? 0 : MIN(p->settings.pin_bytes.value, c->home_bytes);
-    uint64_t pinned_bytes = home_bytes + p->sizes.host_dense_bytes + p->sizes.pinned_bytes;
+    uint64_t host_bytes = p->settings.has_remote_daemon ? 0 : MIN(p->settings.pin_bytes.value, c->host_bytes);
+    uint64_t pinned_bytes = host_bytes + p->sizes.host_dense_bytes + p->sizes.pinned_bytes;
     if (p->model.has_kv_on_host) pinned_bytes += p->sizes.kv_bytes;
     if (c->expert_count) pinned_bytes += experts_measure(&p->experts).pinned_bytes;
     uint64_t table_bytes = DIVIDE_UP(pinned_bytes, PAGE_BYTES) * PAGE_ENTRY_BYTES;
 
-    add_pool(p, "cuda_context", PLACE_VRAM, p->budget.cuda_vram_bytes, "the driver, kernels and cuBLAS");
-    add_pool(p, "overhead", PLACE_VRAM, ROUNDING_BYTES + graph_bytes(p, c) + table_bytes,
+    add_pool(p, "cuda_context", TIER_VRAM, p->budget.cuda_vram_bytes, "the driver, kernels and cuBLAS");
+    add_pool(p, "overhead", TIER_VRAM, ROUNDING_BYTES + graph_bytes(p, c) + table_bytes,
              "graphs (%s), page tables (%s), rounding", size_format(graph_bytes(p, c)).text,
              size_format(table_bytes).text);
-    add_pool(p, "cuda_context", PLACE_RAM, p->budget.cuda_ram_bytes + (home_bytes ? experts_ballast_bytes(c) : 0),
+    add_pool(p, "cuda_context", TIER_RAM, p->budget.cuda_ram_bytes + (host_bytes ? experts_ballast_bytes(c) : 0),
              "the driver's and cuBLAS's host side");
 }
 
@@ -117,7 +116,7 @@ static void add_overhead(plan *p, const catalog *c) {
     uint64_t sampler_bytes = m->sequence_count * sampler_heap_bytes(p->facts.vocabulary, m->context);
     uint64_t format_bytes = p->settings.serves ? 0 : reply_format_heap_bytes(c->file); /* else among `requests` */
     uint64_t text_bytes = ROUND_UP(gguf_measure_shard(c->file, 0).header_bytes, MIB) + tokenizer_heap_bytes(c->file);
-    add_pool(p, "overhead", PLACE_RAM,
+    add_pool(p, "overhead", TIER_RAM,
              PROGRAM_BYTES + text_bytes + format_bytes + sampler_bytes + p->sizes.row_hash_bytes,
              "the program, the tokenizer and the samplers");
 }
@@ -125,12 +124,12 @@ static void add_overhead(plan *p, const catalog *c) {
 static bool configure_experts(plan *p, const catalog *c, error *err) {
     const plan_settings *s = &p->settings;
     bool asks_for_slots = !is_automatic(s->cache_experts) || s->miss.value != MISS_AUTO ||
-                          s->prefetch.value == PREFETCH_ON || s->pin_bytes.value < c->home_bytes;
+                          s->prefetch.value == PREFETCH_ON || s->pin_bytes.value < c->host_bytes;
     p->experts = (experts_config){
         .catalog = c,
         .top_k = p->facts.top_k,
         .sequence_count = p->model.sequence_count,
-        .piece_tokens = p->model.piece_tokens,
+        .ubatch_tokens = p->model.ubatch_tokens,
         .kind = p->facts.kind,
         .miss = s->miss.value,
         .prefetch = s->prefetch.value,
@@ -147,9 +146,9 @@ static void size_cache(plan *p, const catalog *c, uint64_t other_bytes, bool fil
         experts_size_cache_by_count(&p->experts, (uint32_t)MIN(per_layer->value, c->expert_count));
         return;
     }
-    uint64_t left_bytes = p->budget.vram_bytes - MIN(p->totals[PLACE_VRAM] + other_bytes, p->budget.vram_bytes);
+    uint64_t left_bytes = p->budget.vram_bytes - MIN(p->totals[TIER_VRAM] + other_bytes, p->budget.vram_bytes);
     experts_size_cache_by_bytes(&p->experts, fills_cache && p->budget.is_gpu ? left_bytes : 0);
-    per_layer->value = experts_measure(&p->experts).cache_bytes / (c->home_bytes / c->expert_count);
+    per_layer->value = experts_measure(&p->experts).cache_bytes / (c->host_bytes / c->expert_count);
 }
 
 /* Returns what the experts add to the workspace and the staging. */
@@ -158,31 +157,32 @@ static experts_sizes add_expert_pools(plan *p, const catalog *c, uint64_t worksp
     size_cache(p, c, workspace_bytes + sizes.table_bytes + sizes.landing_bytes, fills_cache);
     sizes = experts_measure(&p->experts);
     p->cache_slots = sizes.cache_slots;
-    p->experts.spare_bytes = p->sizes.prompt_workspace_bytes - MIN(sizes.cache_bytes, p->sizes.prompt_workspace_bytes);
+    p->experts.spare_bytes =
+        p->sizes.prefill_workspace_bytes - MIN(sizes.cache_bytes, p->sizes.prefill_workspace_bytes);
     if (p->experts.reads_in_place) {
-        add_pool(p, "expert_cache", device_place(p), 0,
+        add_pool(p, "expert_cache", device_tier(p), 0,
                  p->experts.is_remote ? "none: the daemon computes every expert"
                                       : "none: the CPU computes on the daemon's memory");
     } else {
-        add_pool(p, "expert_cache", device_place(p), sizes.cache_bytes, "%u experts, %.0f%% of all", sizes.cache_slots,
-                 100.0 * (double)sizes.cache_bytes / (double)c->home_bytes);
-        add_pool(p, "expert_landing", device_place(p), sizes.landing_bytes, "where misses and prefetches arrive");
+        add_pool(p, "expert_cache", device_tier(p), sizes.cache_bytes, "%u experts, %.0f%% of all", sizes.cache_slots,
+                 100.0 * (double)sizes.cache_bytes / (double)c->host_bytes);
+        add_pool(p, "expert_landing", device_tier(p), sizes.landing_bytes, "where misses and prefetches arrive");
     }
-    add_pool(p, "experts", PLACE_DAEMON, c->home_bytes, "%u in each layer, held once for all clients", c->expert_count);
+    add_pool(p, "experts", TIER_DAEMON, c->host_bytes, "%u in each layer, held once for all clients", c->expert_count);
     return sizes;
 }
 
 /* RAM is also for the daemon, and for a server's pools. */
 static uint64_t bytes_for_span(const plan *p) {
     uint64_t budget_bytes = p->budget.is_gpu ? p->budget.vram_bytes : p->budget.ram_bytes;
-    return (budget_bytes - MIN(p->totals[device_place(p)], budget_bytes)) / (p->budget.is_gpu ? 1 : 4);
+    return (budget_bytes - MIN(p->totals[device_tier(p)], budget_bytes)) / (p->budget.is_gpu ? 1 : 4);
 }
 
 static void judge(plan *p) {
-    uint64_t short_vram = p->totals[PLACE_VRAM] - MIN(p->totals[PLACE_VRAM], p->budget.vram_bytes);
-    uint64_t short_ram = p->totals[PLACE_RAM] - MIN(p->totals[PLACE_RAM], p->budget.ram_bytes);
+    uint64_t short_vram = p->totals[TIER_VRAM] - MIN(p->totals[TIER_VRAM], p->budget.vram_bytes);
+    uint64_t short_ram = p->totals[TIER_RAM] - MIN(p->totals[TIER_RAM], p->budget.ram_bytes);
     p->fits = !short_vram && !short_ram;
-    p->short_place = short_vram ? PLACE_VRAM : PLACE_RAM;
+    p->short_tier = short_vram ? TIER_VRAM : TIER_RAM;
     p->shortfall_bytes = short_vram ? short_vram : short_ram;
 }
 
@@ -200,16 +200,15 @@ bool list_pools(plan *p, const catalog *c, bool fills_cache, error *err) {
     add_overhead(p, c);
     experts_sizes more =
         c->expert_count ? add_expert_pools(p, c, sizes.decode_workspace_bytes, fills_cache) : (experts_sizes){0};
-    uint64_t own_bytes = c->expert_count ? p->experts.spare_bytes : p->sizes.prompt_workspace_bytes;
-    uint64_t borrowed_bytes = p->sizes.prompt_workspace_bytes - own_bytes;
-    add_pool(p, "workspace", device_place(p), sizes.decode_workspace_bytes + more.table_bytes + own_bytes,
+    uint64_t own_bytes = c->expert_count ? p->experts.spare_bytes : p->sizes.prefill_workspace_bytes;
+    uint64_t borrowed_bytes = p->sizes.prefill_workspace_bytes - own_bytes;
+    add_pool(p, "workspace", device_tier(p), sizes.decode_workspace_bytes + more.table_bytes + own_bytes,
              borrowed_bytes ? "activations; pieces of %u tokens also borrow %s of the cache"
                             : "activations, for pieces of %u tokens%.0s",
-             p->model.piece_tokens, size_format(borrowed_bytes).text);
-    add_pool(p, "staging", PLACE_RAM, sizes.pinned_bytes + more.pinned_bytes + more.heap_bytes,
-             "buffers for transfers");
-    p->span_tokens = p->model.piece_tokens;
-    if (c->expert_count && fills_cache) add_span_pool(p, c, device_place(p), bytes_for_span(p));
+             p->model.ubatch_tokens, size_format(borrowed_bytes).text);
+    add_pool(p, "staging", TIER_RAM, sizes.pinned_bytes + more.pinned_bytes + more.heap_bytes, "buffers for transfers");
+    p->span_tokens = p->model.ubatch_tokens;
+    if (c->expert_count && fills_cache) add_span_pool(p, c, device_tier(p), bytes_for_span(p));
     if (p->settings.serves) add_serving_pools(p, c);
     judge(p);
     return true;

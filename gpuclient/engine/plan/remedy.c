@@ -6,7 +6,7 @@
 
 enum {
     CACHE = 1,
-    PIECE = 2,
+    UBATCH = 2,
     EMBEDDINGS = 4,
     CONTEXT = 8,
     LAYERS = 16,
@@ -15,17 +15,17 @@ enum {
     CPU = 128,
     REUSE = 256
 };
-enum { SHORT_CONTEXT_TOKENS = 256, BY_ALL = REUSE | CACHE | PIECE | EMBEDDINGS | CONTEXT | LAYERS };
+enum { SHORT_CONTEXT_TOKENS = 256, BY_ALL = REUSE | CACHE | UBATCH | EMBEDDINGS | CONTEXT | LAYERS };
 enum { LAST_RESORTS = SHORT_CONTEXT | CPU };
 
 static const unsigned attempts[] = {
     CACHE,
     REUSE,
-    PIECE,
-    CACHE | PIECE,
-    CACHE | PIECE | EMBEDDINGS,
+    UBATCH,
+    CACHE | UBATCH,
+    CACHE | UBATCH | EMBEDDINGS,
     CONTEXT,
-    CACHE | PIECE | EMBEDDINGS | CONTEXT,
+    CACHE | UBATCH | EMBEDDINGS | CONTEXT,
     BY_ALL,
     BY_ALL | SLOTS,
     BY_ALL | SLOTS | SHORT_CONTEXT,
@@ -36,7 +36,7 @@ static const unsigned attempts[] = {
 static plan_settings relax(plan_settings s, unsigned what) {
     if (what & CACHE) s.cache_experts = (choice){0};
     if (what & REUSE) s.saved_bytes = s.checkpoints = (choice){0};
-    if (what & PIECE) s.piece_tokens = (choice){0};
+    if (what & UBATCH) s.ubatch_tokens = (choice){0};
     if (what & EMBEDDINGS) s.embeddings = (choice){0};
     if (what & CONTEXT) s.context = s.may_shrink = s.least_context = (choice){0};
     if (what & LAYERS) s.device_layers = (choice){0};
@@ -58,7 +58,7 @@ static plan_settings write_flags(buffer *flags, plan_settings s, const plan *fai
     lower(flags, "-ngl", &s.device_layers, was->device_layers, now->device_layers, what & CPU);
     lower(flags, "-np", &s.sequences, was->sequences, now->sequences, false);
     lower(flags, "-c", &s.context, was->context, now->context, what & CONTEXT);
-    lower(flags, "-ub", &s.piece_tokens, was->piece_tokens, now->piece_tokens, false);
+    lower(flags, "-ub", &s.ubatch_tokens, was->ubatch_tokens, now->ubatch_tokens, false);
     lower(flags, "--moe-expert-cache-size", &s.cache_experts, was->cache_experts, now->cache_experts, false);
     lower(flags, "-ctxcp", &s.checkpoints, was->checkpoints, now->checkpoints, false);
     if (!is_automatic(was->saved_bytes) && now->saved_bytes.value < was->saved_bytes.value) {
@@ -91,7 +91,7 @@ static bool find_flags(plan *p, const catalog *c, const plan_settings *asked, bo
         bool can_obey = trial.budget.is_gpu || advised.embeddings.value != EMBEDDINGS_IN_VRAM;
         if (flags.data && can_obey && fits(&trial, c, advised)) {
             snprintf(p->remedy, sizeof p->remedy, "%s", flags.data + 1);
-            *client_bytes = trial.totals[PLACE_RAM];
+            *client_bytes = trial.totals[TIER_RAM];
         }
         buffer_free(&flags);
     }
@@ -101,12 +101,12 @@ static bool find_flags(plan *p, const catalog *c, const plan_settings *asked, bo
 /* Flags that leave room for all the experts come first, since a daemon that reads the disk is slower. */
 static bool find_remedy_among(plan *p, const catalog *c, const plan_settings *asked, bool is_last_resort) {
     uint64_t ram_bytes = p->budget.ram_bytes, need_bytes = daemon_need_bytes(p, c);
-    uint64_t client_bytes = p->totals[PLACE_RAM];
+    uint64_t client_bytes = p->totals[TIER_RAM];
     if (need_bytes < ram_bytes && find_flags(p, c, asked, is_last_resort, ram_bytes - need_bytes, &client_bytes)) {
         return true;
     }
     if (!need_bytes) return false;
-    if (p->short_place != PLACE_DAEMON && !find_flags(p, c, asked, is_last_resort, ram_bytes, &client_bytes))
+    if (p->short_tier != TIER_DAEMON && !find_flags(p, c, asked, is_last_resort, ram_bytes, &client_bytes))
         return false;
     advise_other_daemon(p, c, client_bytes);
     return true;

@@ -9,7 +9,7 @@ enum { USUAL_CHECKPOINTS = 4, SAVED_CONVERSATIONS = 2, SPARE_RAM_DIVISOR = 4 };
 enum { PAGING_SHARE_DIVISOR = 256 };
 
 static uint64_t spare_bytes(const plan *p, const catalog *c) {
-    uint64_t taken_bytes = p->totals[PLACE_RAM] + (p->budget.lacks_daemon ? c->home_bytes : 0);
+    uint64_t taken_bytes = p->totals[TIER_RAM] + (p->budget.lacks_daemon ? c->host_bytes : 0);
     return p->budget.ram_bytes - MIN(taken_bytes, p->budget.ram_bytes);
 }
 
@@ -48,7 +48,7 @@ void add_serving_pools(plan *p, const catalog *c) {
     const model_sizes *sizes = &p->sizes;
     uint64_t history_bytes = sizeof(uint32_t) * p->model.context;
     uint64_t request_bytes = s->request_bytes(c->file, p->model.sequence_count, p->model.context);
-    add_pool(p, "requests", PLACE_RAM, request_bytes + p->model.sequence_count * history_bytes,
+    add_pool(p, "requests", TIER_RAM, request_bytes + p->model.sequence_count * history_bytes,
              "at most: connections, prompts and replies");
 
     uint64_t one_each_bytes = p->model.sequence_count * sizes->snapshot_bytes;
@@ -56,13 +56,13 @@ void add_serving_pools(plan *p, const catalog *c) {
         uint64_t room_bytes = MIN(USUAL_CHECKPOINT_BYTES, spare_bytes(p, c) / SPARE_RAM_DIVISOR);
         s->checkpoints.value = one_each_bytes ? MAX(MIN(room_bytes / one_each_bytes, USUAL_CHECKPOINTS), 1) : 0;
     }
-    add_pool(p, "checkpoints", PLACE_RAM, s->checkpoints.value * one_each_bytes,
+    add_pool(p, "checkpoints", TIER_RAM, s->checkpoints.value * one_each_bytes,
              one_each_bytes ? "%" PRIu64 " for each slot, of recurrent state and sliding windows"
                             : "none needed: this model can go back to any token",
              s->checkpoints.value);
 
     if (is_automatic(s->saved_bytes) && !s->has_one_conversation)
         s->saved_bytes.value = usual_saved_bytes(p, spare_bytes(p, c));
-    add_pool(p, "saved_conversations", PLACE_RAM, s->saved_bytes.value,
+    add_pool(p, "saved_conversations", TIER_RAM, s->saved_bytes.value,
              "room for %" PRIu64 " tokens that have left their slot; --cache-ram", saved_tokens(p));
 }

@@ -11,7 +11,7 @@ struct remote {
     wire_welcome welcome;
     uint64_t session, sent_id, answered_id;
     uint64_t awaited_bytes[CHANNEL_DEPTH]; /* by id */
-    uint64_t piece_bytes;
+    uint64_t chunk_bytes;
     bool has_failed;
     error failure;
 };
@@ -40,7 +40,7 @@ bool send_request(remote *r, wire_kind kind, slice body, const slice *more, size
 /* Copies those bytes of the oldest request's reply to `out`, and leaves what follows in `rest`. Without `rest`
  * nothing may follow. */
 bool receive_reply(remote *r, wire_kind kind, void *out, slice *rest, error *err);
-/* Any range, in pieces. `bar` may be NULL. */
+/* Any range, in chunks. `bar` may be NULL. */
 bool receive_range(remote *r, wire_kind kind, wire_range range, void *to, progress *bar, error *err);
 
 /* Connects to `endpoint`, starting a daemon there when there is none. */

@@ -122,6 +122,6 @@ bool remote_map_experts(remote *r, region *experts, error *err) {
     if (!r->experts.data && !region_map_shared(&r->experts, channel_experts_fd(r->link), err))
         return remote_fail(r, err);
     *experts = r->experts;
-    if (experts->bytes == r->config.catalog->home_bytes) return true;
+    if (experts->bytes == r->config.catalog->host_bytes) return true;
     return error_set(err, "its memory is not the size of the experts") || remote_fail(r, err);
 }

@@ -66,7 +66,7 @@ bool remote_learn_digest(remote *r, error *err);
  * experts in RAM. The mapping lasts until remote_close. */
 bool remote_map_experts(remote *r, region *experts, error *err);
 
-/* The timeout holds for each small piece, so moving data does not meet it. */
+/* The timeout holds for each small chunk, so moving data does not meet it. */
 bool remote_fetch(remote *r, uint32_t layer, uint32_t expert, uint8_t *to, error *err);
 bool remote_fetch_range(remote *r, uint32_t layer, uint32_t expert, uint64_t offset, uint64_t bytes, uint8_t *to,
                         error *err);
@@ -78,6 +78,6 @@ bool remote_begin_compute(remote *r, const wire_compute *request, const slice *i
 bool remote_end_compute(remote *r, float *rows, error *err);
 
 /* `uses` is sorted by expert. `inputs` and `sums` are [token_count][width], up to wire_most_sum_tokens. */
-bool remote_begin_sums(remote *r, uint32_t layer, nonlinearity kind, const wire_weighted_use *uses, uint32_t use_count,
+bool remote_begin_sums(remote *r, uint32_t layer, act_fn kind, const wire_weighted_use *uses, uint32_t use_count,
                        const float *inputs, uint32_t token_count, error *err);
 bool remote_end_sums(remote *r, float *sums, error *err);

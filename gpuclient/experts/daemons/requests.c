@@ -3,9 +3,9 @@
 
 #include <assert.h>
 
-/* Two of the largest pieces in flight fill a 10 Gb link, and hold up another connection's reply on it only briefly. */
-#define LEAST_PIECE_BYTES (16 * KIB)
-#define MOST_FETCH_PIECE_BYTES (256 * KIB)
+/* Two of the largest chunks in flight fill a 10 Gb link, and hold up another connection's reply on it only briefly. */
+#define LEAST_CHUNK_BYTES (16 * KIB)
+#define MOST_FETCH_CHUNK_BYTES (256 * KIB)
 
 bool remote_fail(remote *r, error *err) {
     error_prefix(err, "expertd at %s", r->endpoint.data);
@@ -50,24 +50,24 @@ bool receive_reply(remote *r, wire_kind kind, void *out, slice *rest, error *err
     return rest || wire_read_end(body, err) || remote_fail(r, err);
 }
 
-/* Only a whole message shows that the daemon lives, so a piece must take much less than the timeout on any link. */
-static void resize_pieces(remote *r, uint64_t bytes, uint64_t took_ns) {
-    if (took_ns > r->config.timeout_ns / 4) r->piece_bytes = bytes / 2;
-    if (took_ns < r->config.timeout_ns / 16) r->piece_bytes = MAX(r->piece_bytes, 2 * bytes);
+/* Only a whole message shows that the daemon lives, so a chunk must take much less than the timeout on any link. */
+static void resize_chunks(remote *r, uint64_t bytes, uint64_t took_ns) {
+    if (took_ns > r->config.timeout_ns / 4) r->chunk_bytes = bytes / 2;
+    if (took_ns < r->config.timeout_ns / 16) r->chunk_bytes = MAX(r->chunk_bytes, 2 * bytes);
 }
 
 bool receive_range(remote *r, wire_kind kind, wire_range range, void *to, progress *bar, error *err) {
-    uint64_t most_bytes = kind == WIRE_FETCH ? MOST_FETCH_PIECE_BYTES : WIRE_MOST_RANGE_BYTES;
+    uint64_t most_bytes = kind == WIRE_FETCH ? MOST_FETCH_CHUNK_BYTES : WIRE_MOST_RANGE_BYTES;
     for (uint64_t asked = 0, received = 0; received < range.bytes;) {
         while (asked < range.bytes && r->sent_id - r->answered_id < CHANNEL_DEPTH) {
-            uint64_t size = MIN(MAX(r->piece_bytes, LEAST_PIECE_BYTES), most_bytes);
-            wire_range piece = {range.index, range.expert, range.offset + asked, MIN(size, range.bytes - asked)};
-            if (!send_request(r, kind, WIRE_BYTES(piece), NULL, 0, piece.bytes, err)) return false;
-            asked += piece.bytes;
+            uint64_t size = MIN(MAX(r->chunk_bytes, LEAST_CHUNK_BYTES), most_bytes);
+            wire_range chunk = {range.index, range.expert, range.offset + asked, MIN(size, range.bytes - asked)};
+            if (!send_request(r, kind, WIRE_BYTES(chunk), NULL, 0, chunk.bytes, err)) return false;
+            asked += chunk.bytes;
         }
         uint64_t bytes = r->awaited_bytes[(r->answered_id + 1) % CHANNEL_DEPTH], start_ns = clock_now_ns();
         if (!receive_reply(r, kind, (uint8_t *)to + received, NULL, err)) return false;
-        resize_pieces(r, bytes, clock_now_ns() - start_ns);
+        resize_chunks(r, bytes, clock_now_ns() - start_ns);
         if (bar) progress_add(bar, bytes);
         received += bytes;
     }
@@ -101,7 +101,7 @@ bool remote_end_compute(remote *r, float *rows, error *err) {
     return receive_reply(r, WIRE_COMPUTE, rows, NULL, err);
 }
 
-bool remote_begin_sums(remote *r, uint32_t layer, nonlinearity kind, const wire_weighted_use *uses, uint32_t use_count,
+bool remote_begin_sums(remote *r, uint32_t layer, act_fn kind, const wire_weighted_use *uses, uint32_t use_count,
                        const float *inputs, uint32_t token_count, error *err) {
     wire_sums request = {layer, kind, token_count, use_count};
     slice more[] = {{(const char *)uses, use_count * sizeof *uses}, {(const char *)inputs, rows_bytes(r, token_count)}};

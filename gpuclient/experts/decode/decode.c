@@ -1,7 +1,7 @@
 /* A decode step. The device places the experts itself, so a hit needs no word from the host:
  *
  *   QUEUE_MAIN   route, dispatch | hits, the caller's shared expert | copied experts, wait, staged experts, merge
- *   QUEUE_COPY                   | copies of the misses             | copies of the next layer's guesses
+ *   QUEUE_COPY                   | copies of the misses             | copies of the next layer's predictions
  *   the host                     | COMPUTE and staging, by the mailbox
  *
  * Uncaptured, the host waits for the dispatch and answers the mailbox itself, and the device never waits. */
@@ -14,12 +14,12 @@ uint32_t *experts_halt_flag(const experts *x) {
 }
 
 static bool has_both_kinds(const experts *x, uint32_t token_count) {
-    return is_tuning_guesses(x) && token_count <= MOST_TOKENS_OF_BOTH_KINDS;
+    return is_tuning_predictions(x) && token_count <= MOST_TOKENS_OF_BOTH_KINDS;
 }
 
 bool experts_begin_capture(experts *x, step_kind kind, uint32_t token_count) {
-    x->is_guessing = kind == STEP_GUESSING;
-    return x->is_capturing = x->is_guessing == x->may_guess || has_both_kinds(x, token_count);
+    x->is_predicting = kind == STEP_PREDICTING;
+    return x->is_capturing = x->is_predicting == x->may_predict || has_both_kinds(x, token_count);
 }
 
 void experts_end_capture(experts *x) {
@@ -39,10 +39,10 @@ static dispatch_args layer_dispatch(const experts *x, uint32_t layer, const uint
         .width = x->catalog->width,
         .ids = ids,
         .cached = x->device.cached + first,
-        .homes = x->device.homes + first,
+        .host_addresses = x->device.host_addresses + first,
         .ring = &x->device.rings[x->pool_of[layer]],
         .state = x->device.dispatch,
-        .guess_limit = guess_limit(&x->config),
+        .prediction_limit = prediction_limit(&x->config),
         .box = x->pinned.box,
         .request_inputs = x->pinned.request_inputs,
         .reply_rows = x->pinned.reply_rows,
@@ -51,66 +51,67 @@ static dispatch_args layer_dispatch(const experts *x, uint32_t layer, const uint
     };
 }
 
-static void run_jobs(const experts *x, const step *s, const experts_call *call, uint32_t list) {
-    expert_ffn_args args = ffn_args(x, s, call);
+static void run_jobs(const experts *x, const op_batch *batch, const experts_call *call, uint32_t list) {
+    expert_ffn_args args = ffn_args(x, batch, call);
     args.jobs = x->device.dispatch->jobs[list];
     args.job_count = &x->device.dispatch->job_counts[list];
     args.row_tokens = x->device.dispatch->row_tokens;
-    s->ops->expert_ffn(s, &args);
+    batch->ops->expert_ffn(batch, &args);
 }
 
-static void run_copies(const experts *x, const step *s, queue on, uint32_t list, uint32_t from_layer, uint32_t layer) {
+static void run_copies(const experts *x, const op_batch *batch, queue on, uint32_t list, uint32_t from_layer,
+                       uint32_t layer) {
     if (on != QUEUE_MAIN) x->backend->order(x->backend, on, QUEUE_MAIN);
-    s->ops->copy_experts(s, on, x->device.dispatch, list, x->catalog->layers[from_layer].layout.bytes, layer);
+    batch->ops->copy_experts(batch, on, x->device.dispatch, list, x->catalog->layers[from_layer].layout.bytes, layer);
 }
 
 static bool may_land(const experts *x) {
-    return !x->config.reads_in_place && (x->is_guessing || (x->copy_share && x->stats.pinned_bytes));
+    return !x->config.reads_in_place && (x->is_predicting || (x->copy_share && x->stats.pinned_bytes));
 }
 
 static bool is_host_answering(const experts *x) {
     return x->may_post && !x->is_capturing;
 }
 
-void begin_decode_layer(experts *x, const step *s, const experts_call *call) {
+void begin_decode_layer(experts *x, const op_batch *batch, const experts_call *call) {
     if (x->resumed_layer || x->has_failed) return;
     uint32_t *ids = layer_routes(x, &x->device, call->layer);
-    route_tokens(s, call, ids);
-    if (x->sends_hints && call->next_logits) guess_next_layer(s, call, x->pinned.hint_ids);
+    route_tokens(batch, call, ids);
+    if (x->sends_hints && call->next_logits) predict_next_layer(batch, call, x->pinned.hint_ids);
     dispatch_args args = layer_dispatch(x, call->layer, ids);
     args.inputs = call->in.values;
     args.rows = call->rows;
-    s->ops->dispatch(s, &args);
+    batch->ops->dispatch(batch, &args);
 
-    if (is_host_answering(x) && !x->courier) {
+    if (is_host_answering(x) && !x->mailbox_thread) {
         x->has_failed = !x->backend->finish(x->backend, QUEUE_MAIN, &x->failure) ||
                         (has_open_request(x->pinned.box) && !begin_answer(x, &x->failure));
     }
-    if (may_land(x)) run_copies(x, s, QUEUE_COPY, COPIES_DEMANDED, call->layer, call->layer);
-    run_jobs(x, s, call, JOBS_HIT);
+    if (may_land(x)) run_copies(x, batch, QUEUE_COPY, COPIES_DEMANDED, call->layer, call->layer);
+    run_jobs(x, batch, call, JOBS_HIT);
 }
 
-/* Queued behind this layer's own copies, so guesses take only the time in which the link would idle. */
-static void prefetch_next_layer(const experts *x, const step *s, const experts_call *call) {
-    guess_next_layer(s, call, call->ids);
+/* Queued behind this layer's own copies, so predictions take only the time in which the link would idle. */
+static void prefetch_next_layer(const experts *x, const op_batch *batch, const experts_call *call) {
+    predict_next_layer(batch, call, call->ids);
     dispatch_args args = layer_dispatch(x, call->layer + 1, call->ids);
-    s->ops->guess(s, &args);
-    run_copies(x, s, QUEUE_COPY, COPIES_GUESSED, call->layer + 1, call->layer);
+    batch->ops->predict(batch, &args);
+    run_copies(x, batch, QUEUE_COPY, COPIES_PREDICTED, call->layer + 1, call->layer);
 }
 
-static void await_answer(experts *x, const step *s, uint32_t layer) {
+static void await_answer(experts *x, const op_batch *batch, uint32_t layer) {
     if (x->is_capturing) {
-        s->ops->await_reply(s, x->device.dispatch, x->pinned.box, layer);
-    } else if (x->courier) { /* the rest of a resumed step */
-        courier_wake(x->courier);
-        x->has_failed =
-            !x->backend->finish(x->backend, QUEUE_MAIN, &x->failure) || !courier_settle(x->courier, &x->failure);
+        batch->ops->await_reply(batch, x->device.dispatch, x->pinned.box, layer);
+    } else if (x->mailbox_thread) { /* the rest of a resumed step */
+        mailbox_thread_wake(x->mailbox_thread);
+        x->has_failed = !x->backend->finish(x->backend, QUEUE_MAIN, &x->failure) ||
+                        !mailbox_thread_settle(x->mailbox_thread, &x->failure);
     } else if (has_open_request(x->pinned.box)) {
         x->has_failed = !end_answer(x, &x->failure);
     }
 }
 
-void finish_decode_layer(experts *x, const step *s, const experts_call *call) {
+void finish_decode_layer(experts *x, const op_batch *batch, const experts_call *call) {
     if (x->has_failed) return;
     if (x->resumed_layer) {
         /* Everything so far has found the flag set and done nothing, which left the halted step's work as it was. */
@@ -119,19 +120,19 @@ void finish_decode_layer(experts *x, const step *s, const experts_call *call) {
         x->backend->copy(x->backend, QUEUE_MAIN, x->device.halt, x->pinned.tables.halt, sizeof(uint32_t));
     } else {
         if (may_land(x)) x->backend->order(x->backend, QUEUE_MAIN, QUEUE_COPY);
-        if (x->is_guessing && call->next_logits) prefetch_next_layer(x, s, call);
-        if (may_land(x)) run_jobs(x, s, call, JOBS_COPIED);
-        if (x->may_post) await_answer(x, s, call->layer);
+        if (x->is_predicting && call->next_logits) prefetch_next_layer(x, batch, call);
+        if (may_land(x)) run_jobs(x, batch, call, JOBS_COPIED);
+        if (x->may_post) await_answer(x, batch, call->layer);
     }
     if (x->may_stage && !x->has_failed) {
-        run_copies(x, s, QUEUE_MAIN, COPIES_STAGED, call->layer, call->layer);
-        run_jobs(x, s, call, JOBS_STAGED);
+        run_copies(x, batch, QUEUE_MAIN, COPIES_STAGED, call->layer, call->layer);
+        run_jobs(x, batch, call, JOBS_STAGED);
     }
 }
 
 step_kind experts_begin_step(experts *x, uint32_t token_count) {
     x->step_start_ns = clock_now_ns();
-    x->is_guessing = has_both_kinds(x, token_count) ? next_guess_depth(x) > 0 : x->may_guess;
+    x->is_predicting = has_both_kinds(x, token_count) ? next_prediction_depth(x) > 0 : x->may_predict;
     const step_tables *host = &x->pinned.tables;
     *host->halt = 0;
     for (uint32_t i = 0; i < x->config.pool_count; i++) {
@@ -140,8 +141,8 @@ step_kind experts_begin_step(experts *x, uint32_t token_count) {
         ring->slot_count = p->size.landing_slots;
         ring->next = 0;
         ring->copy_share = x->copy_share;
-        ring->guess_depth = next_guess_depth(x);
-        ring->spoiling_seed = x->config.spoils_guesses ? (uint32_t)random_next(&x->spoiling_state) | 1 : 0;
+        ring->prediction_depth = next_prediction_depth(x);
+        ring->degrading_seed = x->config.degrades_predictions ? (uint32_t)random_next(&x->degrading_state) | 1 : 0;
         for (uint32_t at = 0; at < ring->slot_count; at++) {
             ring->owners[at] = NO_EXPERT;
             ring->slots[at] = slot_address(p, p->ring_slots[at]);
@@ -151,8 +152,8 @@ step_kind experts_begin_step(experts *x, uint32_t token_count) {
                      (uint8_t *)host->routes - (uint8_t *)host->halt);
     upload_cached_table(x);
     fetcher_give_way(x->fetcher, false); /* a step of hits alone is no sign that the link will stay quiet */
-    if (x->courier) courier_wake(x->courier);
-    return x->is_guessing ? STEP_GUESSING : STEP_PLAIN;
+    if (x->mailbox_thread) mailbox_thread_wake(x->mailbox_thread);
+    return x->is_predicting ? STEP_PREDICTING : STEP_PLAIN;
 }
 
 /* Returns the misses. */
@@ -174,18 +175,18 @@ static uint32_t count_uses(experts *x, uint32_t token_count) {
 
 static void count_transfers(experts *x) {
     dispatch_counts now = x->pinned.tables.dispatch->totals, last = x->last_totals;
-    uint32_t copied = now.copied - last.copied + now.staged - last.staged, guessed = now.guessed - last.guessed;
+    uint32_t copied = now.copied - last.copied + now.staged - last.staged, predicted = now.predicted - last.predicted;
     x->stats.copied += copied;
-    x->stats.guessed += guessed;
+    x->stats.predicted += predicted;
     x->stats.computed += now.computed - last.computed;
-    x->stats.guesses_used += now.guesses_used - last.guesses_used;
+    x->stats.predictions_used += now.predictions_used - last.predictions_used;
     x->last_totals = now;
 
     /* The device counts experts, so where they come in several sizes this takes their mean. */
     uint64_t layer_count = 0;
     for (uint32_t i = 0; i < x->config.pool_count; i++) layer_count += x->config.pools[i].layer_count;
     if (layer_count)
-        x->stats.link_bytes += (copied + guessed) * (x->catalog->home_bytes / x->catalog->expert_count / layer_count);
+        x->stats.link_bytes += (copied + predicted) * (x->catalog->host_bytes / x->catalog->expert_count / layer_count);
 }
 
 bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err) {
@@ -193,7 +194,8 @@ bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error
     const step_tables *host = &x->pinned.tables;
     b->copy(b, QUEUE_MAIN, host->halt, x->device.halt, host->end - (uint8_t *)host->halt);
     b->copy(b, QUEUE_MAIN, &host->dispatch->totals, &x->device.dispatch->totals, sizeof(dispatch_counts));
-    if (!b->finish(b, QUEUE_MAIN, err) || (x->courier && !courier_settle(x->courier, err))) return false;
+    if (!b->finish(b, QUEUE_MAIN, err) || (x->mailbox_thread && !mailbox_thread_settle(x->mailbox_thread, err)))
+        return false;
     if (x->has_failed) return error_set(err, "%s", x->failure.message);
 
     x->resumed_layer = *host->halt;
@@ -207,7 +209,7 @@ bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error
     uint64_t elapsed_ns = clock_now_ns() - x->step_start_ns;
     uint32_t miss_count = count_uses(x, token_count);
     count_transfers(x);
-    if (is_tuning_guesses(x) && x->step_start_ns)
+    if (is_tuning_predictions(x) && x->step_start_ns)
         prefetch_note_step(&x->tuner, (timed_step){elapsed_ns, token_count, miss_count});
     if (may_land(x) || x->may_stage) admit_landed(x);
     if (!b->is_idle(b, QUEUE_FILL)) return true;

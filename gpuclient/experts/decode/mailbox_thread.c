@@ -9,7 +9,7 @@
 
 _Static_assert((int)MOST_USES <= (int)WIRE_MOST_USES, "a layer's misses must fit one request");
 
-struct courier {
+struct mailbox_thread {
     experts *x;
     pthread_t thread;
     pthread_mutex_t lock; /* held while answering */
@@ -29,7 +29,7 @@ static bool is_hinted(const wire_compute *request, uint32_t expert) {
     return false;
 }
 
-/* Rank by rank, so that the best guesses of every token come first. */
+/* Rank by rank, so that the best predictions of every token come first. */
 static void add_hints(const experts *x, wire_compute *request) {
     const catalog *c = x->catalog;
     uint32_t layer = request->layer + 1, top_k = x->config.top_k;
@@ -81,7 +81,7 @@ bool end_answer(experts *x, error *err) {
 }
 
 static void *watch_mailbox(void *argument) {
-    courier *c = argument;
+    mailbox_thread *c = argument;
     for (spinner idle = {0}; !c->is_stopping && !c->has_failed;) {
         bool has_request = has_open_request(c->x->pinned.box);
         if (!has_request && (spinner_turn(&idle) || c->is_needed)) continue;
@@ -97,8 +97,8 @@ static void *watch_mailbox(void *argument) {
     return NULL;
 }
 
-courier *courier_create(experts *x, error *err) {
-    courier *c = alloc_zeroed(sizeof *c, err);
+mailbox_thread *mailbox_thread_create(experts *x, error *err) {
+    mailbox_thread *c = alloc_zeroed(sizeof *c, err);
     if (!c) return NULL;
     c->x = x;
     pthread_mutex_init(&c->lock, NULL);
@@ -108,24 +108,24 @@ courier *courier_create(experts *x, error *err) {
     return NULL;
 }
 
-void courier_wake(courier *c) {
+void mailbox_thread_wake(mailbox_thread *c) {
     pthread_mutex_lock(&c->lock);
     c->is_needed = true;
     pthread_cond_signal(&c->wake);
     pthread_mutex_unlock(&c->lock);
 }
 
-void courier_destroy(courier *c) {
+void mailbox_thread_destroy(mailbox_thread *c) {
     if (!c) return;
     c->is_stopping = true;
-    courier_wake(c);
+    mailbox_thread_wake(c);
     pthread_join(c->thread, NULL);
     pthread_cond_destroy(&c->wake);
     pthread_mutex_destroy(&c->lock);
     free(c);
 }
 
-bool courier_settle(courier *c, error *err) {
+bool mailbox_thread_settle(mailbox_thread *c, error *err) {
     bool is_settled = false;
     for (spinner wait = {0}; !is_settled; spinner_turn(&wait)) {
         pthread_mutex_lock(&c->lock); /* a long wait sleeps here */

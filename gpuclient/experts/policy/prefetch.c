@@ -7,7 +7,8 @@ enum { LEAST_PAIRS = 6, MOST_PAIRS = 32, LEAST_REST_STEPS = 128, MOST_REST_STEPS
 /* So that one stall of the machine does not decide a trial. */
 #define MOST_DIFFERENCE 0.5
 
-/* The depths are 0, a quarter of top_k, a half and all. A single guess is seldom a miss, so its gain would not show. */
+/* The depths are 0, a quarter of top_k, a half and all. A single prediction is seldom a miss, so its gain would not
+ * show. */
 static uint32_t deeper(const prefetch_tuner *t, uint32_t depth) {
     return MIN(depth ? 2 * depth : DIVIDE_UP(t->top_k, 4), t->top_k);
 }

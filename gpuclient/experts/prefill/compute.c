@@ -1,5 +1,5 @@
-/* The daemon runs a prompt piece's absent experts. It returns a row for each use, which keeps every bit; or over a
- * network, for a piece longer than a decode step, one weighted sum for each token, which rounds differently and is a
+/* The daemon runs a prompt ubatch's absent experts. It returns a row for each use, which keeps every bit; or over a
+ * network, for a ubatch longer than a decode step, one weighted sum for each token, which rounds differently and is a
  * fraction of the traffic. */
 #include "experts/internal.h"
 
@@ -14,16 +14,16 @@ uint32_t most_request_rows(const experts *x) {
     return MIN(request_row_count(&x->config), WIRE_MOST_USES);
 }
 
-/* A piece whose inputs fit a request sends them all. Otherwise each use takes its own, so that a request can hold an
- * expert's uses from all over the piece. */
-bool begin_rows(experts *x, const step *s, const experts_call *call, const prompt_layer *p, uint32_t first_row,
+/* A ubatch whose inputs fit a request sends them all. Otherwise each use takes its own, so that a request can hold an
+ * expert's uses from all over the ubatch. */
+bool begin_rows(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p, uint32_t first_row,
                 error *err) {
     size_t width = x->catalog->width;
     uint32_t count = MIN(p->row_count - first_row, most_request_rows(x));
-    bool is_short = s->token_count <= most_request_rows(x);
+    bool is_short = batch->token_count <= most_request_rows(x);
     if (is_short && first_row == p->first_computed_row)
-        copy_rows(x, x->pinned.request_inputs, call->in.values, s->token_count);
-    wire_compute request = {call->layer, x->config.kind, is_short ? s->token_count : count, count};
+        copy_rows(x, x->pinned.request_inputs, call->in.values, batch->token_count);
+    wire_compute request = {call->layer, x->config.kind, is_short ? batch->token_count : count, count};
     const uint32_t *expert = p->computed;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t token = p->host.row_tokens[first_row + i];
@@ -36,16 +36,17 @@ bool begin_rows(experts *x, const step *s, const experts_call *call, const promp
            remote_begin_compute(fleet_requests(x->daemons, call->layer), &request, &inputs, 1, err);
 }
 
-bool end_rows(experts *x, const experts_call *call, const prompt_layer *p, uint32_t first_row, error *err) {
+bool end_rows(experts *x, const experts_call *call, const prefill_layer *p, uint32_t first_row, error *err) {
     if (!remote_end_compute(fleet_requests(x->daemons, call->layer), x->pinned.reply_rows, err)) return false;
     copy_rows(x, call->rows + (size_t)first_row * x->catalog->width, x->pinned.reply_rows,
               MIN(p->row_count - first_row, most_request_rows(x)));
     return true;
 }
 
-static bool compute_rows(experts *x, const step *s, const experts_call *call, const prompt_layer *p, error *err) {
+static bool compute_rows(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p,
+                         error *err) {
     for (uint32_t row = p->first_computed_row; row < p->row_count; row += most_request_rows(x)) {
-        if (!begin_rows(x, s, call, p, row, err) || !end_rows(x, call, p, row, err)) return false;
+        if (!begin_rows(x, batch, call, p, row, err) || !end_rows(x, call, p, row, err)) return false;
     }
     return true;
 }
@@ -63,15 +64,15 @@ typedef struct {
 } summing;
 
 /* Moves the input of a token with absent experts forward, and makes the merge take its sum once, in place of them. */
-static void add_token(experts *x, const experts_call *call, const prompt_layer *p, summing *u, uint32_t token,
+static void add_token(experts *x, const experts_call *call, const prefill_layer *p, summing *u, uint32_t token,
                       const float *input) {
     size_t width = x->catalog->width;
     const uint8_t **cached = x->pinned.tables.cached + (size_t)call->layer * x->catalog->expert_count;
     uint32_t first_use = u->use_count;
     for (uint32_t use = token * call->top_k; use < (token + 1) * call->top_k; use++) {
-        if (cached[x->pinned.prompt_ids[use]]) continue;
-        float *weight = &x->pinned.prompt_weights[use];
-        u->uses[u->use_count++] = (wire_weighted_use){x->pinned.prompt_ids[use], u->token_count, *weight};
+        if (cached[x->pinned.prefill_ids[use]]) continue;
+        float *weight = &x->pinned.prefill_weights[use];
+        u->uses[u->use_count++] = (wire_weighted_use){x->pinned.prefill_ids[use], u->token_count, *weight};
         *weight = u->use_count == first_use + 1 ? 1 : 0;
         p->host.use_outputs[use] = u->sums + u->token_count * width;
     }
@@ -79,7 +80,7 @@ static void add_token(experts *x, const experts_call *call, const prompt_layer *
         memmove(x->pinned.request_inputs + u->token_count++ * width, input, width * sizeof(float));
 }
 
-static bool sum_tokens(experts *x, const experts_call *call, const prompt_layer *p, summing *u, uint32_t first,
+static bool sum_tokens(experts *x, const experts_call *call, const prefill_layer *p, summing *u, uint32_t first,
                        uint32_t count, error *err) {
     remote *daemon = fleet_requests(x->daemons, call->layer);
     size_t width = x->catalog->width;
@@ -100,24 +101,25 @@ static bool sum_tokens(experts *x, const experts_call *call, const prompt_layer 
     return true;
 }
 
-static bool compute_sums(experts *x, const step *s, const experts_call *call, const prompt_layer *p, error *err) {
+static bool compute_sums(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p,
+                         error *err) {
     backend *b = x->backend;
-    size_t use_count = (size_t)s->token_count * call->top_k;
+    size_t use_count = (size_t)batch->token_count * call->top_k;
     uint32_t most = MIN(request_row_count(&x->config), wire_most_sum_tokens(x->catalog));
     summing u = {x->pinned.summed_uses, .sums = call->rows + (size_t)p->first_computed_row * x->catalog->width};
-    b->copy(b, QUEUE_COPY, x->pinned.prompt_weights, call->weights, use_count * sizeof(float));
-    for (uint32_t first = 0; first < s->token_count; first += most) {
-        if (!sum_tokens(x, call, p, &u, first, MIN(s->token_count - first, most), err)) return false;
+    b->copy(b, QUEUE_COPY, x->pinned.prefill_weights, call->weights, use_count * sizeof(float));
+    for (uint32_t first = 0; first < batch->token_count; first += most) {
+        if (!sum_tokens(x, call, p, &u, first, MIN(batch->token_count - first, most), err)) return false;
     }
-    b->copy(b, QUEUE_COPY, call->weights, x->pinned.prompt_weights, use_count * sizeof(float));
+    b->copy(b, QUEUE_COPY, call->weights, x->pinned.prefill_weights, use_count * sizeof(float));
     b->copy(b, QUEUE_COPY, p->device.use_outputs, p->host.use_outputs, use_count * sizeof(float *));
     return true;
 }
 
-bool compute_absent(experts *x, const step *s, const experts_call *call, const prompt_layer *p, error *err) {
-    bool sums = s->token_count > MOST_DECODE_TOKENS && !fleet_is_local(x->daemons, call->layer);
+bool compute_absent(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p, error *err) {
+    bool sums = batch->token_count > MOST_DECODE_TOKENS && !fleet_is_local(x->daemons, call->layer);
     fetcher_give_way(x->fetcher, true);
-    bool ok = sums ? compute_sums(x, s, call, p, err) : compute_rows(x, s, call, p, err);
+    bool ok = sums ? compute_sums(x, batch, call, p, err) : compute_rows(x, batch, call, p, err);
     fetcher_give_way(x->fetcher, false);
     return ok;
 }

@@ -1,10 +1,10 @@
-/* A span takes all its pieces through one layer before the next, so an absent expert that has been copied for one piece
- * is held for the others. The room for that is borrowed from the cache. Layers fill it from its two ends in turn: the
- * next layer's experts may arrive at one end, on QUEUE_FILL, while this layer runs from the other. What finds no room
- * goes through the landing ring, for each piece.
+/* A span takes all its ubatches through one layer before the next, so an absent expert that has been copied for one
+ * ubatch is held for the others. The room for that is borrowed from the cache. Layers fill it from its two ends in
+ * turn: the next layer's experts may arrive at one end, on QUEUE_FILL, while this layer runs from the other. What finds
+ * no room goes through the landing ring, for each ubatch.
  *
  * A paused span keeps all that it has borrowed. Steps then change the rest of the cache, so which experts are absent
- * may differ from one piece of a layer to the next. */
+ * may differ from one ubatch of a layer to the next. */
 #include "experts/internal.h"
 
 /* Copying ahead cannot wait for the router. So it takes a span that is long for the number of experts, and a layer
@@ -31,24 +31,24 @@ static uint32_t expert_layer_from(const experts *x, uint32_t layer) {
     return layer < x->catalog->layer_count ? layer : MOST_LAYERS;
 }
 
-bool experts_copy_in_prompts(const experts_config *config) {
+bool experts_copy_in_prefill(const experts_config *config) {
     return !config->reads_in_place && config->miss != MISS_COMPUTE;
 }
 
 /* Room that is borrowed in vain is dear over a network, since the cache refills slowly. */
-bool experts_gain_from_span(const experts *x, uint32_t piece_count) {
-    if (x->config.miss == MISS_COPY || x->home.data) return true;
-    uint32_t layer = expert_layer_from(x, 0), piece_tokens = x->config.piece_tokens;
+bool experts_gain_from_span(const experts *x, uint32_t ubatch_count) {
+    if (x->config.miss == MISS_COPY || x->host_experts.data) return true;
+    uint32_t layer = expert_layer_from(x, 0), ubatch_tokens = x->config.ubatch_tokens;
     uint32_t absent_count = count_absent(x, layer);
-    uint32_t use_count = piece_tokens * x->config.top_k * absent_count / x->catalog->expert_count;
+    uint32_t use_count = ubatch_tokens * x->config.top_k * absent_count / x->catalog->expert_count;
     uint32_t expert_count = MIN(absent_count, use_count);
-    return !is_computing_a_piece_faster(x, layer, piece_tokens, expert_count, (double)expert_count / piece_count,
-                                        use_count);
+    return !is_computing_a_ubatch_faster(x, layer, ubatch_tokens, expert_count, (double)expert_count / ubatch_count,
+                                         use_count);
 }
 
 static uint64_t wanted_room(const experts *x, uint32_t token_count) {
     uint64_t most_bytes = 0, use_count = (uint64_t)token_count * x->config.top_k;
-    if (!x->span.may_run_ahead && token_count <= x->config.piece_tokens) return 0;
+    if (!x->span.may_run_ahead && token_count <= x->config.ubatch_tokens) return 0;
     for (uint32_t layer = expert_layer_from(x, 0); layer < MOST_LAYERS; layer = expert_layer_from(x, layer + 1)) {
         uint64_t absent_count = count_absent(x, layer);
         most_bytes = MAX(most_bytes, MIN(absent_count, use_count) * expert_bytes(x, layer));
@@ -63,7 +63,7 @@ static uint8_t *workspace_of(const span_state *span) {
 static void borrow_room(experts *x, uint32_t token_count, uint64_t workspace_bytes) {
     span_state *span = &x->span;
     uint64_t use_count = (uint64_t)token_count * x->config.top_k;
-    span->may_run_ahead = x->backend->is_gpu && x->stats.pinned_bytes && experts_copy_in_prompts(&x->config) &&
+    span->may_run_ahead = x->backend->is_gpu && x->stats.pinned_bytes && experts_copy_in_prefill(&x->config) &&
                           use_count >= (uint64_t)AHEAD_USES_PER_EXPERT * x->catalog->expert_count;
     uint64_t most_bytes = experts_measure(&x->config).cache_bytes + x->config.spare_bytes - workspace_bytes;
     for (;;) { /* what is lent makes more experts absent */
@@ -89,7 +89,7 @@ void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_by
 bool experts_pause_span(experts *x, error *err) {
     x->paused_span = x->span;
     x->has_paused_span = true;
-    return experts_end_prompt(x, err);
+    return experts_end_prefill(x, err);
 }
 
 void *experts_resume_span(experts *x, error *err) {
@@ -98,13 +98,13 @@ void *experts_resume_span(experts *x, error *err) {
     return finish_fills(x, err) ? workspace_of(&x->span) : NULL;
 }
 
-bool experts_begin_piece(experts *x, uint32_t tokens_after) {
+bool experts_begin_ubatch(experts *x, uint32_t tokens_after) {
     x->span.tokens_after = tokens_after;
     return !x->has_failed;
 }
 
-uint32_t pieces_left(const experts *x) {
-    return 1 + DIVIDE_UP(x->span.tokens_after, x->config.piece_tokens);
+uint32_t ubatches_left(const experts *x) {
+    return 1 + DIVIDE_UP(x->span.tokens_after, x->config.ubatch_tokens);
 }
 
 held_layer *enter_layer(experts *x, uint32_t layer) {
@@ -137,7 +137,7 @@ static bool has_chosen_nearly_all(const experts *x, const held_layer *now) {
     return 8 * count >= AHEAD_CHOSEN_EIGHTHS * count_absent(x, now->layer);
 }
 
-/* Each piece queues its share, so that what a later piece needs at once waits behind little. */
+/* Each ubatch queues its share, so that what a later ubatch needs at once waits behind little. */
 bool copy_ahead(experts *x, error *err) {
     span_state *span = &x->span;
     held_layer *now = &span->held[span->end], *next = &span->held[!span->end];
@@ -146,20 +146,20 @@ bool copy_ahead(experts *x, error *err) {
     uint64_t fitting_count = (span->room_bytes - MIN(taken_bytes, span->room_bytes)) / expert_bytes(x, next->layer);
     uint32_t wanted_count = (uint32_t)MIN(fitting_count, count_absent(x, next->layer));
     uint32_t left = wanted_count - MIN(next->count, wanted_count);
-    uint32_t share = DIVIDE_UP(left, pieces_left(x)), staged = 0;
+    uint32_t share = DIVIDE_UP(left, ubatches_left(x)), staged = 0;
     for (uint32_t e = 0; share && e < x->catalog->expert_count && is_pinned(x, next->layer, e); e++) {
         if (cached_in(x, next->layer)[e] || next->weights[e]) continue;
         uint8_t *place = hold_expert(x, next, e);
         if (!place) break;
         if (!queue_expert_copy(x, QUEUE_FILL, next->layer, e, place, &staged, err)) return false;
-        x->stats.prompt_link_bytes += expert_bytes(x, next->layer);
-        x->stats.prompt_ahead_bytes += expert_bytes(x, next->layer);
+        x->stats.prefill_link_bytes += expert_bytes(x, next->layer);
+        x->stats.prefill_ahead_bytes += expert_bytes(x, next->layer);
         share--;
     }
     return true;
 }
 
-bool experts_end_prompt(experts *x, error *err) {
+bool experts_end_prefill(experts *x, error *err) {
     backend *b = x->backend;
     bool ok = b->finish(b, QUEUE_FILL, err) && b->finish(b, QUEUE_COPY, err) && b->finish(b, QUEUE_MAIN, err);
     if (!x->has_paused_span) reclaim_workspace(x);

@@ -88,15 +88,15 @@ static void mix_layer_inputs(pass *p, const void *weights) {
     activation embedding = begin_block(p, NULL);
     float *projected = take_rows(p, w->inputs.weights.rows);
     apply(p, &w->inputs, embedding, (destination){projected});
-    p->step.ops->add_norm(&p->step,
-                          &(add_norm_args){p->extra_rows, p->extra_rows, projected, w->inputs_norm, w->input_width,
-                                           w->layer_count, p->epsilon * (float)w->width, (float)M_SQRT1_2});
+    p->batch.ops->add_norm(&p->batch,
+                           &(add_norm_args){p->extra_rows, p->extra_rows, projected, w->inputs_norm, w->input_width,
+                                            w->layer_count, p->epsilon * (float)w->width, (float)M_SQRT1_2});
 }
 
 /* out = (base + norm(branch)) * scale */
 static void add_normed(pass *p, const gemma4 *w, float *out, const float *base, const float *branch, const float *norm,
                        float scale) {
-    p->step.ops->add_norm(&p->step, &(add_norm_args){out, base, branch, norm, w->width, 1, p->epsilon, scale});
+    p->batch.ops->add_norm(&p->batch, &(add_norm_args){out, base, branch, norm, w->width, 1, p->epsilon, scale});
 }
 
 static const float *router_logits(pass *p, const gemma4_layer *layer) {
@@ -106,7 +106,8 @@ static const float *router_logits(pass *p, const gemma4_layer *layer) {
 }
 
 static void run_dense_and_experts(pass *p, const gemma4 *w, const gemma4_layer *layer, activation in, float *branch) {
-    const float *logits = router_logits(p, layer), *next_logits = wants_guesses(p) ? router_logits(p, layer + 1) : NULL;
+    const float *logits = router_logits(p, layer),
+                *next_logits = wants_predictions(p) ? router_logits(p, layer + 1) : NULL;
     experts_call call = begin_experts(p, &layer->routed, normed(p, layer->experts_norm), logits, next_logits);
     run_ffn(p, &layer->ffn, in, (destination){branch}); /* while misses are served */
     add_normed(p, w, branch, NULL, branch, layer->after_dense_norm, 1);
@@ -120,8 +121,8 @@ static void add_layer_input(pass *p, const gemma4 *w, const gemma4_layer *layer)
     activation in = begin_block(p, NULL), gated = take_activation(p, w->input_width);
     float *gate = take_rows(p, w->input_width), *branch = take_rows(p, w->width);
     apply(p, &layer->input_gate, in, (destination){gate});
-    p->step.ops->gate(&p->step, gated, NONLINEARITY_GELU, gate, p->extra_rows + (size_t)p->layer * w->input_width,
-                      w->layer_count * w->input_width);
+    p->batch.ops->gate(&p->batch, gated, ACT_GELU, gate, p->extra_rows + (size_t)p->layer * w->input_width,
+                       w->layer_count * w->input_width);
     apply(p, &layer->input_projection, gated, (destination){branch});
     add_normed(p, w, p->stream, p->stream, branch, layer->after_input_norm, layer->output_scale);
 }
@@ -146,5 +147,5 @@ static void run_layer(pass *p, const void *weights) {
 }
 
 const architecture gemma4_architecture = {
-    {"gemma4"}, NONLINEARITY_GELU, sizeof(gemma4), load_model, load_layer, mix_layer_inputs, run_layer,
+    {"gemma4"}, ACT_GELU, sizeof(gemma4), load_model, load_layer, mix_layer_inputs, run_layer,
 };

@@ -45,7 +45,7 @@ static void run_layer(pass *p, const void *weights) {
 
 const architecture llama_architecture = {
     {"llama", "granite", "granitemoe", "qwen3", "qwen3moe"},
-    NONLINEARITY_SILU,
+    ACT_SILU,
     sizeof(llama),
     load_model,
     load_layer,

@@ -41,5 +41,5 @@ static void run_layer(pass *p, const void *weights) {
 }
 
 const architecture qwen35_architecture = {
-    {"qwen35", "qwen35moe"}, NONLINEARITY_SILU, sizeof(qwen35), load_model, load_layer, NULL, run_layer,
+    {"qwen35", "qwen35moe"}, ACT_SILU, sizeof(qwen35), load_model, load_layer, NULL, run_layer,
 };

@@ -79,5 +79,5 @@ static activation mix_for_head(pass *p, const void *weights) {
 }
 
 const architecture qwen4exp_architecture = {
-    {"qwen4exp"}, NONLINEARITY_SILU, sizeof(qwen4), load_model, load_layer, NULL, run_layer, mix_for_head,
+    {"qwen4exp"}, ACT_SILU, sizeof(qwen4), load_model, load_layer, NULL, run_layer, mix_for_head,
 };

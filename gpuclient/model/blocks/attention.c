@@ -65,7 +65,7 @@ static uint64_t row_bytes(const attention_layer *a, uint32_t format) {
     return block_format_bytes(format, (uint64_t)a->kv_head_count * a->head_width);
 }
 
-/* A ring that wraps cannot hold a prompt's piece beside the window that the piece reads. */
+/* A ring that wraps cannot hold a prompt's ubatch beside the window that the ubatch reads. */
 static bool needs_long_window(const model *m, const attention_layer *a) {
     return a->kv.capacity < m->settings.context;
 }
@@ -79,8 +79,8 @@ static void take_cache(loader *l, attention_layer *a) {
     a->kv.keys = take_sequence_part(l, a->kv.capacity, row_bytes(a, s->key_format));
     a->kv.values = take_sequence_part(l, a->kv.capacity, row_bytes(a, s->value_format));
     if (!needs_long_window(m, a)) return;
-    m->window_key_bytes = MAX(m->window_key_bytes, (a->window + s->piece_tokens) * row_bytes(a, s->key_format));
-    m->window_value_bytes = MAX(m->window_value_bytes, (a->window + s->piece_tokens) * row_bytes(a, s->value_format));
+    m->window_key_bytes = MAX(m->window_key_bytes, (a->window + s->ubatch_tokens) * row_bytes(a, s->key_format));
+    m->window_value_bytes = MAX(m->window_value_bytes, (a->window + s->ubatch_tokens) * row_bytes(a, s->value_format));
 }
 
 static void share_cache(loader *l, attention_layer *a, const attention_layer *owner) {
@@ -116,7 +116,7 @@ attention_block load_attention(loader *l, attention_style style) {
 /* Between two rings of one sequence, whose capacities differ. */
 static void copy_positions(const pass *p, const attention_layer *a, const kv_cache *to, const kv_cache *from,
                            uint32_t position, uint32_t end) {
-    backend *b = p->batch->worker;
+    backend *b = p->input->worker;
     uint64_t key_bytes = row_bytes(a, a->kv.key_format), value_bytes = row_bytes(a, a->kv.value_format);
     for (uint32_t count; position < end; position += count) {
         uint32_t to_row = position % to->capacity, from_row = position % from->capacity;
@@ -128,7 +128,7 @@ static void copy_positions(const pass *p, const attention_layer *a, const kv_cac
 }
 
 /* A layer that shares a sliding cache finds the long window as its owner left it. */
-static void attend_to_piece(pass *p, activation out, attention_layer a, float *q, const float *k, const float *v) {
+static void attend_to_ubatch(pass *p, activation out, attention_layer a, float *q, const float *k, const float *v) {
     a.kv.keys += (uint64_t)p->sequence * a.kv.capacity * row_bytes(&a, a.kv.key_format);
     a.kv.values += (uint64_t)p->sequence * a.kv.capacity * row_bytes(&a, a.kv.value_format);
     kv_cache ring = a.kv;
@@ -136,26 +136,26 @@ static void attend_to_piece(pass *p, activation out, attention_layer a, float *q
     if (is_copied) {
         a.kv.keys = p->long_window.keys;
         a.kv.values = p->long_window.values;
-        a.kv.capacity = a.window + p->m->settings.piece_tokens;
+        a.kv.capacity = a.window + p->m->settings.ubatch_tokens;
     }
-    uint32_t first = p->step.first.position, end = first + p->step.token_count;
+    uint32_t first = p->batch.first.position, end = first + p->batch.token_count;
     if (is_copied && k) copy_positions(p, &a, &a.kv, &ring, first - MIN(first, a.window - 1), first);
-    p->step.ops->attention(&p->step, out, &a, q, k, v);
+    p->batch.ops->attention(&p->batch, out, &a, q, k, v);
     if (is_copied && k) copy_positions(p, &a, &ring, &a.kv, end - MIN(end - first, a.window), end);
 }
 
 void run_attention(pass *p, const attention_block *block, activation in, destination to) {
-    const step *s = &p->step;
+    const op_batch *batch = &p->batch;
     product qkv[] = {product_of(p, &block->q), product_of(p, &block->k), product_of(p, &block->v)};
     uint32_t count = 1 + (block->k.weights.rows > 0) + (block->v.weights.rows > 0);
-    s->ops->multiply(s, qkv, count, in);
+    batch->ops->multiply(batch, qkv, count, in);
 
     const float *k = count > 1 ? qkv[1].out : NULL, *v = count > 2 ? qkv[2].out : k;
     activation heads = take_activation(p, block->out.weights.columns);
-    if (s->is_prompt) {
-        attend_to_piece(p, heads, block->layer, qkv[0].out, k, v);
+    if (batch->is_prefill) {
+        attend_to_ubatch(p, heads, block->layer, qkv[0].out, k, v);
     } else {
-        s->ops->attention(s, heads, &block->layer, qkv[0].out, k, v);
+        batch->ops->attention(batch, heads, &block->layer, qkv[0].out, k, v);
     }
     apply(p, &block->out, heads, to);
 }

@@ -112,12 +112,12 @@ typedef struct {
 
 /* Also checks the layer's experts, whose width is in `width_key`. */
 router_block load_router(loader *l, const char *width_key);
-/* Starts the routed experts, which run until end_experts. `next_logits` is NULL unless wants_guesses. */
+/* Starts the routed experts, which run until end_experts. `next_logits` is NULL unless wants_predictions. */
 experts_call begin_experts(pass *p, const router_block *block, activation in, const float *logits,
                            const float *next_logits);
 void end_experts(pass *p, const experts_call *call, destination to, const float *shared, const float *shared_gate);
 /* Whether the next layer's router should be applied to this layer's input, for prefetch. */
-bool wants_guesses(const pass *p);
+bool wants_predictions(const pass *p);
 
 typedef struct {
     ffn_block dense; /* the whole block without a router, or the shared expert, if any */

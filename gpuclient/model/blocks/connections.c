@@ -52,14 +52,14 @@ connection_block load_connection(loader *l, const stream_set *streams, const cha
 activation normed_streams(pass *p, const stream_set *streams, stream_update update, const float *norm) {
     uint32_t width = p->m->catalog->width;
     activation out = take_activation(p, streams->count * width);
-    p->step.ops->norm_streams(
-        &p->step, out,
+    p->batch.ops->norm_streams(
+        &p->batch, out,
         &(streams_args){p->streams, p->stream, p->stream_gates, norm, streams->count, width, update, p->epsilon});
     return out;
 }
 
 activation run_connection(pass *p, const stream_set *streams, stream_update update, const connection_block *block) {
-    const step *s = &p->step;
+    const op_batch *batch = &p->batch;
     /* The mix lies first, so that the block can reuse the room of the far wider arrays behind it. */
     end_block(p);
     activation mix = take_activation(p, p->m->catalog->width);
@@ -67,12 +67,12 @@ activation run_connection(pass *p, const stream_set *streams, stream_update upda
 
     activation all = normed_streams(p, streams, update, block->norm);
     product inputs[] = {product_of(p, &block->down), product_into(&block->inject, (destination){p->stream_gates})};
-    s->ops->multiply(s, inputs, block->inject.weights.rows ? 2 : 1, all);
+    batch->ops->multiply(batch, inputs, block->inject.weights.rows ? 2 : 1, all);
     activation low = take_activation(p, streams->rank);
-    s->ops->gate(s, low, NONLINEARITY_SILU, inputs[0].out, streams->ones, 0);
+    batch->ops->gate(batch, low, ACT_SILU, inputs[0].out, streams->ones, 0);
     float *gates = take_rows(p, all.width);
     apply(p, &block->up, low, (destination){gates});
-    s->ops->mix_streams(s, mix, all.values, gates, streams->count);
+    batch->ops->mix_streams(batch, mix, all.values, gates, streams->count);
     p->workspace.used_bytes = mix_end;
     return mix;
 }

@@ -54,15 +54,16 @@ deltanet_block load_deltanet(loader *l) {
 }
 
 void run_deltanet(pass *p, const deltanet_block *block, activation in, destination to) {
-    const step *s = &p->step;
+    const op_batch *batch = &p->batch;
     product inputs[] = {product_of(p, &block->qkv), product_of(p, &block->gate), product_of(p, &block->alpha),
                         product_of(p, &block->beta)};
-    s->ops->multiply(s, inputs, COUNT_OF(inputs), in);
+    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), in);
 
     deltanet_layer d = block->layer;
     d.history += p->sequence * history_floats(&d);
     d.state += p->sequence * state_floats(&d);
     activation heads = take_activation(p, block->out.weights.columns);
-    s->ops->deltanet(s, heads, &d, &(deltanet_inputs){inputs[0].out, inputs[1].out, inputs[2].out, inputs[3].out});
+    batch->ops->deltanet(batch, heads, &d,
+                         &(deltanet_inputs){inputs[0].out, inputs[1].out, inputs[2].out, inputs[3].out});
     apply(p, &block->out, heads, to);
 }

@@ -20,13 +20,13 @@ ffn_block load_ffn(loader *l, const char *suffix, const char *width_key) {
 
 static activation gated(pass *p, const ffn_block *block, const product gate_and_up[2]) {
     activation inner = take_activation(p, block->down.weights.columns);
-    p->step.ops->gate(&p->step, inner, p->m->facts.kind, gate_and_up[0].out, gate_and_up[1].out, inner.width);
+    p->batch.ops->gate(&p->batch, inner, p->m->facts.kind, gate_and_up[0].out, gate_and_up[1].out, inner.width);
     return inner;
 }
 
 void run_ffn(pass *p, const ffn_block *block, activation in, destination to) {
     product gate_and_up[] = {product_of(p, &block->gate), product_of(p, &block->up)};
-    p->step.ops->multiply(&p->step, gate_and_up, COUNT_OF(gate_and_up), in);
+    p->batch.ops->multiply(&p->batch, gate_and_up, COUNT_OF(gate_and_up), in);
     apply(p, &block->down, gated(p, block, gate_and_up), to);
 }
 
@@ -46,23 +46,23 @@ router_block load_router(loader *l, const char *width_key) {
     return b;
 }
 
-bool wants_guesses(const pass *p) {
+bool wants_predictions(const pass *p) {
     const catalog *c = p->m->catalog;
     return p->layer + 1 < c->layer_count && c->layers[p->layer + 1].has_experts &&
-           experts_wants_guesses(p->batch->experts, &p->step);
+           experts_wants_predictions(p->input->experts, &p->batch);
 }
 
 experts_call begin_experts(pass *p, const router_block *block, activation in, const float *logits,
                            const float *next_logits) {
     experts_call call = {p->layer, p->m->facts.top_k, p->m->catalog, in, logits, block->expert_scales, next_logits};
-    experts_begin(p->batch->experts, &p->step, &p->workspace, &call);
+    experts_begin(p->input->experts, &p->batch, &p->workspace, &call);
     return call;
 }
 
 void end_experts(pass *p, const experts_call *call, destination to, const float *shared, const float *shared_gate) {
     merge_args merge = {
         .out = to.out, .residual_scale = to.residual_scale, .shared = shared, .shared_gate = shared_gate};
-    experts_merge(p->batch->experts, &p->step, call, merge);
+    experts_merge(p->input->experts, &p->batch, call, merge);
 }
 
 feed_forward_block load_feed_forward(loader *l, const char *expert_width_key) {
@@ -94,8 +94,8 @@ void run_feed_forward(pass *p, const feed_forward_block *block, const feed_forwa
         add_product(p, products, &count, &block->dense.gate) && add_product(p, products, &count, &block->dense.up);
     const float *shared_gate = add_product(p, products, &count, &block->shared_gate);
     const float *logits = add_product(p, products, &count, &block->routed.router);
-    const float *next_logits = wants_guesses(p) ? add_product(p, products, &count, &next->routed.router) : NULL;
-    p->step.ops->multiply(&p->step, products, count, in);
+    const float *next_logits = wants_predictions(p) ? add_product(p, products, &count, &next->routed.router) : NULL;
+    p->batch.ops->multiply(&p->batch, products, count, in);
 
     /* Just before the router, with which it shares a kernel on a GPU. */
     activation inner = has_shared ? gated(p, &block->dense, products) : (activation){0};

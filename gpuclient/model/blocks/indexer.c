@@ -52,14 +52,14 @@ indexer_block load_indexer(loader *l, const attention_layer *attention) {
 block_choice run_indexer(pass *p, const indexer_block *block, activation in) {
     block_choice choice = block->choice;
     if (!block->q.weights.rows) return choice;
-    const step *s = &p->step;
+    const op_batch *batch = &p->batch;
     product inputs[] = {product_of(p, &block->q), product_of(p, &block->k)};
-    s->ops->multiply(s, inputs, COUNT_OF(inputs), in);
+    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), in);
 
     index_layer layer = block->layer;
     layer.heads.kv.keys += (uint64_t)p->sequence * layer.heads.kv.capacity * key_bytes(&layer.heads);
     layer.sums += (size_t)p->sequence * layer.heads.head_width;
-    choice.lists = arena_take(&p->workspace, s->token_count, (choice.most_blocks + 1) * sizeof *choice.lists);
-    s->ops->choose_blocks(s, &choice, &layer, inputs[0].out, inputs[1].out);
+    choice.lists = arena_take(&p->workspace, batch->token_count, (choice.most_blocks + 1) * sizeof *choice.lists);
+    batch->ops->choose_blocks(batch, &choice, &layer, inputs[0].out, inputs[1].out);
     return choice;
 }

@@ -24,15 +24,15 @@ ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table)
 }
 
 void run_ngrams(pass *p, const stream_set *streams, stream_update update, const ngram_block *block) {
-    const step *s = &p->step;
+    const op_batch *batch = &p->batch;
     end_block(p);
     activation queries = normed_streams(p, streams, update, block->query_norm);
     activation rows = take_activation(p, block->key.weights.columns);
-    s->ops->norm(s, rows, p->extra_rows, NULL, 0);
+    batch->ops->norm(batch, rows, p->extra_rows, NULL, 0);
     product inputs[] = {product_of(p, &block->key), product_of(p, &block->value)};
-    s->ops->multiply(s, inputs, COUNT_OF(inputs), rows);
+    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), rows);
 
     ngram_layer layer = block->layer;
     layer.history += p->sequence * history_floats(&layer);
-    s->ops->add_ngrams(s, p->streams, &layer, &(ngram_inputs){inputs[0].out, queries.values, inputs[1].out});
+    batch->ops->add_ngrams(batch, p->streams, &layer, &(ngram_inputs){inputs[0].out, queries.values, inputs[1].out});
 }

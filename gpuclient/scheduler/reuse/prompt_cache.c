@@ -3,11 +3,11 @@
 
 #include <string.h>
 
-enum { USABLE_PAGES = SHELF_PAGES - SPARE_PAGES };
+enum { USABLE_PAGES = PROMPT_CACHE_PAGES - SPARE_PAGES };
 /* An item is old once this share of its length has been saved after it. */
 enum { AGEING_DIVISOR = 4 };
 
-bool shelf_open(shelf *s, engine *e, error *err) {
+bool prompt_cache_open(prompt_cache *s, engine *e, error *err) {
     s->engine = e;
     uint64_t bytes = engine_plan(e)->settings.saved_bytes.value;
     if (bytes && !region_map_private(&s->memory, bytes, err)) return false;
@@ -15,7 +15,7 @@ bool shelf_open(shelf *s, engine *e, error *err) {
     return true;
 }
 
-void shelf_close(shelf *s) {
+void prompt_cache_close(prompt_cache *s) {
     region_unmap(&s->memory);
 }
 
@@ -23,7 +23,7 @@ static uint32_t item_pages(const shelved *item) {
     return item->chains[CHAIN_SEQUENCE].page_count + item->chains[CHAIN_CHECKPOINTS].page_count;
 }
 
-static void unlist(shelf *s, uint32_t item) {
+static void unlist(prompt_cache *s, uint32_t item) {
     for (s->count--; item < s->count; item++) s->items[item] = s->items[item + 1];
 }
 
@@ -38,7 +38,7 @@ static uint32_t checkpoint_before(const conversation *c, uint32_t limit) {
 
 /* Describes `c` with its latest checkpoints that fit. False when there is no room for the very latest, without which
  * its next turn could not use it. */
-static bool fit_item(const shelf *s, shelved *item, const conversation *c, uint32_t room_pages) {
+static bool fit_item(const prompt_cache *s, shelved *item, const conversation *c, uint32_t room_pages) {
     *item = (shelved){.held = {.owner = c->owner, .token_count = c->token_count, .stable_count = c->stable_count}};
     if (!s->page_bytes) return false;
     uint32_t *positions = item->held.checkpoints, count = count_checkpoints(c);
@@ -51,7 +51,7 @@ static bool fit_item(const shelf *s, shelved *item, const conversation *c, uint3
 }
 
 /* The first item that is old, or else the shortest. So a few short requests do not cost a long conversation. */
-static uint32_t choose_victim(const shelf *s, uint32_t kept) {
+static uint32_t choose_victim(const prompt_cache *s, uint32_t kept) {
     uint32_t shortest = NOT_SHELVED;
     for (uint32_t i = 0; i < s->count; i++) {
         uint32_t token_count = s->items[i].held.token_count;
@@ -63,7 +63,7 @@ static uint32_t choose_victim(const shelf *s, uint32_t kept) {
 }
 
 /* Never drops the request's item, whose index it updates. */
-static void make_room(shelf *s, const shelved *added, shelf_request *request) {
+static void make_room(prompt_cache *s, const shelved *added, prompt_cache_request *request) {
     bool is_swap = request->item != NOT_SHELVED && !request->item_own_tokens;
     uint32_t freed_pages = is_swap ? item_pages(&s->items[request->item]) : 0;
     uint64_t dropped_tokens = 0;
@@ -78,7 +78,7 @@ static void make_room(shelf *s, const shelved *added, shelf_request *request) {
     if (dropped_tokens) log_line("--cache-ram is full, so %" PRIu64 " saved tokens were dropped", dropped_tokens);
 }
 
-static void report_unsaved(const shelf *s, const conversation *c) {
+static void report_unsaved(const prompt_cache *s, const conversation *c) {
     const plan *p = engine_plan(s->engine);
     bool is_off = !s->memory.bytes && (p->settings.saved_bytes.source || p->settings.has_one_conversation);
     if (is_off) return;
@@ -88,7 +88,7 @@ static void report_unsaved(const shelf *s, const conversation *c) {
 }
 
 /* An item that is only copied stays, unless there is no room for both and it has less to lose than `c`. */
-static bool plan_saving(shelf *s, shelved *leaving, const conversation *c, shelf_request *request) {
+static bool plan_saving(prompt_cache *s, shelved *leaving, const conversation *c, prompt_cache_request *request) {
     bool keeps_item = request->item_own_tokens > 0;
     if (keeps_item && fit_item(s, leaving, c, USABLE_PAGES - item_pages(&s->items[request->item]))) return true;
     if (!fit_item(s, leaving, c, USABLE_PAGES)) {
@@ -102,9 +102,10 @@ static bool plan_saving(shelf *s, shelved *leaving, const conversation *c, shelf
     return true;
 }
 
-bool shelf_exchange(shelf *s, uint32_t sequence, conversation *c, shelf_request request, error *err) {
+bool prompt_cache_exchange(prompt_cache *s, uint32_t sequence, conversation *c, prompt_cache_request request,
+                           error *err) {
     shelved leaving;
-    shelf_move move = {.sequence = sequence, .c = c};
+    prompt_cache_move move = {.sequence = sequence, .c = c};
     if (request.saves && plan_saving(s, &leaving, c, &request)) {
         make_room(s, &leaving, &request);
         move.leaving = &leaving;

@@ -1,5 +1,5 @@
-/* The shelf: whole conversations that have left their sequence, in the RAM of --cache-ram. Private to this module, and
- * to its thread.
+/* The prompt cache: whole conversations that have left their sequence, in the RAM of --cache-ram. Private to this
+ * module, and to its thread.
  *
  * The memory is cut into pages, and a saved conversation is two chains of them: its tokens, KV and last state, and its
  * checkpoints. So any free page serves, and a conversation that leaves a sequence can take the pages of the one that
@@ -20,7 +20,7 @@ typedef struct {
 } conversation;
 
 /* In a swap the writing may run ahead of the reading by SPARE_PAGES. plan/serving.c leaves room for those. */
-enum { MOST_SHELVED = 256, SHELF_PAGES = 4096, SPARE_PAGES = 4 };
+enum { MOST_SHELVED = 256, PROMPT_CACHE_PAGES = 4096, SPARE_PAGES = 4 };
 enum { CHAIN_SEQUENCE, CHAIN_CHECKPOINTS, CHAIN_KINDS };
 
 typedef struct {
@@ -37,40 +37,42 @@ typedef struct {
     engine *engine;
     region memory;
     uint64_t page_bytes;
-    uint32_t next_page[SHELF_PAGES]; /* in its chain, or among the free */
+    uint32_t next_page[PROMPT_CACHE_PAGES]; /* in its chain, or among the free */
     uint32_t first_free_page, used_pages;
     shelved items[MOST_SHELVED]; /* oldest first */
     uint32_t count;
-} shelf;
+} prompt_cache;
 
 #define NOT_SHELVED UINT32_MAX
 
-/* ---- shelf.c: what stays on the shelf. */
+/* ---- prompt cache.c: what stays on the prompt cache. */
 
 /* From all zeros. Close it either way. */
-bool shelf_open(shelf *s, engine *e, error *err);
-void shelf_close(shelf *s);
+bool prompt_cache_open(prompt_cache *s, engine *e, error *err);
+void prompt_cache_close(prompt_cache *s);
 
 /* How many of the first `count` tokens the item starts with. */
-uint32_t shelf_common_tokens(const shelf *s, uint32_t item, const uint32_t *tokens, uint32_t count);
+uint32_t prompt_cache_common_tokens(const prompt_cache *s, uint32_t item, const uint32_t *tokens, uint32_t count);
 
 typedef struct {
-    bool saves;    /* the sequence's conversation is to go on the shelf */
+    bool saves;    /* the sequence's conversation is to go on the prompt cache */
     uint32_t item; /* is to take its place; or NOT_SHELVED */
-    /* What would be lost with the item, since the new prompt does not go on from it. At 0 the item leaves the shelf. */
+    /* What would be lost with the item, since the new prompt does not go on from it. At 0 the item leaves the prompt
+     * cache. */
     uint32_t item_own_tokens;
-} shelf_request;
+} prompt_cache_request;
 
 /* Drops other items to make room, and logs what it drops or cannot save. A failure leaves `c` empty. */
-bool shelf_exchange(shelf *s, uint32_t sequence, conversation *c, shelf_request request, error *err);
+bool prompt_cache_exchange(prompt_cache *s, uint32_t sequence, conversation *c, prompt_cache_request request,
+                           error *err);
 
 /* ---- pages.c: moving the bytes. */
 
-void open_pages(shelf *s);
-void free_pages(shelf *s, const shelved *item);
+void open_pages(prompt_cache *s);
+void free_pages(prompt_cache *s, const shelved *item);
 uint32_t count_checkpoints(const conversation *c);
 /* Sets the page counts of an item that is yet to be saved, and returns their sum. */
-uint32_t size_chains(const shelf *s, shelved *item);
+uint32_t size_chains(const prompt_cache *s, shelved *item);
 
 typedef struct {
     uint32_t sequence;
@@ -78,7 +80,7 @@ typedef struct {
     shelved *leaving;        /* what of `c` to save, after size_chains; or NULL */
     const shelved *entering; /* or NULL */
     bool frees_entering;
-} shelf_move;
+} prompt_cache_move;
 
 /* The pages are taken and freed even when a copy fails. */
-bool move_conversations(shelf *s, const shelf_move *move, error *err);
+bool move_conversations(prompt_cache *s, const prompt_cache_move *move, error *err);

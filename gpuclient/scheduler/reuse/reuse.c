@@ -30,7 +30,7 @@ bool reuse_open(reuse *r, engine *e, error *err) {
     uint64_t count = p->model.sequence_count, snapshot_bytes = r->checkpoint_count * p->sizes.snapshot_bytes;
     if (!region_map_private(&r->tokens, count * p->model.context * sizeof(uint32_t), err) ||
         (snapshot_bytes && !region_map_private(&r->snapshots, count * snapshot_bytes, err)) ||
-        !shelf_open(&r->shelf, e, err)) {
+        !prompt_cache_open(&r->prompt_cache, e, err)) {
         return false;
     }
     for (uint64_t i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ bool reuse_open(reuse *r, engine *e, error *err) {
 void reuse_close(reuse *r) {
     region_unmap(&r->tokens);
     region_unmap(&r->snapshots);
-    shelf_close(&r->shelf);
+    prompt_cache_close(&r->prompt_cache);
 }
 
 typedef struct {
@@ -74,9 +74,10 @@ static match match_prompt(const reuse *r, const conversation *c, const prompt_ou
 }
 
 static match match_shelved(const reuse *r, uint32_t item, const prompt_outline *prompt) {
-    const conversation *c = &r->shelf.items[item].held;
+    const conversation *c = &r->prompt_cache.items[item].held;
     if (c->owner != prompt->owner) return (match){0};
-    return match_prefix(r, c, prompt, shelf_common_tokens(&r->shelf, item, prompt->tokens, prompt->token_count));
+    return match_prefix(r, c, prompt,
+                        prompt_cache_common_tokens(&r->prompt_cache, item, prompt->tokens, prompt->token_count));
 }
 
 /* Overwriting another conversation is worth it only for much of the prompt; otherwise the longest unused goes. */
@@ -117,17 +118,17 @@ static bool go_back(reuse *r, uint32_t sequence, uint32_t position, bool needs_s
 bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err) {
     conversation *c = &r->sequences[sequence];
     match here = match_prompt(r, c, prompt), best = may_reuse ? here : (match){0};
-    shelf_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SHELVED};
-    for (uint32_t i = 0; may_reuse && i < r->shelf.count; i++) {
+    prompt_cache_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SHELVED};
+    for (uint32_t i = 0; may_reuse && i < r->prompt_cache.count; i++) {
         match m = match_shelved(r, i, prompt);
         /* Its whole KV would come back, so it must bring more than a template's first words. */
         if (m.position <= best.position || (!m.is_next_turn && m.position - best.position < prompt->token_count / 4))
             continue;
         best = m;
         request.item = i;
-        request.item_own_tokens = m.is_next_turn ? 0 : r->shelf.items[i].held.token_count - m.position;
+        request.item_own_tokens = m.is_next_turn ? 0 : r->prompt_cache.items[i].held.token_count - m.position;
     }
-    if (!shelf_exchange(&r->shelf, sequence, c, request, err)) return false;
+    if (!prompt_cache_exchange(&r->prompt_cache, sequence, c, request, err)) return false;
 
     c->owner = prompt->owner;
     c->stable_count = prompt->stable_count;

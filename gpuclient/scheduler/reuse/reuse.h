@@ -2,7 +2,7 @@
  *
  * KV can be cut back to any token, but recurrent state and sliding windows cannot: they resume only from a checkpoint,
  * a snapshot taken as a prompt passed one of its boundaries. A conversation that is about to be overwritten moves to
- * the shelf, with its checkpoints, and comes back when a prompt continues it. */
+ * the prompt cache, with its checkpoints, and comes back when a prompt continues it. */
 #pragma once
 
 #include "scheduler/reuse/prompt_cache.h"
@@ -28,7 +28,7 @@ typedef struct {
     region tokens, snapshots;
     conversation sequences[MOST_DECODE_TOKENS];
     uint64_t turn;
-    shelf shelf;
+    prompt_cache prompt_cache;
 } reuse;
 
 /* From all zeros. Close it either way. */
@@ -39,7 +39,7 @@ void reuse_close(reuse *r);
 uint32_t reuse_choose_sequence(const reuse *r, const prompt_outline *prompt, uint32_t idle_mask);
 /* Leaves the sequence at the furthest position from which the prompt can go on, which is before its last token. */
 bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err);
-/* The prompt's next mark, or its end. Pieces are cut there, and count from there. */
+/* The prompt's next mark, or its end. Ubatches are cut there, and count from there. */
 uint32_t reuse_next_stop(const reuse *r, uint32_t sequence, const prompt_outline *prompt);
 /* Records tokens that the engine has taken. */
 void reuse_append(reuse *r, uint32_t sequence, const uint32_t *tokens, uint32_t count);

@@ -60,7 +60,7 @@ static void add_event(generation *g, const reply_event *event) {
     if (g->streams) g->api->add_text(g, p, json_stringn(event->text.data, event->text.size));
 }
 
-static void add_token(generation *g, const reply_step *picked) {
+static void add_token(generation *g, const reply_token *picked) {
     exchange *x = g->exchange;
     if (picked->token == NO_TOKEN || tokenizer_is_end(x->config->tokenizer, picked->token)) return;
     uint64_t rating_count = g->settings.wants_logprobs ? 1 + picked->top_count : 0;
@@ -79,7 +79,7 @@ void answer_begin(generation *g) {
     g->has_begun = true;
 }
 
-static void add_step(generation *g, const reply_step *picked) {
+static void add_step(generation *g, const reply_token *picked) {
     answer_begin(g);
     add_token(g, picked);
     for (size_t i = 0; i < picked->event_count && !g->exchange->refusal; i++) add_event(g, &picked->events[i]);

@@ -24,7 +24,7 @@ void events_clear(event_queue *q) {
     q->events.size = q->text.size = 0;
 }
 
-void events_publish(event_queue *q, reply_step *out) {
+void events_publish(event_queue *q, reply_token *out) {
     out->events = events_of(q);
     out->event_count = events_failed(q) ? 0 : q->events.size / sizeof(reply_event);
     for (size_t i = 0, at = 0; i < out->event_count; at += out->events[i++].text.size)

@@ -29,4 +29,4 @@ void events_flush(event_queue *q);
 
 /* Forgets the events of the last token. */
 void events_clear(event_queue *q);
-void events_publish(event_queue *q, reply_step *out);
+void events_publish(event_queue *q, reply_token *out);

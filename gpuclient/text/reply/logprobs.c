@@ -9,7 +9,7 @@ static float finite_logit(float logit) {
     return logit > -FLT_MAX ? MIN(logit, FLT_MAX) : -FLT_MAX;
 }
 
-void reply_rate(reply *r, const float *logits, reply_step *out) {
+void reply_rate(reply *r, const float *logits, reply_token *out) {
     uint32_t vocabulary = r->format->vocabulary, count = 0;
     float best = -FLT_MAX;
     for (uint32_t token = 0; token < vocabulary; token++) {

@@ -105,7 +105,7 @@ typedef struct {
     float logprob;            /* of `token`, with wants_logprobs */
     const token_logprob *top; /* best first */
     uint32_t top_count;
-} reply_step;
+} reply_token;
 
 /* ---- An answer. One thread at a time; it may be created on one and run on another. */
 
@@ -126,10 +126,10 @@ uint64_t reply_waiting_bytes(uint32_t context);
 /* Fills `list` for the select op. False, with the list empty, when this token needs the whole row. */
 bool reply_adjust(const reply *r, adjustment_list *list);
 /* False, with nothing changed, when the candidates do not settle the token. Only a constraint causes that. */
-bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_step *out);
+bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_token *out);
 /* `logits` is the row as the model gave it, without the adjustments. */
-void reply_pick_row(reply *r, const float *logits, reply_step *out);
+void reply_pick_row(reply *r, const float *logits, reply_token *out);
 /* Ends the answer now, as FINISH_LENGTH: for Ctrl-C. A reply may also be destroyed at any time. */
-void reply_cut(reply *r, reply_step *out);
+void reply_cut(reply *r, reply_token *out);
 /* The tokens picked so far, one that ended the turn included. */
 uint32_t reply_token_count(const reply *r);

@@ -52,7 +52,7 @@ static reply_finish take_token(reply *r, uint32_t token) {
     return FINISH_NONE;
 }
 
-static void publish(reply *r, reply_step *out) {
+static void publish(reply *r, reply_token *out) {
     parser *p = &r->parser;
     if (events_failed(&p->queue) || p->pending.failed || p->failed || r->bytes.failed)
         out->failure = "out of memory for the answer";
@@ -61,19 +61,19 @@ static void publish(reply *r, reply_step *out) {
     events_publish(&p->queue, out);
 }
 
-void reply_cut(reply *r, reply_step *out) {
+void reply_cut(reply *r, reply_token *out) {
     events_clear(&r->parser.queue);
-    *out = (reply_step){NO_TOKEN, .finish = end_text(r, false)};
+    *out = (reply_token){NO_TOKEN, .finish = end_text(r, false)};
     publish(r, out);
 }
 
-static void step_with(reply *r, uint32_t token, reply_step *out) {
+static void step_with(reply *r, uint32_t token, reply_token *out) {
     if (!r->most_tokens || token == NO_TOKEN) {
         reply_cut(r, out);
         if (r->most_tokens) out->failure = "the model has no token for what the schema needs next";
     } else {
         events_clear(&r->parser.queue);
-        *out = (reply_step){token, .finish = take_token(r, token)};
+        *out = (reply_token){token, .finish = take_token(r, token)};
     }
     publish(r, out);
 }
@@ -99,7 +99,7 @@ static uint32_t pick_allowed(reply *r, const candidate candidates[CANDIDATE_COUN
     return sampler_pick_among(r->sampler, candidates, allowed);
 }
 
-bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_step *out) {
+bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_token *out) {
     uint32_t token = r->closing_left ? forced_token(r)
                      : r->constraint ? pick_allowed(r, candidates)
                                      : sampler_pick(r->sampler, candidates);
@@ -119,7 +119,7 @@ static const bool *mask_row(const reply *r) {
     return c->allowed;
 }
 
-void reply_pick_row(reply *r, const float *logits, reply_step *out) {
+void reply_pick_row(reply *r, const float *logits, reply_token *out) {
     step_with(r, r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r)), out);
     if (r->wants_logprobs && out->token < r->format->vocabulary) reply_rate(r, logits, out);
 }

@@ -81,7 +81,7 @@ static void weigh_keys(running_softmax *r, const attention_layer *l, const float
 }
 
 static void attend(const attention_layer *l, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_place place) {
+                   uint32_t token, token_position place) {
     size_t width = l->head_width, q_stride = l->is_gated ? 2 * width : width;
     _Alignas(64) float block[BLOCK_KEYS * MOST_HEAD_WIDTH];
     running_softmax heads[MOST_HEADS_TOGETHER];

@@ -3,19 +3,19 @@
 
 #include "cpu/generic/elementwise.h"
 
-static void convolve(const step *s, const deltanet_layer *l, float *qkv, uint32_t head) {
+static void convolve(const op_batch *batch, const deltanet_layer *l, float *qkv, uint32_t head) {
     size_t width = l->head_width, last = l->conv_taps - 1, first_channel = head * width;
     size_t channels = (2 * (size_t)l->key_head_count + l->value_head_count) * width;
     float taps[MOST_CONV_TAPS][MOST_STATE_WIDTH];
     for (size_t n = 0; n <= last; n++) {
         for (size_t c = 0; c < width; c++) taps[n][c] = l->conv[(first_channel + c) * l->conv_taps + n];
     }
-    for (size_t t = 0; t < s->token_count; t++) {
+    for (size_t t = 0; t < batch->token_count; t++) {
         float *row = qkv + t * channels + first_channel, sums[MOST_STATE_WIDTH] = {0};
-        float *history = l->history + s->places[t].sequence * last * channels + first_channel;
+        float *history = l->history + batch->positions[t].sequence * last * channels + first_channel;
         for (size_t n = 0; n <= last; n++) {
             float *in = n < last ? history + n * channels : row;
-            if (n < last && s->places[t].position == 0) memset(in, 0, width * sizeof(float));
+            if (n < last && batch->positions[t].position == 0) memset(in, 0, width * sizeof(float));
             for (size_t c = 0; c < width; c++) sums[c] = fmaf(taps[n][c], in[c], sums[c]);
             if (n) memcpy(history + (n - 1) * channels, in, width * sizeof(float));
         }
@@ -52,13 +52,14 @@ INLINE void apply_delta_rule(float *out, float *state, const float *q, const flo
     UNROLLED for (size_t j = 0; j < vectors; j++) floats_store(out + j * VECTOR_LANES, answer[j] / sqrtf((float)width));
 }
 
-static void recur(const step *s, const deltanet_layer *l, const deltanet_inputs *in, float *out, uint32_t head) {
+static void recur(const op_batch *batch, const deltanet_layer *l, const deltanet_inputs *in, float *out,
+                  uint32_t head) {
     size_t width = l->head_width, key_heads = l->key_head_count, heads = l->value_head_count;
-    for (size_t t = 0; t < s->token_count; t++) {
-        float *state = l->state + (s->places[t].sequence * heads + head) * width * width;
-        if (s->places[t].position == 0) memset(state, 0, width * width * sizeof(float));
+    for (size_t t = 0; t < batch->token_count; t++) {
+        float *state = l->state + (batch->positions[t].sequence * heads + head) * width * width;
+        if (batch->positions[t].position == 0) memset(state, 0, width * width * sizeof(float));
         /* Strips would read a cold state in strides, which the hardware does not prefetch. */
-        for (size_t i = 0; !s->is_prompt && i < width * width; i += LINE_BYTES / sizeof(float))
+        for (size_t i = 0; !batch->is_prefill && i < width * width; i += LINE_BYTES / sizeof(float))
             __builtin_prefetch(state + i);
 
         const float *row = in->qkv + t * (2 * key_heads + heads) * width;
@@ -77,7 +78,7 @@ static void recur(const step *s, const deltanet_layer *l, const deltanet_inputs 
         if (l->has_sigmoid_gate) {
             for (size_t i = 0; i < width; i++) o[i] *= arith_sigmoid(gates[i]);
         } else {
-            gate(o, NONLINEARITY_SILU, gates, o, width);
+            gate(o, ACT_SILU, gates, o, width);
         }
     }
 }

@@ -21,11 +21,11 @@ static void normalise(float *out, const float *in, const float *weight, uint32_t
     for (size_t i = 0; i < width; i++) out[i] = in[i] * factor * weight[i];
 }
 
-static void gate(float *out, nonlinearity kind, const float *gates, const float *up, uint32_t count) {
-    if (kind == NONLINEARITY_GELU) {
-        for (size_t i = 0; i < count; i++) out[i] = gated_product(NONLINEARITY_GELU, gates[i], up[i]);
+static void gate(float *out, act_fn kind, const float *gates, const float *up, uint32_t count) {
+    if (kind == ACT_GELU) {
+        for (size_t i = 0; i < count; i++) out[i] = gated_product(ACT_GELU, gates[i], up[i]);
     } else {
-        for (size_t i = 0; i < count; i++) out[i] = gated_product(NONLINEARITY_SILU, gates[i], up[i]);
+        for (size_t i = 0; i < count; i++) out[i] = gated_product(ACT_SILU, gates[i], up[i]);
     }
 }
 

@@ -95,12 +95,12 @@ static void play_dependent_kernels(rig *r, const void *argument) {
     float *stream = rig_floats(r, count, -1, 1);
     product p = {rig_matrix(r, FORMAT_Q4_K, TILE_ELEMENTS, TILE_ELEMENTS), .out = stream, .residual_scale = 0.5f};
     activation in = rig_activation(r, r->token_count, TILE_ELEMENTS);
-    const step *s = &r->current;
+    const op_batch *batch = &r->current;
 
     if (is_captured) r->b->begin_capture(r->b);
-    for (int round = 0; s->ops && round < (is_captured ? ROUNDS : ROUNDS * LAUNCHES); round++) {
-        s->ops->norm(s, in, stream, NULL, 0);
-        s->ops->multiply(s, &p, 1, in);
+    for (int round = 0; batch->ops && round < (is_captured ? ROUNDS : ROUNDS * LAUNCHES); round++) {
+        batch->ops->norm(batch, in, stream, NULL, 0);
+        batch->ops->multiply(batch, &p, 1, in);
     }
     backend_graph *graph = is_captured ? rig_end_capture(r) : NULL;
     for (int launch = 0; graph && launch < LAUNCHES; launch++) r->b->launch(r->b, graph);

@@ -100,12 +100,12 @@ static void only_a_halt_at_an_earlier_layer_stops_a_copy(checker *ck) {
     rig *r = rig_open(ck);
     dispatch_state *state = rig_pinned(r, sizeof *state);
     uint8_t *from = rig_pinned(r, PAGE_BYTES), *to = rig_pinned(r, PAGE_BYTES);
-    state->copy_counts[COPIES_GUESSED] = 1;
-    state->copies[COPIES_GUESSED][0] = (expert_copy){.from = from, .to = to};
+    state->copy_counts[COPIES_PREDICTED] = 1;
+    state->copies[COPIES_PREDICTED][0] = (expert_copy){.from = from, .to = to};
     for (uint32_t halted_layer = LAYER - 1; halted_layer <= LAYER + 1; halted_layer++) {
         memset(from, (int)halted_layer, PAGE_BYTES);
         rig_copy(r, r->current.halt, &(uint32_t){1 + halted_layer}, sizeof(uint32_t));
-        RUN(r, copy_experts, QUEUE_COPY, state, COPIES_GUESSED, PAGE_BYTES, LAYER);
+        RUN(r, copy_experts, QUEUE_COPY, state, COPIES_PREDICTED, PAGE_BYTES, LAYER);
         REQUIRE(ck, to[PAGE_BYTES - 1] == (halted_layer < LAYER ? 0 : halted_layer));
     }
 }

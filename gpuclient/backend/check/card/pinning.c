@@ -35,7 +35,7 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
 
     product p = {{(uint8_t *)weights, FORMAT_F32, columns, rows}, bias, rig_pinned(r, sizeof(float) * tokens * rows)};
     r->current.token_count = tokens;
-    r->current.is_prompt = true;
+    r->current.is_prefill = true;
     REQUIRE(ck, rows > product_scratch_for(&r->current, &p.weights).tile_rows);
     RUN(r, multiply, &p, 1, in);
 

@@ -4,7 +4,7 @@
 #include "ops/scratch.h"
 
 #define DECODE_TOLERANCE 1e-4f
-#define PROMPT_TOLERANCE 5e-3f  /* queries, keys and weights may be halves */
+#define PREFILL_TOLERANCE 5e-3f /* queries, keys and weights may be halves */
 #define STORE_TOLERANCE 1.1e-3f /* a half's last bit */
 enum { STORED_PER_OUTLIER = 100 };
 
@@ -16,14 +16,14 @@ typedef struct {
 
 /* A decode step's tokens are spread from the last position down to 0, in sequences of the opposite order. */
 static uint32_t place_tokens(rig *r, uint32_t last_position) {
-    token_place places[MOST_SCENE_TOKENS];
+    token_position positions[MOST_SCENE_TOKENS];
     uint32_t last = r->token_count - 1;
     for (uint32_t t = 0; t <= last; t++) {
-        places[t] = r->is_prompt ? (token_place){1, last_position - last + t}
-                                 : (token_place){last - t, last_position - last_position * t / MAX(last, 1)};
+        positions[t] = r->is_prefill ? (token_position){1, last_position - last + t}
+                                     : (token_position){last - t, last_position - last_position * t / MAX(last, 1)};
     }
-    rig_place(r, places);
-    return r->is_prompt ? 2 : r->token_count;
+    rig_position(r, positions);
+    return r->is_prefill ? 2 : r->token_count;
 }
 
 /* Leaves the back end's bytes in the reference's cache. */
@@ -41,7 +41,7 @@ static uint32_t *choose_at_random(rig *r, block_choice c) {
     size_t bytes = (size_t)r->token_count * (c.most_blocks + 1) * sizeof(uint32_t);
     c.lists = rig_host(r, bytes);
     for (uint32_t t = 0; t < r->token_count; t++) {
-        uint32_t complete = complete_blocks(&c, r->places[t].position), wanted = MIN(complete, c.most_blocks);
+        uint32_t complete = complete_blocks(&c, r->positions[t].position), wanted = MIN(complete, c.most_blocks);
         uint32_t *list = chosen_list(&c, t);
         for (uint32_t block = 0; block < complete; block++) {
             if (rig_below(r, complete - block) < wanted) *list++ = block, wanted--;
@@ -81,7 +81,7 @@ static void play_attention(rig *r, const void *argument) {
     record_cache(r, "keys", l.kv.keys, l.kv.key_format, cache_count, stored);
     record_cache(r, "values", l.kv.values, l.kv.value_format, cache_count, stored);
     if (r->tested) RUN(r, attention, out, &l, queries, NULL, NULL);
-    rig_record_activation(r, "out", out, r->rounds_prompts ? PROMPT_TOLERANCE : DECODE_TOLERANCE);
+    rig_record_activation(r, "out", out, r->rounds_prefill ? PREFILL_TOLERANCE : DECODE_TOLERANCE);
 }
 
 static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, uint32_t width, uint32_t last_position) {
@@ -92,12 +92,12 @@ static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, ui
 
 static void check_attention(checker *ck, const attention_case *c, uint32_t decode_tokens, uint32_t prompt_tokens) {
     const attention_layer *l = &c->layer;
-    for (int is_prompt = 0; is_prompt < 2; is_prompt++) {
-        uint32_t tokens = is_prompt ? prompt_tokens : decode_tokens;
+    for (int is_prefill = 0; is_prefill < 2; is_prefill++) {
+        uint32_t tokens = is_prefill ? prompt_tokens : decode_tokens;
         check_context(ck, "%s of %u to position %u: %u heads on %u of width %u, window %u, %s keys and %s values",
-                      is_prompt ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
+                      is_prefill ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
                       l->head_width, l->window, format_name(l->kv.key_format), format_name(l->kv.value_format));
-        check_scene(ck, play_attention, c, (scene_shape){tokens, is_prompt, .has_fast_decode = true});
+        check_scene(ck, play_attention, c, (scene_shape){tokens, is_prefill, .has_fast_decode = true});
     }
 }
 
@@ -121,7 +121,7 @@ static void attention_takes_any_grouping_and_head_width(checker *ck) {
     }
 }
 
-/* The queries on one KV head, and the width: of Granite, Mixtral, Qwen3.6, and Gemma 4's full layers. A long piece has
+/* The queries on one KV head, and the width: of Granite, Mixtral, Qwen3.6, and Gemma 4's full layers. A long ubatch has
  * queries enough with one head. */
 static void attention_takes_the_heads_of_real_models_in_every_cache_format(checker *ck) {
     static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
@@ -136,12 +136,12 @@ static void attention_takes_the_heads_of_real_models_in_every_cache_format(check
         c.layer.head_count = 1;
         c.last_position = 34;
         c.layer.kv.capacity = c.last_position + 1;
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prompt = true});
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prefill = true});
     }
 }
 
 /* A GPU has a build for each power of two, which narrower heads share. Each takes several tiles of keys. */
-static void attention_takes_a_long_piece_at_any_head_width_and_format(checker *ck) {
+static void attention_takes_a_long_ubatch_at_any_head_width_and_format(checker *ck) {
     static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
     /* Heads, KV heads, their width, the last position, and the window. */
     static const uint32_t cases[][5] = {{2, 1, MOST_HEAD_WIDTH, 37}, {4, 1, 256, 50},     {2, 2, 128, 70},
@@ -156,7 +156,7 @@ static void attention_takes_a_long_piece_at_any_head_width_and_format(checker *c
         c.layer.kv.value_format = formats[i / 3];
         check_context(ck, "%u heads on %u of width %u, %s keys and %s values", cases[i][0], cases[i][1], cases[i][2],
                       format_name(formats[i % 3]), format_name(formats[i / 3]));
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prompt = true});
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prefill = true});
     }
 }
 
@@ -230,7 +230,7 @@ const check_case attention_checks[] = {
     NAMED(attention_reads_every_pair_of_cache_formats),
     NAMED(attention_takes_any_grouping_and_head_width),
     NAMED(attention_takes_the_heads_of_real_models_in_every_cache_format),
-    NAMED(attention_takes_a_long_piece_at_any_head_width_and_format),
+    NAMED(attention_takes_a_long_ubatch_at_any_head_width_and_format),
     NAMED(attention_spans_several_splits_and_tiles),
     NAMED(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits),
     NAMED(attention_keeps_to_its_window_as_the_ring_wraps),
@@ -241,7 +241,7 @@ const check_case attention_checks[] = {
 };
 
 /* Only an F16 cache takes norms and RoPE, since in a coarser one their last bit could move a key by a whole level. */
-static attention_case trial_case(const trial *t, uint32_t head_count, uint32_t last_position) {
+static attention_case op_check_case(const op_check *t, uint32_t head_count, uint32_t last_position) {
     attention_case c = plain_case(head_count, 1, t->head_width, last_position);
     c.layer.kv.key_format = t->needs->key_format;
     c.layer.kv.value_format = t->needs->value_format;
@@ -253,16 +253,16 @@ static attention_case trial_case(const trial *t, uint32_t head_count, uint32_t l
 
 /* One token has a wide group of queries, and several a narrow one. Keys are in more than one split, or tile. */
 void try_attention(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     uint32_t tokens = t->shape.token_count, last_position = SPLIT_KEYS + 2;
     if (tokens > MOST_DECODE_TOKENS) last_position = MAX(4096 / t->head_width + 8, tokens);
-    attention_case c = trial_case(t, tokens == 1 ? 5 : 2, last_position);
+    attention_case c = op_check_case(t, tokens == 1 ? 5 : 2, last_position);
     check_scene(ck, play_attention, &c, t->shape);
 }
 
 void try_sparse_attention(checker *ck) {
-    const trial *t = ck->argument;
-    attention_case c = trial_case(t, 2, 42);
+    const op_check *t = ck->argument;
+    attention_case c = op_check_case(t, 2, 42);
     c.layer.choice = (block_choice){.block_tokens = 4, .most_blocks = 3};
     check_scene(ck, play_attention, &c, t->shape);
 }

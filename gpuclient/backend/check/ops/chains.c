@@ -7,7 +7,7 @@ enum { TOP_K = 2 };
 
 typedef struct {
     uint32_t width;
-    uint32_t op_mask; /* a trial leaves out what the model lacks */
+    uint32_t op_mask; /* a check leaves out what the model lacks */
 } chain_case;
 
 /* More ops than a chain has links, of widths that differ. The widest gate takes two blocks, and so ends a chain. */
@@ -28,19 +28,19 @@ static void play_chain(rig *r, const void *argument) {
     float *routed = rig_dirty(r, tokens * TOP_K * sizeof *routed);
 
     FOR_EACH_STEP(r, t) {
-        const step *s = &r->current;
-        const ops *op = s->ops;
+        const op_batch *batch = &r->current;
+        const ops *op = batch->ops;
         if (!op) continue;
         float *b = branch + t * width, *x = stream + t * width;
-        if (routes) op->merge(s, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
-        if (adds) op->add_norm(s, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
-        if (adds) op->add_norm(s, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
-        op->norm(s, activation_from(thin, t), thin_in + t * narrow, norm, 1e-6f);
+        if (routes) op->merge(batch, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
+        if (adds) op->add_norm(batch, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
+        if (adds) op->add_norm(batch, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
+        op->norm(batch, activation_from(thin, t), thin_in + t * narrow, norm, 1e-6f);
         if (routes)
-            op->route(
-                s, &(route_args){ids + t * TOP_K, routed + t * TOP_K, thin.values + t * narrow, NULL, narrow, TOP_K});
-        op->norm(s, activation_from(wide, t), x, norm, 1e-6f);
-        if (gates) op->gate(s, activation_from(gated, t), NONLINEARITY_SILU, x, b, width);
+            op->route(batch, &(route_args){ids + t * TOP_K, routed + t * TOP_K, thin.values + t * narrow, NULL, narrow,
+                                           TOP_K});
+        op->norm(batch, activation_from(wide, t), x, norm, 1e-6f);
+        if (gates) op->gate(batch, activation_from(gated, t), ACT_SILU, x, b, width);
         rig_after_op(r);
     }
     rig_record_activation(r, "wide", wide, TOLERANCE);
@@ -65,6 +65,6 @@ const check_case chain_checks[] = {
 };
 
 void try_chain(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_chain, &(chain_case){288, t->needs->op_mask}, t->shape);
 }

@@ -12,13 +12,13 @@ typedef struct {
 
 /* One sequence is never used, and in decode the second token starts afresh. */
 static size_t place_tokens(rig *r, uint32_t position) {
-    token_place places[MOST_SCENE_TOKENS];
+    token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < r->token_count; t++) {
-        places[t] =
-            r->is_prompt ? (token_place){1, position + t} : (token_place){r->token_count - t, t == 1 ? 0 : position};
+        positions[t] = r->is_prefill ? (token_position){1, position + t}
+                                     : (token_position){r->token_count - t, t == 1 ? 0 : position};
     }
-    rig_place(r, places);
-    return r->is_prompt ? 2 : r->token_count + 1;
+    rig_position(r, positions);
+    return r->is_prefill ? 2 : r->token_count + 1;
 }
 
 static void play_deltanet(rig *r, const void *argument) {
@@ -63,27 +63,27 @@ static void deltanet_decodes_as_the_reference_does(checker *ck) {
 }
 
 static void deltanet_takes_a_prompt_of_any_length(checker *ck) {
-    check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){70, .is_prompt = true});
-    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33}, (scene_shape){9, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){70, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33}, (scene_shape){9, .is_prefill = true});
     /* Shorter than the history, part of which must then survive, or be cleared. */
-    check_deltanet(ck, (deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5}, (scene_shape){2, .is_prompt = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 64, 4, 0}, (scene_shape){1, .is_prompt = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5}, (scene_shape){2, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, 4, 0}, (scene_shape){1, .is_prefill = true});
 }
 
-/* A GPU takes a long piece in chunks of 8. With slow decays, every token of a chunk bears on every later one. */
+/* A GPU takes a long ubatch in chunks of 8. With slow decays, every token of a chunk bears on every later one. */
 static void deltanet_carries_its_state_from_chunk_to_chunk(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33, .decay_exponent = -6},
-                   (scene_shape){24, .is_prompt = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4}, (scene_shape){17, .is_prompt = true});
+                   (scene_shape){24, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4}, (scene_shape){17, .is_prefill = true});
     check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 3, true, .decay_exponent = -4},
-                   (scene_shape){23, .is_prompt = true});
+                   (scene_shape){23, .is_prefill = true});
 }
 
 /* Equal keys make a chunk's corrections cancel, and no chunk may divide by a decay of 0. */
 static void deltanet_takes_equal_keys_and_decays_of_zero(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .repeats_a_token = true, .decay_exponent = -12},
-                   (scene_shape){MOST_SCENE_TOKENS, .is_prompt = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12}, (scene_shape){27, .is_prompt = true});
+                   (scene_shape){MOST_SCENE_TOKENS, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12}, (scene_shape){27, .is_prefill = true});
 }
 
 static void deltanet_gates_by_a_sigmoid(checker *ck) {
@@ -100,8 +100,8 @@ const check_case deltanet_checks[] = {
 };
 
 void try_deltanet(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_deltanet,
-                &(deltanet_case){1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prompt},
+                &(deltanet_case){1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prefill},
                 t->shape);
 }

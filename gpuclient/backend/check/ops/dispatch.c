@@ -1,4 +1,4 @@
-/* dispatch, guess and copy_experts, over several layers in a row as a step runs them. */
+/* dispatch, prediction and copy_experts, over several layers in a row as a step runs them. */
 #include "backend/check/cases.h"
 
 /* Layer 0 is left out, so that a halt there is at an earlier layer. */
@@ -11,11 +11,11 @@ typedef struct {
 } reach;
 
 typedef struct {
-    uint32_t expert_count, top_k, copy_share, guess_depth, guess_limit;
-    uint32_t cached_percent, home_percent;
+    uint32_t expert_count, top_k, copy_share, prediction_depth, prediction_limit;
+    uint32_t cached_percent, pinned_percent;
     bool has_staging;
-    uint32_t spoiling_seed;
-    bool leaves_out_guesses, leaves_out_copies;
+    uint32_t degrading_seed;
+    bool leaves_out_predictions, leaves_out_copies;
     reach *reached;
 } dispatch_case;
 
@@ -107,8 +107,8 @@ static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, c
     RUN(r, dispatch, a);
     if (copies) RUN(r, copy_experts, QUEUE_COPY, a->state, COPIES_DEMANDED, EXPERT_BYTES, a->layer);
     if (copies) RUN(r, copy_experts, QUEUE_MAIN, a->state, COPIES_STAGED, EXPERT_BYTES, a->layer);
-    if (!c->leaves_out_guesses) RUN(r, guess, next);
-    if (copies) RUN(r, copy_experts, QUEUE_COPY, a->state, COPIES_GUESSED, EXPERT_BYTES, a->layer);
+    if (!c->leaves_out_predictions) RUN(r, predict, next);
+    if (copies) RUN(r, copy_experts, QUEUE_COPY, a->state, COPIES_PREDICTED, EXPERT_BYTES, a->layer);
 
     dispatch_state *s = rig_download(r, a->state, sizeof *s);
     record_lists(r, s, r->token_count * a->top_k);
@@ -124,15 +124,15 @@ static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, c
 static void play_dispatch(rig *r, const void *argument) {
     const dispatch_case *c = argument;
     size_t uses = (size_t)r->token_count * c->top_k, most_distinct = MIN(uses, c->expert_count);
-    landing_ring ring = {most_distinct + 2 * (size_t)c->guess_limit, 0, c->copy_share, c->guess_depth,
-                         c->spoiling_seed};
+    landing_ring ring = {most_distinct + 2 * (size_t)c->prediction_limit, 0, c->copy_share, c->prediction_depth,
+                         c->degrading_seed};
     ring.next = ring.slot_count - 1;
     uint8_t *slots = rig_dirty(r, (size_t)ring.slot_count * EXPERT_BYTES);
     memset(ring.owners, 0xff, sizeof ring.owners);
     for (size_t i = 0; i < ring.slot_count; i++) ring.slots[i] = slots + i * EXPERT_BYTES;
 
     dispatch_state state = {.last_request = UINT32_MAX - 1}; /* about to wrap */
-    dispatch_args next = {FIRST_LAYER, c->expert_count, c->top_k, WIDTH, .guess_limit = c->guess_limit};
+    dispatch_args next = {FIRST_LAYER, c->expert_count, c->top_k, WIDTH, .prediction_limit = c->prediction_limit};
     next.ring = rig_upload(r, &ring, sizeof ring);
     next.state = rig_upload(r, &state, sizeof state);
     next.rows = rig_dirty(r, uses * WIDTH * sizeof(float));
@@ -141,15 +141,15 @@ static void play_dispatch(rig *r, const void *argument) {
     next.reply_rows = rig_pinned(r, uses * WIDTH * sizeof(float));
     next.staging = c->has_staging ? pinned_experts(r, 2 * most_distinct) : NULL;
     next.staging_slot_bytes = (uint64_t)2 * EXPERT_BYTES;
-    const uint8_t *homes = pinned_experts(r, c->expert_count),
+    const uint8_t *host_addresses = pinned_experts(r, c->expert_count),
                   *cache = rig_dirty(r, (size_t)c->expert_count * EXPERT_BYTES);
 
     for (dispatch_args a = {0}; next.layer <= LAYER_END; a = next, next.layer++) {
         next.cached = random_table(r, c, cache, c->cached_percent);
-        next.homes = random_table(r, c, homes, c->home_percent);
+        next.host_addresses = random_table(r, c, host_addresses, c->pinned_percent);
         next.ids = random_ids(r, c);
         if (!a.state) continue;
-        if (a.layer % 2) a.ids = random_ids(r, c); /* otherwise the guess was right */
+        if (a.layer % 2) a.ids = random_ids(r, c); /* otherwise the prediction was right */
         a.inputs = rig_floats(r, (size_t)r->token_count * WIDTH, -1, 1);
         play_layer(r, c, &a, &next);
     }
@@ -158,8 +158,8 @@ static void play_dispatch(rig *r, const void *argument) {
 
 static reach check_dispatch(checker *ck, dispatch_case c, uint32_t token_count) {
     check_context(ck, "%u tokens, %u of %u, share %u, depth %u, limit %u, %u%% cached, %u%% at home, staging %d",
-                  token_count, c.top_k, c.expert_count, c.copy_share, c.guess_depth, c.guess_limit, c.cached_percent,
-                  c.home_percent, c.has_staging);
+                  token_count, c.top_k, c.expert_count, c.copy_share, c.prediction_depth, c.prediction_limit,
+                  c.cached_percent, c.pinned_percent, c.has_staging);
     reach reached = {0};
     c.reached = &reached;
     check_scene(ck, play_dispatch, &c, (scene_shape){token_count, .is_one_batch = true});
@@ -168,7 +168,7 @@ static reach check_dispatch(checker *ck, dispatch_case c, uint32_t token_count) 
 
 static bool has_every_kind(reach n) {
     dispatch_counts t = n.totals;
-    return n.hits && t.copied && t.staged && t.computed && t.guessed && t.guesses_used;
+    return n.hits && t.copied && t.staged && t.computed && t.predicted && t.predictions_used;
 }
 
 static void dispatch_mixes_all_four_kinds_of_use(checker *ck) {
@@ -176,27 +176,27 @@ static void dispatch_mixes_all_four_kinds_of_use(checker *ck) {
         reach n = check_dispatch(ck, (dispatch_case){48, 8, 150, 3, 5, 30, 60, true}, tokens);
         REQUIRE(ck, has_every_kind(n));
     }
-    reach n =
-        check_dispatch(ck, (dispatch_case){300, MOST_TOP_K, 128, 99, MOST_GUESSES, 10, 80, true}, MOST_DECODE_TOKENS);
+    reach n = check_dispatch(ck, (dispatch_case){300, MOST_TOP_K, 128, 99, MOST_PREDICTIONS, 10, 80, true},
+                             MOST_DECODE_TOKENS);
     REQUIRE(ck, has_every_kind(n));
 }
 
-static void spoiled_guesses_are_used_less(checker *ck) {
-    dispatch_case c = {300, 8, COPY_SHARE_ALL, 8, MOST_GUESSES, 30, 100};
+static void degraded_predictions_are_used_less(checker *ck) {
+    dispatch_case c = {300, 8, COPY_SHARE_ALL, 8, MOST_PREDICTIONS, 30, 100};
     dispatch_counts sound = check_dispatch(ck, c, 2).totals;
-    c.spoiling_seed = 7;
+    c.degrading_seed = 7;
     dispatch_counts spoiled = check_dispatch(ck, c, 2).totals;
-    REQUIRE(ck, spoiled.guesses_used && spoiled.guesses_used < sound.guesses_used);
+    REQUIRE(ck, spoiled.predictions_used && spoiled.predictions_used < sound.predictions_used);
 }
 
 static void dispatch_posts_nothing_when_the_host_is_not_needed(checker *ck) {
     reach n = check_dispatch(ck, (dispatch_case){16, 4, 100, 4, 4, 100, 100, true}, 3);
-    REQUIRE(ck, n.quiet_layers == LAYER_END - FIRST_LAYER && !n.totals.copied && !n.totals.guessed);
+    REQUIRE(ck, n.quiet_layers == LAYER_END - FIRST_LAYER && !n.totals.copied && !n.totals.predicted);
     n = check_dispatch(ck, (dispatch_case){16, 4, COPY_SHARE_ALL, 0, 4, 0, 100, false}, 3);
-    REQUIRE(ck, n.quiet_layers == LAYER_END - FIRST_LAYER && n.totals.copied && !n.totals.guessed);
+    REQUIRE(ck, n.quiet_layers == LAYER_END - FIRST_LAYER && n.totals.copied && !n.totals.predicted);
 }
 
-static void dispatch_sends_home_what_it_may_not_or_cannot_copy(checker *ck) {
+static void dispatch_leaves_the_daemon_what_it_may_not_or_cannot_copy(checker *ck) {
     dispatch_counts n = check_dispatch(ck, (dispatch_case){16, 4, 0, 2, 0, 20, 100, true}, 5).totals;
     REQUIRE(ck, n.computed && !n.copied && !n.staged);
     n = check_dispatch(ck, (dispatch_case){16, 1, COPY_SHARE_ALL, 1, 2, 0, 0, false}, 1).totals;
@@ -207,14 +207,14 @@ static void dispatch_sends_home_what_it_may_not_or_cannot_copy(checker *ck) {
 
 const check_case dispatch_checks[] = {
     NAMED(dispatch_mixes_all_four_kinds_of_use),
-    NAMED(spoiled_guesses_are_used_less),
+    NAMED(degraded_predictions_are_used_less),
     NAMED(dispatch_posts_nothing_when_the_host_is_not_needed),
-    NAMED(dispatch_sends_home_what_it_may_not_or_cannot_copy),
+    NAMED(dispatch_leaves_the_daemon_what_it_may_not_or_cannot_copy),
     {0},
 };
 
-static void try_placing(checker *ck, bool has_guesses) {
-    const trial *t = ck->argument;
+static void try_placing(checker *ck, bool has_predictions) {
+    const op_check *t = ck->argument;
     reach reached = {0};
     dispatch_case c = {16,
                        4,
@@ -224,18 +224,18 @@ static void try_placing(checker *ck, bool has_guesses) {
                        20,
                        50,
                        true,
-                       .leaves_out_guesses = !has_guesses,
+                       .leaves_out_predictions = !has_predictions,
                        .leaves_out_copies = true,
                        .reached = &reached};
     check_scene(ck, play_dispatch, &c, t->shape);
-    REQUIRE(ck, !has_guesses || has_every_kind(reached));
+    REQUIRE(ck, !has_predictions || has_every_kind(reached));
 }
 
 void try_dispatch(checker *ck) {
     try_placing(ck, false);
 }
 
-void try_guess(checker *ck) {
+void try_predict(checker *ck) {
     try_placing(ck, true);
 }
 
@@ -252,6 +252,6 @@ static void play_copy(rig *r, const void *argument) {
 }
 
 void try_copy_experts(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_copy, &(size_t){9}, t->shape);
 }

@@ -4,7 +4,7 @@
 /* A few roundings of a sum or of a library function. */
 #define TOLERANCE 4e-6f
 
-static const scene_shape shapes[] = {{1}, {5}, {16}, {19, .is_prompt = true}};
+static const scene_shape shapes[] = {{1}, {5}, {16}, {19, .is_prefill = true}};
 
 typedef struct {
     uint32_t width, variant;
@@ -61,24 +61,23 @@ static void add_norm_matches_the_reference(checker *ck) {
     check_variants(ck, play_add_norm, 3);
 }
 
-/* Variants: each nonlinearity, and then each past the clamp of arith_exp, with a wider `up`. */
+/* Variants: each act_fn, and then each past the clamp of arith_exp, with a wider `up`. */
 static void play_gate(rig *r, const void *argument) {
     const variant_case *c = argument;
-    bool is_extreme = c->variant >= NONLINEARITY_COUNT;
+    bool is_extreme = c->variant >= ACT_FN_COUNT;
     uint32_t stride = is_extreme ? 3 * c->width : c->width;
     float size = is_extreme ? 120 : 5;
     const float *gates = rig_floats(r, (size_t)r->token_count * c->width, -size, size);
     const float *up = rig_floats(r, (size_t)r->token_count * stride, -2, 2);
     activation out = rig_activation(r, r->token_count, c->width);
     FOR_EACH_STEP(r, t) {
-        RUN(r, gate, activation_from(out, t), c->variant % NONLINEARITY_COUNT, gates + t * c->width, up + t * stride,
-            stride);
+        RUN(r, gate, activation_from(out, t), c->variant % ACT_FN_COUNT, gates + t * c->width, up + t * stride, stride);
     }
     rig_record_activation(r, "out", out, EXACT);
 }
 
 static void gate_is_exact(checker *ck) {
-    check_variants(ck, play_gate, 2 * NONLINEARITY_COUNT);
+    check_variants(ck, play_gate, 2 * ACT_FN_COUNT);
 }
 
 /* Variants: routed experts alone, a shared one, and a gated shared one added to the residual. */
@@ -131,27 +130,27 @@ const check_case elementwise_checks[] = {
 };
 
 void try_norm(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_norm, &(variant_case){288, 0}, t->shape);
 }
 
 void try_add_norm(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_add_norm, &(variant_case){288, 1}, t->shape);
 }
 
 void try_gate(checker *ck) {
-    const trial *t = ck->argument;
-    for (uint32_t kind = 0; kind < NONLINEARITY_COUNT; kind++)
+    const op_check *t = ck->argument;
+    for (uint32_t kind = 0; kind < ACT_FN_COUNT; kind++)
         check_scene(ck, play_gate, &(variant_case){64, kind}, t->shape);
 }
 
 void try_merge(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_merge, &(variant_case){32, 2}, t->shape);
 }
 
 void try_soft_cap(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_soft_cap, &(variant_case){128, 0}, t->shape);
 }

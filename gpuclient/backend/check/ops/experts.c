@@ -5,7 +5,7 @@ enum { MOST_JOBS = 4 };
 
 typedef struct {
     uint32_t width, ffn_width, formats[EXPERT_PARTS];
-    nonlinearity kind;
+    act_fn kind;
     uint32_t job_count, row_counts[MOST_JOBS];
     bool has_scales;
 } expert_case;
@@ -63,7 +63,7 @@ static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count * COUNT_OF(sizes); i++) {
         uint32_t f = block_formats[i / COUNT_OF(sizes)];
         const uint32_t *size = sizes[i % COUNT_OF(sizes)], tokens = size[2];
-        expert_case c = {fit_width(f, size[0]), fit_width(f, size[1]), {f, f, f}, i % NONLINEARITY_COUNT, 1, {tokens}};
+        expert_case c = {fit_width(f, size[0]), fit_width(f, size[1]), {f, f, f}, i % ACT_FN_COUNT, 1, {tokens}};
         check_context(ck, "%s, %u by %u, %u tokens", format_name(f), c.width, c.ffn_width, tokens);
         check_scene(ck, play_experts, &c, (scene_shape){tokens, .is_one_batch = true});
     }
@@ -71,10 +71,10 @@ static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
 
 static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
     check_context(ck, "one token");
-    expert_case one = {512, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q8_0}, NONLINEARITY_SILU, 3, {1, 1, 1}};
+    expert_case one = {512, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q8_0}, ACT_SILU, 3, {1, 1, 1}};
     check_scene(ck, play_experts, &one, (scene_shape){1});
     check_context(ck, "16 tokens");
-    expert_case many = {64, 288, {FORMAT_Q4_0, FORMAT_F16, FORMAT_IQ4_NL}, NONLINEARITY_GELU, 4, {16, 1, 7, 3}};
+    expert_case many = {64, 288, {FORMAT_Q4_0, FORMAT_F16, FORMAT_IQ4_NL}, ACT_GELU, 4, {16, 1, 7, 3}};
     check_scene(ck, play_experts, &many, (scene_shape){16, .is_one_batch = true});
     check_context(ck, "no jobs");
     many.job_count = 0;
@@ -82,28 +82,28 @@ static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
 }
 
 static void each_expert_takes_its_own_scales(checker *ck) {
-    expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, NONLINEARITY_SILU, 3, {1, 1, 1}, true};
+    expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, ACT_SILU, 3, {1, 1, 1}, true};
     check_scene(ck, play_experts, &c, (scene_shape){1});
     c.row_counts[1] = MOST_DECODE_TOKENS;
     check_scene(ck, play_experts, &c, (scene_shape){MOST_DECODE_TOKENS, .is_one_batch = true});
-    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prompt = true});
+    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
 }
 
 /* Where blocks are short, rows end within a tile, and start at every alignment. */
 static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
         uint32_t f = block_formats[i];
-        expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % NONLINEARITY_COUNT, 1, {1 + i * 7 % 10}};
+        expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % ACT_FN_COUNT, 1, {1 + i * 7 % 10}};
         check_context(ck, "%s, %u by %u, %u rows", format_name(f), c.width, c.ffn_width, c.row_counts[0]);
-        check_scene(ck, play_experts, &c, (scene_shape){20, .is_prompt = true});
+        check_scene(ck, play_experts, &c, (scene_shape){20, .is_prefill = true});
     }
 }
 
 static void experts_take_a_prompt(checker *ck) {
-    expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, NONLINEARITY_SILU, 4, {16, 8, 1, 9}};
-    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prompt = true});
-    c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, NONLINEARITY_GELU, 2, {3, 13}, true};
-    check_scene(ck, play_experts, &c, (scene_shape){17, .is_prompt = true});
+    expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {16, 8, 1, 9}};
+    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
+    c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, true};
+    check_scene(ck, play_experts, &c, (scene_shape){17, .is_prefill = true});
 }
 
 const check_case expert_checks[] = {
@@ -119,11 +119,11 @@ const check_case expert_checks[] = {
  * The token count picks their build, and two rows are enough to try it. Tensor cores take eight rows and a tile at a
  * time. */
 void try_experts(checker *ck) {
-    const trial *t = ck->argument;
-    uint32_t f = t->format, width = fit_width(f, t->shape.is_prompt ? 2 * TILE_ELEMENTS : 32);
-    uint32_t rows = t->shape.is_prompt ? 9 : MIN(t->shape.token_count, 2);
-    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, NONLINEARITY_SILU, 1, {rows}, true};
+    const op_check *t = ck->argument;
+    uint32_t f = t->format, width = fit_width(f, t->shape.is_prefill ? 2 * TILE_ELEMENTS : 32);
+    uint32_t rows = t->shape.is_prefill ? 9 : MIN(t->shape.token_count, 2);
+    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, true};
     check_scene(ck, play_experts, &up, t->shape);
-    expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, NONLINEARITY_GELU, 1, {rows}, true};
+    expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, ACT_GELU, 1, {rows}, true};
     check_scene(ck, play_experts, &down, t->shape);
 }

@@ -10,12 +10,13 @@ typedef struct {
 } index_case;
 
 static size_t place_tokens(rig *r, uint32_t position) {
-    token_place places[MOST_SCENE_TOKENS];
+    token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < r->token_count; t++) {
-        places[t] = r->is_prompt ? (token_place){1, position + t} : (token_place){r->token_count - t, position - t};
+        positions[t] =
+            r->is_prefill ? (token_position){1, position + t} : (token_position){r->token_count - t, position - t};
     }
-    rig_place(r, places);
-    return r->is_prompt ? 2 : r->token_count + 1;
+    rig_position(r, positions);
+    return r->is_prefill ? 2 : r->token_count + 1;
 }
 
 static void play_choice(rig *r, const void *argument) {
@@ -51,7 +52,7 @@ static void play_choice(rig *r, const void *argument) {
 }
 
 static void check_choice(checker *ck, index_case c, scene_shape shape) {
-    check_context(ck, "%s of %u at %u: %u heads of width %u, %u blocks of %u", shape.is_prompt ? "prompt" : "decode",
+    check_context(ck, "%s of %u at %u: %u heads of width %u, %u blocks of %u", shape.is_prefill ? "prompt" : "decode",
                   shape.token_count, c.position, c.head_count, c.width, c.most_blocks, c.block_tokens);
     check_scene(ck, play_choice, &c, shape);
 }
@@ -59,22 +60,22 @@ static void check_choice(checker *ck, index_case c, scene_shape shape) {
 static void blocks_are_chosen_on_both_sides_of_the_budget(checker *ck) {
     check_choice(ck, (index_case){4, MOST_INDEX_WIDTH, 4, 3, 21}, (scene_shape){MOST_DECODE_TOKENS});
     check_choice(ck, (index_case){1, 32, 2, 1, 2}, (scene_shape){3});
-    check_choice(ck, (index_case){4, 64, 4, 3, 0}, (scene_shape){27, .is_prompt = true});
+    check_choice(ck, (index_case){4, 64, 4, 3, 0}, (scene_shape){27, .is_prefill = true});
 }
 
 static void blocks_are_chosen_among_more_than_a_tile(checker *ck) {
     check_choice(ck, (index_case){6, 32, 4, 512, 2900}, (scene_shape){2});
     check_choice(ck, (index_case){MOST_INDEX_HEADS, 32, 2, MOST_CHOSEN_BLOCKS, 4301},
-                 (scene_shape){2, .is_prompt = true});
+                 (scene_shape){2, .is_prefill = true});
 }
 
 static void a_prompt_starts_and_ends_anywhere_in_a_block(checker *ck) {
     for (uint32_t position = 16; position < 20; position++) {
         for (uint32_t count = 1; count < 10; count += 1 + position % 2) {
-            check_choice(ck, (index_case){2, 32, 4, 2, position}, (scene_shape){count, .is_prompt = true});
+            check_choice(ck, (index_case){2, 32, 4, 2, position}, (scene_shape){count, .is_prefill = true});
         }
     }
-    check_choice(ck, (index_case){3, 32, 8, 5, 3}, (scene_shape){141, .is_prompt = true}); /* two batches of scores */
+    check_choice(ck, (index_case){3, 32, 8, 5, 3}, (scene_shape){141, .is_prefill = true}); /* two batches of scores */
 }
 
 static void the_earlier_block_wins_a_tie(checker *ck) {
@@ -91,6 +92,6 @@ const check_case indexer_checks[] = {
 };
 
 void try_choose_blocks(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_choice, &(index_case){2, t->head_width, 4, 3, 43}, t->shape);
 }

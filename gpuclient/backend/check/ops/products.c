@@ -2,7 +2,7 @@
 #include "backend/check/cases.h"
 
 /* A GPU's prompt takes halves where the reference takes 8-bit activations, whose error is 1/254 of a group's peak. */
-#define PROMPT_TOLERANCE 2e-2f
+#define PREFILL_TOLERANCE 2e-2f
 
 static void play_look_up(rig *r, const void *argument) {
     uint32_t format = *(const uint32_t *)argument, width = fit_width(format, 288), ids[MOST_SCENE_TOKENS];
@@ -18,7 +18,7 @@ static void look_up_decodes_every_format_exactly(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
         check_context(ck, "%s", format_name(block_formats[i]));
         check_scene(ck, play_look_up, &block_formats[i], (scene_shape){3});
-        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){19, .is_prompt = true});
+        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){19, .is_prefill = true});
     }
 }
 
@@ -53,7 +53,7 @@ static void play_multiply(rig *r, const void *argument) {
     }
     for (uint32_t i = 0; i < c->count; i++) {
         rig_record(r, format_name(c->items[i].format), products[i].out - 1,
-                   (size_t)r->token_count * c->items[i].rows + 1, r->rounds_prompts ? PROMPT_TOLERANCE : EXACT);
+                   (size_t)r->token_count * c->items[i].rows + 1, r->rounds_prefill ? PREFILL_TOLERANCE : EXACT);
     }
 }
 
@@ -101,10 +101,10 @@ static void multiply_is_exact_for_any_batch(checker *ck) {
 
 static void multiply_takes_a_prompt_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
-        check_multiply(ck, block_formats[i], 288, 35, (scene_shape){i % 2 ? 37 : 17, .is_prompt = true});
+        check_multiply(ck, block_formats[i], 288, 35, (scene_shape){i % 2 ? 37 : 17, .is_prefill = true});
     }
-    check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){3, .is_prompt = true});
-    check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){150, .is_prompt = true});
+    check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){3, .is_prefill = true});
+    check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){150, .is_prefill = true});
 }
 
 static void multiply_mixes_formats_scales_biases_and_residuals(checker *ck) {
@@ -117,7 +117,7 @@ static void multiply_mixes_formats_scales_biases_and_residuals(checker *ck) {
                         {FORMAT_F16, 7, true, -1}}};
     check_scene(ck, play_multiply, &c, (scene_shape){1});
     check_scene(ck, play_multiply, &c, (scene_shape){3});
-    check_scene(ck, play_multiply, &c, (scene_shape){21, .is_prompt = true});
+    check_scene(ck, play_multiply, &c, (scene_shape){21, .is_prefill = true});
 }
 
 const check_case product_checks[] = {
@@ -131,12 +131,12 @@ const check_case product_checks[] = {
 };
 
 void try_look_up(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_look_up, &t->format, t->shape);
 }
 
 void try_multiply(checker *ck) {
-    const trial *t = ck->argument;
-    multiply_case c = {t->shape.is_prompt ? TILE_ELEMENTS : 5 * TILE_ELEMENTS, 1, {{t->format, 3, true, 0.5f, true}}};
+    const op_check *t = ck->argument;
+    multiply_case c = {t->shape.is_prefill ? TILE_ELEMENTS : 5 * TILE_ELEMENTS, 1, {{t->format, 3, true, 0.5f, true}}};
     check_scene(ck, play_multiply, &c, t->shape);
 }

@@ -52,7 +52,7 @@ static void play_route(rig *r, const void *argument) {
 
 static void route_ranks_as_the_reference_does_through_ties(checker *ck) {
     static const uint32_t sizes[][2] = {{1, 1}, {8, 8}, {37, 3}, {256, 8}, {MOST_EXPERTS, MOST_TOP_K}};
-    static const scene_shape shapes[] = {{1}, {16}, {23, .is_prompt = true}};
+    static const scene_shape shapes[] = {{1}, {16}, {23, .is_prefill = true}};
     for (size_t i = 0; i < COUNT_OF(sizes) * LOGIT_KINDS; i++) {
         ranking_case c = {sizes[i / LOGIT_KINDS][0], sizes[i / LOGIT_KINDS][1], i % LOGIT_KINDS};
         check_context(ck, "%u of %u, logits of kind %d", c.top_k, c.count, c.kind);
@@ -106,11 +106,11 @@ const check_case ranking_checks[] = {
 };
 
 void try_route(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_route, &(ranking_case){40, 5, LOGITS_DISTINCT}, t->shape);
 }
 
 void try_select(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_select, &(ranking_case){4201, .kind = LOGITS_DISTINCT}, t->shape);
 }

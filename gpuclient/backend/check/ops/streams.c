@@ -67,12 +67,13 @@ static void streams_mix_exactly(checker *ck) {
 static void play_ngrams(rig *r, const void *argument) {
     const streams_case *c = argument;
     size_t tokens = r->token_count, channels = (size_t)c->count * c->width;
-    token_place places[MOST_SCENE_TOKENS];
-    for (uint32_t t = 0; t < tokens; t++) places[t] = (token_place){r->is_prompt ? 1 : tokens - t, c->position + t};
-    rig_place(r, places);
+    token_position positions[MOST_SCENE_TOKENS];
+    for (uint32_t t = 0; t < tokens; t++)
+        positions[t] = (token_position){r->is_prefill ? 1 : tokens - t, c->position + t};
+    rig_position(r, positions);
 
     ngram_layer l = {c->count, c->width, c->conv_taps, c->tap_spacing, 0.01f};
-    size_t history_count = (r->is_prompt ? 2 : tokens + 1) * ngram_history_rows(&l) * channels;
+    size_t history_count = (r->is_prefill ? 2 : tokens + 1) * ngram_history_rows(&l) * channels;
     l.key_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv = rig_floats(r, channels * c->conv_taps, -1, 1);
@@ -102,9 +103,9 @@ static void ngrams_decode_before_and_after_the_ring_fills(checker *ck) {
 }
 
 static void ngrams_take_a_prompt_of_any_length(checker *ck) {
-    check_ngrams(ck, shapes[3], 4, 3, 0, (scene_shape){25, .is_prompt = true});
-    check_ngrams(ck, shapes[1], 3, 2, 2, (scene_shape){9, .is_prompt = true});
-    check_ngrams(ck, shapes[1], 4, 3, 50, (scene_shape){4, .is_prompt = true}); /* shorter than the ring */
+    check_ngrams(ck, shapes[3], 4, 3, 0, (scene_shape){25, .is_prefill = true});
+    check_ngrams(ck, shapes[1], 3, 2, 2, (scene_shape){9, .is_prefill = true});
+    check_ngrams(ck, shapes[1], 4, 3, 50, (scene_shape){4, .is_prefill = true}); /* shorter than the ring */
 }
 
 const check_case stream_checks[] = {
@@ -116,16 +117,16 @@ const check_case stream_checks[] = {
 };
 
 void try_norm_streams(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_norm, &(streams_case){2, 160, STREAMS_ADD}, t->shape);
 }
 
 void try_mix_streams(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_mix, &(streams_case){2, 160}, t->shape);
 }
 
 void try_add_ngrams(checker *ck) {
-    const trial *t = ck->argument;
+    const op_check *t = ck->argument;
     check_scene(ck, play_ngrams, &(streams_case){2, 160, .conv_taps = 3, .tap_spacing = 2, .position = 3}, t->shape);
 }

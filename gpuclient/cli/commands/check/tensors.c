@@ -26,7 +26,7 @@ static uint64_t find_in_row(uint32_t format, const uint8_t *blocks, uint32_t cou
 }
 
 static uint64_t find_in_chunk(sieve *s, backend *cpu, uint32_t format, uint64_t count) {
-    step one = {.ops = cpu->ops, .context = cpu->context, .token_count = 1};
+    op_batch one = {.ops = cpu->ops, .context = cpu->context, .token_count = 1};
     activation in = {.values = s->inputs, .packed = s->packed, .width = ROW};
     product p = {.weights = {s->blocks, format, ROW, (uint32_t)(count / ROW)}, .out = s->sums};
     cpu->ops->norm(&one, in, s->constant, NULL, 0);
