@@ -14,6 +14,7 @@ endfunction()
 
 add_unit_test(gguf catalog)
 add_unit_test(not_finite cpu)
+add_unit_test(expert_rules ref)
 include(ops/ops.cmake)
 include(text.cmake)
 add_executable(request_driver unit/request_driver.c)

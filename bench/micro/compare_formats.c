@@ -62,8 +62,16 @@ static void run_ours(const bench *b, const expert_requests *r) {
             jobs[j] = (expert_job){r->matrices[0] + (first + j) * matrix_bytes(f), j * r->token_count, r->token_count};
         }
         cpu_pack(&batch, b->in);
-        batch.ops->expert_ffn(&batch, &(expert_ffn_args){&layout, ACT_SILU, jobs, &job_count, TOP_K, r->token_count,
-                                                         row_tokens, b->in, b->inner, b->rows});
+        batch.ops->expert_ffn(&batch, &(expert_ffn_args){&layout,
+                                                         {.kind = ACT_SILU},
+                                                         jobs,
+                                                         &job_count,
+                                                         TOP_K,
+                                                         r->token_count,
+                                                         row_tokens,
+                                                         b->in,
+                                                         b->inner,
+                                                         b->rows});
     }
 }
 

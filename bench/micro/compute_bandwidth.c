@@ -48,7 +48,7 @@ static bool measure_compute(requester *r, double *rate, error *err) {
     uint64_t bytes = 0, start_ns = clock_now_ns();
     for (uint32_t layer = 0; bytes < TRIAL_BYTES; layer = (layer + 1) % c->layer_count) {
         if (!c->layers[layer].has_experts) continue;
-        wire_compute request = {.layer = layer, .kind = ACT_SILU, .token_count = 1};
+        wire_compute request = {.layer = layer, .act = {.kind = ACT_SILU}, .token_count = 1};
         choose_experts(r, &request);
         if (!remote_begin_compute(r->daemon, &request, &input, 1, err) || !remote_end_compute(r->daemon, r->rows, err))
             return false;

@@ -38,7 +38,7 @@ static bool read_compute_us(const seat *s, double *total_us, error *err) {
 
 /* The daemon tells only its total time, so each round gives a mean, and the result is the median of those. */
 static bool measure_compute(seat *s, uint32_t misses, float *rows, error *err) {
-    wire_compute request = {.layer = s->layer, .kind = ACT_SILU, .token_count = 1, .use_count = misses};
+    wire_compute request = {.layer = s->layer, .act = {.kind = ACT_SILU}, .token_count = 1, .use_count = misses};
     slice input = {(const char *)rows, sizeof(float) * s->catalog->width};
     for (uint32_t i = 0; i < s->catalog->width; i++) rows[i] = (float)(random_fraction(&s->seed) - 0.5);
     double trip_us[ROUNDS], compute_us[ROUNDS], before_us, after_us;

@@ -33,12 +33,12 @@ struct compute_session {
     bool wants_sums;
     activation in;
     wire_weighted_use uses[WIRE_MOST_SUM_USES];
-    /* A run is the neighbouring uses of one expert. A SUMS is sorted, and a COMPUTE is shorter than this. */
-    uint32_t run_count, run_experts[MOST_EXPERTS], run_starts[MOST_EXPERTS + 1];
-    uint32_t done_runs, held_runs, done_uses; /* the runs from the first count up to the second are held */
+    /* A group is the neighbouring uses of one expert. A SUMS is sorted, and a COMPUTE is shorter than this. */
+    uint32_t group_count, group_experts[MOST_EXPERTS], group_starts[MOST_EXPERTS + 1];
+    uint32_t done_groups, held_groups, done_uses; /* the groups from the first count up to the second are held */
 };
 
-_Static_assert((int)WIRE_MOST_USES <= (int)MOST_EXPERTS, "a COMPUTE may have a run for each use");
+_Static_assert((int)WIRE_MOST_USES <= (int)MOST_EXPERTS, "a COMPUTE may have a group for each use");
 
 static void lay_out(compute *c, const catalog *cat, arena *a) {
     c->rows = arena_take(a, BATCH_ROWS, sizeof(float) * cat->width);
@@ -90,23 +90,23 @@ compute_totals compute_report(const compute *c) {
 }
 
 compute_session *compute_session_create(compute *c, error *err) {
-    compute_session *d = alloc_zeroed(sizeof *d, err);
-    if (!d) return NULL;
+    compute_session *session = alloc_zeroed(sizeof *session, err);
+    if (!session) return NULL;
     size_t most_rows = MAX(wire_most_sum_tokens(c->catalog), (uint32_t)WIRE_MOST_USES);
-    d->owner = c;
-    d->packed = aligned_alloc(64, most_rows * packed_bytes(c->catalog->width));
-    d->out = aligned_alloc(64, most_rows * sizeof(float) * c->catalog->width);
-    if (d->packed && d->out) return d;
+    session->owner = c;
+    session->packed = aligned_alloc(64, most_rows * packed_bytes(c->catalog->width));
+    session->out = aligned_alloc(64, most_rows * sizeof(float) * c->catalog->width);
+    if (session->packed && session->out) return session;
     error_of_memory(err);
-    compute_session_destroy(d);
+    compute_session_destroy(session);
     return NULL;
 }
 
-void compute_session_destroy(compute_session *d) {
-    if (!d) return;
-    free(d->packed);
-    free(d->out);
-    free(d);
+void compute_session_destroy(compute_session *session) {
+    if (!session) return;
+    free(session->packed);
+    free(session->out);
+    free(session);
 }
 
 static void add_weighted(float *restrict sum, const float *restrict row, float weight, uint32_t width) {
@@ -115,10 +115,10 @@ static void add_weighted(float *restrict sum, const float *restrict row, float w
     }
 }
 
-static void run_batch(compute_session *d, const expert_job *jobs, uint32_t job_count, uint32_t row_count) {
-    compute *c = d->owner;
-    const expert_layout *layout = &c->catalog->layers[d->work.layer].layout;
-    const wire_weighted_use *uses = d->uses + d->done_uses;
+static void run_batch(compute_session *session, const expert_job *jobs, uint32_t job_count, uint32_t row_count) {
+    compute *c = session->owner;
+    const expert_layout *layout = &c->catalog->layers[session->work.layer].layout;
+    const wire_weighted_use *uses = session->uses + session->done_uses;
     size_t width = layout->width;
     uint32_t row_tokens[BATCH_ROWS], most_rows = 0;
     for (uint32_t row = 0; row < row_count; row++) row_tokens[row] = uses[row].token;
@@ -126,109 +126,112 @@ static void run_batch(compute_session *d, const expert_job *jobs, uint32_t job_c
 
     pthread_mutex_lock(&c->turn);
     uint64_t start_ns = clock_now_ns();
-    op_batch batch = {.ops = cpu_context_ops(c->cpu), .context = c->cpu, .token_count = d->work.token_count};
-    if (!d->done_uses) cpu_pack(&batch, d->in);
+    op_batch batch = {.ops = cpu_context_ops(c->cpu), .context = c->cpu, .token_count = session->work.token_count};
+    if (!session->done_uses) cpu_pack(&batch, session->in);
     batch.ops->expert_ffn(&batch, &(expert_ffn_args){
                                       .layout = layout,
-                                      .kind = (act_fn)d->work.kind,
+                                      .act = session->work.act,
                                       .jobs = jobs,
                                       .job_count = &job_count,
                                       .most_jobs = job_count,
                                       .most_rows = most_rows,
                                       .row_tokens = row_tokens,
-                                      .in = d->in,
+                                      .in = session->in,
                                       .inner = {c->inner.values, c->inner.packed, layout->ffn_width},
-                                      .rows = d->wants_sums ? c->rows : d->out + d->done_uses * width,
+                                      .rows = session->wants_sums ? c->rows : session->out + session->done_uses * width,
                                   });
-    for (uint32_t row = 0; d->wants_sums && row < row_count; row++) {
-        add_weighted(d->out + uses[row].token * width, c->rows + row * width, uses[row].weight, layout->width);
+    for (uint32_t row = 0; session->wants_sums && row < row_count; row++) {
+        add_weighted(session->out + uses[row].token * width, c->rows + row * width, uses[row].weight, layout->width);
     }
     c->busy_ns += clock_now_ns() - start_ns;
     pthread_mutex_unlock(&c->turn);
-    d->done_uses += row_count;
+    session->done_uses += row_count;
 }
 
-/* Waits for the first held expert, and runs it with those after it that are in RAM too. Only a run that is longer than
- * a whole batch is split. */
-static bool run_next_batch(compute_session *d, error *err) {
-    store *experts = d->owner->experts;
+/* Waits for the first held expert, and runs it with those after it that are in RAM too. Only a group that is longer
+ * than a whole batch is split. */
+static bool run_next_batch(compute_session *session, error *err) {
+    store *experts = session->owner->experts;
     expert_job jobs[MOST_HELD];
-    uint32_t job_count = 0, row_count = 0, layer = d->work.layer;
-    for (uint32_t run = d->done_runs; run < d->held_runs; run++) {
-        uint32_t expert = d->run_experts[run], rows = d->run_starts[run + 1] - d->done_uses - row_count;
+    uint32_t job_count = 0, row_count = 0, layer = session->work.layer;
+    for (uint32_t group = session->done_groups; group < session->held_groups; group++) {
+        uint32_t expert = session->group_experts[group],
+                 rows = session->group_starts[group + 1] - session->done_uses - row_count;
         const uint8_t *weights =
             job_count ? store_peek(experts, layer, expert) : store_await(experts, layer, expert, err);
         if (!weights || (job_count && row_count + rows > BATCH_ROWS)) break;
         jobs[job_count] = (expert_job){weights, row_count, MIN(rows, (uint32_t)BATCH_ROWS)};
         row_count += jobs[job_count++].row_count;
     }
-    if (job_count) run_batch(d, jobs, job_count, row_count);
+    if (job_count) run_batch(session, jobs, job_count, row_count);
     return job_count > 0;
 }
 
 /* It waits for room only while it holds nothing, so requests never wait for each other in a circle. */
-static void hold_more(compute_session *d) {
-    while (d->held_runs < MIN(d->run_count, d->done_runs + MOST_HELD) &&
-           store_hold(d->owner->experts, d->work.layer, d->run_experts[d->held_runs], d->held_runs == d->done_runs)) {
-        d->held_runs++;
+static void hold_more(compute_session *session) {
+    while (session->held_groups < MIN(session->group_count, session->done_groups + MOST_HELD) &&
+           store_hold(session->owner->experts, session->work.layer, session->group_experts[session->held_groups],
+                      session->held_groups == session->done_groups)) {
+        session->held_groups++;
     }
 }
 
-static void release_up_to(compute_session *d, uint32_t use) {
-    while (d->done_runs < d->held_runs && d->run_starts[d->done_runs + 1] <= use) {
-        store_release(d->owner->experts, d->work.layer, d->run_experts[d->done_runs++]);
+static void release_up_to(compute_session *session, uint32_t use) {
+    while (session->done_groups < session->held_groups && session->group_starts[session->done_groups + 1] <= use) {
+        store_release(session->owner->experts, session->work.layer, session->group_experts[session->done_groups++]);
     }
 }
 
-static void find_runs(compute_session *d) {
-    d->run_count = d->done_runs = d->held_runs = d->done_uses = 0;
-    for (uint32_t i = 0; i < d->work.use_count; i++) {
-        if (i && d->uses[i].expert == d->uses[i - 1].expert) continue;
-        d->run_experts[d->run_count] = d->uses[i].expert;
-        d->run_starts[d->run_count++] = i;
+static void find_groups(compute_session *session) {
+    session->group_count = session->done_groups = session->held_groups = session->done_uses = 0;
+    for (uint32_t i = 0; i < session->work.use_count; i++) {
+        if (i && session->uses[i].expert == session->uses[i - 1].expert) continue;
+        session->group_experts[session->group_count] = session->uses[i].expert;
+        session->group_starts[session->group_count++] = i;
     }
-    d->run_starts[d->run_count] = d->work.use_count;
+    session->group_starts[session->group_count] = session->work.use_count;
 }
 
-static bool read_request(compute_session *d, slice body, wire_compute *request, slice *inputs, error *err) {
-    const catalog *c = d->owner->catalog;
+static bool read_request(compute_session *session, slice body, wire_compute *request, slice *inputs, error *err) {
+    const catalog *c = session->owner->catalog;
     request->hint_count = 0;
-    if (d->wants_sums) return wire_read_sums(body, c, &d->work, d->uses, inputs, err);
+    if (session->wants_sums) return wire_read_sums(body, c, &session->work, session->uses, inputs, err);
     if (!wire_read_compute(body, c, request, inputs, err)) return false;
-    d->work = (wire_sums){request->layer, request->kind, request->token_count, request->use_count};
+    session->work = wire_work_of(request);
     for (uint32_t i = 0; i < request->use_count; i++) {
-        d->uses[i] = (wire_weighted_use){request->uses[i].expert, request->uses[i].token};
+        session->uses[i] = (wire_weighted_use){request->uses[i].expert, request->uses[i].token};
     }
     return true;
 }
 
-bool compute_run(compute_session *d, wire_kind kind, slice body, slice *rows, error *err) {
-    compute *c = d->owner;
+bool compute_run(compute_session *session, wire_kind kind, slice body, slice *rows, error *err) {
+    compute *c = session->owner;
     wire_compute request;
     slice inputs;
-    d->wants_sums = kind == WIRE_SUMS;
-    if (!read_request(d, body, &request, &inputs, err) || !store_check_layer(c->experts, d->work.layer, err))
+    session->wants_sums = kind == WIRE_SUMS;
+    if (!read_request(session, body, &request, &inputs, err) ||
+        !store_check_layer(c->experts, session->work.layer, err))
         return false;
     /* A local peer could still rewrite its inputs, and would only spoil its own answer. */
-    d->in = (activation){(float *)inputs.data, d->packed, c->catalog->width};
-    *rows =
-        (slice){(const char *)d->out, d->wants_sums ? inputs.size : sizeof(float) * d->in.width * d->work.use_count};
-    if (d->wants_sums) memset(d->out, 0, rows->size);
+    session->in = (activation){(float *)inputs.data, session->packed, c->catalog->width};
+    *rows = (slice){(const char *)session->out,
+                    session->wants_sums ? inputs.size : sizeof(float) * session->in.width * session->work.use_count};
+    if (session->wants_sums) memset(session->out, 0, rows->size);
 
-    find_runs(d);
-    store_expect(c->experts, d->work.layer, d->run_experts, d->run_count);
-    hold_more(d);
+    find_groups(session);
+    store_expect(c->experts, session->work.layer, session->group_experts, session->group_count);
+    hold_more(session);
     for (uint32_t i = 0; i < request.hint_count; i++)
         store_hint(c->experts, request.hints[i].layer, request.hints[i].expert);
-    while (d->done_runs < d->run_count) {
-        if (!run_next_batch(d, err)) {
-            release_up_to(d, d->work.use_count);
+    while (session->done_groups < session->group_count) {
+        if (!run_next_batch(session, err)) {
+            release_up_to(session, session->work.use_count);
             return false;
         }
-        release_up_to(d, d->done_uses);
-        hold_more(d);
+        release_up_to(session, session->done_uses);
+        hold_more(session);
     }
-    c->expert_count += d->run_count;
-    c->expert_bytes += d->run_count * c->catalog->layers[d->work.layer].layout.bytes;
+    c->expert_count += session->group_count;
+    c->expert_bytes += session->group_count * c->catalog->layers[session->work.layer].layout.bytes;
     return true;
 }

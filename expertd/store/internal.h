@@ -20,8 +20,8 @@ struct store {
     region memory;
     int fd;
     uint32_t node_count;
-    float *scales; /* [layers][SCALED_PARTS][experts], so that a miss reads only its matrices; or NULL */
-    tier *tier;    /* NULL when RAM holds all */
+    float *vectors[MOST_LAYERS][EXPERT_VECTORS]; /* kept, so that a miss reads only its matrices */
+    tier *tier;                                  /* NULL when RAM holds all */
     atomic_ullong loaded_bytes, huge_page_bytes, disk_bytes;
     atomic_ullong loaded_digest; /* the sum of digest_of_expert over those that RAM starts with */
 
@@ -41,8 +41,9 @@ struct store {
 
 /* Shares out the RAM, and maps it. */
 bool take_memory(store *s, uint64_t other_bytes, error *err);
-bool read_scales(store *s, error *err);
-/* Into an expert that has just been read, if its layout has room for them. */
-void stamp_scales(const store *s, uint32_t layer, uint32_t expert, uint8_t *to);
+bool read_vectors(store *s, error *err);
+void free_vectors(store *s);
+/* Into an expert that has just been read. */
+void stamp_vectors(const store *s, uint32_t layer, uint32_t expert, uint8_t *to);
 bool start_readers(store *s, error *err);
 void stop_readers(store *s);

@@ -24,7 +24,7 @@ static bool read_experts(reader *r, tier_read first, uint32_t count, error *err)
         }
     }
     if (!disk_read_all(s->disk, (uint32_t)(r - s->readers), reads, (size_t)(read - reads), err)) return false;
-    for (uint32_t i = 0; i < count; i++) stamp_scales(s, first.layer, first.expert + i, first.to + i * layout->bytes);
+    for (uint32_t i = 0; i < count; i++) stamp_vectors(s, first.layer, first.expert + i, first.to + i * layout->bytes);
     s->disk_bytes += count * layout->bytes;
     return true;
 }

@@ -22,7 +22,7 @@ store *store_open(const catalog *c, const store_config *config, uint64_t other_b
     pthread_mutex_init(&s->claim_lock, NULL);
     pthread_mutex_init(&s->news_lock, NULL);
     pthread_cond_init(&s->news, NULL);
-    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_scales(s, err) &&
+    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_vectors(s, err) &&
         (s->ram_bytes == s->expert_bytes ||
          (s->tier = tier_create(c, s->memory.data, s->shares, DISK_LANES / 2, err))) &&
         start_readers(s, err)) {
@@ -41,7 +41,7 @@ void store_close(store *s) {
     pthread_cond_destroy(&s->news);
     pthread_mutex_destroy(&s->news_lock);
     pthread_mutex_destroy(&s->claim_lock);
-    free(s->scales);
+    free_vectors(s);
     free(s);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/profile_totals.h"
+#include "ops/sizing.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -49,7 +49,7 @@ static bool finish_step(engine *e, const model_input *input, error *err) {
 }
 
 bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err) {
-    token_position positions[MOST_DECODE_TOKENS];
+    token_position positions[MOST_STEP_TOKENS];
     for (uint32_t i = 0; i < count; i++) {
         if (!check_room(e, sequences[i], &tokens[i], 1, err)) return false;
         positions[i] = (token_position){sequences[i], e->positions[sequences[i]]};

@@ -14,8 +14,8 @@ struct engine {
     backend *backend;         /* NULL when only planning for a stated VRAM */
     backend *prefill_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
-    const char *given_up;                                  /* as in engine_stats */
-    backend_graph *graphs[STEP_KINDS][MOST_DECODE_TOKENS]; /* by token count, less one */
+    const char *given_up;                                /* as in engine_stats */
+    backend_graph *graphs[STEP_KINDS][MOST_STEP_TOKENS]; /* by token count, less one */
 
     model *model;
     experts *experts; /* NULL in a dense model, as are the daemons */
@@ -24,7 +24,7 @@ struct engine {
     uint64_t pinged_ns, next_save_ns;
     void *prefill_workspace; /* a dense model's own */
     token_position *ubatch_positions;
-    uint32_t positions[MOST_DECODE_TOKENS];
+    uint32_t positions[MOST_SEQUENCES];
 };
 
 /* device.c. Opens and checks the back end, and says what it may take. */

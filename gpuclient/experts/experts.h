@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const catalog *catalog;
     uint32_t top_k, sequence_count, ubatch_tokens;
-    act_fn kind;
+    act_fn acts[MOST_LAYERS]; /* of each layer's experts */
     miss_mode miss;
     prefetch_mode prefetch;
     bool reads_in_place; /* no slots: the CPU computes on the daemon's memory, or leaves all to one that shares none */
@@ -101,13 +101,18 @@ void experts_list_uses(const experts *x, expert_uses *out);
 
 /* ---- A layer. `x` may be NULL under sizing_ops. A failure shows at the end of the step. */
 
+/* A router, applied to the layer's input. */
+typedef struct {
+    const float *logits; /* [tokens][experts] */
+    const routing *rule;
+} router_output;
+
 typedef struct {
     uint32_t layer, top_k;
     const catalog *catalog;
     activation in;
-    const float *router_logits;
-    const float *expert_scales; /* or NULL */
-    const float *next_logits;   /* the next layer's router on this input, when experts_wants_predictions; or NULL */
+    router_output router;
+    router_output next_router; /* of the catalog's next_expert_layer, when experts_wants_predictions; or all zeros */
 
     /* experts_begin takes these from the workspace. */
     float *weights, *rows;

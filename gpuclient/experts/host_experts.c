@@ -53,6 +53,10 @@ void list_landing_copies(experts *x, uint32_t layer, uint32_t first, uint32_t co
 
 void queue_landing_copies(experts *x, uint32_t layer) {
     const backend *b = x->backend;
-    b->ops->copy_experts(&(op_batch){b->ops, b->context, 1}, QUEUE_COPY, x->device.dispatch, COPIES_DEMANDED,
-                         x->catalog->layers[layer].layout.bytes, layer);
+    b->ops->copy_experts(&(op_batch){b->ops, b->context, 1},
+                         &(copy_experts_args){.on = QUEUE_COPY,
+                                              .state = x->device.dispatch,
+                                              .list = COPIES_DEMANDED,
+                                              .bytes = x->catalog->layers[layer].layout.bytes,
+                                              .layer = layer});
 }

@@ -4,9 +4,9 @@
 expert_ffn_args ffn_args(const experts *x, const op_batch *batch, const experts_call *call) {
     return (expert_ffn_args){
         .layout = &call->catalog->layers[call->layer].layout,
-        .kind = x ? x->config.kind : ACT_SILU,
+        .act = x ? x->config.acts[call->layer] : (act_fn){0},
         .most_jobs = MIN(batch->token_count * call->top_k, call->catalog->expert_count),
-        .most_rows = MIN(batch->token_count, MOST_DECODE_TOKENS),
+        .most_rows = MIN(batch->token_count, MOST_JOB_ROWS),
         .in = call->in,
         .inner = call->inner,
         .rows = call->rows,
@@ -14,14 +14,17 @@ expert_ffn_args ffn_args(const experts *x, const op_batch *batch, const experts_
 }
 
 void route_tokens(const op_batch *batch, const experts_call *call, uint32_t *ids) {
-    batch->ops->route(batch, &(route_args){ids, call->weights, call->router_logits, call->expert_scales,
-                                           call->catalog->expert_count, call->top_k});
+    batch->ops->route(batch, &(route_args){.ids = ids,
+                                           .weights = call->weights,
+                                           .logits = call->router.logits,
+                                           .expert_count = call->catalog->expert_count,
+                                           .top_k = call->top_k,
+                                           .rule = *call->router.rule});
 }
 
 void predict_next_layer(const op_batch *batch, const experts_call *call, uint32_t *ids) {
     experts_call next = *call;
-    next.router_logits = call->next_logits;
-    next.expert_scales = NULL;
+    next.router = call->next_router;
     next.weights += (size_t)batch->token_count * call->top_k;
     route_tokens(batch, &next, ids);
 }

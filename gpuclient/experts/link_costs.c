@@ -17,7 +17,8 @@ static bool run_probe(experts *x, uint32_t layer, int probe, uint32_t round, err
     if (probe == TRIP) return remote_ping(daemon, err);
     if (probe == FETCH) return remote_fetch(daemon, layer, first % expert_count, x->pinned.transfer_staging, err);
 
-    wire_compute request = {layer, x->config.kind, 1, probe == MANY_ROWS ? MOST_DECODE_TOKENS : timed_expert_count(x)};
+    wire_compute request = {layer, x->config.acts[layer], 1,
+                            probe == MANY_ROWS ? MOST_JOB_ROWS : timed_expert_count(x)};
     for (uint32_t i = 0; i < request.use_count; i++)
         request.uses[i].expert = (first + (probe == MANY_ROWS ? 0 : i)) % expert_count;
     slice input = {(const char *)x->pinned.request_inputs, sizeof(float) * x->catalog->width};
@@ -39,8 +40,8 @@ static bool measure_link(experts *x, uint32_t layer, link_costs *costs, error *e
     if (x->config.miss != MISS_AUTO) return true;
     double return_ns = costs->byte_ns * sizeof(float) * x->catalog->width; /* each use's row comes back */
     costs->expert_ns = MAX((best_ns[SOME_EXPERTS] - costs->trip_ns) / timed_expert_count(x) - return_ns, 0);
-    double further_ns = best_ns[MANY_ROWS] - costs->trip_ns - costs->expert_ns - MOST_DECODE_TOKENS * return_ns;
-    costs->row_ns = MAX(further_ns / (MOST_DECODE_TOKENS - 1), costs->expert_ns / MOST_DECODE_TOKENS);
+    double further_ns = best_ns[MANY_ROWS] - costs->trip_ns - costs->expert_ns - MOST_JOB_ROWS * return_ns;
+    costs->row_ns = MAX(further_ns / (MOST_JOB_ROWS - 1), costs->expert_ns / MOST_JOB_ROWS);
     return true;
 }
 

@@ -29,7 +29,7 @@ uint32_t request_row_count(const experts_config *config) {
     uint32_t ubatch_rows =
         MIN(config->ubatch_tokens * config->top_k, config->is_remote ? SUMMED_TOKENS : WIRE_MOST_USES);
     return MAX(config->sequence_count * config->top_k,
-               config->miss == MISS_COPY ? 0 : MAX(ubatch_rows, MOST_DECODE_TOKENS));
+               config->miss == MISS_COPY ? 0 : MAX(ubatch_rows, MOST_STEP_TOKENS));
 }
 
 static uint32_t expert_layer_count(const experts_config *config) {
@@ -94,7 +94,7 @@ prefill_tables lay_out_prefill_tables(void *base, uint32_t use_count, uint32_t e
     prefill_tables t;
     t.group_job_counts = arena_take(&a, expert_count + 1, sizeof *t.group_job_counts);
     t.row_tokens = arena_take(&a, use_count, sizeof *t.row_tokens);
-    t.jobs = arena_take(&a, use_count / MOST_DECODE_TOKENS + expert_count, sizeof *t.jobs);
+    t.jobs = arena_take(&a, use_count / MOST_JOB_ROWS + expert_count, sizeof *t.jobs);
     t.use_outputs = arena_take(&a, use_count, sizeof *t.use_outputs);
     t.bytes = a.used_bytes;
     return t;

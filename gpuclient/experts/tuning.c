@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-enum { TIMING_ROUNDS = 5, TIMED_EXPERTS = 4, TIMED_ROWS = MOST_DECODE_TOKENS / TIMED_EXPERTS };
+enum { TIMING_ROUNDS = 5, TIMED_EXPERTS = 4, TIMED_ROWS = MOST_JOB_ROWS / TIMED_EXPERTS };
 enum { PATH_COMPUTE, PATH_COPY, PATH_COMPUTE_ROWS, PATH_COUNT };
 
 enum { FORCED_DEPTH = 4 };
@@ -15,7 +15,7 @@ static bool time_path(experts *x, uint32_t layer, uint32_t round, uint32_t path,
     uint32_t count = MIN(TIMED_EXPERTS, x->config.top_k), first = (PATH_COUNT * round + path) * 2 * count;
     uint32_t rows = path == PATH_COMPUTE_ROWS ? TIMED_ROWS : 1;
     bool times_copy = path == PATH_COPY;
-    wire_compute request = {layer, x->config.kind, 1, count * rows};
+    wire_compute request = {layer, x->config.acts[layer], 1, count * rows};
     for (uint32_t i = 0; i < request.use_count; i++)
         request.uses[i].expert = (first + count + i / rows) % x->catalog->expert_count;
     slice input = {(const char *)x->pinned.request_inputs, sizeof(float) * x->catalog->width};
@@ -54,7 +54,7 @@ bool choose_copy_share(experts *x, error *err) {
     x->copy_share = (uint32_t)(COPY_SHARE_ALL * best_ns[PATH_COMPUTE] / (best_ns[PATH_COMPUTE] + best_ns[PATH_COPY]));
     /* A few rows may hide behind the reading of the weights, which many do not. */
     double row_cost = (best_ns[PATH_COMPUTE_ROWS] / best_ns[PATH_COMPUTE] - 1) / (TIMED_ROWS - 1);
-    x->row_cost = MAX(row_cost, 1.0 / MOST_DECODE_TOKENS);
+    x->row_cost = MAX(row_cost, 1.0 / MOST_JOB_ROWS);
     return true;
 }
 

@@ -10,6 +10,7 @@
 typedef struct loader loader;
 
 #define REQUIRED UINT32_MAX
+#define NO_LAYER UINT32_MAX
 
 void loader_fail(loader *l, const char *format, ...) PRINTF_LIKE(2);
 bool architecture_is(const loader *l, const char *name);
@@ -99,16 +100,26 @@ void end_block(pass *p);
 activation begin_block(pass *p, const float *norm);
 /* The stream under a norm, or as it is for NULL. */
 activation normed(pass *p, const float *norm);
-/* For one call of the multiply op, with room taken for the result. */
-product product_of(pass *p, const linear *weights);
-product product_into(const linear *weights, destination to);
+/* Queues the op NAME on the pass's batch. The rest are the fields of its NAME_args. */
+#define RUN_OP(p, name, ...) (p)->batch.ops->name(&(p)->batch, &(name##_args){__VA_ARGS__})
+
+/* Matrices with one input, which then take one kernel. Start from all zeros. */
+typedef struct {
+    product items[MOST_PRODUCTS];
+    uint32_t count;
+} product_list;
+
+/* Takes room for the result, and returns it; or NULL for a matrix that is absent. */
+float *add_product(pass *p, product_list *list, const linear *weights);
+void add_product_into(product_list *list, const linear *weights, destination to);
+void multiply(pass *p, const product_list *list, activation in);
+/* One matrix alone. */
 void apply(pass *p, const linear *weights, activation in, destination to);
 
 /* ---- The architecture. */
 
 typedef struct {
     const char *names[8]; /* values of general.architecture */
-    act_fn kind;
     size_t weights_bytes; /* of a struct of its own, which starts zeroed */
     void (*load_model)(loader *l, void *weights);
     void (*load_layer)(loader *l, void *weights, uint32_t layer);

@@ -26,7 +26,10 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
         ok = hashed ? gguf_table_read(hashed, rows, size, blocks, err)
                     : gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
         float *to = out + (size_t)first * copy.columns;
-        if (ok) ref_look_up(&(op_batch){.token_count = size}, to, &copy, positions, m->tables[table].scale);
+        if (ok)
+            ref_look_up(
+                &(op_batch){.token_count = size},
+                &(look_up_args){.out = to, .table = &copy, .tokens = positions, .scale = m->tables[table].scale});
     }
     free(blocks);
     return ok;
@@ -38,7 +41,8 @@ static bool send_rows(const pass *p, uint32_t table, uint32_t first, uint32_t co
     const uint32_t *tokens = p->input->tokens + first;
     size_t width = t->rows.columns;
     if (p->m->settings.embeddings != EMBEDDINGS_IN_FILE) {
-        ref_look_up(&(op_batch){.token_count = count}, staging, &t->rows, tokens, t->scale);
+        ref_look_up(&(op_batch){.token_count = count},
+                    &(look_up_args){.out = staging, .table = &t->rows, .tokens = tokens, .scale = t->scale});
     } else if (!read_rows(p->m, table, tokens, count, staging, err)) {
         return false;
     }

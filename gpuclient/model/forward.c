@@ -1,6 +1,8 @@
 /* One pass through the layers, and the workspace that it runs in. */
 #include "model/internal.h"
 
+#include <assert.h>
+
 float *take_rows(pass *p, uint32_t width) {
     return arena_take(&p->workspace, p->batch.token_count, sizeof(float) * width);
 }
@@ -12,7 +14,7 @@ activation take_activation(pass *p, uint32_t width) {
 
 activation normed(pass *p, const float *norm) {
     activation out = take_activation(p, p->m->catalog->width);
-    p->batch.ops->norm(&p->batch, out, p->stream, norm, p->epsilon);
+    RUN_OP(p, norm, .out = out, .in = p->stream, .weight = norm, .epsilon = p->epsilon);
     return out;
 }
 
@@ -25,17 +27,31 @@ activation begin_block(pass *p, const float *norm) {
     return normed(p, norm);
 }
 
-product product_into(const linear *weights, destination to) {
-    return (product){weights->weights, weights->bias, to.out, to.residual_scale, weights->scale};
+void add_product_into(product_list *list, const linear *weights, destination to) {
+    if (!weights->weights.rows) return;
+    assert(list->count < MOST_PRODUCTS);
+    list->items[list->count++] = (product){.weights = weights->weights,
+                                           .bias = weights->bias,
+                                           .out = to.out,
+                                           .residual_scale = to.residual_scale,
+                                           .scale = weights->scale};
 }
 
-product product_of(pass *p, const linear *weights) {
-    return product_into(weights, (destination){take_rows(p, weights->weights.rows)});
+float *add_product(pass *p, product_list *list, const linear *weights) {
+    if (!weights->weights.rows) return NULL;
+    float *out = take_rows(p, weights->weights.rows);
+    add_product_into(list, weights, (destination){.out = out});
+    return out;
+}
+
+void multiply(pass *p, const product_list *list, activation in) {
+    RUN_OP(p, multiply, .products = list->items, .count = list->count, .in = in);
 }
 
 void apply(pass *p, const linear *weights, activation in, destination to) {
-    product one = product_into(weights, to);
-    p->batch.ops->multiply(&p->batch, &one, 1, in);
+    product_list list = {0};
+    add_product_into(&list, weights, to);
+    multiply(p, &list, in);
 }
 
 void use_streams(loader *l, uint32_t count) {
@@ -99,16 +115,18 @@ static void run_head(pass *p) {
         p->batch.token_count = 1;
     }
     activation in = m->architecture->end ? m->architecture->end(p, m->weights) : begin_block(p, m->head.norm);
-    apply(p, &m->head.output, in, (destination){m->outputs.logits});
-    if (m->head.soft_cap != 0) batch->ops->soft_cap(batch, m->outputs.logits, m->facts.vocabulary, m->head.soft_cap);
-    batch->ops->select(batch, m->outputs.candidates, m->outputs.logits, m->facts.vocabulary, m->outputs.adjustments);
+    apply(p, &m->head.output, in, (destination){.out = m->outputs.logits});
+    if (m->head.soft_cap != 0)
+        RUN_OP(p, soft_cap, .logits = m->outputs.logits, .vocabulary = m->facts.vocabulary, .cap = m->head.soft_cap);
+    RUN_OP(p, select, .out = m->outputs.candidates, .logits = m->outputs.logits, .vocabulary = m->facts.vocabulary,
+           .lists = m->outputs.adjustments);
 }
 
 static void run_start(pass *p) {
     const model *m = p->m;
     for (uint32_t i = 0; i < m->facts.table_count && m->settings.embeddings == EMBEDDINGS_IN_VRAM; i++) {
-        p->batch.ops->look_up(&p->batch, i ? p->extra_rows : p->stream, &m->tables[i].rows, p->tokens,
-                              m->tables[i].scale);
+        RUN_OP(p, look_up, .out = i ? p->extra_rows : p->stream, .table = &m->tables[i].rows, .tokens = p->tokens,
+               .scale = m->tables[i].scale);
     }
     if (m->architecture->begin) m->architecture->begin(p, m->weights);
 }

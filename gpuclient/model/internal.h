@@ -12,6 +12,11 @@ typedef struct {
     gguf_table *hashed; /* or NULL */
 } embedding_table;
 
+typedef struct {
+    linear weights;
+    routing rule;
+} router_block;
+
 enum { LONGEST_NGRAM = 8, MOST_NGRAM_HEADS = 64 };
 
 /* The heads of bigrams come first, then those of trigrams, and so on. Each hashes into a range of rows of its own. */
@@ -31,6 +36,7 @@ struct model {
 
     void *weights; /* the architecture's own */
     model_head head;
+    router_block routers[MOST_LAYERS]; /* of the layers with experts */
     embedding_table tables[MOST_TABLES];
     ngram_hashing ngrams;
     uint32_t extra_width, stream_count;
@@ -61,8 +67,6 @@ struct loader {
     bool has_failed;
     error *err;
 };
-
-#define NO_LAYER UINT32_MAX
 
 /* weights.c */
 void check_all_tensors_used(loader *l);

@@ -22,7 +22,7 @@ static bool find_architecture(model *m, error *err) {
             buffer_printf(&known, "%s%s", known.size ? ", " : "", *name);
             if (!slice_is(wanted, *name)) continue;
             m->architecture = architectures[i];
-            m->facts = (model_facts){.architecture = *name, .kind = architectures[i]->kind};
+            m->facts = (model_facts){.architecture = *name};
         }
     }
     if (!m->architecture) {
@@ -85,7 +85,7 @@ static uint64_t lay_out_pinned(model *m, void *base) {
     m->outputs.row = arena_take(&a, m->facts.vocabulary, sizeof(float));
     m->tokens = arena_take(&a, token_count, sizeof *m->tokens);
     m->positions = arena_take(&a, token_count, sizeof *m->positions);
-    m->staging_bytes = MAX(STAGING_BYTES, MOST_DECODE_TOKENS * fed_token_bytes(m));
+    m->staging_bytes = MAX(STAGING_BYTES, MOST_STEP_TOKENS * fed_token_bytes(m));
     m->staging = arena_take(&a, m->staging_bytes, 1);
     return a.peak_bytes;
 }

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const char *architecture;
     uint32_t vocabulary, trained_context, top_k;
-    act_fn kind;
+    act_fn expert_acts[MOST_LAYERS];
     uint64_t format_mask; /* bit n is set when some matrix is in block format n */
     op_needs needs;       /* of a decode step, which has every op that a prompt has */
     uint32_t table_count;

@@ -53,7 +53,7 @@ struct scheduler {
     pthread_cond_t wake;
     bool is_stopping;
     job *waiting[MOST_WAITING_JOBS];
-    job *running[MOST_DECODE_TOKENS]; /* by sequence; only the worker changes it */
+    job *running[MOST_SEQUENCES]; /* by sequence; only the worker changes it */
     scheduler_status status;
     expert_uses *uses;
     size_t use_count, unread_bytes;
@@ -63,7 +63,7 @@ struct scheduler {
     uint32_t last_prompted;
     job *spanning; /* whose span of several ubatches is running or paused, and keeps its sequence; or NULL */
     uint32_t span_tokens;
-    abandoned_prompt abandoned[MOST_DECODE_TOKENS]; /* the latest of each sequence */
+    abandoned_prompt abandoned[MOST_SEQUENCES]; /* the latest of each sequence */
     uint64_t turn_start_ns, reported_ns;
 };
 

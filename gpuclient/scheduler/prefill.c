@@ -28,7 +28,7 @@ static void note_abandoned(scheduler *s, const job *j, const prefill_span *span)
 void recognise_retry(scheduler *s, job *j) {
     uint64_t hash = hash_prompt(&j->prompt);
     uint32_t ubatch_tokens = s->plan->model.ubatch_tokens;
-    for (abandoned_prompt *a = s->abandoned; a < s->abandoned + MOST_DECODE_TOKENS; a++) {
+    for (abandoned_prompt *a = s->abandoned; a < s->abandoned + MOST_SEQUENCES; a++) {
         if (a->hash != hash) continue;
         j->most_span_tokens = MAX(a->awaited_tokens / RETRY_SPAN_DIVISOR / ubatch_tokens, 1) * ubatch_tokens;
         *a = (abandoned_prompt){0};

@@ -34,7 +34,7 @@ job *take_waiting(scheduler *s, uint32_t index) {
 void fail_all_jobs(scheduler *s, const char *cause) {
     s->status.is_ready = false;
     error_set(&s->status.outage, "%s", cause);
-    for (int i = 0; i < MOST_DECODE_TOKENS; i++) {
+    for (int i = 0; i < MOST_SEQUENCES; i++) {
         if (s->running[i]) job_fail(s->running[i], JOB_UNAVAILABLE, cause);
     }
     while (s->status.waiting_count) {

@@ -71,7 +71,7 @@ typedef struct {
     struct {
         bool is_busy;
         uint32_t token_count;
-    } sequences[MOST_DECODE_TOKENS];
+    } sequences[MOST_SEQUENCES];
     uint32_t saved_count; /* conversations in --cache-ram */
     uint64_t saved_bytes;
 

@@ -118,8 +118,8 @@ bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error 
 }
 
 static bool run_step(scheduler *s, bool *has_run, error *err) {
-    uint32_t sequences[MOST_DECODE_TOKENS], tokens[MOST_DECODE_TOKENS], count = 0;
-    bool has_candidates[MOST_DECODE_TOKENS];
+    uint32_t sequences[MOST_STEP_TOKENS], tokens[MOST_STEP_TOKENS], count = 0;
+    bool has_candidates[MOST_STEP_TOKENS];
     for (uint32_t i = 0; i < sequence_count(s); i++) {
         const job *j = s->running[i];
         if (!j || j->next_token == NO_TOKEN) continue;

@@ -35,10 +35,10 @@ typedef void block_kernel(const matrix *rows, const token_input *in, uint32_t to
 
 typedef struct {
     block_kernel *multiply[FORMAT_ID_LIMIT];
-    /* Writes one token's sums from `row` on, with the product's bias and residual. It may overwrite `y`. */
-    void (*store)(const product *p, size_t token, uint32_t row, float *y, size_t count);
+    /* Writes one token's sums from `row` on, with the product's residual. */
+    void (*store)(const product *p, size_t token, uint32_t row, const float *y, size_t count);
     void (*normalise)(float *out, const float *in, const float *weight, uint32_t width, float epsilon);
-    void (*gate)(float *out, act_fn kind, const float *gate, const float *up, uint32_t count);
+    void (*gate)(float *out, act_fn act, const float *gate, const float *up, uint32_t count);
     void (*merge)(const merge_args *args, uint32_t token);
     /* Up to MOST_HEADS_TOGETHER consecutive heads that share `kv_head`. A head's result does not depend on how many. */
     void (*attend)(const attention_layer *layer, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
@@ -49,7 +49,7 @@ typedef struct {
     void (*recur)(const op_batch *batch, const deltanet_layer *layer, const deltanet_inputs *in, float *out,
                   uint32_t head);
     /* One token each. */
-    void (*norm_streams)(float *out, const streams_args *args, size_t token);
+    void (*norm_streams)(const norm_streams_args *args, size_t token);
     void (*mix_streams)(float *out, const float *streams, const float *gates, uint32_t count, uint32_t width);
 } vector_kernels;
 
@@ -72,12 +72,9 @@ static inline void pack_token(activation a, size_t token) {
 }
 
 extern const ops vector_ops;
-void vector_multiply(const op_batch *batch, const product *products, uint32_t count, activation in);
-void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *args);
-void vector_attention(const op_batch *batch, activation out, const attention_layer *layer, float *q, const float *k,
-                      const float *v);
-void vector_deltanet(const op_batch *batch, activation out, const deltanet_layer *layer, const deltanet_inputs *in);
-void vector_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *layer, float *q,
-                          const float *k);
-void vector_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
-                   const adjustment_list *lists);
+void vector_multiply(const op_batch *batch, const multiply_args *a);
+void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *a);
+void vector_attention(const op_batch *batch, const attention_args *a);
+void vector_deltanet(const op_batch *batch, const deltanet_args *a);
+void vector_choose_blocks(const op_batch *batch, const choose_blocks_args *a);
+void vector_select(const op_batch *batch, const select_args *a);

@@ -4,86 +4,79 @@
 typedef struct {
     const op_batch *batch;
     const vector_kernels *kernels;
-    const attention_layer *layer;
-    float *out, *q;
-    const float *k, *v;
+    const attention_args *args;
     uint32_t heads_together;
 } attention_work;
 
 static void prepare_task(const void *argument, uint32_t token) {
     const attention_work *w = argument;
-    ref_prepare_attention(w->batch, w->layer, token, w->q, w->k, w->v);
+    ref_prepare_attention(w->batch, w->args->layer, token, w->args->q, w->args->k, w->args->v);
 }
 
 static void attend_task(const void *argument, uint32_t index) {
     const attention_work *w = argument;
-    const attention_layer *l = w->layer;
+    const attention_layer *l = w->args->layer;
     uint32_t token = index % w->batch->token_count, head = index / w->batch->token_count * w->heads_together;
     size_t at = ((size_t)token * l->head_count + head) * l->head_width;
-    w->kernels->attend(l, w->out + at, w->q + at * (l->is_gated ? 2 : 1), w->heads_together,
+    w->kernels->attend(l, w->args->out.values + at, w->args->q + at * (l->is_gated ? 2 : 1), w->heads_together,
                        head / (l->head_count / l->kv_head_count), token, w->batch->positions[token]);
 }
 
-/* As many as can share one reading of the keys, while every thread still has a task. */
+/* As many heads as can share one reading of the keys, while every thread still has a task. */
 static uint32_t heads_together(const op_batch *batch, const attention_layer *l, uint32_t thread_count) {
     uint32_t group = l->head_count / l->kv_head_count, count = MIN(group, MOST_HEADS_TOGETHER);
     while (count > 1 && (group % count || batch->token_count * (l->head_count / count) < thread_count)) count--;
     return count;
 }
 
-void vector_attention(const op_batch *batch, activation out, const attention_layer *l, float *q, const float *k,
-                      const float *v) {
+void vector_attention(const op_batch *batch, const attention_args *a) {
     const cpu_context *c = batch->context;
-    attention_work work = {batch, c->kernels, l, out.values,
-                           q,     k,          v, heads_together(batch, l, thread_pool_size(c->workers))};
+    uint32_t together = heads_together(batch, a->layer, thread_pool_size(c->workers));
+    attention_work work = {.batch = batch, .kernels = c->kernels, .args = a, .heads_together = together};
     thread_pool_run(c->workers, prepare_task, &work, batch->token_count);
-    thread_pool_run(c->workers, attend_task, &work, batch->token_count * (l->head_count / work.heads_together));
-    cpu_pack(batch, out);
-}
-
-typedef struct {
-    const op_batch *batch;
-    block_scorer *score;
-    const block_choice *out;
-    const index_layer *layer;
-    float *q;
-} choice_work;
-
-static void list_task(const void *argument, uint32_t token) {
-    const choice_work *w = argument;
-    ref_list_blocks(w->batch, w->out, w->layer, token, w->q, w->score);
-}
-
-void vector_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, float *q,
-                          const float *k) {
-    const cpu_context *c = batch->context;
-    ref_pool_keys(batch, out->block_tokens, l, k);
-    thread_pool_run(c->workers, list_task, &(choice_work){batch, c->kernels->score_block, out, l, q},
-                    batch->token_count);
+    thread_pool_run(c->workers, attend_task, &work, batch->token_count * (a->layer->head_count / together));
+    cpu_pack(batch, a->out);
 }
 
 typedef struct {
     const op_batch *batch;
     const vector_kernels *kernels;
-    const deltanet_layer *layer;
-    const deltanet_inputs *in;
-    float *out;
+    const choose_blocks_args *args;
+} choice_work;
+
+static void list_task(const void *argument, uint32_t token) {
+    const choice_work *w = argument;
+    ref_list_blocks(w->batch, &w->args->out, w->args->layer, token, w->args->q, w->kernels->score_block);
+}
+
+void vector_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {
+    const cpu_context *c = batch->context;
+    choice_work work = {.batch = batch, .kernels = c->kernels, .args = a};
+    ref_pool_keys(batch, a->out.block_tokens, a->layer, a->k);
+    thread_pool_run(c->workers, list_task, &work, batch->token_count);
+}
+
+typedef struct {
+    const op_batch *batch;
+    const vector_kernels *kernels;
+    const deltanet_args *args;
 } deltanet_work;
 
 static void convolve_task(const void *argument, uint32_t head) {
     const deltanet_work *w = argument;
-    w->kernels->convolve(w->batch, w->layer, w->in->qkv, head);
+    w->kernels->convolve(w->batch, w->args->layer, w->args->in.qkv, head);
 }
 
 static void recur_task(const void *argument, uint32_t head) {
     const deltanet_work *w = argument;
-    w->kernels->recur(w->batch, w->layer, w->in, w->out, head);
+    w->kernels->recur(w->batch, w->args->layer, &w->args->in, w->args->out.values, head);
 }
 
-void vector_deltanet(const op_batch *batch, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
+void vector_deltanet(const op_batch *batch, const deltanet_args *a) {
     const cpu_context *c = batch->context;
-    deltanet_work work = {batch, c->kernels, l, in, out.values};
+    const deltanet_layer *l = a->layer;
+    deltanet_work work = {.batch = batch, .kernels = c->kernels, .args = a};
     thread_pool_run(c->workers, convolve_task, &work, 2 * l->key_head_count + l->value_head_count);
     thread_pool_run(c->workers, recur_task, &work, l->value_head_count);
-    cpu_pack(batch, out);
+    cpu_pack(batch, a->out);
 }

@@ -3,123 +3,111 @@
 
 typedef struct {
     const vector_kernels *kernels;
-    activation out;
-    const float *in, *other; /* the norm's weight, the gate's `up`, or the streams' gates */
-    float epsilon;
-    act_fn kind;
-    uint32_t other_stride, stream_count;
-    const streams_args *streams;
-    const merge_args *merge;
+    const void *args; /* the op's */
 } token_work;
 
-static void run_tokens(const op_batch *batch, thread_pool_task *task, token_work work) {
+static void run_tokens(const op_batch *batch, thread_pool_task *task, const void *args) {
     const cpu_context *c = batch->context;
-    work.kernels = c->kernels;
-    if (c->kernels) thread_pool_run(c->workers, task, &work, batch->token_count);
+    thread_pool_run(c->workers, task, &(token_work){.kernels = c->kernels, .args = args}, batch->token_count);
 }
 
 static void pack_task(const void *argument, uint32_t token) {
-    pack_token(((const token_work *)argument)->out, token);
+    const token_work *w = argument;
+    pack_token(*(const activation *)w->args, token);
 }
 
 void cpu_pack(const op_batch *batch, activation a) {
-    run_tokens(batch, pack_task, (token_work){.out = a});
+    const cpu_context *c = batch->context;
+    if (c->kernels) run_tokens(batch, pack_task, &a);
 }
 
 static void norm_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
-    size_t at = (size_t)token * w->out.width;
-    if (w->other) {
-        w->kernels->normalise(w->out.values + at, w->in + at, w->other, w->out.width, w->epsilon);
+    const norm_args *a = w->args;
+    size_t at = (size_t)token * a->out.width;
+    if (a->weight) {
+        w->kernels->normalise(a->out.values + at, a->in + at, a->weight, a->out.width, a->epsilon);
     } else {
-        memcpy(w->out.values + at, w->in + at, w->out.width * sizeof(float));
+        memcpy(a->out.values + at, a->in + at, a->out.width * sizeof(float));
     }
-    pack_token(w->out, token);
+    pack_token(a->out, token);
 }
 
-static void norm(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon) {
-    run_tokens(batch, norm_task, (token_work){.out = out, .in = in, .other = weight, .epsilon = epsilon});
+static void vector_norm(const op_batch *batch, const norm_args *a) {
+    run_tokens(batch, norm_task, a);
 }
 
 static void gate_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
-    size_t at = (size_t)token * w->out.width;
-    w->kernels->gate(w->out.values + at, w->kind, w->in + at, w->other + (size_t)token * w->other_stride, w->out.width);
-    pack_token(w->out, token);
+    const gate_args *a = w->args;
+    size_t at = (size_t)token * a->out.width;
+    w->kernels->gate(a->out.values + at, a->act, a->gate + at, a->up + (size_t)token * a->up_stride, a->out.width);
+    pack_token(a->out, token);
 }
 
-static void gate(const op_batch *batch, activation out, act_fn kind, const float *gates, const float *up,
-                 uint32_t up_stride) {
-    run_tokens(batch, gate_task,
-               (token_work){.out = out, .kind = kind, .in = gates, .other = up, .other_stride = up_stride});
+static void vector_gate(const op_batch *batch, const gate_args *a) {
+    run_tokens(batch, gate_task, a);
 }
 
 static void norm_streams_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
-    w->kernels->norm_streams(w->out.values, w->streams, token);
-    pack_token(w->out, token);
+    const norm_streams_args *a = w->args;
+    w->kernels->norm_streams(a, token);
+    pack_token(a->out, token);
 }
 
-static void norm_streams(const op_batch *batch, activation out, const streams_args *args) {
-    run_tokens(batch, norm_streams_task, (token_work){.out = out, .streams = args});
+static void vector_norm_streams(const op_batch *batch, const norm_streams_args *a) {
+    run_tokens(batch, norm_streams_task, a);
 }
 
 static void mix_streams_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
-    size_t at = (size_t)token * w->out.width, count = w->stream_count;
-    w->kernels->mix_streams(w->out.values + at, w->in + at * count, w->other + at * count, count, w->out.width);
-    pack_token(w->out, token);
+    const mix_streams_args *a = w->args;
+    size_t at = (size_t)token * a->out.width, in_at = at * a->count;
+    w->kernels->mix_streams(a->out.values + at, a->streams + in_at, a->gates + in_at, a->count, a->out.width);
+    pack_token(a->out, token);
 }
 
-static void mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates,
-                        uint32_t count) {
-    run_tokens(batch, mix_streams_task, (token_work){.out = out, .in = streams, .other = gates, .stream_count = count});
+static void vector_mix_streams(const op_batch *batch, const mix_streams_args *a) {
+    run_tokens(batch, mix_streams_task, a);
 }
 
 static void merge_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
-    w->kernels->merge(w->merge, token);
+    w->kernels->merge(w->args, token);
 }
 
-static void merge(const op_batch *batch, const merge_args *args) {
-    run_tokens(batch, merge_task, (token_work){.merge = args});
+static void vector_merge(const op_batch *batch, const merge_args *a) {
+    run_tokens(batch, merge_task, a);
 }
-
-typedef struct {
-    const expert_copy *copies;
-    uint64_t bytes;
-} copy_work;
 
 static void copy_task(const void *argument, uint32_t index) {
-    const copy_work *w = argument;
-    memcpy(w->copies[index].to, w->copies[index].from, w->bytes);
+    const copy_experts_args *a = argument;
+    const expert_copy *copy = &a->state->copies[a->list][index];
+    memcpy(copy->to, copy->from, a->bytes);
 }
 
-static void copy_experts(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
-                         uint32_t layer) {
-    (void)on, (void)layer;
+static void vector_copy_experts(const op_batch *batch, const copy_experts_args *a) {
     const cpu_context *c = batch->context;
-    thread_pool_run(c->workers, copy_task, &(copy_work){state->copies[list], bytes}, state->copy_counts[list]);
+    thread_pool_run(c->workers, copy_task, a, a->state->copy_counts[a->list]);
 }
 
+/* Every entry starts as the reference's, and the later initialiser wins. */
+#pragma GCC diagnostic ignored "-Woverride-init"
+// clang-format off
 const ops vector_ops = {
-    .look_up = ref_look_up,
-    .norm = norm,
-    .add_norm = ref_add_norm,
+    EACH_OP(REF_TABLE_ENTRY)
+    .norm = vector_norm,
     .multiply = vector_multiply,
-    .gate = gate,
+    .gate = vector_gate,
     .attention = vector_attention,
     .deltanet = vector_deltanet,
     .choose_blocks = vector_choose_blocks,
-    .norm_streams = norm_streams,
-    .mix_streams = mix_streams,
-    .add_ngrams = ref_add_ngrams,
-    .route = ref_route,
-    .dispatch = ref_dispatch,
-    .predict = ref_predict,
-    .copy_experts = copy_experts,
+    .norm_streams = vector_norm_streams,
+    .mix_streams = vector_mix_streams,
+    .copy_experts = vector_copy_experts,
     .expert_ffn = vector_expert_ffn,
-    .merge = merge,
-    .soft_cap = ref_soft_cap,
+    .merge = vector_merge,
     .select = vector_select,
 };
+// clang-format on

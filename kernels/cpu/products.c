@@ -35,8 +35,15 @@ static uint32_t gather_tokens(token_input *in, activation a, const uint32_t *map
     return count;
 }
 
-static void scale_results(float *restrict y, const float *restrict scale, uint32_t count) {
-    for (size_t i = 0; scale && i < count; i++) y[i] *= *scale;
+/* Applies the product's scale and bias to the sums of `count` rows from `first_row`. */
+static void finish_sums(const product *p, float *restrict y, uint32_t first_row, uint32_t count) {
+    if (p->scale) {
+        float scale = *p->scale;
+        for (size_t i = 0; i < count; i++) y[i] *= scale;
+    }
+    if (p->bias) {
+        for (size_t i = 0; i < count; i++) y[i] += p->bias[first_row + i];
+    }
 }
 
 static void multiply_rows(const vector_kernels *k, const product *p, activation in, uint32_t first_token,
@@ -50,7 +57,7 @@ static void multiply_rows(const vector_kernels *k, const product *p, activation 
             uint32_t count = gather_tokens(inputs, in, NULL, token, end_token);
             k->multiply[rest.format](&rest, inputs, count, y);
             for (uint32_t t = 0; t < count; t++) {
-                scale_results(y[t], p->scale, MIN(rest.rows, BLOCK_ROWS));
+                finish_sums(p, y[t], first_row + row, MIN(rest.rows, BLOCK_ROWS));
                 k->store(p, token + t, first_row + row, y[t], MIN(rest.rows, BLOCK_ROWS));
             }
         }
@@ -71,13 +78,17 @@ static void dense_task(const void *argument, uint32_t index) {
     multiply_rows(w->kernels, p, w->in, 0, w->token_count, index * w->task_rows, w->task_rows);
 }
 
-void vector_multiply(const op_batch *batch, const product *products, uint32_t count, activation in) {
+void vector_multiply(const op_batch *batch, const multiply_args *a) {
     const cpu_context *c = batch->context;
     uint64_t total_rows = 0;
-    for (uint32_t i = 0; i < count; i++) total_rows += products[i].weights.rows;
-    dense_work work = {c->kernels, products, in, batch->token_count, rows_per_task(c, total_rows)};
+    for (uint32_t i = 0; i < a->count; i++) total_rows += a->products[i].weights.rows;
+    dense_work work = {.kernels = c->kernels,
+                       .products = a->products,
+                       .in = a->in,
+                       .token_count = batch->token_count,
+                       .task_rows = rows_per_task(c, total_rows)};
     uint32_t task_count = 0;
-    for (uint32_t i = 0; i < count; i++) task_count += DIVIDE_UP(products[i].weights.rows, work.task_rows);
+    for (uint32_t i = 0; i < a->count; i++) task_count += DIVIDE_UP(a->products[i].weights.rows, work.task_rows);
     thread_pool_run(c->workers, dense_task, &work, task_count);
 }
 
@@ -92,10 +103,10 @@ static void gate_up_task(const void *argument, uint32_t index) {
     const expert_ffn_args *a = w->args;
     const expert_job *job = &a->jobs[index / w->tasks_per_job];
     uint32_t first_row = index % w->tasks_per_job * w->task_rows, end = job->first_row + job->row_count;
-    matrix all_gates = begin_rows(expert_matrix(a->layout, job->weights, EXPERT_GATE), first_row, w->task_rows);
-    matrix all_up = begin_rows(expert_matrix(a->layout, job->weights, EXPERT_UP), first_row, w->task_rows);
-    const float *gate_scale = expert_scale(a->layout, job->weights, EXPERT_GATE);
-    const float *up_scale = expert_scale(a->layout, job->weights, EXPERT_UP);
+    product gate_product = expert_product(a->layout, job->weights, EXPERT_GATE);
+    product up_product = expert_product(a->layout, job->weights, EXPERT_UP);
+    matrix all_gates = begin_rows(gate_product.weights, first_row, w->task_rows);
+    matrix all_up = begin_rows(up_product.weights, first_row, w->task_rows);
     for (uint32_t row = 0; row < all_up.rows; row += BLOCK_ROWS) {
         matrix gates = rows_from(all_gates, row), up = rows_from(all_up, row);
         for (uint32_t at = job->first_row; at < end; at += BLOCK_TOKENS) {
@@ -106,9 +117,9 @@ static void gate_up_task(const void *argument, uint32_t index) {
             w->kernels->multiply[up.format](&up, inputs, count, up_y);
             for (uint32_t t = 0; t < count; t++) {
                 float *inner = a->inner.values + (size_t)(at + t) * a->inner.width + first_row + row;
-                scale_results(gate_y[t], gate_scale, BLOCK_ROWS);
-                scale_results(up_y[t], up_scale, BLOCK_ROWS);
-                w->kernels->gate(inner, a->kind, gate_y[t], up_y[t], MIN(up.rows, BLOCK_ROWS));
+                finish_sums(&gate_product, gate_y[t], first_row + row, BLOCK_ROWS);
+                finish_sums(&up_product, up_y[t], first_row + row, BLOCK_ROWS);
+                w->kernels->gate(inner, a->act, gate_y[t], up_y[t], MIN(up.rows, BLOCK_ROWS));
             }
         }
     }
@@ -122,14 +133,16 @@ static void pack_inner_task(const void *argument, uint32_t index) {
 static void down_task(const void *argument, uint32_t index) {
     const expert_work *w = argument;
     const expert_job *job = &w->args->jobs[index / w->tasks_per_job];
-    product down = {.weights = expert_matrix(w->args->layout, job->weights, EXPERT_DOWN), .out = w->args->rows};
+    product down = expert_product(w->args->layout, job->weights, EXPERT_DOWN);
+    down.out = w->args->rows;
     multiply_rows(w->kernels, &down, w->args->inner, job->first_row, job->first_row + job->row_count,
                   index % w->tasks_per_job * w->task_rows, w->task_rows);
 }
 
 static void run_expert_rows(const cpu_context *c, thread_pool_task *task, const expert_ffn_args *a, uint32_t rows) {
     uint32_t task_rows = rows_per_task(c, (uint64_t)rows * *a->job_count);
-    expert_work work = {c->kernels, a, task_rows, DIVIDE_UP(rows, task_rows)};
+    expert_work work = {
+        .kernels = c->kernels, .args = a, .task_rows = task_rows, .tasks_per_job = DIVIDE_UP(rows, task_rows)};
     thread_pool_run(c->workers, task, &work, work.tasks_per_job * *a->job_count);
 }
 

@@ -1,14 +1,7 @@
-/* The best logits of each token. Nearly all lie below the last one kept, and are passed over a run at a time. */
+/* The best logits of each token. Nearly all lie below the last one kept, and are passed over a stretch at a time. */
 #include "cpu/kernels.h"
 
-enum { RUN_LOGITS = 16 };
-
-typedef struct {
-    candidate *out;
-    const float *logits;
-    uint32_t vocabulary;
-    const adjustment_list *lists;
-} select_work;
+enum { STRETCH_LOGITS = 16 };
 
 typedef struct {
     uint64_t keys[CANDIDATE_COUNT]; /* best first; 0 is below every key */
@@ -31,23 +24,23 @@ static bool may_enter(float logit, float bar) {
 }
 
 /* With no branch, so that the compiler makes it vector code. */
-static bool may_any_enter(const float *run, float bar) {
+static bool may_any_enter(const float *stretch, float bar) {
     int count = 0;
-    for (int i = 0; i < RUN_LOGITS; i++) count += may_enter(run[i], bar);
+    for (int i = 0; i < STRETCH_LOGITS; i++) count += may_enter(stretch[i], bar);
     return count > 0;
 }
 
 static void offer_range(ranking *r, const float *logits, uint32_t first, uint32_t end) {
-    for (; first < end; first += RUN_LOGITS) {
-        if (first + RUN_LOGITS <= end && !may_any_enter(logits + first, r->bar)) continue;
-        for (uint32_t id = first; id < MIN(first + RUN_LOGITS, end); id++) {
+    for (; first < end; first += STRETCH_LOGITS) {
+        if (first + STRETCH_LOGITS <= end && !may_any_enter(logits + first, r->bar)) continue;
+        for (uint32_t id = first; id < MIN(first + STRETCH_LOGITS, end); id++) {
             if (may_enter(logits[id], r->bar)) enter(r, checked_logit(logits[id]), id);
         }
     }
 }
 
 static void select_task(const void *argument, uint32_t token) {
-    const select_work *w = argument;
+    const select_args *w = argument;
     const float *logits = w->logits + (size_t)token * w->vocabulary;
     const adjustment_list *list = &w->lists[token];
     ranking r = {.bar = -INFINITY};
@@ -64,8 +57,7 @@ static void select_task(const void *argument, uint32_t token) {
     }
 }
 
-void vector_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
-                   const adjustment_list *lists) {
+void vector_select(const op_batch *batch, const select_args *a) {
     const cpu_context *c = batch->context;
-    thread_pool_run(c->workers, select_task, &(select_work){out, logits, vocabulary, lists}, batch->token_count);
+    thread_pool_run(c->workers, select_task, a, batch->token_count);
 }

@@ -31,10 +31,11 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
 } // namespace
 
-void cuda_attention(const op_batch *batch, activation out, const attention_layer *l, float *q, const float *k,
-                    const float *v) {
-    cuda_prepare_attention(batch, l, q, k, v);
-    attention_call c = {*l, batch->positions, q, l->head_count / l->kv_head_count};
+void cuda_attention(const op_batch *batch, const attention_args *a) {
+    const attention_layer *l = a->layer;
+    activation out = a->out;
+    cuda_prepare_attention(batch, l, a->q, a->k, a->v);
+    attention_call c = {*l, batch->positions, a->q, l->head_count / l->kv_head_count};
     if (takes_fast_path(batch, FAST_ATTENTION) && !l->choice.lists) return attend_on_tensor_cores(batch, out, c);
     if (!batch->is_prefill) return attend_in_splits(batch, out, c);
     uint32_t query_count = batch->token_count * c.group, sharing = l->choice.lists ? c.group : query_count;

@@ -22,7 +22,7 @@ DEVICE bool has_reply(const dispatch_state *state, const mailbox *box) {
 }
 
 /* One thread waits, and tells the others. The flag is set only when all of them have read it in is_halted. */
-DEVICE bool await_or_halt(uint32_t *halt, const wait_link &w) {
+DEVICE bool await_or_halt(uint32_t *halt, const await_reply_args &w) {
     bool &goes_on = shared_memory<bool>();
     if (threadIdx.x == 0) goes_on = has_reply(w.state, w.box);
     sync_block();
@@ -33,14 +33,14 @@ DEVICE bool await_or_halt(uint32_t *halt, const wait_link &w) {
 /* A row that is wider than a block takes several. */
 constexpr uint32_t GATE_COLUMNS = MOST_BLOCK_THREADS * QUAD;
 
-DEVICE void gate_row(const gate_link &g) {
+DEVICE void gate_row(const gate_args &g) {
     uint32_t parts = DIVIDE_UP(g.out.width, GATE_COLUMNS),
              column = blockIdx.x % parts * GATE_COLUMNS + threadIdx.x * QUAD;
     size_t token = blockIdx.x / parts;
     if (column >= g.out.width) return;
     float4 gates = load<float4>(g.gate + token * g.out.width + column),
            ups = load<float4>(g.up + token * g.up_stride + column);
-    store_activation(g.out, token, column, quad_gated(g.kind, gates, ups));
+    store_activation(g.out, token, column, quad_gated(g.act, gates, ups));
 }
 
 /* Without the 1, ptxas makes room for two blocks on some cards, and spills in the 32 registers that this leaves. */
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
             placing::dispatch_uses(l.dispatch, token_count);
             break;
         case LINK_PREDICT:
-            placing::prediction_uses(l.dispatch, token_count);
+            placing::predict_uses(l.dispatch, token_count);
             break;
         }
     }
@@ -117,17 +117,16 @@ void cuda_launch_held(cuda_context *c) {
            held.chain, held.batch.token_count);
 }
 
-void cuda_await_reply(const op_batch *batch, const dispatch_state *state, const mailbox *box, uint32_t layer) {
-    add_link(batch, LINK_WAIT, {1, 1, sizeof(bool)}, &chain_link::wait, {state, box, layer});
+void cuda_await_reply(const op_batch *batch, const await_reply_args *a) {
+    add_link(batch, LINK_WAIT, {1, 1, sizeof(bool)}, &chain_link::wait, *a);
 }
 
 void cuda_merge(const op_batch *batch, const merge_args *a) {
     add_link(batch, LINK_MERGE, block_per_row(batch->token_count, a->width), &chain_link::merge, *a);
 }
 
-void cuda_norm(const op_batch *batch, activation out, const float *in, const float *weight, float epsilon) {
-    add_link(batch, LINK_NORM, block_per_row(batch->token_count, out.width), &chain_link::norm,
-             {out, in, weight, epsilon});
+void cuda_norm(const op_batch *batch, const norm_args *a) {
+    add_link(batch, LINK_NORM, block_per_row(batch->token_count, a->out.width), &chain_link::norm, *a);
 }
 
 void cuda_add_norm(const op_batch *batch, const add_norm_args *a) {
@@ -135,10 +134,9 @@ void cuda_add_norm(const op_batch *batch, const add_norm_args *a) {
              &chain_link::add_norm, *a);
 }
 
-void cuda_gate(const op_batch *batch, activation out, act_fn kind, const float *gate, const float *up,
-               uint32_t up_stride) {
-    add_link(batch, LINK_GATE, block_per_row(batch->token_count * DIVIDE_UP(out.width, GATE_COLUMNS), out.width),
-             &chain_link::gate, {out, kind, up_stride, gate, up});
+void cuda_gate(const op_batch *batch, const gate_args *a) {
+    uint32_t block_count = batch->token_count * DIVIDE_UP(a->out.width, GATE_COLUMNS);
+    add_link(batch, LINK_GATE, block_per_row(block_count, a->out.width), &chain_link::gate, *a);
 }
 
 void cuda_route(const op_batch *batch, const route_args *a) {
@@ -150,6 +148,6 @@ void cuda_dispatch(const op_batch *batch, const dispatch_args *a) {
     add_placing(batch, LINK_DISPATCH, a);
 }
 
-void cuda_predict(const op_batch *batch, const dispatch_args *a) {
+void cuda_predict(const op_batch *batch, const predict_args *a) {
     add_placing(batch, LINK_PREDICT, a);
 }

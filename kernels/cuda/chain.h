@@ -16,32 +16,13 @@ typedef enum {
 } link_kind;
 
 typedef struct {
-    const dispatch_state *state;
-    const mailbox *box;
-    uint32_t layer;
-} wait_link;
-
-typedef struct {
-    activation out;
-    const float *in, *weight;
-    float epsilon;
-} norm_link;
-
-typedef struct {
-    activation out;
-    act_fn kind;
-    uint32_t up_stride;
-    const float *gate, *up;
-} gate_link;
-
-typedef struct {
     link_kind kind;
     union {
-        wait_link wait;
+        await_reply_args wait;
         merge_args merge;
-        norm_link norm;
+        norm_args norm;
         add_norm_args add_norm;
-        gate_link gate;
+        gate_args gate;
         route_args route;
         dispatch_args dispatch; /* or a prediction */
     };

@@ -116,10 +116,12 @@ __global__ void __launch_bounds__(MOST_RULE_THREADS) apply_delta_rule(uint32_t *
 
 } // namespace
 
-void cuda_deltanet(const op_batch *batch, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
+void cuda_deltanet(const op_batch *batch, const deltanet_args *a) {
+    const deltanet_layer *l = a->layer;
+    activation out = a->out;
     deltanet_scratch at = deltanet_scratch_for(batch, l);
     deltanet_call c = {*l,
-                       *in,
+                       a->in,
                        batch->positions,
                        scratch_at<float>(batch, 0),
                        scratch_at<float2>(batch, at.rates_at),

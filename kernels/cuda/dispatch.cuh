@@ -176,7 +176,7 @@ DEVICE void dispatch_uses(const dispatch_args &a, uint32_t token_count) {
 }
 
 /* Here a use is a prediction, numbered rank * tokens + token. */
-DEVICE void prediction_uses(const dispatch_args &a, uint32_t token_count) {
+DEVICE void predict_uses(const dispatch_args &a, uint32_t token_count) {
     auto &memory = shared_memory<block_memory>();
     uint32_t count = token_count * least(a.ring->prediction_depth, a.top_k), next = a.ring->next;
     expert_use u =

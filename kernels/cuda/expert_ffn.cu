@@ -8,7 +8,7 @@
 namespace {
 
 constexpr uint32_t TEAMS = STEP_ELEMENTS / TEAM_ROWS, THREADS = TEAMS * LANES;
-static_assert(MOST_DECODE_TOKENS * STEP_TEAM <= THREADS, "a team packs each row");
+static_assert(MOST_JOB_ROWS * STEP_TEAM <= THREADS, "a team packs each row");
 
 /* The sums of 16 tokens do not fit in the 128 registers that two blocks leave a thread. On sm_61 nor do four's. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
@@ -19,7 +19,7 @@ template <uint32_t MOST> constexpr uint32_t RESIDENT_BLOCKS = MOST <= TOKEN_GROU
 
 struct block_memory {
     team_stage stages[TEAMS];
-    float projections[2][MOST_DECODE_TOKENS][STEP_ELEMENTS]; /* gate and up */
+    float projections[2][MOST_JOB_ROWS][STEP_ELEMENTS]; /* gate and up */
 };
 
 DEVICE uint32_t team_row() {
@@ -53,12 +53,10 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
     if (t >= job.row_count) return;
     float4 gate = load<float4>(&memory.projections[EXPERT_GATE][t][column]);
     float4 up = load<float4>(&memory.projections[EXPERT_UP][t][column]);
-    if (layout.scales_offset) {
-        const auto *scales = reinterpret_cast<const float *>(job.weights + layout.scales_offset);
-        gate = gate * scales[EXPERT_GATE];
-        up = up * scales[EXPERT_UP];
-    }
-    store_activation(a.inner, job.first_row + t, first_row + column, quad_gated(a.kind, gate, up));
+    const auto &offsets = layout.vector_offsets;
+    gate = finish_expert_sums(gate, job.weights, offsets[GATE_SCALE], offsets[GATE_BIAS], first_row + column);
+    up = finish_expert_sums(up, job.weights, offsets[UP_SCALE], offsets[UP_BIAS], first_row + column);
+    store_activation(a.inner, job.first_row + t, first_row + column, quad_gated(a.act, gate, up));
 }
 
 template <uint32_t MOST>
@@ -73,8 +71,12 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
     uint32_t row = blockIdx.x * STEP_ELEMENTS + team_row();
     team_dots dots = row_dots(m, row, tokens, shared_memory<team_stage[TEAMS]>()[threadIdx.x / LANES]);
     if (!dots.is_owned) return;
-    store(a.rows + static_cast<size_t>(job.first_row + dots.token) * m.rows + row,
-          float2{dots.values[0], dots.values[1]});
+    float2 y = {dots.values[0], dots.values[1]};
+    if (uint64_t offset = layout.vector_offsets[DOWN_BIAS]) {
+        float2 bias = load<float2>(reinterpret_cast<const float *>(job.weights + offset) + row);
+        y = {y.x + bias.x, y.y + bias.y};
+    }
+    store(a.rows + static_cast<size_t>(job.first_row + dots.token) * m.rows + row, y);
 }
 
 } // namespace

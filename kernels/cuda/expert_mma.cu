@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr uint32_t ROWS = STEP_ELEMENTS, TOKENS = MOST_DECODE_TOKENS, WARP_UNITS = 4, WARPS = LANES / WARP_UNITS;
+constexpr uint32_t ROWS = STEP_ELEMENTS, TOKENS = MOST_JOB_ROWS, WARP_UNITS = 4, WARPS = LANES / WARP_UNITS;
 constexpr uint32_t THREADS = WARPS * WARP, RESIDENT_BLOCKS = 3, CHUNK_BYTES = sizeof(uint4);
 constexpr uint32_t ROW_CHUNKS = DIVIDE_UP(quantised_formats::MOST_TILE_BYTES + CHUNK_BYTES - 1, CHUNK_BYTES);
 constexpr uint32_t TOKEN_CHUNKS = sizeof(packed_tile) / CHUNK_BYTES;
@@ -53,7 +53,7 @@ struct weight_part {
 /* Gate and up, or down alone. */
 struct projection {
     weight_part first, second;
-    uint64_t scales_offset;
+    uint64_t first_scale, first_bias, second_scale, second_bias; /* as in expert_layout.vector_offsets */
     activation in;
     bool is_down;
 };
@@ -237,16 +237,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         gate = y;
         y = project(job, part, p.in);
         part = p.second;
-        if (p.scales_offset) y = y * reinterpret_cast<const float *>(job.weights + p.scales_offset)[i];
     }
     job = a.jobs[blockIdx.y]; /* again, which spares a register until here */
     if (t >= job.row_count) return;
     row = job.first_row + t;
     uint32_t column = blockIdx.x * ROWS + threadIdx.x % TOKEN_TEAM * QUAD;
     if (p.is_down) {
+        y = finish_expert_sums(y, job.weights, p.first_scale, p.first_bias, column);
         store(a.rows + static_cast<size_t>(row) * gridDim.x * ROWS + column, y);
     } else {
-        store_activation(a.inner, row, column, quad_gated(a.kind, gate, y));
+        float4 finished_gate = finish_expert_sums(gate, job.weights, p.first_scale, p.first_bias, column);
+        float4 up = finish_expert_sums(y, job.weights, p.second_scale, p.second_bias, column);
+        store_activation(a.inner, row, column, quad_gated(a.act, finished_gate, up));
     }
 }
 
@@ -261,7 +263,13 @@ bool describe(weight_part *out, const expert_layout &layout, uint32_t part) {
 
 bool cuda_project_on_tensor_cores(const op_batch *batch, const expert_ffn_args *a, bool is_down) {
     const expert_layout &layout = *a->layout;
-    projection p = {{}, {}, is_down ? 0 : layout.scales_offset, is_down ? a->inner : a->in, is_down};
+    projection p = {};
+    p.first_scale = is_down ? 0 : layout.vector_offsets[GATE_SCALE];
+    p.first_bias = layout.vector_offsets[is_down ? DOWN_BIAS : GATE_BIAS];
+    p.second_scale = layout.vector_offsets[UP_SCALE];
+    p.second_bias = layout.vector_offsets[UP_BIAS];
+    p.in = is_down ? a->inner : a->in;
+    p.is_down = is_down;
     if (!describe(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
     if (!is_down && !describe(&p.second, layout, EXPERT_UP)) return false;
     uint32_t job_blocks = (is_down ? layout.width : layout.ffn_width) / ROWS, matrices = is_down ? 1 : 2;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint32_t SCORE_THREADS = 128, HEAD_GROUP = 4, PROMPT_TOKENS = 4, LIST_THREADS = 256;
 static_assert(sizeof(float) * PROMPT_TOKENS * MOST_INDEX_HEADS * MOST_INDEX_WIDTH <= 48 << 10, "the queries fit");
-static_assert(MOST_DECODE_TOKENS <= static_cast<uint32_t>(SCORED_TOKENS), "a decode step is one batch");
+static_assert(MOST_STEP_TOKENS <= static_cast<uint32_t>(SCORED_TOKENS), "a decode step is one batch");
 
 struct index_call {
     index_layer layer;
@@ -200,9 +200,11 @@ template <uint32_t TOKENS> void launch_scores(const op_batch *batch, const index
 
 } // namespace
 
-void cuda_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, float *q,
-                        const float *k) {
-    index_call c = {*l, *out, batch->positions, q, k, scratch_at<float>(batch, 0), batch->token_count};
+void cuda_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {
+    const index_layer *l = a->layer;
+    const block_choice *out = &a->out;
+    float *q = a->q;
+    index_call c = {*l, *out, batch->positions, q, a->k, scratch_at<float>(batch, 0), batch->token_count};
     uint32_t run_length = batch->is_prefill ? batch->token_count : 1,
              position = batch->is_prefill ? batch->first.position : 0;
     uint32_t last_block = (position + run_length - 1) / out->block_tokens;

@@ -20,8 +20,8 @@ __global__ void look_up_rows(uint32_t *halt, float *out, matrix table, const uin
 
 } // namespace
 
-void cuda_look_up(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale) {
-    uint32_t units = table->columns / UNIT_ELEMENTS;
-    launch(batch, "look_up", look_up_rows,
-           {{batch->token_count, DIVIDE_UP(units, THREADS)}, threads_for(units, THREADS)}, out, *table, tokens, scale);
+void cuda_look_up(const op_batch *batch, const look_up_args *a) {
+    uint32_t units = a->table->columns / UNIT_ELEMENTS;
+    launch_shape shape = {{batch->token_count, DIVIDE_UP(units, THREADS)}, threads_for(units, THREADS)};
+    launch(batch, "look_up", look_up_rows, shape, a->out, *a->table, a->tokens, a->scale);
 }

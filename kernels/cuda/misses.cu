@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(COPY_THREADS)
 
 } // namespace
 
-void cuda_copy_experts(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
-                       uint32_t layer) {
-    launch(batch, "copy_experts", copy_listed, {COPY_BLOCKS, COPY_THREADS, 0, on}, state, list, bytes, layer);
+void cuda_copy_experts(const op_batch *batch, const copy_experts_args *a) {
+    launch(batch, "copy_experts", copy_listed, {COPY_BLOCKS, COPY_THREADS, 0, a->on}, a->state, a->list, a->bytes,
+           a->layer);
 }

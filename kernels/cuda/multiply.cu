@@ -48,18 +48,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
 
 } // namespace
 
-void cuda_multiply(const op_batch *batch, const product *products, uint32_t count, activation in) {
-    if (multiplies_in_tiles(batch)) return cuda_multiply_in_tiles(batch, products, count, in);
+void cuda_multiply(const op_batch *batch, const multiply_args *a) {
+    if (multiplies_in_tiles(batch)) return cuda_multiply_in_tiles(batch, a);
     product_list list = {};
     uint32_t blocks = 0;
     for (uint32_t i = 0; i < MOST_PRODUCTS; i++) {
         list.first_blocks[i] = blocks;
-        if (i >= count) continue;
-        const matrix &m = products[i].weights;
-        list.items[i] = products[i];
+        if (i >= a->count) continue;
+        const matrix &m = a->products[i].weights;
+        list.items[i] = a->products[i];
         list.row_bytes[i] = static_cast<uint32_t>(block_format_bytes(m.format, m.columns));
         blocks += DIVIDE_UP(m.rows, BLOCK_ROWS);
     }
     launch(batch, "multiply", KERNEL_FOR_TOKENS(multiply, batch->token_count),
-           {blocks, THREADS, sizeof(team_stage[TEAMS])}, list, in, batch->token_count);
+           {blocks, THREADS, sizeof(team_stage[TEAMS])}, list, a->in, batch->token_count);
 }

@@ -74,9 +74,10 @@ void multiply_tile(const op_batch *batch, const product &p, activation in, const
 
 } // namespace
 
-void cuda_multiply_in_tiles(const op_batch *batch, const product *products, uint32_t count, activation in) {
+void cuda_multiply_in_tiles(const op_batch *batch, const multiply_args *a) {
+    activation in = a->in;
     bool is_narrowed = false;
-    for (const product *p = products; p < products + count; p++) {
+    for (const product *p = a->products; p < a->products + a->count; p++) {
         product_scratch at = product_scratch_for(batch, &p->weights);
         if (!is_narrowed && p->weights.format != FORMAT_F32) {
             launch(batch, "multiply", narrow_inputs,

@@ -46,9 +46,18 @@ DEVICE float4 quad_sigmoid(float4 x) {
     return quad_map(x, [](float value) { return arith_sigmoid(value); });
 }
 
-DEVICE float4 quad_gated(act_fn kind, float4 gate, float4 up) {
-    return {gated_product(kind, gate.x, up.x), gated_product(kind, gate.y, up.y), gated_product(kind, gate.z, up.z),
-            gated_product(kind, gate.w, up.w)};
+DEVICE float4 quad_gated(act_fn act, float4 gate, float4 up) {
+    return {gated_product(act, gate.x, up.x), gated_product(act, gate.y, up.y), gated_product(act, gate.z, up.z),
+            gated_product(act, gate.w, up.w)};
+}
+
+/* Four sums of an expert's matrix, from `row` on, under the scale and bias at these offsets in the expert, or at 0
+ * none. */
+DEVICE float4 finish_expert_sums(float4 sums, const uint8_t *expert, uint64_t scale_offset, uint64_t bias_offset,
+                                 uint32_t row) {
+    if (scale_offset) sums = sums * *reinterpret_cast<const float *>(expert + scale_offset);
+    if (bias_offset) sums = sums + load<float4>(reinterpret_cast<const float *>(expert + bias_offset) + row);
+    return sums;
 }
 
 DEVICE uint2 narrow(float4 a) {

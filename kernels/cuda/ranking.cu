@@ -87,9 +87,8 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, 
 
 } // namespace
 
-void cuda_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
-                 const adjustment_list *lists) {
-    select_round r = {logits, lists, nullptr, vocabulary, static_cast<uint64_t *>(batch->scratch), out};
+void cuda_select(const op_batch *batch, const select_args *a) {
+    select_round r = {a->logits, a->lists, nullptr, a->vocabulary, static_cast<uint64_t *>(batch->scratch), a->out};
     for (;;) {
         dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), batch->token_count);
         launch(batch, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r);

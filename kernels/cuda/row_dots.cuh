@@ -236,4 +236,4 @@ DEVICE team_dots row_dots(const matrix &m, uint32_t first_row, const token_set<M
 
 /* The leanest build of a kernel template that takes `count` tokens. */
 #define KERNEL_FOR_TOKENS(kernel, count)                                                                               \
-    ((count) == 1 ? (kernel<1>) : (count) <= TOKEN_GROUP ? (kernel<TOKEN_GROUP>) : (kernel<MOST_DECODE_TOKENS>))
+    ((count) == 1 ? (kernel<1>) : (count) <= TOKEN_GROUP ? (kernel<TOKEN_GROUP>) : (kernel<MOST_STEP_TOKENS>))

@@ -14,7 +14,7 @@ __global__ void cap_logits(uint32_t *halt, float *logits, uint32_t vocabulary, f
 
 } // namespace
 
-void cuda_soft_cap(const op_batch *batch, float *logits, uint32_t vocabulary, float cap) {
-    launch(batch, "soft_cap", cap_logits, {{batch->token_count, DIVIDE_UP(vocabulary, THREADS)}, THREADS}, logits,
-           vocabulary, cap);
+void cuda_soft_cap(const op_batch *batch, const soft_cap_args *a) {
+    launch(batch, "soft_cap", cap_logits, {{batch->token_count, DIVIDE_UP(a->vocabulary, THREADS)}, THREADS}, a->logits,
+           a->vocabulary, a->cap);
 }

@@ -19,7 +19,7 @@ template <typename Action> DEVICE void for_own_columns(uint32_t width, Action ac
 }
 
 /* The grid is tokens by streams. */
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) update_and_norm(uint32_t *halt, activation out, streams_args a) {
+__global__ void __launch_bounds__(MOST_BLOCK_THREADS) update_and_norm(uint32_t *halt, norm_streams_args a) {
     if (is_halted(halt)) return;
     size_t token = blockIdx.x, row = token * a.count + blockIdx.y;
     float *stream = a.streams + row * a.width, squares = 0;
@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) update_and_norm(uint32_t *
     float factor = inverse_rms(block_sum(squares), a.width, a.epsilon);
     for_own_columns(a.width, [&](uint32_t i) {
         uint32_t column = blockIdx.y * a.width + i;
-        store_activation(out, blockIdx.x, column, load<float4>(stream + i) * factor * load<float4>(a.weight + column));
+        store_activation(a.out, blockIdx.x, column,
+                         load<float4>(stream + i) * factor * load<float4>(a.weight + column));
     });
 }
 
@@ -109,15 +110,19 @@ launch_shape thread_per_quad(uint32_t rows, uint32_t width) {
 
 } // namespace
 
-void cuda_norm_streams(const op_batch *batch, activation out, const streams_args *a) {
-    launch(batch, "norm_streams", update_and_norm, block_per_stream(batch, a->count, a->width), out, *a);
+void cuda_norm_streams(const op_batch *batch, const norm_streams_args *a) {
+    launch(batch, "norm_streams", update_and_norm, block_per_stream(batch, a->count, a->width), *a);
 }
 
-void cuda_mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates, uint32_t count) {
-    launch(batch, "mix_streams", mix_rows, thread_per_quad(batch->token_count, out.width), out, streams, gates, count);
+void cuda_mix_streams(const op_batch *batch, const mix_streams_args *a) {
+    launch(batch, "mix_streams", mix_rows, thread_per_quad(batch->token_count, a->out.width), a->out, a->streams,
+           a->gates, a->count);
 }
 
-void cuda_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *l, const ngram_inputs *in) {
+void cuda_add_ngrams(const op_batch *batch, const add_ngrams_args *a) {
+    const ngram_layer *l = a->layer;
+    const ngram_inputs *in = &a->in;
+    float *streams = a->streams;
     launch(batch, "add_ngrams", add_values, block_per_stream(batch, l->stream_count, l->width), streams, *l, *in);
     uint32_t run_length = batch->is_prefill ? batch->token_count : 1;
     launch(batch, "add_ngrams", add_convolution,

@@ -1,7 +1,7 @@
 #include "cuda/launchers.h"
 
 #define TABLE_ENTRY(op) .op = cuda_##op,
-const ops cuda_ops = {CUDA_OPS(TABLE_ENTRY)};
+const ops cuda_ops = {EACH_OP(TABLE_ENTRY)};
 
 const char *cuda_advice(cudaError_t status) {
     if (status == cudaErrorMemoryAllocation)

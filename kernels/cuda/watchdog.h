@@ -41,7 +41,7 @@ inline uint32_t query_runs_per_launch(const op_batch *batch, const attention_lay
 template <typename Launch>
 void for_each_run_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
                           double rate, Launch launch_jobs) {
-    double job_products = 1.0 * matrices * all.layout->width * all.layout->ffn_width * MOST_DECODE_TOKENS;
+    double job_products = 1.0 * matrices * all.layout->width * all.layout->ffn_width * MOST_JOB_ROWS;
     uint32_t most_jobs =
         batch->is_prefill ? rows_per_launch(batch, job_blocks, job_products / job_blocks, rate) : all.most_jobs;
     for (uint32_t first = 0; first < all.most_jobs; first += most_jobs) {

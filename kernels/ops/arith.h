@@ -9,8 +9,8 @@
  *       sum = fma(-minimum, step * total(activation q), sum)        only in a format that has a minimum
  * Float weights. They take f32 activations. Element i adds to partial sum i % 16: sum = fma(w, x, sum).
  * The 16 partial sums start at +0 and fold in halves: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
- * An expert is down(gated_product(gate x, up x)), with the product quantised like any activation. Where its layout has
- *   scales, gate x and up x are each multiplied by theirs after the fold.
+ * An expert is down(gated_product(gate x, up x)), with the product quantised like any activation. After the fold,
+ *   each matrix's result is multiplied by its scale and then takes its bias, where the layout has those.
  *
  * Values that are not finite. No op turns a NaN or an infinity into a plausible number, so one that a token meets goes
  *   on to its logits, and the select op reports it. Sums and products see to that themselves. A maximum, a ranking or a
@@ -117,8 +117,25 @@ ARITH float arith_gelu(float x) {
     return x / (1.0f + arith_exp(-1.59576912f * x * fmaf(0.044715f * x, x, 1.0f)));
 }
 
-ARITH float gated_product(act_fn kind, float gate, float up) {
-    return (kind == ACT_GELU ? arith_gelu(gate) : arith_silu(gate)) * up;
+ARITH float clamped(float x, float least, float most) {
+    return unless_broken(x < least ? least : x > most ? most : x, x);
+}
+
+ARITH float gated_product(act_fn act, float gate, float up) {
+    if (act.limit != 0.0f) {
+        gate = clamped(gate, -FLT_MAX, act.limit);
+        up = clamped(up, -act.limit, act.limit);
+    }
+    switch (act.kind) {
+    case ACT_SILU:
+        return arith_silu(gate) * up;
+    case ACT_GELU:
+        return arith_gelu(gate) * up;
+    case ACT_OFFSET_SWISH:
+        return gate / (1.0f + arith_exp(-act.alpha * gate)) * (up + 1.0f);
+    default:
+        return NAN;
+    }
 }
 
 ARITH float arith_softplus(float x) {

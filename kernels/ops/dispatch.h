@@ -11,16 +11,16 @@
  * that same order of experts. */
 #pragma once
 
-#include "catalog/catalog.h"
+#include "ops/batch.h"
 
-enum { MOST_DECODE_TOKENS = 16, MOST_TOP_K = 16, MOST_USES = MOST_DECODE_TOKENS * MOST_TOP_K };
+enum { MOST_TOP_K = 16, MOST_USES = MOST_STEP_TOKENS * MOST_TOP_K };
 enum { MOST_LANDING_SLOTS = 512, MOST_PREDICTIONS = 16, COPY_SHARE_ALL = 256 };
 enum { JOBS_HIT, JOBS_COPIED, JOBS_STAGED, JOB_LISTS };
 enum { COPIES_DEMANDED, COPIES_STAGED, COPIES_PREDICTED, COPY_LISTS };
 
 #define NO_EXPERT UINT32_MAX
 
-/* One expert, for 1 to MOST_DECODE_TOKENS consecutive rows. */
+/* One expert, for 1 to MOST_JOB_ROWS consecutive rows. */
 typedef struct {
     const uint8_t *weights;
     uint32_t first_row, row_count;
@@ -72,6 +72,7 @@ typedef struct {
     uint32_t fetches[MOST_USES];
 } mailbox;
 
+/* Sorts a layer's uses as above, and posts a request when anything is staged or computed. */
 typedef struct {
     uint32_t layer, expert_count, top_k, width;
     const uint32_t *ids;                  /* [tokens][top_k] */
@@ -90,3 +91,26 @@ typedef struct {
     const uint8_t *staging; /* pinned, or NULL */
     uint64_t staging_slot_bytes;
 } dispatch_args;
+
+/* `ids` are predictions for a later layer. Rank by rank, and token by token within one, each expert within
+ * prediction_depth that is not cached, has a host address and is not yet listed takes the ring's next slot and a
+ * predicted copy. */
+typedef dispatch_args predict_args;
+
+/* Does one list of `layer`'s copies, each of `bytes`. Only a halt at an earlier layer stops it: a halt that comes while
+ * it runs must not leave an owned slot half written. */
+typedef struct {
+    queue on;
+    const dispatch_state *state;
+    uint32_t list;
+    uint64_t bytes;
+    uint32_t layer;
+} copy_experts_args;
+
+/* Waits up to 50 ms for the reply to state->awaited, if any, and then halts. Where ops run on the host it does nothing,
+ * since the caller answers the request itself. */
+typedef struct {
+    const dispatch_state *state;
+    const mailbox *box;
+    uint32_t layer;
+} await_reply_args;

@@ -12,7 +12,7 @@ static inline uint64_t scratch_aligned(uint64_t bytes) {
 
 /* Shorter ubatches take the plain paths. */
 static inline bool is_long_ubatch(const op_batch *batch) {
-    return batch->is_prefill && batch->token_count > MOST_DECODE_TOKENS;
+    return batch->is_prefill && batch->token_count > MOST_STEP_TOKENS;
 }
 
 /* ---- A prompt's product, a tile of rows at a time. A scale for each token comes first. */
@@ -25,7 +25,7 @@ typedef struct {
 } product_scratch;
 
 static inline bool multiplies_in_tiles(const op_batch *batch) {
-    return batch->token_count > MOST_DECODE_TOKENS;
+    return batch->token_count > MOST_STEP_TOKENS;
 }
 
 static inline product_scratch product_scratch_for(const op_batch *batch, const matrix *m) {

@@ -1,4 +1,4 @@
-#include "ref/ops.h"
+#include "ref/internal.h"
 
 /* Where a head of one position lies in a cache. */
 static size_t head_offset(const attention_layer *l, uint32_t format, uint32_t sequence, uint32_t position,
@@ -87,13 +87,13 @@ static void attend(const attention_layer *l, float *out, const float *query, siz
     }
 }
 
-void ref_attention(const op_batch *batch, activation out, const attention_layer *l, float *q, const float *k,
-                   const float *v) {
-    for (uint32_t t = 0; t < batch->token_count; t++) ref_prepare_attention(batch, l, t, q, k, v);
+void ref_attention(const op_batch *batch, const attention_args *a) {
+    const attention_layer *l = a->layer;
+    for (uint32_t t = 0; t < batch->token_count; t++) ref_prepare_attention(batch, l, t, a->q, a->k, a->v);
     for (size_t t = 0; t < batch->token_count; t++) {
         for (uint32_t h = 0; h < l->head_count; h++) {
             size_t at = (t * l->head_count + h) * l->head_width;
-            attend(l, out.values + at, q + at * (l->is_gated ? 2 : 1), t, batch->positions[t],
+            attend(l, a->out.values + at, a->q + at * (l->is_gated ? 2 : 1), t, batch->positions[t],
                    h * l->kv_head_count / l->head_count);
         }
     }

@@ -1,4 +1,4 @@
-#include "ref/ops.h"
+#include "ref/internal.h"
 
 static void convolve(const deltanet_layer *l, float *row, float *history, size_t channels) {
     size_t last = l->conv_taps - 1;
@@ -31,7 +31,9 @@ static void apply_delta_rule(float *out, float *state, const float *q, const flo
     }
 }
 
-void ref_deltanet(const op_batch *batch, activation out, const deltanet_layer *l, const deltanet_inputs *in) {
+void ref_deltanet(const op_batch *batch, const deltanet_args *a) {
+    const deltanet_layer *l = a->layer;
+    const deltanet_inputs *in = &a->in;
     size_t width = l->head_width, key_heads = l->key_head_count, heads = l->value_head_count;
     size_t channels = (2 * key_heads + heads) * width;
     for (size_t t = 0; t < batch->token_count; t++) {
@@ -47,7 +49,7 @@ void ref_deltanet(const op_batch *batch, activation out, const deltanet_layer *l
         for (size_t h = 0, at = t * heads; h < heads; h++, at++) {
             const float *q = row + h % key_heads * width, *k = q + key_heads * width;
             float decay = expf(decay_exponent(l->decay_rate[h], in->alpha[at] + l->decay_bias[h]));
-            float *o = out.values + at * width;
+            float *o = a->out.values + at * width;
             apply_delta_rule(o, state + h * width * width, q, k, row + (2 * key_heads + h) * width, width, decay,
                              arith_sigmoid(in->beta[at]));
             ref_normalise(o, o, l->norm, width, l->epsilon);

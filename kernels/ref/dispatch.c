@@ -1,5 +1,5 @@
 /* Places a decode step's experts, by the rules of ops/dispatch.h. */
-#include "ref/ops.h"
+#include "ref/internal.h"
 
 #include "ops/layer_rules.h"
 
@@ -95,7 +95,7 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
     if (box->compute_count || box->fetch_count) post_request(batch, a);
 }
 
-void ref_predict(const op_batch *batch, const dispatch_args *a) {
+void ref_predict(const op_batch *batch, const predict_args *a) {
     uint32_t *count = &a->state->copy_counts[COPIES_PREDICTED];
     *count = 0;
     for (uint32_t rank = 0; rank < MIN(a->ring->prediction_depth, a->top_k); rank++) {
@@ -108,9 +108,12 @@ void ref_predict(const op_batch *batch, const dispatch_args *a) {
     }
 }
 
-void ref_copy_experts(const op_batch *batch, queue on, const dispatch_state *state, uint32_t list, uint64_t bytes,
-                      uint32_t layer) {
-    (void)batch, (void)on, (void)layer;
-    for (uint32_t i = 0; i < state->copy_counts[list]; i++)
-        memcpy(state->copies[list][i].to, state->copies[list][i].from, bytes);
+void ref_copy_experts(const op_batch *batch, const copy_experts_args *a) {
+    (void)batch;
+    const expert_copy *copies = a->state->copies[a->list];
+    for (uint32_t i = 0; i < a->state->copy_counts[a->list]; i++) memcpy(copies[i].to, copies[i].from, a->bytes);
+}
+
+void ref_await_reply(const op_batch *batch, const await_reply_args *a) {
+    (void)batch, (void)a;
 }

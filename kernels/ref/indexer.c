@@ -1,5 +1,5 @@
 /* The choice of blocks for sparse attention. */
-#include "ref/ops.h"
+#include "ref/internal.h"
 
 static uint8_t *block_key(const attention_layer *heads, size_t sequence, uint32_t block) {
     return heads->kv.keys + (sequence * heads->kv.capacity + block) * heads->head_width * sizeof(uint16_t);
@@ -60,7 +60,7 @@ static float score_block(const attention_layer *heads, const float *queries, con
     return (float)score;
 }
 
-void ref_choose_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, float *q, const float *k) {
-    ref_pool_keys(batch, out->block_tokens, l, k);
-    for (uint32_t t = 0; t < batch->token_count; t++) ref_list_blocks(batch, out, l, t, q, score_block);
+void ref_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {
+    ref_pool_keys(batch, a->out.block_tokens, a->layer, a->k);
+    for (uint32_t t = 0; t < batch->token_count; t++) ref_list_blocks(batch, &a->out, a->layer, t, a->q, score_block);
 }

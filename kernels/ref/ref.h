@@ -25,16 +25,10 @@ void ref_randomise(uint32_t format, uint8_t *blocks, uint64_t count, float sprea
 /* One row of weights times x, as arith.h defines. */
 float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t columns);
 
-/* Entries of ref_ops that the vector table uses as they are. */
-void ref_look_up(const op_batch *batch, float *out, const matrix *table, const uint32_t *tokens, float scale);
-void ref_add_norm(const op_batch *batch, const add_norm_args *args);
-void ref_soft_cap(const op_batch *batch, float *logits, uint32_t vocabulary, float cap);
-void ref_route(const op_batch *batch, const route_args *args);
-void ref_select(const op_batch *batch, candidate *out, const float *logits, uint32_t vocabulary,
-                const adjustment_list *lists);
-void ref_dispatch(const op_batch *batch, const dispatch_args *args);
-void ref_predict(const op_batch *batch, const dispatch_args *args);
-void ref_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *layer, const ngram_inputs *in);
+/* The entries of ref_ops. */
+#define DECLARE_REF_OP(name) OP_SIGNATURE(ref_##name, name);
+EACH_OP(DECLARE_REF_OP)
+#define REF_TABLE_ENTRY(name) .name = ref_##name,
 
 /* The first half of the attention op for one token: norms, RoPE and the store. It leaves the finished queries in `q`.
  */

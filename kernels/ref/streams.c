@@ -1,9 +1,9 @@
 /* The ops on a residual of several streams: hyper-connections, and the n-gram layer. */
-#include "ref/ops.h"
+#include "ref/internal.h"
 
 #include <assert.h>
 
-void ref_norm_streams(const op_batch *batch, activation out, const streams_args *a) {
+void ref_norm_streams(const op_batch *batch, const norm_streams_args *a) {
     size_t width = a->width;
     for (size_t row = 0; row < (size_t)batch->token_count * a->count; row++) {
         float *stream = a->streams + row * width;
@@ -13,18 +13,20 @@ void ref_norm_streams(const op_batch *batch, activation out, const streams_args 
             float gate = stream_gate(a->gates[row]);
             for (size_t i = 0; i < width; i++) stream[i] = fmaf(gate, branch[i], stream[i]);
         }
-        ref_normalise(out.values + row * width, stream, a->weight + row % a->count * width, a->width, a->epsilon);
+        ref_normalise(a->out.values + row * width, stream, a->weight + row % a->count * width, a->width, a->epsilon);
     }
 }
 
-void ref_mix_streams(const op_batch *batch, activation out, const float *streams, const float *gates, uint32_t count) {
+void ref_mix_streams(const op_batch *batch, const mix_streams_args *a) {
+    size_t width = a->out.width;
     for (size_t t = 0; t < batch->token_count; t++) {
-        for (size_t i = 0; i < out.width; i++) {
+        for (size_t i = 0; i < width; i++) {
             float sum = 0;
-            for (size_t n = 0, at = t * count * out.width + i; n < count; n++, at += out.width) {
-                sum = fmaf(arith_sigmoid(gates[at]), streams[at], sum);
+            for (size_t n = 0; n < a->count; n++) {
+                size_t at = (t * a->count + n) * width + i;
+                sum = fmaf(arith_sigmoid(a->gates[at]), a->streams[at], sum);
             }
-            out.values[t * out.width + i] = sum;
+            a->out.values[t * width + i] = sum;
         }
     }
 }
@@ -36,7 +38,10 @@ static void add_value(const ngram_layer *l, size_t index, float *stream, float *
     double match = 0;
     for (uint32_t i = 0; i < l->width; i++) match += (double)key[i] * query[i];
     float gate = ngram_gate((float)match / sqrtf((float)l->width));
-    for (uint32_t i = 0; i < l->width; i++) stream[i] += key[i] = gate * value[i];
+    for (uint32_t i = 0; i < l->width; i++) {
+        key[i] = gate * value[i];
+        stream[i] += key[i];
+    }
     ref_normalise(key, key, l->conv_norm + index * l->width, l->width, l->epsilon);
 }
 
@@ -55,12 +60,14 @@ static void add_convolution(const ngram_layer *l, float *streams, const float *r
     memcpy(history + place.position % rows * channels, row, channels * sizeof(float));
 }
 
-void ref_add_ngrams(const op_batch *batch, float *streams, const ngram_layer *l, const ngram_inputs *in) {
+void ref_add_ngrams(const op_batch *batch, const add_ngrams_args *a) {
+    const ngram_layer *l = a->layer;
+    const ngram_inputs *in = &a->in;
     for (size_t t = 0; t < batch->token_count; t++) {
         size_t first = t * l->stream_count * l->width;
         for (size_t n = 0, at = first; n < l->stream_count; n++, at += l->width) {
-            add_value(l, n, streams + at, in->keys + at, in->queries + at, in->values + t * l->width);
+            add_value(l, n, a->streams + at, in->keys + at, in->queries + at, in->values + t * l->width);
         }
-        add_convolution(l, streams + first, in->keys + first, batch->positions[t]);
+        add_convolution(l, a->streams + first, in->keys + first, batch->positions[t]);
     }
 }

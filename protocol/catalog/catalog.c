@@ -49,18 +49,57 @@ static bool check_shape(const gguf_tensor *t, uint64_t columns, uint64_t rows, u
                      SLICE_ARGS(t->name), t->shape[0], t->shape[1], t->shape[2], columns, rows, experts);
 }
 
-/* NAME.scale lies beside NAME.weight. */
-static bool find_scales(const catalog *c, catalog_layer *layer, error *err) {
-    for (int part = 0; part < SCALED_PARTS; part++) {
-        slice stem = layer->tensors[part]->name;
-        stem.size -= strlen("weight");
-        const gguf_tensor *t = layer->scales[part] = gguf_find_tensor(c->file, "%.*sscale", SLICE_ARGS(stem));
-        if (t &&
-            (t->format != FORMAT_F32 || t->shape[0] != c->expert_count || t->bytes != sizeof(float) * t->shape[0])) {
+/* A vector's tensor is named as its matrix is, with this in place of "weight". */
+static const struct {
+    uint32_t part;
+    const char *suffix;
+    bool is_one_float;
+} vector_kinds[EXPERT_VECTORS] = {
+    [GATE_SCALE] = {EXPERT_GATE, "scale", true}, [UP_SCALE] = {EXPERT_UP, "scale", true},
+    [GATE_BIAS] = {EXPERT_GATE, "bias", false},  [UP_BIAS] = {EXPERT_UP, "bias", false},
+    [DOWN_BIAS] = {EXPERT_DOWN, "bias", false},
+};
+
+uint32_t expert_vector_length(const expert_layout *layout, uint32_t vector) {
+    if (vector_kinds[vector].is_one_float) return 1;
+    return vector_kinds[vector].part == EXPERT_DOWN ? layout->width : layout->ffn_width;
+}
+
+static bool add_vector(const catalog *c, catalog_layer *layer, uint32_t vector, error *err) {
+    slice stem = layer->tensors[vector_kinds[vector].part]->name;
+    stem.size -= strlen("weight");
+    const gguf_tensor *t = gguf_find_tensor(c->file, "%.*s%s", SLICE_ARGS(stem), vector_kinds[vector].suffix);
+    if (!t) return true;
+
+    expert_layout *layout = &layer->layout;
+    uint32_t length = expert_vector_length(layout, vector);
+    uint64_t columns = vector_kinds[vector].is_one_float ? c->expert_count : length;
+    if (t->format != FORMAT_F32 || t->shape[0] != columns || t->bytes != sizeof(float) * length * c->expert_count) {
+        if (length == 1) {
             return error_set(err, "tensor %.*s must hold one F32 for each of the %u experts", SLICE_ARGS(t->name),
                              c->expert_count);
         }
+        return error_set(err, "tensor %.*s must hold a row of %u F32 for each of the %u experts", SLICE_ARGS(t->name),
+                         length, c->expert_count);
     }
+    layer->vectors[vector] = t;
+    layout->vector_offsets[vector] = ROUND_UP(layout->bytes, 16);
+    layout->bytes = layout->vector_offsets[vector] + sizeof(float) * length;
+    return true;
+}
+
+static bool lay_out_expert(const catalog *c, catalog_layer *layer, error *err) {
+    expert_layout *layout = &layer->layout;
+    uint64_t weight_count = (uint64_t)layout->width * layout->ffn_width;
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        layout->formats[part] = layer->tensors[part]->format;
+        layout->offsets[part] = ROUND_UP(layout->bytes, 256);
+        layout->bytes = layout->offsets[part] + block_format_bytes(layout->formats[part], weight_count);
+    }
+    for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
+        if (!add_vector(c, layer, vector, err)) return false;
+    }
+    layout->bytes = ROUND_UP(layout->bytes, PAGE_BYTES);
     return true;
 }
 
@@ -70,12 +109,9 @@ static bool add_layer(catalog *c, uint32_t index, error *err) {
     const gguf_tensor *up = fused ? fused : gguf_find_tensor(c->file, "blk.%u.ffn_up_exps.weight", index);
     const gguf_tensor *down = gguf_find_tensor(c->file, "blk.%u.ffn_down_exps.weight", index);
     if (!gate && !up && !down) return true;
-    if (!gate || !up || !down) {
-        return error_set(err, "tensor blk.%u.ffn_%s_exps.weight is missing", index,
-                         !gate ? "gate"
-                         : !up ? "up"
-                               : "down");
-    }
+    if (!gate) return error_set(err, "tensor blk.%u.ffn_gate_exps.weight is missing", index);
+    if (!up) return error_set(err, "tensor blk.%u.ffn_up_exps.weight is missing", index);
+    if (!down) return error_set(err, "tensor blk.%u.ffn_down_exps.weight is missing", index);
     uint64_t ffn_width = down->shape[0], rows = fused ? 2 * ffn_width : ffn_width;
     if (!check_shape(gate, c->width, rows, c->expert_count, err) ||
         !check_shape(up, c->width, rows, c->expert_count, err) ||
@@ -88,24 +124,25 @@ static bool add_layer(catalog *c, uint32_t index, error *err) {
     }
 
     catalog_layer *layer = &c->layers[index];
-    *layer =
-        (catalog_layer){true, {.width = c->width, .ffn_width = (uint32_t)ffn_width}, c->host_bytes, {gate, up, down}};
-    expert_layout *layout = &layer->layout;
-    for (int part = 0; part < EXPERT_PARTS; part++) {
-        layout->formats[part] = layer->tensors[part]->format;
-        layout->offsets[part] = ROUND_UP(layout->bytes, 256);
-        layout->bytes = layout->offsets[part] + block_format_bytes(layout->formats[part], c->width * ffn_width);
-    }
-    if (!find_scales(c, layer, err)) return false;
-    if (layer->scales[EXPERT_GATE] || layer->scales[EXPERT_UP]) {
-        layout->scales_offset = ROUND_UP(layout->bytes, 16);
-        layout->bytes = layout->scales_offset + SCALED_PARTS * sizeof(float);
-    }
-    layout->bytes = ROUND_UP(layout->bytes, PAGE_BYTES);
-    c->host_bytes += layout->bytes * c->expert_count;
-    c->largest_expert_bytes = MAX(c->largest_expert_bytes, layout->bytes);
-    c->largest_ffn_width = MAX(c->largest_ffn_width, layout->ffn_width);
+    *layer = (catalog_layer){
+        .has_experts = true,
+        .layout = {.width = c->width, .ffn_width = (uint32_t)ffn_width},
+        .host_offset = c->host_bytes,
+        .tensors = {[EXPERT_GATE] = gate, [EXPERT_UP] = up, [EXPERT_DOWN] = down},
+    };
+    if (!lay_out_expert(c, layer, err)) return false;
+    c->host_bytes += layer->layout.bytes * c->expert_count;
+    c->largest_expert_bytes = MAX(c->largest_expert_bytes, layer->layout.bytes);
+    c->largest_ffn_width = MAX(c->largest_ffn_width, layer->layout.ffn_width);
     return true;
+}
+
+static void link_expert_layers(catalog *c) {
+    uint32_t next = c->layer_count;
+    for (uint32_t layer = c->layer_count; layer > 0; layer--) {
+        c->layers[layer - 1].next_expert_layer = next;
+        if (c->layers[layer - 1].has_experts) next = layer - 1;
+    }
 }
 
 static bool has_first_layer(const gguf *file) {
@@ -141,6 +178,7 @@ static bool fill_catalog(catalog *c, error *err) {
     for (uint32_t i = 0; i < c->layer_count; i++) {
         if (!add_layer(c, i, err)) return false;
     }
+    link_expert_layers(c);
     if (!c->host_bytes) c->expert_count = 0;
     return true;
 }

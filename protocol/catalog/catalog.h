@@ -10,21 +10,35 @@ extern "C" {
 
 enum { MOST_LAYERS = 256, MOST_EXPERTS = 1024, MOST_WIDTH = 1 << 16 };
 enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_PARTS };
-enum { SCALED_PARTS = EXPERT_DOWN };
+
+/* The F32 vectors that an expert may have beside its matrices. A matrix's result is multiplied by its scale, which is
+ * one float, and then takes its bias. The client applies down's scale with the routing weights. Each kind is in the
+ * order of the parts. */
+enum { GATE_SCALE, UP_SCALE, GATE_BIAS, UP_BIAS, DOWN_BIAS, EXPERT_VECTORS };
 
 /* These values travel on the wire. */
-typedef enum { ACT_SILU, ACT_GELU, ACT_FN_COUNT } act_fn;
+typedef enum {
+    ACT_SILU,         /* silu(gate) * up */
+    ACT_GELU,         /* gelu(gate) * up */
+    ACT_OFFSET_SWISH, /* gate * sigmoid(alpha * gate) * (up + 1) */
+    ACT_KINDS
+} act_kind;
 
-/* An expert is its three matrices, as in the file, each on a 256-byte boundary. `bytes` is a whole number of pages, so
- * memory can be pinned up to any expert. */
+/* How a feed-forward block joins its gate and up projections. */
+typedef struct {
+    uint32_t kind; /* an act_kind */
+    float alpha;
+    float limit; /* first gate is cut to at most this, and up to within it of 0; or 0 for no limit */
+} act_fn;
+
+/* An expert is its three matrices, as in the file, each on a 256-byte boundary, and then its vectors, each on a 16-byte
+ * one. `bytes` is a whole number of pages, so memory can be pinned up to any expert. */
 typedef struct {
     uint32_t width, ffn_width; /* multiples of 32 */
     uint32_t formats[EXPERT_PARTS];
     uint64_t offsets[EXPERT_PARTS];
+    uint64_t vector_offsets[EXPERT_VECTORS]; /* 0 for one that it lacks */
     uint64_t bytes;
-    /* Of two floats that multiply the results of gate and of up; or 0. The client applies down's with the routing
-     * weights. */
-    uint64_t scales_offset;
 } expert_layout;
 
 typedef struct {
@@ -32,7 +46,8 @@ typedef struct {
     expert_layout layout;
     uint64_t host_offset; /* of expert 0 in the daemon's memory; the others follow */
     const gguf_tensor *tensors[EXPERT_PARTS];
-    const gguf_tensor *scales[SCALED_PARTS]; /* F32 [experts]; either may be NULL */
+    const gguf_tensor *vectors[EXPERT_VECTORS]; /* [experts][expert_vector_length]; or NULL */
+    uint32_t next_expert_layer;                 /* the first later layer that has experts, or layer_count */
 } catalog_layer;
 
 typedef struct {
@@ -52,6 +67,9 @@ typedef struct {
 /* Refuses a file that is not a language model. An error names the file. */
 catalog *catalog_create(const gguf *file, error *err);
 void catalog_destroy(catalog *c);
+
+/* In floats. */
+uint32_t expert_vector_length(const expert_layout *layout, uint32_t vector);
 
 file_extent catalog_extent(const catalog *c, uint32_t layer, uint32_t expert, uint32_t part);
 uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert);

@@ -1,12 +1,13 @@
 #include "wire/wire.h"
 
+#include <math.h>
 #include <string.h>
 
 #define SUM_ROWS_BYTES (4 * MIB)
 
 _Static_assert(sizeof(wire_header) == 24 && sizeof(wire_welcome) == 56 && sizeof(wire_status) == 200 &&
-                   sizeof(wire_digest) == 24 && sizeof(wire_range) == 24 && offsetof(wire_compute, uses) == 152 &&
-                   sizeof(wire_sums) == 16 && sizeof(wire_weighted_use) == 12 && sizeof(gguf_shard_size) == 16,
+                   sizeof(wire_digest) == 24 && sizeof(wire_range) == 24 && offsetof(wire_compute, uses) == 160 &&
+                   sizeof(wire_sums) == 24 && sizeof(wire_weighted_use) == 12 && sizeof(gguf_shard_size) == 16,
                "the structs are the wire format");
 
 wire_header wire_header_for(wire_kind kind, uint64_t session, uint64_t id) {
@@ -121,8 +122,14 @@ bool wire_read_rows(slice body, const catalog *c, wire_rows *request, error *err
     return true;
 }
 
+static bool check_activation(act_fn act, error *err) {
+    if (act.kind >= ACT_KINDS) return error_set(err, "a request names the unknown activation %u", act.kind);
+    if (isfinite(act.alpha) && isfinite(act.limit) && act.limit >= 0) return true;
+    return error_set(err, "a request's activation has alpha %g and limit %g", act.alpha, act.limit);
+}
+
 static bool check_work(const catalog *c, wire_sums work, uint32_t most_uses, uint32_t most_tokens, error *err) {
-    if (work.kind >= ACT_FN_COUNT) return error_set(err, "a request names the unknown activation %u", work.kind);
+    if (!check_activation(work.act, err)) return false;
     if (work.use_count > most_uses || work.token_count > most_tokens) {
         return error_set(err, "a request has %u uses and %u tokens, and the limits are %u and %u", work.use_count,
                          work.token_count, most_uses, most_tokens);
@@ -141,9 +148,16 @@ static bool check_inputs(const catalog *c, wire_sums work, slice inputs, error *
            error_set(err, "a request has %zu bytes of input, and needs %zu", inputs.size, bytes);
 }
 
+wire_sums wire_work_of(const wire_compute *request) {
+    return (wire_sums){.layer = request->layer,
+                       .act = request->act,
+                       .token_count = request->token_count,
+                       .use_count = request->use_count};
+}
+
 bool wire_read_compute(slice body, const catalog *c, wire_compute *request, slice *inputs, error *err) {
     if (!wire_read_fixed(&body, request, offsetof(wire_compute, uses), err)) return false;
-    wire_sums work = {request->layer, request->kind, request->token_count, request->use_count};
+    wire_sums work = wire_work_of(request);
     if (!check_work(c, work, WIRE_MOST_USES, WIRE_MOST_USES, err) ||
         !wire_read_fixed(&body, request->uses, work.use_count * sizeof(wire_use), err)) {
         return false;

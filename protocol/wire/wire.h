@@ -101,7 +101,8 @@ typedef struct {
 /* Only `use_count` uses travel, and there may be none. Neighbouring uses of one expert share a reading of its weights.
  */
 typedef struct {
-    uint32_t layer, kind; /* a act_fn */
+    uint32_t layer;
+    act_fn act;
     uint32_t token_count, use_count;
     uint32_t hint_count, reserved;
     wire_hint hints[WIRE_MOST_HINTS]; /* the likeliest first */
@@ -109,7 +110,8 @@ typedef struct {
 } wire_compute;
 
 typedef struct {
-    uint32_t layer, kind;
+    uint32_t layer;
+    act_fn act;
     uint32_t token_count, use_count;
 } wire_sums;
 
@@ -123,6 +125,8 @@ typedef struct {
 
 wire_header wire_header_for(wire_kind kind, uint64_t session, uint64_t id);
 slice wire_compute_bytes(const wire_compute *request);
+/* The fields that a COMPUTE shares with a SUMS. */
+wire_sums wire_work_of(const wire_compute *request);
 /* In one SUMS. At least 16, and WIRE_MOST_SUM_USES is at least 16 for each. */
 uint32_t wire_most_sum_tokens(const catalog *c);
 /* The longest message, in either direction, for this model. */

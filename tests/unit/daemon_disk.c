@@ -71,7 +71,7 @@ static void use_experts(remote *r, const catalog *c, uint32_t first, uint32_t co
     error err;
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < CHANNEL_DEPTH; i++)
-            CHECK_OK(remote_begin_sums(r, 0, ACT_SILU, uses, count, rows, token_count, &err), err);
+            CHECK_OK(remote_begin_sums(r, 0, (act_fn){.kind = ACT_SILU}, uses, count, rows, token_count, &err), err);
         for (int i = 0; i < CHANNEL_DEPTH; i++) CHECK_OK(remote_end_sums(r, rows, &err), err);
     }
     for (uint32_t i = 0; i < count; i++) CHECK_OK(remote_fetch(r, 0, first + i, (uint8_t *)rows, &err), err);

@@ -38,13 +38,15 @@ static void reference_expert(const toy_experts *toy, const wire_compute *request
     for (uint32_t part = 0; part < EXPERT_PARTS; part++) {
         bool is_down = part == EXPERT_DOWN;
         for (uint32_t i = 0; is_down && i < layout->ffn_width; i++) {
-            inner[i] = gated_product((act_fn)request->kind, y[EXPERT_GATE][i], y[EXPERT_UP][i]);
+            inner[i] = gated_product(request->act, y[EXPERT_GATE][i], y[EXPERT_UP][i]);
         }
         slice m = toy_matrix(toy, request->layer, expert, part);
         uint32_t rows = is_down ? TOY_WIDTH : layout->ffn_width, columns = is_down ? layout->ffn_width : TOY_WIDTH;
         for (uint32_t row = 0; row < rows; row++) {
             const uint8_t *weights = (const uint8_t *)m.data + m.size / rows * row;
-            (is_down ? out : y[part])[row] = ref_dot(layout->formats[part], weights, is_down ? inner : x, columns);
+            float sum = ref_dot(layout->formats[part], weights, is_down ? inner : x, columns);
+            if (request->layer == TOY_BIASED_LAYER) sum += toy_bias(expert, part, row);
+            (is_down ? out : y[part])[row] = sum;
         }
     }
 }
@@ -52,7 +54,7 @@ static void reference_expert(const toy_experts *toy, const wire_compute *request
 /* Runs of one expert are `run` uses long. */
 static bool computes_as_the_reference(remote *r, const toy_experts *toy, uint32_t use_count, uint32_t run,
                                       uint64_t *seed, error *err) {
-    wire_compute request = {1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % ACT_FN_COUNT,
+    wire_compute request = {1 + random_next(seed) % (TOY_LAYERS - 1), toy_activation(random_next(seed)),
                             1 + random_next(seed) % MOST_TOKENS, use_count};
     float inputs[MOST_TOKENS * TOY_WIDTH], expected[TOY_WIDTH] = {0};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) inputs[i] = (float)(2 * random_fraction(seed) - 1);
@@ -96,7 +98,7 @@ static void check_sums(remote *r, const toy_experts *toy, uint32_t token_count, 
     static wire_weighted_use uses[WIRE_MOST_SUM_USES];
     static float inputs[MOST_TOKENS][TOY_WIDTH], outputs[TOY_EXPERTS][MOST_TOKENS][TOY_WIDTH];
     float sums[MOST_TOKENS][TOY_WIDTH], expected[MOST_TOKENS][TOY_WIDTH] = {0};
-    wire_compute like = {1 + seed % (TOY_LAYERS - 1), seed / 2 % ACT_FN_COUNT};
+    wire_compute like = {1 + seed % (TOY_LAYERS - 1), toy_activation(seed / 2)};
     for (uint32_t token = 0; token < token_count; token++) {
         for (int i = 0; i < TOY_WIDTH; i++) inputs[token][i] = (float)(2 * random_fraction(&seed) - 1);
         for (uint32_t e = 0; e < TOY_EXPERTS; e++) reference_expert(toy, &like, e, inputs[token], outputs[e][token]);
@@ -109,7 +111,7 @@ static void check_sums(remote *r, const toy_experts *toy, uint32_t token_count, 
     }
     error err;
     for (int i = 0; i < CHANNEL_DEPTH; i++) {
-        CHECK_OK(remote_begin_sums(r, like.layer, like.kind, uses, use_count, inputs[0], token_count, &err), err);
+        CHECK_OK(remote_begin_sums(r, like.layer, like.act, uses, use_count, inputs[0], token_count, &err), err);
     }
     for (int i = 0; i < CHANNEL_DEPTH; i++) {
         memset(sums, 0xff, sizeof sums);
@@ -268,11 +270,14 @@ TEST(a_wrong_request_is_refused_and_costs_only_its_own_connection) {
 
 /* A sound body of that kind, in words. The inputs are any bits, so NaN and infinity too. */
 static size_t write_body(wire_kind kind, uint32_t *words, uint64_t *seed) {
-    enum { COMPUTE_WORDS = offsetof(wire_compute, uses) / 4 + 4, SUMS_WORDS = 10 };
+    enum { COMPUTE_WORDS = offsetof(wire_compute, uses) / 4 + 4, SUMS_WORDS = 12 };
     static const uint32_t starts[WIRE_KIND_COUNT][COMPUTE_WORDS] = {
-        [WIRE_FETCH] = {1, 5, 16, 0, 64},       [WIRE_HEADER] = {0, 0, 16, 0, 64},
-        [WIRE_TENSOR] = {1, 0, 16, 0, 64},      [WIRE_COMPUTE] = {1, 0, 1, 2, 1, 0, 2, 4, [COMPUTE_WORDS - 2] = 5},
-        [WIRE_SUMS] = {2, 0, 1, 2, 0, 0, 0, 5}, [WIRE_ROWS] = {1, 2, 7, 0, 3},
+        [WIRE_FETCH] = {1, 5, 16, 0, 64},
+        [WIRE_HEADER] = {0, 0, 16, 0, 64},
+        [WIRE_TENSOR] = {1, 0, 16, 0, 64},
+        [WIRE_COMPUTE] = {1, 0, 0, 0, 1, 2, 1, 0, 2, 4, [COMPUTE_WORDS - 2] = 5},
+        [WIRE_SUMS] = {2, 0, 0, 0, 1, 2, 0, 0, 0, 5},
+        [WIRE_ROWS] = {1, 2, 7, 0, 3},
     };
     static const size_t counts[WIRE_KIND_COUNT] = {[WIRE_HELLO] = 2,
                                                    [WIRE_FETCH] = 6,

@@ -28,7 +28,8 @@ TEST(the_report_counts_what_a_process_did) {
         float *host = pinned(b, 1000), *device = on_device(b, MIB);
         b->begin_capture(b);
         b->copy(b, QUEUE_MAIN, device, host, 1000);
-        b->ops->soft_cap(&(op_batch){b->ops, b->context, 1}, device, 1, 1.0f);
+        b->ops->soft_cap(&(op_batch){b->ops, b->context, 1},
+                         &(soft_cap_args){.logits = device, .vocabulary = 1, .cap = 1.0f});
         backend_graph *graph = end_capture(b);
         for (int i = 0; i < 3; i++) b->launch(b, graph);
         b->release(b, on_device(b, MIB));
@@ -144,7 +145,7 @@ static int count_halts(const char *health) {
     box->reply = state->awaited = 1;
     int halts = 0;
     for (int i = 0; i < 100; i++, *batch.halt = 0) {
-        b->ops->await_reply(&batch, state, box, 0);
+        b->ops->await_reply(&batch, &(await_reply_args){.state = state, .box = box, .layer = 0});
         finish(b, QUEUE_MAIN);
         halts += *batch.halt != 0;
     }

@@ -51,13 +51,16 @@ typedef struct {
 static void play_products(scene *c) {
     activation_memory memory;
     activation in = {memory.values, memory.packed, WIDTH};
-    c->batch.ops->norm(&c->batch, in, c->in[0], NULL, 0);
+    c->batch.ops->norm(&c->batch, &(norm_args){.out = in, .in = c->in[0]});
     for (uint32_t format = 0; format < FORMAT_ID_LIMIT; format++) {
         if (!ref_supports(format)) continue;
         _Alignas(64) uint8_t blocks[sizeof(float) * ROWS * WIDTH];
         float out[TOKENS * ROWS];
         ref_randomise(format, blocks, (uint64_t)ROWS * WIDTH, 0.1f, &c->seed);
-        c->batch.ops->multiply(&c->batch, &(product){.weights = {blocks, format, WIDTH, ROWS}, .out = out}, 1, in);
+        c->batch.ops->multiply(
+            &c->batch, &(multiply_args){.products = &(product){.weights = {blocks, format, WIDTH, ROWS}, .out = out},
+                                        .count = 1,
+                                        .in = in});
         check_only_bad_token(out, ROWS);
     }
 }
@@ -76,7 +79,10 @@ static void play_attention(scene *c) {
         l.kv = (kv_cache){keys, values, formats[i / 2], formats[i / 2], 1};
         activation_memory memory;
         activation out = {memory.values, memory.packed, WIDTH};
-        c->batch.ops->attention(&c->batch, out, &l, queries, i % 2 ? c->in[0] : sound, i % 2 ? sound : c->in[0]);
+        c->batch.ops->attention(
+            &c->batch,
+            &(attention_args){
+                .out = out, .layer = &l, .q = queries, .k = i % 2 ? c->in[0] : sound, .v = i % 2 ? sound : c->in[0]});
         check_only_bad_token(out.values, WIDTH);
     }
 }
@@ -86,15 +92,47 @@ TEST(a_kv_cache_in_any_format_keeps_a_bad_key_or_value) {
 }
 
 static void play_route(scene *c) {
-    uint32_t ids[TOKENS * ROWS];
-    float weights[TOKENS * ROWS];
-    c->batch.ops->route(&c->batch, &(route_args){ids, weights, c->in[0], NULL, WIDTH, ROWS});
-    check_only_bad_token(weights, ROWS);
-    for (size_t i = 0; i < COUNT_OF(ids); i++) CHECK(ids[i] < WIDTH);
+    static const float bias[WIDTH];
+    static const routing rules[] = {
+        {0},
+        {.skips_normalising = true},
+        {.gating = GATING_SIGMOID, .group_count = 8, .groups_used = 2, .bias = bias},
+        {.gating = GATING_ROOT_SOFTPLUS, .skips_normalising = true},
+    };
+    for (const routing *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+        uint32_t ids[TOKENS * ROWS];
+        float weights[TOKENS * ROWS];
+        route_args a = {
+            .ids = ids, .weights = weights, .logits = c->in[0], .expert_count = WIDTH, .top_k = ROWS, .rule = *rule};
+        c->batch.ops->route(&c->batch, &a);
+        check_only_bad_token(weights, ROWS);
+        for (size_t i = 0; i < COUNT_OF(ids); i++) CHECK(ids[i] < WIDTH);
+    }
 }
 
 TEST(one_bad_logit_of_the_router_spoils_the_weights) {
     play_on_each_level(play_route);
+}
+
+static void play_limited_gate(scene *c) {
+    activation_memory memory;
+    activation out = {memory.values, memory.packed, WIDTH};
+    _Alignas(64) float sound[TOKENS * WIDTH];
+    for (size_t at = 0; at < COUNT_OF(sound); at++) sound[at] = 0.25f;
+    for (uint32_t i = 0; i < 2 * ACT_KINDS; i++) {
+        gate_args a = {.out = out,
+                       .act = {.kind = i / 2, .alpha = 1.702f, .limit = 7},
+                       .gate = sound,
+                       .up = sound,
+                       .up_stride = WIDTH};
+        *(i % 2 ? &a.gate : &a.up) = c->in[0];
+        c->batch.ops->gate(&c->batch, &a);
+        check_only_bad_token(out.values, WIDTH);
+    }
+}
+
+TEST(an_activations_limit_hides_no_infinity) {
+    play_on_each_level(play_limited_gate);
 }
 
 static void play_select(scene *c) {
@@ -103,8 +141,10 @@ static void play_select(scene *c) {
     for (uint32_t variant = 0; variant < 3; variant++) {
         lists[0] = (adjustment_list){1, {{.token = 9, .bias = FLT_MAX, .repeat = 0.5f}}};
         lists[BAD_TOKEN] = (adjustment_list){variant % 2, {{.token = c->bad_column, .bias = -INFINITY, .repeat = 1}}};
-        if (variant == 2) c->batch.ops->soft_cap(&c->batch, c->in[0], WIDTH, 30);
-        c->batch.ops->select(&c->batch, out[0], c->in[0], WIDTH, lists);
+        if (variant == 2)
+            c->batch.ops->soft_cap(&c->batch, &(soft_cap_args){.logits = c->in[0], .vocabulary = WIDTH, .cap = 30});
+        c->batch.ops->select(&c->batch,
+                             &(select_args){.out = out[0], .logits = c->in[0], .vocabulary = WIDTH, .lists = lists});
         for (size_t token = 0; token < TOKENS; token++) CHECK_EQ(out[token][0].logit == INFINITY, token == BAD_TOKEN);
     }
 }
@@ -117,7 +157,7 @@ static void play_overflow(scene *c) {
     activation_memory memory;
     activation out = {memory.values, memory.packed, WIDTH};
     c->in[BAD_TOKEN][c->bad_column] = 1e30f;
-    c->batch.ops->norm(&c->batch, out, c->in[0], c->in[0], 1e-6f);
+    c->batch.ops->norm(&c->batch, &(norm_args){.out = out, .in = c->in[0], .weight = c->in[0], .epsilon = 1e-6f});
     check_only_bad_token(out.values, WIDTH);
 }
 

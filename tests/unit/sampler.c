@@ -99,7 +99,8 @@ static uint32_t pick_by_select(sampler *s, const float *logits) {
     adjustment_list list;
     candidate candidates[CANDIDATE_COUNT];
     CHECK(sampler_adjust(s, &list));
-    ref_ops.select(&(op_batch){.ops = &ref_ops, .token_count = 1}, candidates, logits, VOCABULARY, &list);
+    ref_ops.select(&(op_batch){.ops = &ref_ops, .token_count = 1},
+                   &(select_args){.out = candidates, .logits = logits, .vocabulary = VOCABULARY, .lists = &list});
     return sampler_pick(s, candidates);
 }
 

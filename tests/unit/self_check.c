@@ -10,7 +10,7 @@
 #define ONLY(format) ((uint64_t)1 << (format))
 #define TENSOR_PATHS (FAST_EXPERTS | FAST_ATTENTION | FAST_SPLITS)
 
-static const op_needs every_op = {.op_mask = UINT32_MAX,
+static const op_needs every_op = {.op_mask = EVERY_OP,
                                   .head_widths = WIDTH_BIT(32),
                                   .sparse_head_widths = WIDTH_BIT(32),
                                   .state_widths = WIDTH_BIT(32),
@@ -111,20 +111,16 @@ TEST(cards_without_tensor_cores_take_the_plain_paths) {
 static void do_nothing(void) {}
 
 TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
-#define OP(name)                                                                                                       \
-    { #name, offsetof(ops, name) }
+#define ENTRY(name) {#name, offsetof(ops, name)},
     static const struct {
         const char *name;
         size_t offset;
-    } entries[] = {OP(look_up),       OP(norm),         OP(add_norm),    OP(multiply),  OP(gate),
-                   OP(attention),     OP(deltanet),     OP(route),       OP(dispatch),  OP(predict),
-                   OP(copy_experts),  OP(expert_ffn),   OP(merge),       OP(soft_cap),  OP(select),
-                   OP(choose_blocks), OP(norm_streams), OP(mix_streams), OP(add_ngrams)};
-    _Static_assert(COUNT_OF(entries) + 1 == sizeof(ops) / sizeof(void *), "every op but await_reply");
+    } entries[] = {EACH_OP(ENTRY)};
     error err;
     backend *b = backend_open_cpu(1, &err);
     CHECK_OK(b, err);
     for (size_t i = 0; i < COUNT_OF(entries); i++) {
+        if (entries[i].offset == offsetof(ops, await_reply)) continue; /* on the host it does nothing anyway */
         ops broken = ref_ops;
         void (*nothing)(void) = do_nothing;
         memcpy((char *)&broken + entries[i].offset, &nothing, sizeof nothing);
@@ -134,9 +130,9 @@ TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
         CHECK(strncmp(err.message + strlen("the "), entries[i].name, strlen(entries[i].name)) == 0);
 
         /* Every model has norm, and the ops of experts come together. */
-        const uint32_t of_experts = OP_BIT(route) | OP_BIT(dispatch) | OP_BIT(predict) | OP_BIT(copy_experts) |
+        const uint64_t of_experts = OP_BIT(route) | OP_BIT(dispatch) | OP_BIT(predict) | OP_BIT(copy_experts) |
                                     OP_BIT(expert_ffn) | OP_BIT(merge);
-        uint32_t bit = (uint32_t)1 << entries[i].offset / sizeof(void *);
+        uint64_t bit = (uint64_t)1 << entries[i].offset / sizeof(void *);
         if (bit == OP_BIT(norm)) continue;
         op_needs others = every_op;
         others.op_mask &= ~(bit & of_experts ? of_experts : bit);
@@ -146,26 +142,23 @@ TEST(an_op_that_does_nothing_is_missed_just_when_the_model_has_it) {
 }
 
 /* Each of these is right but for the shapes that it names. */
-static void attend_but_not_to_wide_heads(const op_batch *batch, activation out, const attention_layer *l, float *q,
-                                         const float *k, const float *v) {
-    if (batch->is_prefill || l->head_width != 256) ref_ops.attention(batch, out, l, q, k, v);
+static void attend_but_not_to_wide_heads(const op_batch *batch, const attention_args *a) {
+    if (batch->is_prefill || a->layer->head_width != 256) ref_attention(batch, a);
 }
 
-static void attend_but_not_to_coarse_values(const op_batch *batch, activation out, const attention_layer *l, float *q,
-                                            const float *k, const float *v) {
-    if (l->kv.value_format != FORMAT_Q4_0) ref_ops.attention(batch, out, l, q, k, v);
+static void attend_but_not_to_coarse_values(const op_batch *batch, const attention_args *a) {
+    if (a->layer->kv.value_format != FORMAT_Q4_0) ref_attention(batch, a);
 }
 
-static void recur_but_not_in_wide_heads(const op_batch *batch, activation out, const deltanet_layer *l,
-                                        const deltanet_inputs *in) {
-    if (l->head_width != MOST_STATE_WIDTH) ref_ops.deltanet(batch, out, l, in);
+static void recur_but_not_in_wide_heads(const op_batch *batch, const deltanet_args *a) {
+    if (a->layer->head_width != MOST_STATE_WIDTH) ref_deltanet(batch, a);
 }
 
 static void run_experts_of_one_tile(const op_batch *batch, const expert_ffn_args *a) {
     if (a->layout->width <= 256) ref_ops.expert_ffn(batch, a);
 }
 
-TEST(the_trials_take_the_models_own_shapes) {
+TEST(the_checks_take_the_models_own_shapes) {
     error err;
     backend *b = backend_open_cpu(1, &err);
     CHECK_OK(b, err);

@@ -6,6 +6,22 @@
 
 #include <stdio.h>
 
+float toy_bias(uint32_t expert, uint32_t part, uint32_t row) {
+    return (float)((expert * 31 + part * 7 + row) % 23) / 32 - 0.3f;
+}
+
+act_fn toy_activation(uint64_t choice) {
+    return (act_fn){.kind = choice % ACT_KINDS, .alpha = 1.5f, .limit = (float)(choice / ACT_KINDS % 2)};
+}
+
+static void add_bias(gguf_writer *w, const char *part_name, uint32_t part, uint32_t rows) {
+    static float values[TOY_EXPERTS * TOY_WIDTH];
+    for (uint32_t i = 0; i < TOY_EXPERTS * rows; i++) values[i] = toy_bias(i / rows, part, i % rows);
+    char name[64];
+    snprintf(name, sizeof name, "blk.%d.ffn_%s_exps.bias", TOY_BIASED_LAYER, part_name);
+    writer_add_tensor(w, name, FORMAT_F32, (uint64_t[]){rows, TOY_EXPERTS, 1}, values);
+}
+
 static void add_layer(toy_experts *toy, gguf_writer *w, uint32_t layer, uint64_t *seed) {
     static const char *const parts[] = {"gate", "up", "down"};
     static const uint32_t formats[TOY_LAYERS][EXPERT_PARTS] = {
@@ -20,6 +36,7 @@ static void add_layer(toy_experts *toy, gguf_writer *w, uint32_t layer, uint64_t
         ref_randomise(format, blocks, count, 0.1f, seed);
         writer_add_tensor(w, name, format, (uint64_t[]){columns, ffn_width * TOY_WIDTH / columns, TOY_EXPERTS}, blocks);
         buffer_append(&toy->tensors[layer][part], blocks, block_format_bytes(format, count));
+        if (layer == TOY_BIASED_LAYER) add_bias(w, parts[part], part, part == EXPERT_DOWN ? TOY_WIDTH : ffn_width);
     }
 }
 
@@ -29,7 +46,7 @@ static void write_shard(toy_experts *toy, gguf_writer *w, uint64_t name_seed, ui
              name_seed, shard + 1, shard_count);
     writer_add_u32(w, "split.no", shard);
     writer_add_u32(w, "split.count", shard_count);
-    writer_add_u32(w, "split.tensors.count", (TOY_LAYERS - 1) * EXPERT_PARTS);
+    writer_add_u32(w, "split.tensors.count", (TOY_LAYERS - 1) * EXPERT_PARTS + EXPERT_PARTS);
     buffer bytes = writer_finish(w);
     snprintf(toy->path, sizeof toy->path, "%s", write_temporary_file(name, bytes.data, bytes.size));
     buffer_free(&bytes);

@@ -22,3 +22,9 @@ void toy_experts_destroy(toy_experts *toy);
 
 /* One matrix of an expert, found without the catalog. */
 slice toy_matrix(const toy_experts *toy, uint32_t layer, uint32_t expert, uint32_t part);
+
+/* The experts of this layer have biases. */
+enum { TOY_BIASED_LAYER = 2 };
+float toy_bias(uint32_t expert, uint32_t part, uint32_t row);
+/* Any kind, with or without a limit. */
+act_fn toy_activation(uint64_t choice);

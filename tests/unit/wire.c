@@ -106,7 +106,7 @@ TEST(a_range_of_the_model_stays_inside_its_header_or_tensor) {
 
 static buffer random_compute(wire_compute *request, uint32_t most, uint64_t *seed) {
     static const float row[TOY_WIDTH];
-    *request = (wire_compute){1 + random_next(seed) % (TOY_LAYERS - 1), random_next(seed) % ACT_FN_COUNT,
+    *request = (wire_compute){1 + random_next(seed) % (TOY_LAYERS - 1), toy_activation(random_next(seed)),
                               most - random_next(seed) % 3, most - random_next(seed) % 3};
     for (uint32_t i = 0; i < request->use_count; i++) {
         request->uses[i] = (wire_use){random_next(seed) % TOY_EXPERTS, random_next(seed) % request->token_count};
@@ -130,7 +130,7 @@ TEST(a_compute_of_any_size_reads_back_and_fits_the_limit) {
         error err;
         CHECK_OK(wire_read_compute((slice){body.data, body.size}, toy.catalog, &read, &inputs, &err), err);
         CHECK_BYTES_EQ(&read, &written, sizeof read);
-        CHECK(inputs.data == body.data + 152 + sizeof(wire_use) * written.use_count);
+        CHECK(inputs.data == body.data + 160 + sizeof(wire_use) * written.use_count);
         CHECK_LE(sizeof(wire_header) + body.size, wire_message_limit(toy.catalog));
         buffer_free(&body);
     }
@@ -138,7 +138,8 @@ TEST(a_compute_of_any_size_reads_back_and_fits_the_limit) {
 }
 
 static void check_is_safe_to_run(const wire_compute *request, slice inputs) {
-    CHECK(request->layer >= 1 && request->layer < TOY_LAYERS && request->kind < ACT_FN_COUNT);
+    CHECK(request->layer >= 1 && request->layer < TOY_LAYERS && request->act.kind < ACT_KINDS &&
+          request->act.limit >= 0);
     CHECK(request->use_count <= WIRE_MOST_USES && request->token_count <= WIRE_MOST_USES);
     CHECK_EQ(inputs.size, sizeof(float) * TOY_WIDTH * request->token_count);
     CHECK_LE(request->hint_count, WIRE_MOST_HINTS);
@@ -184,18 +185,19 @@ TEST(a_sums_with_any_one_wrong_number_is_refused_or_safe_to_run) {
     static wire_weighted_use uses[WIRE_MOST_SUM_USES];
     toy_experts toy = toy_experts_create(1);
     int accepted = 0, refused = 0;
-    for (size_t i = 0; i < 13 * COUNT_OF(numbers); i++) {
+    for (size_t i = 0; i < 15 * COUNT_OF(numbers); i++) {
         test_context("case %zu", i);
-        uint32_t words[13 + 2 * TOY_WIDTH] = {1, 0, 2, 3, /* the uses */ 0, 1, 0, 3, 0, 0, 3, 1, 0};
-        words[i % 13] = numbers[i / 13];
+        uint32_t words[15 + 2 * TOY_WIDTH] = {1, 0, 0, 0, 2, 3, /* the uses */ 0, 1, 0, 3, 0, 0, 3, 1, 0};
+        words[i % 15] = numbers[i / 15];
         wire_sums request;
         slice inputs;
         error err;
         bool ok = wire_read_sums(WIRE_BYTES(words), toy.catalog, &request, uses, &inputs, &err);
         ok ? accepted++ : refused++;
         if (!ok) continue;
-        CHECK(request.layer >= 1 && request.layer < TOY_LAYERS && request.kind < ACT_FN_COUNT);
-        CHECK(request.use_count == 3 && request.token_count == 2 && inputs.data == (char *)&words[13]);
+        CHECK(request.layer >= 1 && request.layer < TOY_LAYERS && request.act.kind < ACT_KINDS &&
+              request.act.limit >= 0);
+        CHECK(request.use_count == 3 && request.token_count == 2 && inputs.data == (char *)&words[15]);
         CHECK(uses[0].expert <= uses[1].expert && uses[1].expert <= uses[2].expert && uses[2].expert < TOY_EXPERTS);
         CHECK(uses[0].token < 2 && uses[1].token < 2 && uses[2].token < 2);
     }

@@ -1,4 +1,4 @@
-/* What each file of ops/ and card/ gives: its checks, and for the start-up check a check of each op. Private to this
+/* What each file of ops/ and card/ gives: its checks, and a quick one of each op for the start-up. Private to this
  * module. */
 #pragma once
 
@@ -11,7 +11,7 @@ extern const check_case attention_checks[], chain_checks[], deltanet_checks[], d
     expert_checks[], indexer_checks[], product_checks[], ranking_checks[], stream_checks[];
 extern const check_case graph_checks[], halting_checks[], pinning_checks[], start_up_checks[];
 
-/* A check runs the smallest scene that crosses its kernel's tiles. It is the checker's argument. */
+/* The checker's argument in a start-up check, which runs the smallest scene that crosses its kernel's tiles. */
 typedef struct {
     const op_needs *needs;
     uint32_t format, head_width;
@@ -20,6 +20,7 @@ typedef struct {
 
 typedef void op_check_function(checker *ck);
 
-op_check_function try_look_up, try_multiply, try_experts, try_norm, try_add_norm, try_gate, try_merge, try_soft_cap,
-    try_chain, try_attention, try_sparse_attention, try_deltanet, try_choose_blocks, try_norm_streams, try_mix_streams,
-    try_add_ngrams, try_route, try_select, try_dispatch, try_predict, try_copy_experts;
+/* The op NAME has try_NAME. await_reply alone has none, since backend_check_mailbox tries it. */
+#define DECLARE_OP_CHECK(name) op_check_function try_##name;
+EACH_OP(DECLARE_OP_CHECK)
+op_check_function try_chain, try_sparse_attention;

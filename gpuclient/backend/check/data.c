@@ -161,7 +161,7 @@ activation rig_input(rig *r, uint32_t width) {
     }
     const float *in = hand_over(r, values, count * sizeof(float));
     activation a = rig_activation(r, r->token_count, width);
-    FOR_EACH_STEP(r, t) RUN(r, norm, activation_from(a, t), in + t * width, NULL, 0);
+    FOR_EACH_STEP(r, t) RUN(r, norm, &(norm_args){.out = activation_from(a, t), .in = in + t * width});
     return a;
 }
 
@@ -179,16 +179,16 @@ void rig_record(rig *r, const char *name, const void *from, size_t word_count, f
 static void check_packed_form(rig *r, const char *name, activation a, const float *values) {
     uint64_t seed = r->seed;
     uint32_t format = a.width % TILE_ELEMENTS ? FORMAT_Q4_0 : FORMAT_Q4_K;
-    product probe = {rig_matrix(r, format, a.width, 1), .out = rig_dirty(r, MOST_DECODE_TOKENS * sizeof(float))};
+    product probe = {rig_matrix(r, format, a.width, 1), .out = rig_dirty(r, MOST_STEP_TOKENS * sizeof(float))};
     uint8_t *row = rig_download(r, probe.weights.data, block_format_bytes(format, a.width));
     r->seed = seed;
-    for (size_t first = 0; first < r->token_count; first += MOST_DECODE_TOKENS) {
-        float got[MOST_DECODE_TOKENS];
+    for (size_t first = 0; first < r->token_count; first += MOST_STEP_TOKENS) {
+        float got[MOST_STEP_TOKENS];
         r->current.is_prefill = false;
-        r->current.token_count = MIN(r->token_count - first, MOST_DECODE_TOKENS);
-        RUN(r, multiply, &probe, 1, activation_from(a, first));
+        r->current.token_count = MIN(r->token_count - first, MOST_STEP_TOKENS);
+        RUN(r, multiply, &(multiply_args){.products = &probe, .count = 1, .in = activation_from(a, first)});
         rig_copy(r, got, probe.out, sizeof got);
-        for (size_t t = first; t < first + MOST_DECODE_TOKENS && t < r->token_count; t++) {
+        for (size_t t = first; t < first + MOST_STEP_TOKENS && t < r->token_count; t++) {
             float wanted = ref_dot(format, row, values + t * a.width, a.width);
             if (got[t - first] != wanted) check_fail(r->ck, "%s of token %zu is not packed as its floats are", name, t);
         }
@@ -200,3 +200,10 @@ void rig_record_activation(rig *r, const char *name, activation a, float toleran
     if (!r->is_live || r->tested || r->ck->is_brief) return;
     check_packed_form(r, name, a, r->records[r->record_count - 1].data);
 }
+
+const act_fn checked_acts[CHECKED_ACTS] = {
+    {.kind = ACT_SILU},
+    {.kind = ACT_GELU},
+    {.kind = ACT_OFFSET_SWISH, .alpha = 1.702f, .limit = 1.5f},
+    {.kind = ACT_SILU, .limit = 0.75f},
+};

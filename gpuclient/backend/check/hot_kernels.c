@@ -12,7 +12,7 @@ static float *floats_for_each(stopwatch *w, size_t count) {
 
 static activation random_input(stopwatch *w, uint32_t width) {
     activation in = rig_activation(w->r, w->batch.token_count, width);
-    w->batch.ops->norm(&w->batch, in, floats_for_each(w, width), NULL, 0);
+    w->batch.ops->norm(&w->batch, &(norm_args){.out = in, .in = floats_for_each(w, width)});
     return in;
 }
 
@@ -46,7 +46,7 @@ static void queue_products(stopwatch *w, const op_batch *batch, void *state) {
     for (product *p = work->items; p < work->items + work->count; p++) {
         p->weights.data = stopwatch_take(w, (uint64_t)p->weights.columns * p->weights.rows);
     }
-    batch->ops->multiply(batch, work->items, work->count, work->in);
+    batch->ops->multiply(batch, &(multiply_args){.products = work->items, .count = work->count, .in = work->in});
 }
 
 static void time_products(stopwatch *w, const void *argument) {
@@ -69,10 +69,10 @@ enum { MATRIX_WEIGHTS = WIDTH * FFN_WIDTH, EXPERT_WEIGHTS = EXPERT_PARTS * MATRI
 typedef struct {
     uint32_t use_counts[EXPERTS], distinct_count;
     uint32_t tokens[EXPERTS][TIMED_PROMPT_TOKENS];
-} routing;
+} random_routes;
 
-static const routing *route_at_random(stopwatch *w) {
-    routing *routes = rig_host(w->r, sizeof *routes);
+static const random_routes *route_at_random(stopwatch *w) {
+    random_routes *routes = rig_host(w->r, sizeof *routes);
     for (uint32_t t = 0; t < w->batch.token_count; t++) {
         for (uint32_t chosen = 0; chosen < TOP_K;) {
             uint32_t expert = rig_below(w->r, EXPERTS), *count = &routes->use_counts[expert];
@@ -86,13 +86,13 @@ static const routing *route_at_random(stopwatch *w) {
 }
 
 /* Returns their number. */
-static uint32_t list_jobs(stopwatch *w, const routing *routes, expert_job *jobs, uint32_t *row_tokens) {
+static uint32_t list_jobs(stopwatch *w, const random_routes *routes, expert_job *jobs, uint32_t *row_tokens) {
     uint32_t job_count = 0, row = 0;
     for (uint32_t expert = 0; expert < EXPERTS; expert++) {
         uint32_t count = routes->use_counts[expert];
         const uint8_t *weights = count ? stopwatch_take(w, EXPERT_WEIGHTS) : NULL;
-        for (uint32_t done = 0; done < count; done += MOST_DECODE_TOKENS) {
-            jobs[job_count++] = (expert_job){weights, row + done, MIN(count - done, MOST_DECODE_TOKENS)};
+        for (uint32_t done = 0; done < count; done += MOST_JOB_ROWS) {
+            jobs[job_count++] = (expert_job){weights, row + done, MIN(count - done, MOST_JOB_ROWS)};
         }
         memcpy(row_tokens + row, routes->tokens[expert], count * sizeof *row_tokens);
         row += count;
@@ -124,7 +124,7 @@ static void time_experts(stopwatch *w, const void *argument) {
                             .formats = {format, format, format},
                             .offsets = {0, part_bytes, 2 * part_bytes},
                             .bytes = EXPERT_PARTS * part_bytes};
-    const routing *routes = route_at_random(w);
+    const random_routes *routes = route_at_random(w);
     uint64_t bytes = routes->distinct_count * layout.bytes;
 
     expert_work work = {.list_count = MIN(MAX(w->pool.bytes / bytes, 1), MOST_JOB_LISTS), .list_length = use_count};
@@ -134,9 +134,9 @@ static void time_experts(stopwatch *w, const void *argument) {
     work.lists = rig_upload(r, lists, work.list_count * use_count * sizeof *lists);
 
     expert_ffn_args *a = &work.args;
-    *a = (expert_ffn_args){.layout = &layout, .kind = ACT_SILU};
+    *a = (expert_ffn_args){.layout = &layout, .act = {.kind = ACT_SILU}};
     a->most_jobs = w->batch.is_prefill ? job_count : use_count;
-    a->most_rows = MIN(w->batch.token_count, MOST_DECODE_TOKENS);
+    a->most_rows = MIN(w->batch.token_count, MOST_JOB_ROWS);
     a->job_count = rig_upload(r, &job_count, sizeof job_count);
     a->row_tokens = rig_upload(r, row_tokens, use_count * sizeof *row_tokens);
     a->in = random_input(w, WIDTH);
@@ -149,14 +149,17 @@ static void time_experts(stopwatch *w, const void *argument) {
 
 static void queue_copies(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
-    batch->ops->copy_experts(batch, QUEUE_MAIN, state, COPIES_DEMANDED, block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS),
-                             0);
+    batch->ops->copy_experts(batch, &(copy_experts_args){.on = QUEUE_MAIN,
+                                                         .state = state,
+                                                         .list = COPIES_DEMANDED,
+                                                         .bytes = block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS),
+                                                         .layer = 0});
 }
 
 static void time_copies(stopwatch *w, const void *argument) {
     (void)argument;
     uint64_t expert_bytes = block_format_bytes(FORMAT_Q4_K, EXPERT_WEIGHTS), count = w->batch.token_count;
-    if (!w->shared) w->shared = rig_pin_shared(w->r, MOST_DECODE_TOKENS * expert_bytes);
+    if (!w->shared) w->shared = rig_pin_shared(w->r, MOST_STEP_TOKENS * expert_bytes);
     uint8_t *slots = rig_zeros(w->r, count * expert_bytes);
     dispatch_state *state = rig_host(w->r, sizeof *state);
     state->copy_counts[COPIES_DEMANDED] = w->batch.token_count;
@@ -180,7 +183,8 @@ static void queue_attention(stopwatch *w, const op_batch *batch, void *state) {
     attention_work *work = state;
     work->layer.kv.keys = stopwatch_take(w, 2 * work->cache_count);
     work->layer.kv.values = work->layer.kv.keys + block_format_bytes(w->pool_format, work->cache_count);
-    batch->ops->attention(batch, work->out, &work->layer, work->q, work->k, work->v);
+    batch->ops->attention(
+        batch, &(attention_args){.out = work->out, .layer = &work->layer, .q = work->q, .k = work->k, .v = work->v});
 }
 
 static void time_attention(stopwatch *w, const void *argument) {
@@ -218,7 +222,7 @@ static void queue_deltanet(stopwatch *w, const op_batch *batch, void *state) {
     deltanet_work *work = state;
     work->layer.state = (float *)stopwatch_take(w, work->state_count + (uint64_t)batch->token_count * CHANNELS);
     work->in.qkv = work->layer.state + work->state_count;
-    batch->ops->deltanet(batch, work->out, &work->layer, &work->in);
+    batch->ops->deltanet(batch, &(deltanet_args){.out = work->out, .layer = &work->layer, .in = work->in});
 }
 
 static void time_deltanet(stopwatch *w, const void *argument) {
@@ -255,9 +259,11 @@ typedef struct {
 static void queue_chain(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     chain_work *work = state;
-    if (batch->ops->await_reply && !batch->is_prefill) batch->ops->await_reply(batch, work->state, work->box, 0);
+    if (!batch->is_prefill)
+        batch->ops->await_reply(batch, &(await_reply_args){.state = work->state, .box = work->box, .layer = 0});
     batch->ops->merge(batch, &work->merge);
-    batch->ops->norm(batch, work->normed, work->merge.out, work->norm, EPSILON);
+    batch->ops->norm(
+        batch, &(norm_args){.out = work->normed, .in = work->merge.out, .weight = work->norm, .epsilon = EPSILON});
     batch->ops->route(batch, &work->route);
 }
 
@@ -292,7 +298,9 @@ typedef struct {
 static void queue_select(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     select_work *work = state;
-    batch->ops->select(batch, work->out, work->logits, VOCABULARY, work->lists);
+    batch->ops->select(
+        batch,
+        &(select_args){.out = work->out, .logits = work->logits, .vocabulary = VOCABULARY, .lists = work->lists});
 }
 
 static void time_select(stopwatch *w, const void *argument) {

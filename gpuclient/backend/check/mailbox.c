@@ -59,7 +59,7 @@ static void queue_miss(backend *b, device_memory *d, pinned_memory *host) {
                           .request_inputs = host->request_inputs,
                           .reply_rows = host->reply_row};
     b->ops->dispatch(&batch, &miss);
-    b->ops->await_reply(&batch, &d->state, &host->box, 0);
+    b->ops->await_reply(&batch, &(await_reply_args){.state = &d->state, .box = &host->box, .layer = 0});
     b->ops->merge(&batch, &(merge_args){d->values.out, 0, WIDTH, 1, d->state.use_outputs, &d->values.weight});
 }
 
@@ -87,7 +87,7 @@ static uint64_t try_misses(backend *b, device_memory *device, pinned_memory *hos
 
 /* A check ends at its first success, and a timing keeps its best. */
 static uint64_t attempt_misses(backend *b, bool is_timed) {
-    if (!b->ops->await_reply) return 0;
+    if (!b->is_gpu) return 0;
     error ignored;
     device_memory *device = b->allocate(b, sizeof *device, &ignored);
     pinned_memory *host = b->allocate_pinned(b, sizeof *host, &ignored);

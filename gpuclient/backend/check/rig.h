@@ -146,6 +146,10 @@ void rig_record(rig *r, const char *name, const void *from, size_t word_count, f
 /* Also checks that the packed form is that of these very floats. */
 void rig_record_activation(rig *r, const char *name, activation a, float tolerance);
 
+/* Each kind of activation, and limits that the scenes' values pass. */
+enum { CHECKED_ACTS = ACT_KINDS + 1 };
+extern const act_fn checked_acts[CHECKED_ACTS];
+
 extern const uint32_t block_formats[];
 extern const size_t block_format_count;
 

@@ -3,17 +3,17 @@
 
 #define BIT(format) ((uint64_t)1 << (format))
 #define FLOAT_FORMATS (BIT(FORMAT_F32) | BIT(FORMAT_F16) | BIT(FORMAT_BF16))
-#define LONG_UBATCH (MOST_DECODE_TOKENS + 1)
+#define LONG_UBATCH (MOST_STEP_TOKENS + 1)
 
 /* What a check is repeated for. */
 typedef enum { ONCE, FORMATS, QUANTISED_FORMATS, HEADS, SPARSE_HEADS, STATE_HEADS, INDEX_HEADS } repetition;
 
 typedef struct {
     const char *kernel;
-    uint32_t op_bit; /* it runs for a model that has this op */
+    uint64_t op_bit; /* it runs for a model that has this op */
     op_check_function *function;
     repetition over;
-    uint32_t decode_counts[3], prompt_count; /* 0 for none */
+    uint32_t decode_counts[3], prefill_count; /* 0 for none */
     uint32_t fast_path;
 } op_check_plan;
 
@@ -40,8 +40,8 @@ static const op_check_plan plans[] = {
     {OP_OF_EXPERTS(dispatch), ONCE, {2}},
     {OP_OF_EXPERTS(predict), ONCE, {2}},
     {OP_OF_EXPERTS(copy_experts), ONCE, {1}},
-    {"expert_ffn", OP_BIT(expert_ffn), try_experts, FORMATS, {1, 2, MOST_DECODE_TOKENS}},
-    {"expert_ffn", OP_BIT(expert_ffn), try_experts, QUANTISED_FORMATS, {0}, LONG_UBATCH, FAST_EXPERTS},
+    {OP(expert_ffn), FORMATS, {1, 2, MOST_STEP_TOKENS}},
+    {OP(expert_ffn), QUANTISED_FORMATS, {0}, LONG_UBATCH, FAST_EXPERTS},
     {OP_OF_EXPERTS(merge), ONCE, {2}},
     {"chain", OP_BIT(norm), try_chain, ONCE, {1}},
     {OP(soft_cap), ONCE, {1}},
@@ -86,7 +86,7 @@ static check_outcome run_op_checks(const start_up *s, const op_check_plan *plan,
         op_check t = {.needs = s->needs, .format = is_by_width ? 0 : n, .head_width = is_by_width ? n * WIDTH_UNIT : 0};
         for (size_t i = 0; i <= COUNT_OF(plan->decode_counts); i++) {
             t.shape.is_prefill = i == COUNT_OF(plan->decode_counts);
-            t.shape.token_count = t.shape.is_prefill ? plan->prompt_count : plan->decode_counts[i];
+            t.shape.token_count = t.shape.is_prefill ? plan->prefill_count : plan->decode_counts[i];
             check_outcome outcome = run_op_check(s, plan, t, err);
             if (outcome != CHECK_PASSED) return outcome;
         }
@@ -134,7 +134,7 @@ static void the_start_up_checks_pass(checker *ck) {
 #define ATTENTION_ALONE(width, keys, values)                                                                           \
     { .op_mask = OP_BIT(attention), .head_widths = WIDTH_BIT(width), .key_format = (keys), .value_format = (values) }
     static const op_needs models[] = {
-        {.op_mask = UINT32_MAX,
+        {.op_mask = EVERY_OP,
          .head_widths = WIDTH_BIT(32) | WIDTH_BIT(256),
          .sparse_head_widths = WIDTH_BIT(32) | WIDTH_BIT(256),
          .state_widths = WIDTH_BIT(64) | WIDTH_BIT(MOST_STATE_WIDTH),

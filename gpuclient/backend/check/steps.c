@@ -13,7 +13,8 @@ typedef struct {
 
 /* Each kernel reads what the one before wrote, and a lower cap changes every value. */
 static void queue_kernel(backend *b, rows *device, int index) {
-    b->ops->soft_cap(&(op_batch){b->ops, b->context, 1}, device->values, WIDTH, (float)(KERNELS - index));
+    b->ops->soft_cap(&(op_batch){b->ops, b->context, 1},
+                     &(soft_cap_args){.logits = device->values, .vocabulary = WIDTH, .cap = (float)(KERNELS - index)});
 }
 
 static void queue_fork(backend *b, rows *device) {

@@ -112,7 +112,7 @@ typedef struct {
 } assignment;
 
 static void time_batches(checker *ck) {
-    static const uint32_t token_counts[TIMED_BATCHES] = {1, 4, MOST_DECODE_TOKENS, TIMED_PROMPT_TOKENS};
+    static const uint32_t token_counts[TIMED_BATCHES] = {1, 4, MOST_STEP_TOKENS, TIMED_PROMPT_TOKENS};
     const assignment *a = ck->argument;
     stopwatch *w = a->w;
     w->r = rig_open(ck);
@@ -124,7 +124,7 @@ static void time_batches(checker *ck) {
     for (size_t i = 0; i < TIMED_BATCHES; i++) {
         w->batch = w->r->current;
         w->batch.token_count = token_counts[i];
-        w->batch.is_prefill = token_counts[i] > MOST_DECODE_TOKENS;
+        w->batch.is_prefill = token_counts[i] > MOST_STEP_TOKENS;
         if (w->batch.is_prefill && a->kernel->is_decode_only) break;
         check_context(ck, "%s, %u tokens", a->kernel->name, token_counts[i]);
         w->result = &a->out->batches[i];

@@ -66,13 +66,13 @@ static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t 
 
 /* cuBLAS picks a kernel by the shape, and loads it at its first use. It has a few for each doubling of the tokens. */
 static bool rehearse_product(backend *b, const matrix *shape, uint32_t most_tokens, error *err) {
-    if (most_tokens <= MOST_DECODE_TOKENS) return true;
+    if (most_tokens <= MOST_STEP_TOKENS) return true;
     uint64_t input_bytes = sizeof(float) * most_tokens * shape->columns;
     error no_room; /* then no plan has such a ubatch either */
     uint8_t *zeros = b->allocate(
         b, MAX(input_bytes, product_scratch_for(&(op_batch){.token_count = most_tokens}, shape).bytes), &no_room);
     if (!zeros) return rehearse_product(b, shape, most_tokens / 2, err);
-    for (uint32_t half = MOST_DECODE_TOKENS; half < most_tokens; half *= 2) {
+    for (uint32_t half = MOST_STEP_TOKENS; half < most_tokens; half *= 2) {
         const uint32_t counts[] = {half + 1, half + half / 2, 2 * half};
         for (size_t i = 0; i < COUNT_OF(counts); i++)
             rehearse_tiles(b->context, shape, MIN(counts[i], most_tokens), zeros);

@@ -9,7 +9,7 @@ enum { FIRST_ID = 1000, ID_COUNT = 8192, SEQUENCE_STRIDE = 509 };
 typedef struct {
     session session;
     uint32_t sequence_count, prompt_tokens, decode_tokens, follow_up_tokens;
-    picker pickers[MOST_DECODE_TOKENS];
+    picker pickers[MOST_SEQUENCES];
     double prompt_seconds, decode_seconds, follow_up_seconds;
     uint64_t prefill_link_bytes;
     backend_counts decode_counts;
@@ -68,7 +68,7 @@ static bool time_decode(trial *t, error *err) {
     engine *e = t->session.engine;
     uint64_t start_ns = clock_now_ns();
     for (uint32_t i = 0; i < t->decode_tokens; i++) {
-        uint32_t sequences[MOST_DECODE_TOKENS], tokens[MOST_DECODE_TOKENS];
+        uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES];
         for (uint32_t row = 0; row < t->sequence_count; row++) {
             sequences[row] = row;
             tokens[row] = take_token(t, row, t->prompt_tokens + i);

@@ -78,7 +78,7 @@ static bool feed_prompts(feed *f, error *err) {
 static bool feed_steps(feed *f, error *err) {
     uint32_t count = f->session.plan->model.sequence_count;
     for (size_t position = f->prefill; position < f->tokens.count; position++) {
-        uint32_t sequences[MOST_DECODE_TOKENS], tokens[MOST_DECODE_TOKENS], our_row = (uint32_t)(position % count);
+        uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES], our_row = (uint32_t)(position % count);
         for (uint32_t row = 0; row < count; row++) {
             sequences[row] = (row + count - our_row) % count;
             tokens[row] = row == our_row ? f->tokens.ids[position] : random_token(f);

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     choice context;       /* of all sequences together, and at least their number. 0 is the trained length */
-    choice sequences;     /* 1 to MOST_DECODE_TOKENS */
+    choice sequences;     /* 1 to MOST_SEQUENCES */
     choice batch_tokens;  /* at least ubatch_tokens */
     choice ubatch_tokens; /* 1 to MOST_UBATCH_TOKENS */
     choice device_layers; /* 0 is the CPU back end; the layer count or more is all */

@@ -130,13 +130,13 @@ static bool configure_experts(plan *p, const catalog *c, error *err) {
         .top_k = p->facts.top_k,
         .sequence_count = p->model.sequence_count,
         .ubatch_tokens = p->model.ubatch_tokens,
-        .kind = p->facts.kind,
         .miss = s->miss.value,
         .prefetch = s->prefetch.value,
         .reads_in_place = !p->budget.is_gpu && !asks_for_slots,
         .is_remote = s->has_remote_daemon,
         .pin_bytes = s->pin_bytes.value,
     };
+    memcpy(p->experts.acts, p->facts.expert_acts, sizeof p->experts.acts);
     return experts_list_pools(&p->experts, err);
 }
 

@@ -62,7 +62,11 @@ static void run_jobs(const experts *x, const op_batch *batch, const experts_call
 static void run_copies(const experts *x, const op_batch *batch, queue on, uint32_t list, uint32_t from_layer,
                        uint32_t layer) {
     if (on != QUEUE_MAIN) x->backend->order(x->backend, on, QUEUE_MAIN);
-    batch->ops->copy_experts(batch, on, x->device.dispatch, list, x->catalog->layers[from_layer].layout.bytes, layer);
+    batch->ops->copy_experts(batch, &(copy_experts_args){.on = on,
+                                                         .state = x->device.dispatch,
+                                                         .list = list,
+                                                         .bytes = x->catalog->layers[from_layer].layout.bytes,
+                                                         .layer = layer});
 }
 
 static bool may_land(const experts *x) {
@@ -77,7 +81,7 @@ void begin_decode_layer(experts *x, const op_batch *batch, const experts_call *c
     if (x->resumed_layer || x->has_failed) return;
     uint32_t *ids = layer_routes(x, &x->device, call->layer);
     route_tokens(batch, call, ids);
-    if (x->sends_hints && call->next_logits) predict_next_layer(batch, call, x->pinned.hint_ids);
+    if (x->sends_hints && call->next_router.logits) predict_next_layer(batch, call, x->pinned.hint_ids);
     dispatch_args args = layer_dispatch(x, call->layer, ids);
     args.inputs = call->in.values;
     args.rows = call->rows;
@@ -101,7 +105,8 @@ static void prefetch_next_layer(const experts *x, const op_batch *batch, const e
 
 static void await_answer(experts *x, const op_batch *batch, uint32_t layer) {
     if (x->is_capturing) {
-        batch->ops->await_reply(batch, x->device.dispatch, x->pinned.box, layer);
+        batch->ops->await_reply(batch,
+                                &(await_reply_args){.state = x->device.dispatch, .box = x->pinned.box, .layer = layer});
     } else if (x->mailbox_thread) { /* the rest of a resumed step */
         mailbox_thread_wake(x->mailbox_thread);
         x->has_failed = !x->backend->finish(x->backend, QUEUE_MAIN, &x->failure) ||
@@ -120,7 +125,7 @@ void finish_decode_layer(experts *x, const op_batch *batch, const experts_call *
         x->backend->copy(x->backend, QUEUE_MAIN, x->device.halt, x->pinned.tables.halt, sizeof(uint32_t));
     } else {
         if (may_land(x)) x->backend->order(x->backend, QUEUE_MAIN, QUEUE_COPY);
-        if (x->is_predicting && call->next_logits) prefetch_next_layer(x, batch, call);
+        if (x->is_predicting && call->next_router.logits) prefetch_next_layer(x, batch, call);
         if (may_land(x)) run_jobs(x, batch, call, JOBS_COPIED);
         if (x->may_post) await_answer(x, batch, call->layer);
     }

@@ -45,7 +45,7 @@ static void add_hints(const experts *x, wire_compute *request) {
 }
 
 static bool send_computes(experts *x, const mailbox *box, error *err) {
-    wire_compute request = {box->layer, x->config.kind, box->token_count, box->compute_count};
+    wire_compute request = {box->layer, x->config.acts[box->layer], box->token_count, box->compute_count};
     for (uint32_t i = 0; i < box->compute_count; i++)
         request.uses[i] = (wire_use){box->computes[i].expert, box->computes[i].token};
     if (x->sends_hints) add_hints(x, &request);

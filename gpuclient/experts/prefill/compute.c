@@ -23,7 +23,7 @@ bool begin_rows(experts *x, const op_batch *batch, const experts_call *call, con
     bool is_short = batch->token_count <= most_request_rows(x);
     if (is_short && first_row == p->first_computed_row)
         copy_rows(x, x->pinned.request_inputs, call->in.values, batch->token_count);
-    wire_compute request = {call->layer, x->config.kind, is_short ? batch->token_count : count, count};
+    wire_compute request = {call->layer, x->config.acts[call->layer], is_short ? batch->token_count : count, count};
     const uint32_t *expert = p->computed;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t token = p->host.row_tokens[first_row + i];
@@ -91,8 +91,8 @@ static bool sum_tokens(experts *x, const experts_call *call, const prefill_layer
     if (!u->use_count) return true;
 
     qsort(u->uses, u->use_count, sizeof *u->uses, by_expert);
-    if (!remote_begin_sums(daemon, call->layer, x->config.kind, u->uses, u->use_count, x->pinned.request_inputs,
-                           u->token_count, err) ||
+    if (!remote_begin_sums(daemon, call->layer, x->config.acts[call->layer], u->uses, u->use_count,
+                           x->pinned.request_inputs, u->token_count, err) ||
         !remote_end_sums(daemon, x->pinned.reply_rows, err)) {
         return false;
     }
@@ -117,7 +117,7 @@ static bool compute_sums(experts *x, const op_batch *batch, const experts_call *
 }
 
 bool compute_absent(experts *x, const op_batch *batch, const experts_call *call, const prefill_layer *p, error *err) {
-    bool sums = batch->token_count > MOST_DECODE_TOKENS && !fleet_is_local(x->daemons, call->layer);
+    bool sums = batch->token_count > MOST_STEP_TOKENS && !fleet_is_local(x->daemons, call->layer);
     fetcher_give_way(x->fetcher, true);
     bool ok = sums ? compute_sums(x, batch, call, p, err) : compute_rows(x, batch, call, p, err);
     fetcher_give_way(x->fetcher, false);

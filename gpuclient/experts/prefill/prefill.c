@@ -8,7 +8,7 @@
 static void add_jobs(prefill_layer *p, uint32_t expert, const uint8_t *weights, uint32_t group) {
     p->first_rows[expert] = p->row_count;
     for (uint32_t left = p->use_counts[expert], rows; left; left -= rows, p->row_count += rows) {
-        rows = MIN(left, MOST_DECODE_TOKENS);
+        rows = MIN(left, MOST_JOB_ROWS);
         p->host.jobs[p->job_count++] = (expert_job){weights, p->row_count, rows};
         p->host.group_job_counts[group]++;
     }

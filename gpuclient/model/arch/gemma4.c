@@ -4,12 +4,14 @@
 
 #include <math.h>
 
+static const act_fn gelu = {.kind = ACT_GELU};
+
 typedef struct {
     const float *attention_norm, *after_attention_norm, *ffn_norm, *after_ffn_norm;
     attention_block attention;
     ffn_block ffn;
 
-    router_block routed;
+    bool is_routed;
     const float *router_norm, *experts_norm, *after_dense_norm, *after_experts_norm;
 
     linear input_gate, input_projection;
@@ -22,7 +24,7 @@ typedef struct {
     uint32_t first_sharing_layer;
     linear inputs;
     const float *inputs_norm;
-    gemma4_layer layers[MOST_LAYERS + 1];
+    gemma4_layer layers[MOST_LAYERS];
 } gemma4;
 
 static void load_model(loader *l, void *weights) {
@@ -61,12 +63,13 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
     layer->attention = load_attention(l, layer_style(l, w, index));
     layer->after_attention_norm = load_vector(l, "post_attention_norm.weight", w->width);
     layer->ffn_norm = load_vector(l, "ffn_norm.weight", w->width);
-    layer->ffn = load_ffn(l, "", "feed_forward_length");
+    layer->ffn = load_ffn(l, "", ffn_width_key(l, "feed_forward_length"), gelu);
     layer->after_ffn_norm = load_vector(l, "post_ffw_norm.weight", w->width);
-    if (has_experts(l)) {
-        /* First, since despite its name it is not the router's scale. */
+    layer->is_routed = has_experts(l);
+    if (layer->is_routed) {
+        /* Loaded before the router, which would otherwise take this tensor for its scale. */
         layer->router_norm = load_floats(l, "ffn_gate_inp.scale", w->width, 1, 1 / sqrtf((float)w->width));
-        layer->routed = load_router(l, "expert_feed_forward_length");
+        load_experts(l, (experts_style){.width_key = "expert_feed_forward_length", .act = gelu});
         layer->experts_norm = load_vector(l, "pre_ffw_norm_2.weight", w->width);
         layer->after_dense_norm = load_vector(l, "post_ffw_norm_1.weight", w->width);
         layer->after_experts_norm = load_vector(l, "post_ffw_norm_2.weight", w->width);
@@ -87,43 +90,46 @@ static void mix_layer_inputs(pass *p, const void *weights) {
     if (!w->input_width) return;
     activation embedding = begin_block(p, NULL);
     float *projected = take_rows(p, w->inputs.weights.rows);
-    apply(p, &w->inputs, embedding, (destination){projected});
-    p->batch.ops->add_norm(&p->batch,
-                           &(add_norm_args){p->extra_rows, p->extra_rows, projected, w->inputs_norm, w->input_width,
-                                            w->layer_count, p->epsilon * (float)w->width, (float)M_SQRT1_2});
+    apply(p, &w->inputs, embedding, (destination){.out = projected});
+    RUN_OP(p, add_norm, .out = p->extra_rows, .base = p->extra_rows, .in = projected, .weight = w->inputs_norm,
+           .width = w->input_width, .rows_per_token = w->layer_count, .epsilon = p->epsilon * (float)w->width,
+           .scale = (float)M_SQRT1_2);
 }
 
 /* out = (base + norm(branch)) * scale */
 static void add_normed(pass *p, const gemma4 *w, float *out, const float *base, const float *branch, const float *norm,
                        float scale) {
-    p->batch.ops->add_norm(&p->batch, &(add_norm_args){out, base, branch, norm, w->width, 1, p->epsilon, scale});
+    RUN_OP(p, add_norm, .out = out, .base = base, .in = branch, .weight = norm, .width = w->width, .rows_per_token = 1,
+           .epsilon = p->epsilon, .scale = scale);
 }
 
-static const float *router_logits(pass *p, const gemma4_layer *layer) {
-    float *logits = take_rows(p, layer->routed.router.weights.rows);
-    apply(p, &layer->routed.router, normed(p, layer->router_norm), (destination){logits});
+static const float *router_logits(pass *p, const gemma4 *w, uint32_t layer) {
+    product_list products = {0};
+    const float *logits = add_product(p, &products, router_of(p, layer));
+    multiply(p, &products, normed(p, w->layers[layer].router_norm));
     return logits;
 }
 
 static void run_dense_and_experts(pass *p, const gemma4 *w, const gemma4_layer *layer, activation in, float *branch) {
-    const float *logits = router_logits(p, layer),
-                *next_logits = wants_predictions(p) ? router_logits(p, layer + 1) : NULL;
-    experts_call call = begin_experts(p, &layer->routed, normed(p, layer->experts_norm), logits, next_logits);
-    run_ffn(p, &layer->ffn, in, (destination){branch}); /* while misses are served */
+    const float *logits = router_logits(p, w, p->layer);
+    uint32_t next = predicted_layer(p);
+    const float *next_logits = next == NO_LAYER ? NULL : router_logits(p, w, next);
+    experts_call call = begin_experts(p, normed(p, layer->experts_norm), logits, next_logits);
+    run_ffn(p, &layer->ffn, in, (destination){.out = branch}); /* while misses are served */
     add_normed(p, w, branch, NULL, branch, layer->after_dense_norm, 1);
 
     float *routed = take_rows(p, w->width);
-    end_experts(p, &call, (destination){routed}, NULL, NULL);
+    end_experts(p, &call, (destination){.out = routed}, NULL, NULL);
     add_normed(p, w, branch, branch, routed, layer->after_experts_norm, 1);
 }
 
 static void add_layer_input(pass *p, const gemma4 *w, const gemma4_layer *layer) {
     activation in = begin_block(p, NULL), gated = take_activation(p, w->input_width);
     float *gate = take_rows(p, w->input_width), *branch = take_rows(p, w->width);
-    apply(p, &layer->input_gate, in, (destination){gate});
-    p->batch.ops->gate(&p->batch, gated, ACT_GELU, gate, p->extra_rows + (size_t)p->layer * w->input_width,
-                       w->layer_count * w->input_width);
-    apply(p, &layer->input_projection, gated, (destination){branch});
+    apply(p, &layer->input_gate, in, (destination){.out = gate});
+    RUN_OP(p, gate, .out = gated, .act = gelu, .gate = gate, .up = p->extra_rows + (size_t)p->layer * w->input_width,
+           .up_stride = w->layer_count * w->input_width);
+    apply(p, &layer->input_projection, gated, (destination){.out = branch});
     add_normed(p, w, p->stream, p->stream, branch, layer->after_input_norm, layer->output_scale);
 }
 
@@ -132,20 +138,25 @@ static void run_layer(pass *p, const void *weights) {
     const gemma4_layer *layer = &w->layers[p->layer];
     activation in = begin_block(p, layer->attention_norm);
     float *branch = take_rows(p, w->width);
-    run_attention(p, &layer->attention, in, (destination){branch});
+    run_attention(p, &layer->attention, in, (destination){.out = branch});
     add_normed(p, w, p->stream, p->stream, branch, layer->after_attention_norm, 1);
 
     in = begin_block(p, layer->ffn_norm);
     branch = take_rows(p, w->width);
-    if (layer->routed.router.weights.rows) {
+    if (layer->is_routed) {
         run_dense_and_experts(p, w, layer, in, branch);
     } else {
-        run_ffn(p, &layer->ffn, in, (destination){branch});
+        run_ffn(p, &layer->ffn, in, (destination){.out = branch});
     }
     add_normed(p, w, p->stream, p->stream, branch, layer->after_ffn_norm, w->input_width ? 1 : layer->output_scale);
     if (w->input_width) add_layer_input(p, w, layer);
 }
 
 const architecture gemma4_architecture = {
-    {"gemma4"}, ACT_GELU, sizeof(gemma4), load_model, load_layer, mix_layer_inputs, run_layer,
+    .names = {"gemma4"},
+    .weights_bytes = sizeof(gemma4),
+    .load_model = load_model,
+    .load_layer = load_layer,
+    .begin = mix_layer_inputs,
+    .run_layer = run_layer,
 };

@@ -9,7 +9,7 @@ typedef struct {
 
 typedef struct {
     float residual_scale, attention_scale;
-    llama_layer layers[MOST_LAYERS + 1];
+    llama_layer layers[MOST_LAYERS];
 } llama;
 
 static float granite_scale(loader *l, const char *key, float usual) {
@@ -32,23 +32,22 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
         .scale = w->attention_scale, .has_head_norms = is_qwen, .rope_pairs_are_adjacent = !is_qwen};
     layer->attention = load_attention(l, style);
     layer->ffn_norm = load_vector(l, "ffn_norm.weight", stream_width(l));
-    layer->ffn = load_feed_forward(l, is_qwen ? "expert_feed_forward_length" : "feed_forward_length");
+    layer->ffn = load_feed_forward(
+        l, (experts_style){.width_key = is_qwen ? "expert_feed_forward_length" : "feed_forward_length"});
 }
 
 static void run_layer(pass *p, const void *weights) {
     const llama *w = weights;
     const llama_layer *layer = &w->layers[p->layer];
-    destination stream = {p->stream, w->residual_scale};
+    destination stream = {.out = p->stream, .residual_scale = w->residual_scale};
     run_attention(p, &layer->attention, begin_block(p, layer->attention_norm), stream);
-    run_feed_forward(p, &layer->ffn, &layer[1].ffn, begin_block(p, layer->ffn_norm), stream);
+    run_feed_forward(p, &layer->ffn, begin_block(p, layer->ffn_norm), stream);
 }
 
 const architecture llama_architecture = {
-    {"llama", "granite", "granitemoe", "qwen3", "qwen3moe"},
-    ACT_SILU,
-    sizeof(llama),
-    load_model,
-    load_layer,
-    NULL,
-    run_layer,
+    .names = {"llama", "granite", "granitemoe", "qwen3", "qwen3moe"},
+    .weights_bytes = sizeof(llama),
+    .load_model = load_model,
+    .load_layer = load_layer,
+    .run_layer = run_layer,
 };

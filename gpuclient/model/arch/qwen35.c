@@ -9,7 +9,7 @@ typedef struct {
     feed_forward_block ffn;
 } qwen35_layer;
 
-typedef qwen35_layer qwen35[MOST_LAYERS + 1];
+typedef qwen35_layer qwen35[MOST_LAYERS];
 
 static void load_model(loader *l, void *weights) {
     (void)weights;
@@ -26,20 +26,24 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
         layer->attention = load_attention(l, (attention_style){.is_gated = true, .has_head_norms = true});
     }
     layer->ffn_norm = load_vector(l, "post_attention_norm.weight", stream_width(l));
-    layer->ffn = load_feed_forward(l, "expert_feed_forward_length");
+    layer->ffn = load_feed_forward(l, (experts_style){.width_key = "expert_feed_forward_length"});
 }
 
 static void run_layer(pass *p, const void *weights) {
     const qwen35_layer *layer = (const qwen35_layer *)weights + p->layer;
-    destination stream = {p->stream, 1};
+    destination stream = {.out = p->stream, .residual_scale = 1};
     if (layer->is_recurrent) {
         run_deltanet(p, &layer->deltanet, begin_block(p, layer->mixer_norm), stream);
     } else {
         run_attention(p, &layer->attention, begin_block(p, layer->mixer_norm), stream);
     }
-    run_feed_forward(p, &layer->ffn, &layer[1].ffn, begin_block(p, layer->ffn_norm), stream);
+    run_feed_forward(p, &layer->ffn, begin_block(p, layer->ffn_norm), stream);
 }
 
 const architecture qwen35_architecture = {
-    {"qwen35", "qwen35moe"}, ACT_SILU, sizeof(qwen35), load_model, load_layer, NULL, run_layer,
+    .names = {"qwen35", "qwen35moe"},
+    .weights_bytes = sizeof(qwen35),
+    .load_model = load_model,
+    .load_layer = load_layer,
+    .run_layer = run_layer,
 };

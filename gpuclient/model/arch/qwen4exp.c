@@ -17,7 +17,7 @@ typedef struct {
     uint64_t ngram_layer; /* past the layers when there is none */
     ngram_shape ngram_table;
     ngram_block ngrams;
-    qwen4_layer layers[MOST_LAYERS + 1];
+    qwen4_layer layers[MOST_LAYERS];
 } qwen4;
 
 static void load_model(loader *l, void *weights) {
@@ -48,13 +48,13 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
         layer->indexer = load_indexer(l, &layer->attention.layer);
     }
     layer->ffn_connection = load_connection(l, &w->streams, "hc_ffn", true);
-    layer->ffn = load_feed_forward(l, "expert_feed_forward_length");
+    layer->ffn = load_feed_forward(l, (experts_style){.width_key = "expert_feed_forward_length"});
 }
 
 static void run_layer(pass *p, const void *weights) {
     const qwen4 *w = weights;
     const qwen4_layer *layer = &w->layers[p->layer];
-    destination result = {p->stream};
+    destination result = {.out = p->stream};
     stream_update update = p->layer ? STREAMS_ADD : STREAMS_START;
     if (p->layer == w->ngram_layer) {
         run_ngrams(p, &w->streams, update, &w->ngrams);
@@ -70,7 +70,7 @@ static void run_layer(pass *p, const void *weights) {
         run_attention(p, &attention, in, result);
     }
     in = run_connection(p, &w->streams, STREAMS_ADD, &layer->ffn_connection);
-    run_feed_forward(p, &layer->ffn, &layer[1].ffn, in, result);
+    run_feed_forward(p, &layer->ffn, in, result);
 }
 
 static activation mix_for_head(pass *p, const void *weights) {
@@ -79,5 +79,10 @@ static activation mix_for_head(pass *p, const void *weights) {
 }
 
 const architecture qwen4exp_architecture = {
-    {"qwen4exp"}, ACT_SILU, sizeof(qwen4), load_model, load_layer, NULL, run_layer, mix_for_head,
+    .names = {"qwen4exp"},
+    .weights_bytes = sizeof(qwen4),
+    .load_model = load_model,
+    .load_layer = load_layer,
+    .run_layer = run_layer,
+    .end = mix_for_head,
 };

@@ -109,7 +109,11 @@ attention_block load_attention(loader *l, attention_style style) {
     load_projections(l, &b, &style);
     if (style.has_head_norms) a->q_norm = load_vector(l, "attn_q_norm.weight", a->head_width);
     if (style.has_head_norms && !style.cache_owner) a->k_norm = load_vector(l, "attn_k_norm.weight", a->head_width);
-    style.cache_owner ? share_cache(l, a, &style.cache_owner->layer) : take_cache(l, a);
+    if (style.cache_owner) {
+        share_cache(l, a, &style.cache_owner->layer);
+    } else {
+        take_cache(l, a);
+    }
     return b;
 }
 
@@ -140,22 +144,22 @@ static void attend_to_ubatch(pass *p, activation out, attention_layer a, float *
     }
     uint32_t first = p->batch.first.position, end = first + p->batch.token_count;
     if (is_copied && k) copy_positions(p, &a, &a.kv, &ring, first - MIN(first, a.window - 1), first);
-    p->batch.ops->attention(&p->batch, out, &a, q, k, v);
+    RUN_OP(p, attention, .out = out, .layer = &a, .q = q, .k = k, .v = v);
     if (is_copied && k) copy_positions(p, &a, &ring, &a.kv, end - MIN(end - first, a.window), end);
 }
 
 void run_attention(pass *p, const attention_block *block, activation in, destination to) {
-    const op_batch *batch = &p->batch;
-    product qkv[] = {product_of(p, &block->q), product_of(p, &block->k), product_of(p, &block->v)};
-    uint32_t count = 1 + (block->k.weights.rows > 0) + (block->v.weights.rows > 0);
-    batch->ops->multiply(batch, qkv, count, in);
+    product_list products = {0};
+    float *q = add_product(p, &products, &block->q);
+    const float *k = add_product(p, &products, &block->k);
+    const float *v = block->v.weights.rows ? add_product(p, &products, &block->v) : k;
+    multiply(p, &products, in);
 
-    const float *k = count > 1 ? qkv[1].out : NULL, *v = count > 2 ? qkv[2].out : k;
     activation heads = take_activation(p, block->out.weights.columns);
-    if (batch->is_prefill) {
-        attend_to_ubatch(p, heads, block->layer, qkv[0].out, k, v);
+    if (p->batch.is_prefill) {
+        attend_to_ubatch(p, heads, block->layer, q, k, v);
     } else {
-        batch->ops->attention(batch, heads, &block->layer, qkv[0].out, k, v);
+        RUN_OP(p, attention, .out = heads, .layer = &block->layer, .q = q, .k = k, .v = v);
     }
     apply(p, &block->out, heads, to);
 }

@@ -99,33 +99,38 @@ void run_deltanet(pass *p, const deltanet_block *block, activation in, destinati
 
 typedef struct {
     linear gate, up, down;
+    act_fn act;
 } ffn_block;
 
+/* A width in the key, such as "feed_forward_length". */
+uint32_t ffn_width_key(loader *l, const char *key);
 /* `suffix` follows the tensors' names: "" or "_shexp". */
-ffn_block load_ffn(loader *l, const char *suffix, const char *width_key);
+ffn_block load_ffn(loader *l, const char *suffix, uint32_t width, act_fn act);
 void run_ffn(pass *p, const ffn_block *block, activation in, destination to);
 
+/* All zeros but the key is SiLU experts under the softmax of the top-k logits. */
 typedef struct {
-    linear router;
-    const float *expert_scales; /* or NULL */
-} router_block;
+    const char *width_key;
+    act_fn act;
+    routing rule; /* the file adds its groups and its experts' scales */
+    bool has_biases;
+} experts_style;
 
-/* Also checks the layer's experts, whose width is in `width_key`. */
-router_block load_router(loader *l, const char *width_key);
-/* Starts the routed experts, which run until end_experts. `next_logits` is NULL unless wants_predictions. */
-experts_call begin_experts(pass *p, const router_block *block, activation in, const float *logits,
-                           const float *next_logits);
+/* Checks the layer's routed experts, and loads their router, which the model keeps. */
+void load_experts(loader *l, experts_style style);
+const linear *router_of(const pass *p, uint32_t layer);
+/* The later layer whose router should also be applied to this layer's input, for prefetch; or NO_LAYER. */
+uint32_t predicted_layer(const pass *p);
+/* Starts the routed experts, which run until end_experts. `next_logits` are the predicted layer's, or NULL. */
+experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits);
 void end_experts(pass *p, const experts_call *call, destination to, const float *shared, const float *shared_gate);
-/* Whether the next layer's router should be applied to this layer's input, for prefetch. */
-bool wants_predictions(const pass *p);
 
 typedef struct {
+    bool is_routed;
     ffn_block dense; /* the whole block without a router, or the shared expert, if any */
-    router_block routed;
     linear shared_gate;
 } feed_forward_block;
 
-feed_forward_block load_feed_forward(loader *l, const char *expert_width_key);
-/* `next` is the following layer's, and is read only when there is one. */
-void run_feed_forward(pass *p, const feed_forward_block *block, const feed_forward_block *next, activation in,
-                      destination to);
+/* The dense block and the shared expert take the style's activation too. */
+feed_forward_block load_feed_forward(loader *l, experts_style style);
+void run_feed_forward(pass *p, const feed_forward_block *block, activation in, destination to);

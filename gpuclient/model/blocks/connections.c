@@ -52,27 +52,27 @@ connection_block load_connection(loader *l, const stream_set *streams, const cha
 activation normed_streams(pass *p, const stream_set *streams, stream_update update, const float *norm) {
     uint32_t width = p->m->catalog->width;
     activation out = take_activation(p, streams->count * width);
-    p->batch.ops->norm_streams(
-        &p->batch, out,
-        &(streams_args){p->streams, p->stream, p->stream_gates, norm, streams->count, width, update, p->epsilon});
+    RUN_OP(p, norm_streams, .out = out, .streams = p->streams, .branch = p->stream, .gates = p->stream_gates,
+           .weight = norm, .count = streams->count, .width = width, .update = update, .epsilon = p->epsilon);
     return out;
 }
 
 activation run_connection(pass *p, const stream_set *streams, stream_update update, const connection_block *block) {
-    const op_batch *batch = &p->batch;
     /* The mix lies first, so that the block can reuse the room of the far wider arrays behind it. */
     end_block(p);
     activation mix = take_activation(p, p->m->catalog->width);
     uint64_t mix_end = p->workspace.used_bytes;
 
     activation all = normed_streams(p, streams, update, block->norm);
-    product inputs[] = {product_of(p, &block->down), product_into(&block->inject, (destination){p->stream_gates})};
-    batch->ops->multiply(batch, inputs, block->inject.weights.rows ? 2 : 1, all);
+    product_list products = {0};
+    const float *down = add_product(p, &products, &block->down);
+    add_product_into(&products, &block->inject, (destination){.out = p->stream_gates});
+    multiply(p, &products, all);
     activation low = take_activation(p, streams->rank);
-    batch->ops->gate(batch, low, ACT_SILU, inputs[0].out, streams->ones, 0);
+    RUN_OP(p, gate, .out = low, .act = {.kind = ACT_SILU}, .gate = down, .up = streams->ones);
     float *gates = take_rows(p, all.width);
-    apply(p, &block->up, low, (destination){gates});
-    batch->ops->mix_streams(batch, mix, all.values, gates, streams->count);
+    apply(p, &block->up, low, (destination){.out = gates});
+    RUN_OP(p, mix_streams, .out = mix, .streams = all.values, .gates = gates, .count = streams->count);
     p->workspace.used_bytes = mix_end;
     return mix;
 }

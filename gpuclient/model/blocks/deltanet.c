@@ -54,16 +54,18 @@ deltanet_block load_deltanet(loader *l) {
 }
 
 void run_deltanet(pass *p, const deltanet_block *block, activation in, destination to) {
-    const op_batch *batch = &p->batch;
-    product inputs[] = {product_of(p, &block->qkv), product_of(p, &block->gate), product_of(p, &block->alpha),
-                        product_of(p, &block->beta)};
-    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), in);
+    product_list products = {0};
+    deltanet_inputs inputs;
+    inputs.qkv = add_product(p, &products, &block->qkv);
+    inputs.gate = add_product(p, &products, &block->gate);
+    inputs.alpha = add_product(p, &products, &block->alpha);
+    inputs.beta = add_product(p, &products, &block->beta);
+    multiply(p, &products, in);
 
     deltanet_layer d = block->layer;
     d.history += p->sequence * history_floats(&d);
     d.state += p->sequence * state_floats(&d);
     activation heads = take_activation(p, block->out.weights.columns);
-    batch->ops->deltanet(batch, heads, &d,
-                         &(deltanet_inputs){inputs[0].out, inputs[1].out, inputs[2].out, inputs[3].out});
+    RUN_OP(p, deltanet, .out = heads, .layer = &d, .in = inputs);
     apply(p, &block->out, heads, to);
 }

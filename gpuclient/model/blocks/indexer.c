@@ -52,14 +52,15 @@ indexer_block load_indexer(loader *l, const attention_layer *attention) {
 block_choice run_indexer(pass *p, const indexer_block *block, activation in) {
     block_choice choice = block->choice;
     if (!block->q.weights.rows) return choice;
-    const op_batch *batch = &p->batch;
-    product inputs[] = {product_of(p, &block->q), product_of(p, &block->k)};
-    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), in);
+    product_list products = {0};
+    float *q = add_product(p, &products, &block->q);
+    const float *k = add_product(p, &products, &block->k);
+    multiply(p, &products, in);
 
     index_layer layer = block->layer;
     layer.heads.kv.keys += (uint64_t)p->sequence * layer.heads.kv.capacity * key_bytes(&layer.heads);
     layer.sums += (size_t)p->sequence * layer.heads.head_width;
-    choice.lists = arena_take(&p->workspace, batch->token_count, (choice.most_blocks + 1) * sizeof *choice.lists);
-    batch->ops->choose_blocks(batch, &choice, &layer, inputs[0].out, inputs[1].out);
+    choice.lists = arena_take(&p->workspace, p->batch.token_count, (choice.most_blocks + 1) * sizeof *choice.lists);
+    RUN_OP(p, choose_blocks, .out = choice, .layer = &layer, .q = q, .k = k);
     return choice;
 }

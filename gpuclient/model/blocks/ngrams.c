@@ -24,15 +24,17 @@ ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table)
 }
 
 void run_ngrams(pass *p, const stream_set *streams, stream_update update, const ngram_block *block) {
-    const op_batch *batch = &p->batch;
     end_block(p);
     activation queries = normed_streams(p, streams, update, block->query_norm);
     activation rows = take_activation(p, block->key.weights.columns);
-    batch->ops->norm(batch, rows, p->extra_rows, NULL, 0);
-    product inputs[] = {product_of(p, &block->key), product_of(p, &block->value)};
-    batch->ops->multiply(batch, inputs, COUNT_OF(inputs), rows);
+    RUN_OP(p, norm, .out = rows, .in = p->extra_rows);
+    product_list products = {0};
+    ngram_inputs inputs = {.queries = queries.values};
+    inputs.keys = add_product(p, &products, &block->key);
+    inputs.values = add_product(p, &products, &block->value);
+    multiply(p, &products, rows);
 
     ngram_layer layer = block->layer;
     layer.history += p->sequence * history_floats(&layer);
-    batch->ops->add_ngrams(batch, p->streams, &layer, &(ngram_inputs){inputs[0].out, queries.values, inputs[1].out});
+    RUN_OP(p, add_ngrams, .streams = p->streams, .layer = &layer, .in = inputs);
 }

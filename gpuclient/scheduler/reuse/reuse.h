@@ -26,7 +26,7 @@ typedef struct {
     const plan *plan;
     uint32_t checkpoint_count;
     region tokens, snapshots;
-    conversation sequences[MOST_DECODE_TOKENS];
+    conversation sequences[MOST_SEQUENCES];
     uint64_t turn;
     prompt_cache prompt_cache;
 } reuse;

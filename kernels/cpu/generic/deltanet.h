@@ -78,7 +78,7 @@ static void recur(const op_batch *batch, const deltanet_layer *l, const deltanet
         if (l->has_sigmoid_gate) {
             for (size_t i = 0; i < width; i++) o[i] *= arith_sigmoid(gates[i]);
         } else {
-            gate(o, ACT_SILU, gates, o, width);
+            gate(o, (act_fn){.kind = ACT_SILU}, gates, o, width);
         }
     }
 }

@@ -21,17 +21,37 @@ static void normalise(float *out, const float *in, const float *weight, uint32_t
     for (size_t i = 0; i < width; i++) out[i] = in[i] * factor * weight[i];
 }
 
-static void gate(float *out, act_fn kind, const float *gates, const float *up, uint32_t count) {
-    if (kind == ACT_GELU) {
-        for (size_t i = 0; i < count; i++) out[i] = gated_product(ACT_GELU, gates[i], up[i]);
+INLINE void gate_by(act_fn act, float *out, const float *gates, const float *up, size_t count) {
+    for (size_t i = 0; i < count; i++) out[i] = gated_product(act, gates[i], up[i]);
+}
+
+/* The compiler makes vector code only of a loop whose kind it knows. */
+INLINE void gate_by_kind(act_kind kind, act_fn act, float *out, const float *gates, const float *up, size_t count) {
+    if (act.limit == 0.0f) {
+        gate_by((act_fn){.kind = kind, .alpha = act.alpha}, out, gates, up, count);
     } else {
-        for (size_t i = 0; i < count; i++) out[i] = gated_product(ACT_SILU, gates[i], up[i]);
+        gate_by((act_fn){.kind = kind, .alpha = act.alpha, .limit = act.limit}, out, gates, up, count);
     }
 }
 
-static void store(const product *p, size_t token, uint32_t row, float *restrict y, size_t count) {
+static void gate(float *out, act_fn act, const float *gates, const float *up, uint32_t count) {
+    switch (act.kind) {
+    case ACT_SILU:
+        gate_by_kind(ACT_SILU, act, out, gates, up, count);
+        break;
+    case ACT_GELU:
+        gate_by_kind(ACT_GELU, act, out, gates, up, count);
+        break;
+    case ACT_OFFSET_SWISH:
+        gate_by_kind(ACT_OFFSET_SWISH, act, out, gates, up, count);
+        break;
+    default:
+        gate_by(act, out, gates, up, count);
+    }
+}
+
+static void store(const product *p, size_t token, uint32_t row, const float *restrict y, size_t count) {
     float *out = p->out + token * p->weights.rows + row, scale = p->residual_scale;
-    for (size_t i = 0; p->bias && i < count; i++) y[i] += p->bias[row + i];
     for (size_t i = 0; i < count; i++) out[i] = scale != 0.0f ? fmaf(scale, y[i], out[i]) : y[i];
 }
 

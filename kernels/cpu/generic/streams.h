@@ -3,7 +3,7 @@
 
 #include "cpu/generic/elementwise.h"
 
-static void norm_streams(float *out, const streams_args *a, size_t token) {
+static void norm_streams(const norm_streams_args *a, size_t token) {
     size_t width = a->width;
     const float *branch = a->branch + token * width;
     for (size_t n = 0, row = token * a->count; n < a->count; n++, row++) {
@@ -15,7 +15,7 @@ static void norm_streams(float *out, const streams_args *a, size_t token) {
                 floats_store(stream + i, floats_fma(gate, floats_load(branch + i), floats_load(stream + i)));
             }
         }
-        normalise(out + row * width, stream, a->weight + n * width, a->width, a->epsilon);
+        normalise(a->out.values + row * width, stream, a->weight + n * width, a->width, a->epsilon);
     }
 }
 

@@ -15,7 +15,7 @@ static void a_graph_keeps_its_arguments_and_reads_memory_anew(checker *ck) {
     matrix table = {rig_upload(r, rows, sizeof rows), FORMAT_F32, WIDTH, 3};
 
     r->b->begin_capture(r->b);
-    r->b->ops->look_up(&r->current, out, &table, token, 10.0f);
+    r->b->ops->look_up(&r->current, &(look_up_args){.out = out, .table = &table, .tokens = token, .scale = 10.0f});
     backend_graph *graph = rig_end_capture(r);
     table = (matrix){0};
     rig_finish(r, QUEUE_MAIN);
@@ -53,9 +53,10 @@ static void a_graph_as_long_as_a_models_step_runs_whole(checker *ck) {
     float *unit = rig_upload(r, (float[WIDTH]){1}, sizeof(float[WIDTH])), count;
     activation in = rig_activation(r, 1, WIDTH);
     product p = {{(uint8_t *)unit, FORMAT_F32, WIDTH, 1}, .out = rig_zeros(r, sizeof count), .residual_scale = 1};
-    RUN(r, norm, in, unit, NULL, 0);
+    RUN(r, norm, &(norm_args){.out = in, .in = unit});
     r->b->begin_capture(r->b);
-    for (int i = 0; i < KERNELS; i++) r->b->ops->multiply(&r->current, &p, 1, in);
+    for (int i = 0; i < KERNELS; i++)
+        r->b->ops->multiply(&r->current, &(multiply_args){.products = &p, .count = 1, .in = in});
     run_graph(r, rig_end_capture(r));
     rig_copy(r, &count, p.out, sizeof count);
     if (count != KERNELS) check_fail(ck, "its %d kernels counted to %g", KERNELS, count);
@@ -82,7 +83,7 @@ static void a_refused_launch_is_reported_once_by_name(checker *ck) {
     rig *r = rig_open(ck);
     error err;
     r->current.token_count = 0;
-    r->b->ops->soft_cap(&r->current, rig_zeros(r, 4), 1, 1.0f);
+    r->b->ops->soft_cap(&r->current, &(soft_cap_args){.logits = rig_zeros(r, 4), .vocabulary = 1, .cap = 1.0f});
     REQUIRE(ck, !r->b->finish(r->b, QUEUE_MAIN, &err) && strstr(err.message, "soft_cap"));
     rig_finish(r, QUEUE_MAIN);
 }
@@ -99,8 +100,8 @@ static void play_dependent_kernels(rig *r, const void *argument) {
 
     if (is_captured) r->b->begin_capture(r->b);
     for (int round = 0; batch->ops && round < (is_captured ? ROUNDS : ROUNDS * LAUNCHES); round++) {
-        batch->ops->norm(batch, in, stream, NULL, 0);
-        batch->ops->multiply(batch, &p, 1, in);
+        batch->ops->norm(batch, &(norm_args){.out = in, .in = stream});
+        batch->ops->multiply(batch, &(multiply_args){.products = &p, .count = 1, .in = in});
     }
     backend_graph *graph = is_captured ? rig_end_capture(r) : NULL;
     for (int launch = 0; graph && launch < LAUNCHES; launch++) r->b->launch(r->b, graph);

@@ -22,8 +22,8 @@ static waiter capture_wait(checker *ck) {
     w.logit = rig_pinned(w.r, sizeof *w.logit);
     w.state->awaited = REQUEST;
     ck->b->begin_capture(ck->b);
-    ck->b->ops->await_reply(&w.r->current, w.state, w.box, LAYER);
-    ck->b->ops->soft_cap(&w.r->current, w.logit, 1, 1.0f);
+    ck->b->ops->await_reply(&w.r->current, &(await_reply_args){.state = w.state, .box = w.box, .layer = LAYER});
+    ck->b->ops->soft_cap(&w.r->current, &(soft_cap_args){.logits = w.logit, .vocabulary = 1, .cap = 1.0f});
     w.graph = rig_end_capture(w.r);
     return w;
 }
@@ -105,7 +105,9 @@ static void only_a_halt_at_an_earlier_layer_stops_a_copy(checker *ck) {
     for (uint32_t halted_layer = LAYER - 1; halted_layer <= LAYER + 1; halted_layer++) {
         memset(from, (int)halted_layer, PAGE_BYTES);
         rig_copy(r, r->current.halt, &(uint32_t){1 + halted_layer}, sizeof(uint32_t));
-        RUN(r, copy_experts, QUEUE_COPY, state, COPIES_PREDICTED, PAGE_BYTES, LAYER);
+        RUN(r, copy_experts,
+            &(copy_experts_args){
+                .on = QUEUE_COPY, .state = state, .list = COPIES_PREDICTED, .bytes = PAGE_BYTES, .layer = LAYER});
         REQUIRE(ck, to[PAGE_BYTES - 1] == (halted_layer < LAYER ? 0 : halted_layer));
     }
 }

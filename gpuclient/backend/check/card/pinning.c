@@ -13,7 +13,9 @@ static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
     state->copies[COPIES_DEMANDED][0] = (expert_copy){.from = seen + offset, .to = slot};
     for (int round = 0; round < 2; round++) {
         rig_fill_randomly(r, expert, bytes);
-        r->b->ops->copy_experts(&r->current, QUEUE_COPY, state, COPIES_DEMANDED, bytes, 0);
+        r->b->ops->copy_experts(
+            &r->current, &(copy_experts_args){
+                             .on = QUEUE_COPY, .state = state, .list = COPIES_DEMANDED, .bytes = bytes, .layer = 0});
         r->b->order(r->b, QUEUE_MAIN, QUEUE_COPY);
         if (memcmp(rig_download(r, slot, bytes), expert, bytes) == 0) continue;
         check_fail(ck, "the card sees other bytes in pinned shared memory than the host wrote");
@@ -23,7 +25,7 @@ static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
 /* A product that is too large for one tile, and for the reference. Token t is 1 in column t and 0 elsewhere, so it
  * picks that column of the weights. */
 static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
-    const size_t tokens = MOST_DECODE_TOKENS + 1, columns = 4096, rows = 2051;
+    const size_t tokens = MOST_STEP_TOKENS + 1, columns = 4096, rows = 2051;
     rig *r = rig_open(ck);
     float *weights = rig_pinned(r, sizeof(float) * rows * columns), *bias = rig_pinned(r, sizeof(float) * rows);
     for (size_t row = 0; row < rows; row++) {
@@ -37,7 +39,7 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
     r->current.token_count = tokens;
     r->current.is_prefill = true;
     REQUIRE(ck, rows > product_scratch_for(&r->current, &p.weights).tile_rows);
-    RUN(r, multiply, &p, 1, in);
+    RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
 
     for (size_t t = 0; t < tokens; t++) {
         for (size_t row = 0; row < rows; row++) {

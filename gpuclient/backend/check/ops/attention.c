@@ -74,13 +74,17 @@ static void play_attention(rig *r, const void *argument) {
     FOR_EACH_STEP(r, t) {
         attention_layer part = l;
         if (l.choice.lists) part.choice.lists = chosen_list(&l.choice, t);
-        RUN(r, attention, activation_from(out, t), &part, q + t * q_width, c->shares_cache ? NULL : k + t * kv_width,
-            c->shares_cache ? NULL : v + t * kv_width);
+        RUN(r, attention,
+            &(attention_args){.out = activation_from(out, t),
+                              .layer = &part,
+                              .q = q + t * q_width,
+                              .k = c->shares_cache ? NULL : k + t * kv_width,
+                              .v = c->shares_cache ? NULL : v + t * kv_width});
     }
     size_t stored = c->shares_cache ? 0 : tokens * kv_width;
     record_cache(r, "keys", l.kv.keys, l.kv.key_format, cache_count, stored);
     record_cache(r, "values", l.kv.values, l.kv.value_format, cache_count, stored);
-    if (r->tested) RUN(r, attention, out, &l, queries, NULL, NULL);
+    if (r->tested) RUN(r, attention, &(attention_args){.out = out, .layer = &l, .q = queries});
     rig_record_activation(r, "out", out, r->rounds_prefill ? PREFILL_TOLERANCE : DECODE_TOLERANCE);
 }
 
@@ -136,7 +140,7 @@ static void attention_takes_the_heads_of_real_models_in_every_cache_format(check
         c.layer.head_count = 1;
         c.last_position = 34;
         c.layer.kv.capacity = c.last_position + 1;
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prefill = true});
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_STEP_TOKENS + 1, .is_prefill = true});
     }
 }
 
@@ -150,19 +154,19 @@ static void attention_takes_a_long_ubatch_at_any_head_width_and_format(checker *
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         attention_case c = plain_case(cases[i][0], cases[i][1], cases[i][2], cases[i][3]);
         c.layer.window = cases[i][4];
-        if (c.layer.window) c.layer.kv.capacity = c.layer.window + MOST_DECODE_TOKENS;
+        if (c.layer.window) c.layer.kv.capacity = c.layer.window + MOST_STEP_TOKENS;
         c.layer.is_gated = i % 2;
         c.layer.kv.key_format = formats[i % 3];
         c.layer.kv.value_format = formats[i / 3];
         check_context(ck, "%u heads on %u of width %u, %s keys and %s values", cases[i][0], cases[i][1], cases[i][2],
                       format_name(formats[i % 3]), format_name(formats[i / 3]));
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_DECODE_TOKENS + 1, .is_prefill = true});
+        check_scene(ck, play_attention, &c, (scene_shape){MOST_STEP_TOKENS + 1, .is_prefill = true});
     }
 }
 
 static void attention_spans_several_splits_and_tiles(checker *ck) {
     attention_case c = plain_case(2, 1, 32, 300);
-    check_attention(ck, &c, MOST_DECODE_TOKENS, 70);
+    check_attention(ck, &c, MOST_STEP_TOKENS, 70);
     c = plain_case(2, 1, 32, 128);
     c.layer.kv.capacity = 700;
     check_attention(ck, &c, 1, 129);
@@ -255,7 +259,7 @@ static attention_case op_check_case(const op_check *t, uint32_t head_count, uint
 void try_attention(checker *ck) {
     const op_check *t = ck->argument;
     uint32_t tokens = t->shape.token_count, last_position = SPLIT_KEYS + 2;
-    if (tokens > MOST_DECODE_TOKENS) last_position = MAX(4096 / t->head_width + 8, tokens);
+    if (tokens > MOST_STEP_TOKENS) last_position = MAX(4096 / t->head_width + 8, tokens);
     attention_case c = op_check_case(t, tokens == 1 ? 5 : 2, last_position);
     check_scene(ck, play_attention, &c, t->shape);
 }

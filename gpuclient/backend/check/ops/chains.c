@@ -7,7 +7,7 @@ enum { TOP_K = 2 };
 
 typedef struct {
     uint32_t width;
-    uint32_t op_mask; /* a check leaves out what the model lacks */
+    uint64_t op_mask; /* a check leaves out what the model lacks */
 } chain_case;
 
 /* More ops than a chain has links, of widths that differ. The widest gate takes two blocks, and so ends a chain. */
@@ -35,12 +35,22 @@ static void play_chain(rig *r, const void *argument) {
         if (routes) op->merge(batch, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
         if (adds) op->add_norm(batch, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
         if (adds) op->add_norm(batch, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
-        op->norm(batch, activation_from(thin, t), thin_in + t * narrow, norm, 1e-6f);
+        op->norm(batch,
+                 &(norm_args){
+                     .out = activation_from(thin, t), .in = thin_in + t * narrow, .weight = norm, .epsilon = 1e-6f});
         if (routes)
-            op->route(batch, &(route_args){ids + t * TOP_K, routed + t * TOP_K, thin.values + t * narrow, NULL, narrow,
-                                           TOP_K});
-        op->norm(batch, activation_from(wide, t), x, norm, 1e-6f);
-        if (gates) op->gate(batch, activation_from(gated, t), ACT_SILU, x, b, width);
+            op->route(batch, &(route_args){.ids = ids + t * TOP_K,
+                                           .weights = routed + t * TOP_K,
+                                           .logits = thin.values + t * narrow,
+                                           .expert_count = narrow,
+                                           .top_k = TOP_K});
+        op->norm(batch, &(norm_args){.out = activation_from(wide, t), .in = x, .weight = norm, .epsilon = 1e-6f});
+        if (gates)
+            op->gate(batch, &(gate_args){.out = activation_from(gated, t),
+                                         .act = {.kind = ACT_SILU},
+                                         .gate = x,
+                                         .up = b,
+                                         .up_stride = width});
         rig_after_op(r);
     }
     rig_record_activation(r, "wide", wide, TOLERANCE);
@@ -55,7 +65,7 @@ static void neighbours_give_the_same_bits_for_one_token_as_in_a_batch(checker *c
     static const uint32_t widths[] = {64, 288, 4128};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
         check_context(ck, "width %u", widths[i]);
-        check_scene(ck, play_chain, &(chain_case){widths[i], UINT32_MAX}, (scene_shape){2});
+        check_scene(ck, play_chain, &(chain_case){widths[i], EVERY_OP}, (scene_shape){2});
     }
 }
 

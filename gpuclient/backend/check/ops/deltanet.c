@@ -42,7 +42,7 @@ static void play_deltanet(rig *r, const void *argument) {
     activation out = rig_activation(r, tokens, out_width);
     FOR_EACH_STEP(r, t) {
         deltanet_inputs in = {qkv + t * channels, gates + t * out_width, alpha + t * heads, beta + t * heads};
-        RUN(r, deltanet, activation_from(out, t), &l, &in);
+        RUN(r, deltanet, &(deltanet_args){.out = activation_from(out, t), .layer = &l, .in = in});
     }
     rig_record(r, "history", l.history, history_count, EXACT);
     rig_record(r, "state", l.state, state_count, TOLERANCE);
@@ -59,7 +59,7 @@ static void deltanet_decodes_as_the_reference_does(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 2, MOST_STATE_WIDTH, 4, 9}, (scene_shape){2});
     check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 1}, (scene_shape){3});
     check_deltanet(ck, (deltanet_case){1, 1, 96, 2, 0}, (scene_shape){1});
-    check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){MOST_DECODE_TOKENS});
+    check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){MOST_STEP_TOKENS});
 }
 
 static void deltanet_takes_a_prompt_of_any_length(checker *ck) {

@@ -105,10 +105,25 @@ static uint8_t *pinned_experts(rig *r, size_t count) {
 static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, const dispatch_args *next) {
     bool copies = !c->leaves_out_copies;
     RUN(r, dispatch, a);
-    if (copies) RUN(r, copy_experts, QUEUE_COPY, a->state, COPIES_DEMANDED, EXPERT_BYTES, a->layer);
-    if (copies) RUN(r, copy_experts, QUEUE_MAIN, a->state, COPIES_STAGED, EXPERT_BYTES, a->layer);
+    if (copies)
+        RUN(r, copy_experts,
+            &(copy_experts_args){.on = QUEUE_COPY,
+                                 .state = a->state,
+                                 .list = COPIES_DEMANDED,
+                                 .bytes = EXPERT_BYTES,
+                                 .layer = a->layer});
+    if (copies)
+        RUN(r, copy_experts,
+            &(copy_experts_args){
+                .on = QUEUE_MAIN, .state = a->state, .list = COPIES_STAGED, .bytes = EXPERT_BYTES, .layer = a->layer});
     if (!c->leaves_out_predictions) RUN(r, predict, next);
-    if (copies) RUN(r, copy_experts, QUEUE_COPY, a->state, COPIES_PREDICTED, EXPERT_BYTES, a->layer);
+    if (copies)
+        RUN(r, copy_experts,
+            &(copy_experts_args){.on = QUEUE_COPY,
+                                 .state = a->state,
+                                 .list = COPIES_PREDICTED,
+                                 .bytes = EXPERT_BYTES,
+                                 .layer = a->layer});
 
     dispatch_state *s = rig_download(r, a->state, sizeof *s);
     record_lists(r, s, r->token_count * a->top_k);
@@ -172,12 +187,12 @@ static bool has_every_kind(reach n) {
 }
 
 static void dispatch_mixes_all_four_kinds_of_use(checker *ck) {
-    for (uint32_t tokens = 1; tokens <= MOST_DECODE_TOKENS; tokens += 5) {
+    for (uint32_t tokens = 1; tokens <= MOST_STEP_TOKENS; tokens += 5) {
         reach n = check_dispatch(ck, (dispatch_case){48, 8, 150, 3, 5, 30, 60, true}, tokens);
         REQUIRE(ck, has_every_kind(n));
     }
-    reach n = check_dispatch(ck, (dispatch_case){300, MOST_TOP_K, 128, 99, MOST_PREDICTIONS, 10, 80, true},
-                             MOST_DECODE_TOKENS);
+    reach n =
+        check_dispatch(ck, (dispatch_case){300, MOST_TOP_K, 128, 99, MOST_PREDICTIONS, 10, 80, true}, MOST_STEP_TOKENS);
     REQUIRE(ck, has_every_kind(n));
 }
 
@@ -247,7 +262,9 @@ static void play_copy(rig *r, const void *argument) {
     state->copy_counts[COPIES_DEMANDED] = 1;
     state->copies[COPIES_DEMANDED][0] = (expert_copy){.from = pinned_experts(r, expert_count), .to = slot};
     state = rig_upload(r, state, sizeof *state);
-    RUN(r, copy_experts, QUEUE_MAIN, state, COPIES_DEMANDED, bytes, FIRST_LAYER);
+    RUN(r, copy_experts,
+        &(copy_experts_args){
+            .on = QUEUE_MAIN, .state = state, .list = COPIES_DEMANDED, .bytes = bytes, .layer = FIRST_LAYER});
     rig_record(r, "slot", slot, (bytes + PAGE_BYTES) / 4, EXACT);
 }
 

@@ -27,7 +27,9 @@ static void play_norm(rig *r, const void *argument) {
     const float *in = rig_floats(r, (size_t)r->token_count * c->width, -size, size);
     const float *weight = c->variant == 1 ? NULL : rig_floats(r, c->width, -2, 2);
     activation out = rig_activation(r, r->token_count, c->width);
-    FOR_EACH_STEP(r, t) RUN(r, norm, activation_from(out, t), in + t * c->width, weight, 1e-6f);
+    FOR_EACH_STEP(r, t)
+    RUN(r, norm,
+        &(norm_args){.out = activation_from(out, t), .in = in + t * c->width, .weight = weight, .epsilon = 1e-6f});
     rig_record_activation(r, "out", out, weight ? TOLERANCE : EXACT);
 }
 
@@ -61,23 +63,28 @@ static void add_norm_matches_the_reference(checker *ck) {
     check_variants(ck, play_add_norm, 3);
 }
 
-/* Variants: each act_fn, and then each past the clamp of arith_exp, with a wider `up`. */
+/* Variants: each of checked_acts, and then each past the clamp of arith_exp, with a wider `up`. */
 static void play_gate(rig *r, const void *argument) {
     const variant_case *c = argument;
-    bool is_extreme = c->variant >= ACT_FN_COUNT;
+    bool is_extreme = c->variant >= CHECKED_ACTS;
     uint32_t stride = is_extreme ? 3 * c->width : c->width;
     float size = is_extreme ? 120 : 5;
     const float *gates = rig_floats(r, (size_t)r->token_count * c->width, -size, size);
     const float *up = rig_floats(r, (size_t)r->token_count * stride, -2, 2);
     activation out = rig_activation(r, r->token_count, c->width);
     FOR_EACH_STEP(r, t) {
-        RUN(r, gate, activation_from(out, t), c->variant % ACT_FN_COUNT, gates + t * c->width, up + t * stride, stride);
+        RUN(r, gate,
+            &(gate_args){.out = activation_from(out, t),
+                         .act = checked_acts[c->variant % CHECKED_ACTS],
+                         .gate = gates + t * c->width,
+                         .up = up + t * stride,
+                         .up_stride = stride});
     }
     rig_record_activation(r, "out", out, EXACT);
 }
 
 static void gate_is_exact(checker *ck) {
-    check_variants(ck, play_gate, 2 * ACT_FN_COUNT);
+    check_variants(ck, play_gate, 2 * CHECKED_ACTS);
 }
 
 /* Variants: routed experts alone, a shared one, and a gated shared one added to the residual. */
@@ -112,7 +119,8 @@ static void merge_is_exact(checker *ck) {
 static void play_soft_cap(rig *r, const void *argument) {
     uint32_t vocabulary = ((const variant_case *)argument)->width + 3;
     float *logits = rig_floats(r, (size_t)r->token_count * vocabulary, -200, 200);
-    FOR_EACH_STEP(r, t) RUN(r, soft_cap, logits + t * vocabulary, vocabulary, 30);
+    FOR_EACH_STEP(r, t)
+    RUN(r, soft_cap, &(soft_cap_args){.logits = logits + t * vocabulary, .vocabulary = vocabulary, .cap = 30});
     rig_record(r, "logits", logits, (size_t)r->token_count * vocabulary, TOLERANCE);
 }
 
@@ -141,8 +149,9 @@ void try_add_norm(checker *ck) {
 
 void try_gate(checker *ck) {
     const op_check *t = ck->argument;
-    for (uint32_t kind = 0; kind < ACT_FN_COUNT; kind++)
-        check_scene(ck, play_gate, &(variant_case){64, kind}, t->shape);
+    for (uint32_t act = 0; act < CHECKED_ACTS; act++) {
+        check_scene(ck, play_gate, &(variant_case){64, act}, t->shape);
+    }
 }
 
 void try_merge(checker *ck) {

@@ -1,13 +1,13 @@
 /* expert_ffn. */
 #include "backend/check/cases.h"
 
-enum { MOST_JOBS = 4 };
+enum { MOST_JOBS = 4, EVERY_VECTOR = (1 << EXPERT_VECTORS) - 1 };
 
 typedef struct {
     uint32_t width, ffn_width, formats[EXPERT_PARTS];
-    act_fn kind;
+    uint32_t act; /* in checked_acts, which starts with each act_kind */
     uint32_t job_count, row_counts[MOST_JOBS];
-    bool has_scales;
+    uint32_t vector_mask; /* bit n for vector n of EXPERT_VECTORS */
 } expert_case;
 
 static expert_layout lay_out(const expert_case *c) {
@@ -17,8 +17,11 @@ static expert_layout lay_out(const expert_case *c) {
         layout.offsets[part] = layout.bytes;
         layout.bytes += ROUND_UP(block_format_bytes(c->formats[part], (uint64_t)c->width * c->ffn_width), 256);
     }
-    layout.scales_offset = c->has_scales ? layout.bytes : 0;
-    layout.bytes += c->has_scales ? SCALED_PARTS * sizeof(float) : 0;
+    for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
+        if (!(c->vector_mask >> vector & 1)) continue;
+        layout.vector_offsets[vector] = layout.bytes;
+        layout.bytes += ROUND_UP(sizeof(float) * expert_vector_length(&layout, vector), 16);
+    }
     return layout;
 }
 
@@ -28,8 +31,10 @@ static const uint8_t *random_expert(rig *r, const expert_layout *layout) {
         ref_randomise(layout->formats[part], host + layout->offsets[part], (uint64_t)layout->width * layout->ffn_width,
                       0.15f, &r->seed);
     }
-    float scales[SCALED_PARTS] = {1.0f / (float)(3 + rig_below(r, 9)), 1.1f + (float)rig_below(r, 9)};
-    if (layout->scales_offset) memcpy(host + layout->scales_offset, scales, sizeof scales);
+    for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
+        uint64_t offset = layout->vector_offsets[vector], length = expert_vector_length(layout, vector);
+        if (offset) memcpy(host + offset, rig_host_floats(r, length, -2, 2), sizeof(float) * length);
+    }
     return rig_upload(r, host, layout->bytes);
 }
 
@@ -38,14 +43,16 @@ static void play_experts(rig *r, const void *argument) {
     const expert_case *c = argument;
     expert_layout layout = lay_out(c);
     expert_job jobs[MOST_JOBS] = {0};
-    uint32_t tokens[MOST_JOBS * (MOST_DECODE_TOKENS + 1)] = {0}, row_count = 1;
+    uint32_t tokens[MOST_JOBS * (MOST_JOB_ROWS + 1)] = {0}, row_count = 1;
     for (uint32_t j = 0; j < c->job_count; j++) {
         jobs[j] = (expert_job){random_expert(r, &layout), row_count, c->row_counts[j]};
         for (uint32_t i = 0; i < c->row_counts[j]; i++) tokens[row_count++] = rig_below(r, r->token_count);
         row_count += j + 1 < c->job_count;
     }
-    expert_ffn_args a = {&layout, c->kind, .most_jobs = r->ck->is_brief ? c->job_count : MOST_JOBS,
-                         .most_rows = MIN(r->token_count, MOST_DECODE_TOKENS)};
+    expert_ffn_args a = {.layout = &layout,
+                         .act = checked_acts[c->act],
+                         .most_jobs = r->ck->is_brief ? c->job_count : MOST_JOBS,
+                         .most_rows = MIN(r->token_count, MOST_JOB_ROWS)};
     a.jobs = rig_upload(r, jobs, sizeof jobs);
     a.job_count = rig_upload(r, &c->job_count, sizeof c->job_count);
     a.row_tokens = rig_upload(r, tokens, row_count * sizeof *tokens);
@@ -59,11 +66,16 @@ static void play_experts(rig *r, const void *argument) {
 /* Every back end runs this against the scalar code, so AVX2, AVX-512 and CUDA also agree with one another. The larger
  * expert has rows of several tiles, and each token count takes another build of the kernels. */
 static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
-    static const uint32_t sizes[][3] = {{96, 32, 1}, {96, 32, 2}, {96, 32, MOST_DECODE_TOKENS}, {1184, 288, 1}};
+    static const uint32_t sizes[][3] = {{96, 32, 1}, {96, 32, 2}, {96, 32, MOST_JOB_ROWS}, {1184, 288, 1}};
     for (size_t i = 0; i < block_format_count * COUNT_OF(sizes); i++) {
         uint32_t f = block_formats[i / COUNT_OF(sizes)];
         const uint32_t *size = sizes[i % COUNT_OF(sizes)], tokens = size[2];
-        expert_case c = {fit_width(f, size[0]), fit_width(f, size[1]), {f, f, f}, i % ACT_FN_COUNT, 1, {tokens}};
+        expert_case c = {fit_width(f, size[0]),
+                         fit_width(f, size[1]),
+                         {f, f, f},
+                         (i + i / COUNT_OF(sizes)) % CHECKED_ACTS,
+                         1,
+                         {tokens}};
         check_context(ck, "%s, %u by %u, %u tokens", format_name(f), c.width, c.ffn_width, tokens);
         check_scene(ck, play_experts, &c, (scene_shape){tokens, .is_one_batch = true});
     }
@@ -81,19 +93,25 @@ static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
     check_scene(ck, play_experts, &many, (scene_shape){1});
 }
 
-static void each_expert_takes_its_own_scales(checker *ck) {
-    expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, ACT_SILU, 3, {1, 1, 1}, true};
+static void each_expert_takes_its_own_scales_and_biases(checker *ck) {
+    expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, ACT_SILU, 3, {1, 1, 1}, EVERY_VECTOR};
     check_scene(ck, play_experts, &c, (scene_shape){1});
-    c.row_counts[1] = MOST_DECODE_TOKENS;
-    check_scene(ck, play_experts, &c, (scene_shape){MOST_DECODE_TOKENS, .is_one_batch = true});
+    c.row_counts[1] = MOST_JOB_ROWS;
+    check_scene(ck, play_experts, &c, (scene_shape){MOST_JOB_ROWS, .is_one_batch = true});
     check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
+    for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
+        check_context(ck, "vector %u alone", vector);
+        expert_case lone = {64, 64, {FORMAT_Q8_0, FORMAT_Q8_0, FORMAT_Q8_0}, ACT_OFFSET_SWISH, 1, {2}, 1 << vector};
+        check_scene(ck, play_experts, &lone, (scene_shape){2, .is_one_batch = true});
+        check_scene(ck, play_experts, &lone, (scene_shape){17, .is_prefill = true});
+    }
 }
 
 /* Where blocks are short, rows end within a tile, and start at every alignment. */
 static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
         uint32_t f = block_formats[i];
-        expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % ACT_FN_COUNT, 1, {1 + i * 7 % 10}};
+        expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % CHECKED_ACTS, 1, {1 + i * 7 % 10}};
         check_context(ck, "%s, %u by %u, %u rows", format_name(f), c.width, c.ffn_width, c.row_counts[0]);
         check_scene(ck, play_experts, &c, (scene_shape){20, .is_prefill = true});
     }
@@ -102,14 +120,14 @@ static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *
 static void experts_take_a_prompt(checker *ck) {
     expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {16, 8, 1, 9}};
     check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
-    c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, true};
+    c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, EVERY_VECTOR};
     check_scene(ck, play_experts, &c, (scene_shape){17, .is_prefill = true});
 }
 
 const check_case expert_checks[] = {
     NAMED(an_expert_has_the_scalar_codes_bits_in_every_format),
     NAMED(experts_are_exact_in_mixed_formats_and_any_batch),
-    NAMED(each_expert_takes_its_own_scales),
+    NAMED(each_expert_takes_its_own_scales_and_biases),
     NAMED(a_prompts_expert_has_the_scalar_codes_bits_in_every_format),
     NAMED(experts_take_a_prompt),
     {0},
@@ -118,12 +136,12 @@ const check_case expert_checks[] = {
 /* A whole expert in a format with long blocks would cost ref/ too much time, so each of the two kernels has a scene.
  * The token count picks their build, and two rows are enough to try it. Tensor cores take eight rows and a tile at a
  * time. */
-void try_experts(checker *ck) {
+void try_expert_ffn(checker *ck) {
     const op_check *t = ck->argument;
     uint32_t f = t->format, width = fit_width(f, t->shape.is_prefill ? 2 * TILE_ELEMENTS : 32);
     uint32_t rows = t->shape.is_prefill ? 9 : MIN(t->shape.token_count, 2);
-    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, true};
+    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, EVERY_VECTOR};
     check_scene(ck, play_experts, &up, t->shape);
-    expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, ACT_GELU, 1, {rows}, true};
+    expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, ACT_GELU, 1, {rows}, EVERY_VECTOR};
     check_scene(ck, play_experts, &down, t->shape);
 }

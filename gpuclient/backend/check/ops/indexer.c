@@ -41,7 +41,7 @@ static void play_choice(rig *r, const void *argument) {
 
     FOR_EACH_STEP(r, t) {
         block_choice out = {chosen_list(&all, t), all.block_tokens, all.most_blocks};
-        RUN(r, choose_blocks, &out, &l, q + t * q_width, k + t * width);
+        RUN(r, choose_blocks, &(choose_blocks_args){.out = out, .layer = &l, .q = q + t * q_width, .k = k + t * width});
     }
     rig_record(r, "sums", l.sums, sequences * width, EXACT);
     uint8_t *halves = rig_download(r, keys, key_count * key_bytes);
@@ -58,7 +58,7 @@ static void check_choice(checker *ck, index_case c, scene_shape shape) {
 }
 
 static void blocks_are_chosen_on_both_sides_of_the_budget(checker *ck) {
-    check_choice(ck, (index_case){4, MOST_INDEX_WIDTH, 4, 3, 21}, (scene_shape){MOST_DECODE_TOKENS});
+    check_choice(ck, (index_case){4, MOST_INDEX_WIDTH, 4, 3, 21}, (scene_shape){MOST_STEP_TOKENS});
     check_choice(ck, (index_case){1, 32, 2, 1, 2}, (scene_shape){3});
     check_choice(ck, (index_case){4, 64, 4, 3, 0}, (scene_shape){27, .is_prefill = true});
 }

@@ -10,7 +10,8 @@ static void play_look_up(rig *r, const void *argument) {
     for (uint32_t t = 0; t < r->token_count; t++) ids[t] = t ? rig_below(r, table.rows) : table.rows - 1;
     const uint32_t *tokens = rig_upload(r, ids, r->token_count * sizeof *ids);
     float *out = rig_dirty(r, sizeof(float) * r->token_count * width);
-    FOR_EACH_STEP(r, t) RUN(r, look_up, out + t * width, &table, tokens + t, 1.7f);
+    FOR_EACH_STEP(r, t)
+    RUN(r, look_up, &(look_up_args){.out = out + t * width, .table = &table, .tokens = tokens + t, .scale = 1.7f});
     rig_record(r, "out", out, (size_t)r->token_count * width, EXACT);
 }
 
@@ -49,7 +50,7 @@ static void play_multiply(rig *r, const void *argument) {
             part[i] = products[i];
             part[i].out += t * products[i].weights.rows;
         }
-        RUN(r, multiply, part, c->count, activation_from(in, t));
+        RUN(r, multiply, &(multiply_args){.products = part, .count = c->count, .in = activation_from(in, t)});
     }
     for (uint32_t i = 0; i < c->count; i++) {
         rig_record(r, format_name(c->items[i].format), products[i].out - 1,
@@ -83,7 +84,7 @@ static void play_scale_bytes(rig *r, const void *argument) {
     for (size_t at = 0; at < bytes; at += block_format_find(format)->block_bytes) blocks[at] = at / row_bytes;
     product p = {{rig_upload(r, blocks, bytes), format, 64, rows}, .out = rig_dirty(r, rows * sizeof(float))};
     activation in = rig_input(r, 64);
-    FOR_EACH_STEP(r, t) RUN(r, multiply, &p, 1, in);
+    FOR_EACH_STEP(r, t) RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
     rig_record(r, format_name(format), p.out, rows, EXACT);
 }
 
@@ -93,7 +94,7 @@ static void multiply_is_exact_for_every_scale_of_the_fp4_formats(checker *ck) {
 }
 
 static void multiply_is_exact_for_any_batch(checker *ck) {
-    for (uint32_t tokens = 1; tokens <= MOST_DECODE_TOKENS; tokens++) {
+    for (uint32_t tokens = 1; tokens <= MOST_STEP_TOKENS; tokens++) {
         check_multiply(ck, block_formats[tokens % block_format_count], 288, 7, (scene_shape){tokens});
         check_multiply(ck, FORMAT_Q4_K, 512, 5, (scene_shape){tokens});
     }

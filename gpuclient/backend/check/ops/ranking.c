@@ -15,6 +15,8 @@ typedef enum {
 typedef struct {
     uint32_t count, top_k;
     logit_kind kind;
+    routing rule; /* without its vectors */
+    bool has_bias;
 } ranking_case;
 
 static const float *random_logits(rig *r, const ranking_case *c) {
@@ -33,11 +35,19 @@ static const float *random_logits(rig *r, const ranking_case *c) {
 static void play_route(rig *r, const void *argument) {
     const ranking_case *c = argument;
     size_t use_count = (size_t)r->token_count * c->top_k;
-    const float *logits = random_logits(r, c), *scales = c->top_k % 2 ? rig_floats(r, c->count, 0.5f, 2) : NULL;
+    const float *logits = random_logits(r, c);
+    routing rule = c->rule;
+    if (c->top_k % 2) rule.expert_scales = rig_floats(r, c->count, 0.5f, 2);
+    if (c->has_bias) rule.bias = rig_floats(r, c->count, -0.3f, 0.3f);
     uint32_t *ids = rig_dirty(r, use_count * sizeof *ids);
     float *weights = rig_dirty(r, use_count * sizeof *weights);
     FOR_EACH_STEP(r, t) {
-        route_args a = {ids + t * c->top_k, weights + t * c->top_k, logits + t * c->count, scales, c->count, c->top_k};
+        route_args a = {.ids = ids + t * c->top_k,
+                        .weights = weights + t * c->top_k,
+                        .logits = logits + t * c->count,
+                        .expert_count = c->count,
+                        .top_k = c->top_k,
+                        .rule = rule};
         RUN(r, route, &a);
     }
     rig_record(r, "ids", ids, use_count, EXACT);
@@ -60,6 +70,26 @@ static void route_ranks_as_the_reference_does_through_ties(checker *ck) {
     }
 }
 
+static const ranking_case other_rules[] = {
+    {.count = 256,
+     .top_k = 8,
+     .rule = {.gating = GATING_SIGMOID, .scale = 2.5f, .group_count = 8, .groups_used = 4},
+     .has_bias = true},
+    {.count = 72, .top_k = 6, .rule = {.gating = GATING_ROOT_SOFTPLUS, .scale = 1.5f}, .has_bias = true},
+    {.count = 37, .top_k = 3, .rule = {.gating = GATING_SIGMOID, .skips_normalising = true}},
+    {.count = 160, .top_k = 5, .rule = {.skips_normalising = true, .group_count = 8, .groups_used = 3}},
+    {.count = 64, .top_k = 2, .rule = {.group_count = MOST_EXPERT_GROUPS, .groups_used = 1}, .has_bias = true},
+};
+
+static void route_follows_each_rule(checker *ck) {
+    for (size_t i = 0; i < COUNT_OF(other_rules) * LOGIT_KINDS; i++) {
+        ranking_case c = other_rules[i / LOGIT_KINDS];
+        c.kind = i % LOGIT_KINDS;
+        check_context(ck, "rule %zu, logits of kind %d", i / LOGIT_KINDS, c.kind);
+        check_scene(ck, play_route, &c, (scene_shape){.token_count = 3});
+    }
+}
+
 /* The tokens of a batch have the longest list, a short one and none, in turn. */
 static void fill_adjustments(rig *r, adjustment_list *list, uint32_t vocabulary, uint32_t token) {
     list->count = MIN(((const uint32_t[]){MOST_ADJUSTMENTS, 5, 0})[token % 3], vocabulary);
@@ -79,7 +109,12 @@ static void play_select(rig *r, const void *argument) {
     adjustment_list *lists = rig_pinned(r, r->token_count * sizeof *lists);
     for (uint32_t t = 0; t < r->token_count; t++) fill_adjustments(r, &lists[t], c->count, t);
     candidate *out = rig_pinned(r, sizeof *out * r->token_count * CANDIDATE_COUNT);
-    FOR_EACH_STEP(r, t) RUN(r, select, out + t * CANDIDATE_COUNT, logits + t * c->count, c->count, lists + t);
+    FOR_EACH_STEP(r, t)
+    RUN(r, select,
+        &(select_args){.out = out + t * CANDIDATE_COUNT,
+                       .logits = logits + t * c->count,
+                       .vocabulary = c->count,
+                       .lists = lists + t});
     rig_record(r, "candidates", out, (size_t)r->token_count * CANDIDATE_COUNT * 2, EXACT);
     rig_record(r, "logits", logits, (size_t)r->token_count * c->count, EXACT);
 }
@@ -89,7 +124,7 @@ static void select_ranks_as_the_reference_does_through_ties(checker *ck) {
     for (size_t i = 0; i < COUNT_OF(vocabularies) * LOGIT_KINDS; i++) {
         ranking_case c = {vocabularies[i / LOGIT_KINDS], .kind = i % LOGIT_KINDS};
         check_context(ck, "%u logits of kind %d", c.count, c.kind);
-        check_scene(ck, play_select, &c, (scene_shape){i == 0 ? MOST_DECODE_TOKENS : 3});
+        check_scene(ck, play_select, &c, (scene_shape){i == 0 ? MOST_STEP_TOKENS : 3});
     }
 }
 
@@ -100,6 +135,7 @@ static void select_takes_the_largest_vocabulary(checker *ck) {
 
 const check_case ranking_checks[] = {
     NAMED(route_ranks_as_the_reference_does_through_ties),
+    NAMED(route_follows_each_rule),
     NAMED(select_ranks_as_the_reference_does_through_ties),
     NAMED(select_takes_the_largest_vocabulary),
     {0},
@@ -108,6 +144,7 @@ const check_case ranking_checks[] = {
 void try_route(checker *ck) {
     const op_check *t = ck->argument;
     check_scene(ck, play_route, &(ranking_case){40, 5, LOGITS_DISTINCT}, t->shape);
+    check_scene(ck, play_route, &other_rules[COUNT_OF(other_rules) - 1], t->shape);
 }
 
 void try_select(checker *ck) {

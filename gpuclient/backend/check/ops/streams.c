@@ -22,15 +22,16 @@ static void play_norm(rig *r, const void *argument) {
     const float *weight = rig_floats(r, channels, 0.5f, 1.5f);
     activation out = rig_activation(r, tokens, channels);
     FOR_EACH_STEP(r, t) {
-        streams_args a = {streams + t * channels,
-                          branch + t * c->width,
-                          gates + t * c->count,
-                          weight,
-                          c->count,
-                          c->width,
-                          c->update,
-                          0.01f};
-        RUN(r, norm_streams, activation_from(out, t), &a);
+        RUN(r, norm_streams,
+            &(norm_streams_args){.out = activation_from(out, t),
+                                 .streams = streams + t * channels,
+                                 .branch = branch + t * c->width,
+                                 .gates = gates + t * c->count,
+                                 .weight = weight,
+                                 .count = c->count,
+                                 .width = c->width,
+                                 .update = c->update,
+                                 .epsilon = 0.01f});
     }
     rig_record(r, "streams", streams, tokens * channels, EXACT);
     rig_record_activation(r, "out", out, TOLERANCE);
@@ -52,7 +53,11 @@ static void play_mix(rig *r, const void *argument) {
     const float *gates = rig_floats(r, r->token_count * channels, -6, 6);
     activation out = rig_activation(r, r->token_count, c->width);
     FOR_EACH_STEP(r, t) {
-        RUN(r, mix_streams, activation_from(out, t), streams + t * channels, gates + t * channels, c->count);
+        RUN(r, mix_streams,
+            &(mix_streams_args){.out = activation_from(out, t),
+                                .streams = streams + t * channels,
+                                .gates = gates + t * channels,
+                                .count = c->count});
     }
     rig_record_activation(r, "out", out, EXACT);
 }
@@ -82,7 +87,7 @@ static void play_ngrams(rig *r, const void *argument) {
     const float *queries = rig_floats(r, tokens * channels, -2, 2), *values = rig_floats(r, tokens * c->width, -2, 2);
     FOR_EACH_STEP(r, t) {
         ngram_inputs in = {keys + t * channels, queries + t * channels, values + t * c->width};
-        RUN(r, add_ngrams, streams + t * channels, &l, &in);
+        RUN(r, add_ngrams, &(add_ngrams_args){.streams = streams + t * channels, .layer = &l, .in = in});
     }
     rig_record(r, "streams", streams, tokens * channels, GATE_TOLERANCE);
     rig_record(r, "history", l.history, history_count, GATE_TOLERANCE);
@@ -97,7 +102,7 @@ static void check_ngrams(checker *ck, streams_case c, uint32_t taps, uint32_t sp
 }
 
 static void ngrams_decode_before_and_after_the_ring_fills(checker *ck) {
-    check_ngrams(ck, shapes[1], 4, 3, 0, (scene_shape){MOST_DECODE_TOKENS});
+    check_ngrams(ck, shapes[1], 4, 3, 0, (scene_shape){MOST_STEP_TOKENS});
     check_ngrams(ck, shapes[0], 4, 3, 100, (scene_shape){2});
     check_ngrams(ck, shapes[2], 2, 1, 7, (scene_shape){1});
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* The shortest prompt that takes a prompt's own kernels, and some steps. */
-enum { PROMPT_TOKENS = MOST_DECODE_TOKENS + 1, ROWS = 9, TOKENS = PROMPT_TOKENS + ROWS - 1, CONTEXT = 32 };
+enum { PROMPT_TOKENS = MOST_STEP_TOKENS + 1, ROWS = 9, TOKENS = PROMPT_TOKENS + ROWS - 1, CONTEXT = 32 };
 
 /* Of the logits' own deviation, in the median row. Two back ends round differently, which now and then swaps a
  * router's last choice. A trained model's rows for two different tokens are 0.5 or more apart. */

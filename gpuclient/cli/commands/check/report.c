@@ -159,7 +159,7 @@ static void print_timings(const check_report *r) {
             double us = t->ns / 1e3, ratio = t->ns / t->floor_ns;
             error cell;
             error_set(&cell, "%.*f %4.*fx", us < 1000, us, ratio < 100, ratio);
-            printf(" %*s", t->token_count > MOST_DECODE_TOKENS ? 16 : 13, t->skipped ? t->skipped : cell.message);
+            printf(" %*s", t->token_count > MOST_STEP_TOKENS ? 16 : 13, t->skipped ? t->skipped : cell.message);
         }
         putchar('\n');
     }

@@ -29,8 +29,8 @@ static uint64_t find_in_chunk(sieve *s, backend *cpu, uint32_t format, uint64_t 
     op_batch one = {.ops = cpu->ops, .context = cpu->context, .token_count = 1};
     activation in = {.values = s->inputs, .packed = s->packed, .width = ROW};
     product p = {.weights = {s->blocks, format, ROW, (uint32_t)(count / ROW)}, .out = s->sums};
-    cpu->ops->norm(&one, in, s->constant, NULL, 0);
-    if (p.weights.rows) cpu->ops->multiply(&one, &p, 1, in);
+    cpu->ops->norm(&one, &(norm_args){.out = in, .in = s->constant});
+    if (p.weights.rows) cpu->ops->multiply(&one, &(multiply_args){.products = &p, .count = 1, .in = in});
     for (uint64_t first = 0; first < count; first += ROW) {
         uint32_t length = (uint32_t)MIN(count - first, ROW);
         if (length == ROW && isfinite(s->sums[first / ROW])) continue;

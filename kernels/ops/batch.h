@@ -1,0 +1,83 @@
+/* What every op is given: the batch of tokens that it runs on, and the forms of its inputs. */
+#pragma once
+
+#include "catalog/catalog.h"
+
+/* MOST_JOB_ROWS is the rows that one reading of an expert serves. */
+enum { MOST_STEP_TOKENS = 16, MOST_SEQUENCES = MOST_STEP_TOKENS, MOST_JOB_ROWS = MOST_STEP_TOKENS };
+
+/* Expert copies run on QUEUE_COPY beside the arithmetic. QUEUE_FILL refills the cache, outside any step. */
+typedef enum { QUEUE_MAIN, QUEUE_COPY, QUEUE_FILL, QUEUE_COUNT } queue;
+
+typedef struct {
+    uint32_t sequence, position;
+} token_position;
+
+/* A GPU's kernels for long ubatches of a prompt, and for decode's attention. Each has a plain path to fall back on. */
+enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
+
+typedef struct ops ops;
+
+/* A decode step has 1 to 16 tokens, each of another sequence, and may be captured once and replayed: its ops learn
+ * places only from `positions`. A prompt ubatch has consecutive tokens of one sequence, and is never captured. */
+typedef struct {
+    const struct ops *ops;
+    void *context; /* the back end's own */
+    uint32_t token_count;
+    bool is_prefill;
+    const token_position *positions;
+    token_position first; /* positions[0], for the host; only in a prompt */
+    /* 0, or 1 + the layer whose reply did not come in time. While it is set, every op but copy_experts returns without
+     * writing. Ops that run on the host never set or read it. */
+    uint32_t *halt;
+    void *scratch; /* for one op on QUEUE_MAIN at a time, as much as sizing_ops asks for; 256-byte aligned */
+} op_batch;
+
+/* A matrix's input: the floats, and their 8-bit form in a layout of the back end's own. An op that outputs an
+ * activation writes both. */
+typedef struct {
+    float *values;
+    void *packed; /* packed_bytes(width) for each token, 64-byte aligned */
+    uint32_t width;
+} activation;
+
+static inline size_t packed_bytes(uint32_t width) {
+    return (size_t)DIVIDE_UP(width, 256) * 448;
+}
+
+/* Rows as in the file. `data` is aligned as a block is (16 bytes for floats), and the aligned 16 bytes around any of
+ * its bytes may be read. */
+typedef struct {
+    const uint8_t *data;
+    uint32_t format, columns, rows;
+} matrix;
+
+/* y = (weights x) * scale + bias, rounded at each step; then out = y, or with a residual_scale other than 0,
+ * out = fma(residual_scale, y, out). Rows may be any number, so here `out` is only 4-byte aligned. */
+typedef struct {
+    matrix weights;
+    const float *bias; /* or NULL */
+    float *out;
+    float residual_scale;
+    const float *scale; /* one float, or NULL */
+} product;
+
+/* One of the expert's EXPERT_VECTORS, or NULL where its layout has none. */
+static inline const float *expert_vector(const expert_layout *layout, const uint8_t *expert, uint32_t vector) {
+    uint64_t offset = layout->vector_offsets[vector];
+    return offset ? (const float *)(expert + offset) : NULL;
+}
+
+/* One of the expert's matrices, with its scale and bias, and no `out`. */
+static inline product expert_product(const expert_layout *layout, const uint8_t *expert, uint32_t part) {
+    bool is_down = part == EXPERT_DOWN;
+    product p = {
+        .weights = {.data = expert + layout->offsets[part],
+                    .format = layout->formats[part],
+                    .columns = is_down ? layout->ffn_width : layout->width,
+                    .rows = is_down ? layout->width : layout->ffn_width},
+        .bias = expert_vector(layout, expert, GATE_BIAS + part),
+        .scale = is_down ? NULL : expert_vector(layout, expert, GATE_SCALE + part),
+    };
+    return p;
+}

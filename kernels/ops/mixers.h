@@ -1,0 +1,81 @@
+/* The layers that mix tokens, and so remember earlier ones: attention, its indexer, DeltaNet and the n-gram layer. */
+#pragma once
+
+#include "ops/batch.h"
+
+enum { MOST_HEAD_WIDTH = 512, MOST_STATE_WIDTH = 128, MOST_CONV_TAPS = 8 };
+enum { MOST_INDEX_HEADS = 16, MOST_INDEX_WIDTH = 128, MOST_CHOSEN_BLOCKS = 2048 };
+
+/* [sequences][capacity][kv heads * head width], each in F16, Q8_0 or Q4_0. Position p is in row p % capacity, which the
+ * caller makes large enough that a step never overwrites a key that it reads. The aligned 16 bytes around any
+ * of its bytes may be read. */
+typedef struct {
+    uint8_t *keys, *values;
+    uint32_t key_format, value_format, capacity;
+} kv_cache;
+
+/* Sparse attention. Block b is the `block_tokens` positions from b * block_tokens. A token's list holds up to
+ * `most_blocks` of the blocks that end at or before it, ascending, and then the next block after those, of which it
+ * sees the positions up to its own, if any. */
+typedef struct {
+    uint32_t *lists;                    /* [tokens][most_blocks + 1], only 4-byte aligned */
+    uint32_t block_tokens, most_blocks; /* the second is up to MOST_CHOSEN_BLOCKS */
+} block_choice;
+
+typedef struct {
+    uint32_t head_count, kv_head_count, head_width; /* the width is up to MOST_HEAD_WIDTH */
+    uint32_t window; /* a token sees keys fewer than this many positions back; 0 for all */
+    float scale, epsilon;
+    bool is_gated;                /* each head of q is followed by its gate, whose sigmoid scales the output */
+    bool normalises_values;       /* per head, with no weight */
+    bool rope_pairs_are_adjacent; /* (2n, 2n + 1), or else (n, n + rope_pair_count) */
+    uint32_t rope_pair_count;
+    const float *rope_rates;      /* radians per position, for each pair */
+    const float *q_norm, *k_norm; /* per head, before RoPE; or NULL */
+    kv_cache kv;
+    block_choice choice; /* all zeros for every key. Never with a window */
+} attention_layer;
+
+/* A block's key is the mean of its tokens' keys, then the norm, then RoPE at its first position. Its score for a token
+ * is the sum over heads of max(0, query . key). */
+typedef struct {
+    /* Up to MOST_INDEX_HEADS, of up to MOST_INDEX_WIDTH, on one KV head. The cache has an F16 key for each block. */
+    attention_layer heads;
+    float *sums; /* [sequences][head width]: the keys so far of the last block that a token joined */
+} index_layer;
+
+/* Value head h reads key head h % key_head_count. Channels are the q heads, then the k heads, then the v heads. */
+typedef struct {
+    uint32_t key_head_count, value_head_count;
+    uint32_t head_width, conv_taps; /* up to MOST_STATE_WIDTH; 2 to MOST_CONV_TAPS */
+    float epsilon;
+    const float *conv;                    /* [channels][conv_taps] */
+    const float *decay_rate, *decay_bias; /* [value heads] */
+    const float *norm;                    /* [head_width] */
+    float *history;                       /* [sequences][conv_taps - 1][channels], oldest first */
+    float *state;                         /* [sequences][value heads][key element][value element] */
+    bool has_sigmoid_gate;                /* in place of silu */
+} deltanet_layer;
+
+/* `qkv` may be overwritten. A token at position 0 starts from zeros, whatever the history and state hold. */
+typedef struct {
+    float *qkv;
+    const float *gate, *alpha, *beta;
+} deltanet_inputs;
+
+/* With norms over each stream: v = ngram_gate(key_norm(key) . query / sqrt(width)) * value, and
+ * stream += v + silu(conv(conv_norm(v))). The last tap is the token's own, and positions before 0 hold zeros. */
+typedef struct {
+    uint32_t stream_count, width;
+    uint32_t conv_taps, tap_spacing; /* at least 2, and at least 1 */
+    float epsilon;
+    const float *key_norm, *conv_norm; /* [channels], which are streams by width */
+    const float *conv;                 /* [channels][conv_taps] */
+    float *history; /* [sequences][(conv_taps - 1) * tap_spacing][channels], each a ring by position */
+} ngram_layer;
+
+/* Keys and queries are [tokens][channels], and values [tokens][width]. `keys` may be overwritten. */
+typedef struct {
+    float *keys;
+    const float *queries, *values;
+} ngram_inputs;
