@@ -1,12 +1,15 @@
 /* Sequences, decode steps and their results. */
 #include "engine/internal.h"
 
+#include <assert.h>
+
 uint32_t engine_position(const engine *e, uint32_t sequence) {
     return e->positions[sequence];
 }
 
 void engine_seek(engine *e, uint32_t sequence, uint32_t position) {
     e->positions[sequence] = position;
+    e->uncommitted_counts[sequence] = 0;
 }
 
 bool engine_copy_snapshot(engine *e, uint32_t sequence, uint8_t *host, direction way, error *err) {
@@ -37,31 +40,81 @@ bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size
 }
 
 model_input decode_input(engine *e, uint32_t token_count) {
-    return (model_input){.token_count = token_count, .worker = e->backend, .experts = e->experts};
+    return (model_input){.phase = PHASE_DECODE,
+                         .logits = LOGITS_OF_EACH,
+                         .token_count = token_count,
+                         .worker = e->backend,
+                         .experts = e->experts};
 }
 
+static bool check_runs(const engine *e, const token_run *runs, uint32_t run_count, error *err) {
+    const model_settings *limits = &e->plan.model;
+    bool has_run[MOST_SEQUENCES] = {0};
+    uint32_t token_count = 0;
+    for (const token_run *run = runs; run < runs + run_count; run++) {
+        if (has_run[run->sequence]) return error_set(err, "a step has two runs of sequence %u", run->sequence);
+        if (run->token_count == 0 || run->token_count > limits->run_tokens) {
+            return error_set(err, "a run has %u tokens, and the plan allows 1 to %u", run->token_count,
+                             limits->run_tokens);
+        }
+        if (!check_room(e, run->sequence, run->tokens, run->token_count, err)) return false;
+        has_run[run->sequence] = true;
+        token_count += run->token_count;
+    }
+    if (token_count == 0 || token_count > limits->step_tokens) {
+        return error_set(err, "a step has %u tokens, and the plan allows 1 to %u", token_count, limits->step_tokens);
+    }
+    return true;
+}
+
+static void queue_step(engine *e, const model_input *input) {
+    step_kind kind = e->experts ? experts_begin_step(e->experts, input->token_count) : STEP_PLAIN;
+    if (e->uses_graphs) {
+        e->backend->launch(e->backend, e->graphs[kind][input->token_count - 1]);
+    } else {
+        model_forward(e->model, input);
+    }
+}
+
+/* experts.h has the rule for resuming a step that halted. */
 static bool finish_step(engine *e, const model_input *input, error *err) {
     if (!e->experts) return e->backend->finish(e->backend, QUEUE_MAIN, err);
-    for (bool must_resume;; model_forward(e->model, input)) {
+    for (;;) {
+        bool must_resume;
         if (!experts_end_step(e->experts, input->token_count, &must_resume, err)) return false;
         if (!must_resume) return true;
+        model_forward(e->model, input);
     }
 }
 
-bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err) {
+bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *err) {
+    if (!check_runs(e, runs, run_count, err)) return false;
+    uint32_t tokens[MOST_STEP_TOKENS], token_count = 0;
     token_position positions[MOST_STEP_TOKENS];
-    for (uint32_t i = 0; i < count; i++) {
-        if (!check_room(e, sequences[i], &tokens[i], 1, err)) return false;
-        positions[i] = (token_position){sequences[i], e->positions[sequences[i]]};
+    for (const token_run *run = runs; run < runs + run_count; run++) {
+        for (uint32_t i = 0; i < run->token_count; i++) {
+            tokens[token_count] = run->tokens[i];
+            positions[token_count] =
+                (token_position){.sequence = run->sequence, .position = e->positions[run->sequence] + i};
+            token_count++;
+        }
     }
-    model_input input = decode_input(e, count);
+    model_input input = decode_input(e, token_count);
     input.tokens = tokens;
     input.positions = positions;
     if (!model_feed(e->model, &input, err)) return false;
-    step_kind kind = e->experts ? experts_begin_step(e->experts, count) : STEP_PLAIN;
-    e->uses_graphs ? e->backend->launch(e->backend, e->graphs[kind][count - 1]) : model_forward(e->model, &input);
-    for (uint32_t i = 0; i < count; i++) e->positions[sequences[i]]++;
+
+    queue_step(e, &input);
+    for (const token_run *run = runs; run < runs + run_count; run++) {
+        e->positions[run->sequence]++;
+        e->uncommitted_counts[run->sequence] = run->token_count - 1;
+    }
     return finish_step(e, &input, err);
+}
+
+void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count) {
+    assert(kept_count >= 1 && kept_count <= 1 + e->uncommitted_counts[sequence]);
+    engine_seek(e, sequence, e->positions[sequence] + kept_count - 1);
 }
 
 adjustment_list *engine_adjustments(engine *e, uint32_t row) {

@@ -53,10 +53,24 @@ bool engine_load(engine *e, error *err);
 /* How many tokens a sequence holds. The most is plan.model.context. */
 uint32_t engine_position(const engine *e, uint32_t sequence);
 
-/* Each appends tokens, and refuses an id past the vocabulary or a full context. A prompt leaves the results of its last
- * token in row 0. A step takes one token each for `count` different sequences, and leaves a row for each. */
+/* Appends tokens, and refuses an id past the vocabulary or a full context. It leaves the last token's results in row 0.
+ */
 bool engine_prompt(engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
-bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err);
+
+/* The next 1 to plan.model.run_tokens tokens of a sequence. */
+typedef struct {
+    uint32_t sequence;
+    const uint32_t *tokens;
+    uint32_t token_count;
+} token_run;
+
+/* A decode step, of up to plan.model.step_tokens in runs of different sequences. It leaves a row of results for each
+ * token, in order, with the bits that a step of that token alone would give. Each sequence then holds only its run's
+ * first token, until engine_commit. It refuses what engine_prompt does. */
+bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *err);
+/* Keeps the first `kept_count` tokens of the sequence's run, at least one, before anything else is done with the
+ * sequence. The others leave no trace. It moves no bytes. */
+void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count);
 
 /* A part of a prompt, whose ubatches go through each layer together. */
 typedef struct {

@@ -25,6 +25,7 @@ struct engine {
     void *prefill_workspace; /* a dense model's own */
     token_position *ubatch_positions;
     uint32_t positions[MOST_SEQUENCES];
+    uint32_t uncommitted_counts[MOST_SEQUENCES]; /* the tokens after the first in each sequence's last run */
 };
 
 /* device.c. Opens and checks the back end, and says what it may take. */
@@ -34,7 +35,7 @@ bool open_device(engine *e, const model_facts *facts, plan_budget *budget, error
 bool open_daemons(engine *e, error *err);
 bool connect_experts(engine *e, error *err);
 
-/* passes.c */
+/* decode.c */
 bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
 model_input decode_input(engine *e, uint32_t token_count);
 

@@ -19,13 +19,15 @@ typedef struct {
 static model_input ubatch_of(engine *e, const span_memory *span, uint32_t index) {
     const prefill_span *asked = span->asked;
     uint32_t first = index * e->plan.model.ubatch_tokens;
+    bool ends_prompt = asked->ends_prompt && index + 1 == span->ubatch_count;
     model_input input = {
+        .phase = PHASE_PREFILL,
+        .logits = ends_prompt ? LOGITS_OF_LAST : LOGITS_OF_NONE,
         .token_count = MIN(asked->token_count - first, e->plan.model.ubatch_tokens),
         .tokens = asked->tokens + first,
         .positions = e->ubatch_positions,
         .prefill_workspace = span->workspace,
         .carry = span->ubatch_count > 1 ? span->carries + index * e->plan.sizes.carry_bytes : NULL,
-        .wants_logits = asked->ends_prompt && index + 1 == span->ubatch_count,
         .worker = e->prefill_backend ? e->prefill_backend : e->backend,
         .experts = e->experts,
     };
@@ -63,7 +65,7 @@ static bool run_layers(engine *e, const span_memory *span, error *err) {
 static bool queue_span(engine *e, prefill_span *asked, error *err) {
     uint32_t ubatch_tokens = e->plan.model.ubatch_tokens;
     span_memory span = {asked, DIVIDE_UP(asked->token_count, ubatch_tokens), e->prefill_workspace};
-    uint64_t bytes = model_size_workspace(e->model, true, MIN(asked->token_count, ubatch_tokens));
+    uint64_t bytes = model_size_workspace(e->model, PHASE_PREFILL, MIN(asked->token_count, ubatch_tokens));
     uint64_t carried_bytes = span.ubatch_count > 1 ? span.ubatch_count * e->plan.sizes.carry_bytes : 0;
     if (asked->is_paused) {
         span.workspace = experts_resume_span(e->experts, err);

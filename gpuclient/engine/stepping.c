@@ -74,7 +74,7 @@ static bool capture_graph(engine *e, step_kind kind, uint32_t count, error *err)
 static bool capture_each_graph(engine *e, error *err) {
     if (!e->uses_graphs) return true;
     e->backend->destroy_graphs(e->backend);
-    for (uint32_t count = 1; count <= e->plan.model.sequence_count; count++) {
+    for (uint32_t count = 1; count <= e->plan.model.step_tokens; count++) {
         if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_PREDICTING, count, err)) return false;
     }
     return true;

@@ -65,7 +65,11 @@ ngram_shape load_ngram_table(loader *l, const char *name);
 /* Gives the pass room for a residual of `count` streams. */
 void use_streams(loader *l, uint32_t count);
 
-/* ---- Running. Every array is [tokens][width]. */
+/* ---- Running. Every array is [tokens][width].
+ *
+ * In decode a block must do all its work through ops. A step that halts for a late reply is queued again from its
+ * start, and relies on each op doing nothing until the halted layer is reached. backend->copy ignores the halt, and
+ * would run twice. */
 
 typedef struct {
     const model *m;
@@ -80,8 +84,8 @@ typedef struct {
 
     uint32_t *tokens;
     token_position *positions;
-    uint32_t sequence;    /* a prompt's. Its ops see sequence 0, in memory that is offset to match */
-    kv_cache long_window; /* a sliding layer's window and the prompt's ubatch, together */
+    uint32_t sequence;    /* a ubatch's, or 0 in decode. Its ops see sequence 0, in memory that is offset to match */
+    kv_cache long_window; /* a sliding layer's window and the ubatch, together */
     arena workspace;
     uint64_t kept_bytes;
 } pass;

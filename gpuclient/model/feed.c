@@ -12,7 +12,7 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
     matrix copy = m->tables[table].rows;
     uint64_t row_bytes = block_format_bytes(copy.format, copy.columns), rows[MOST_READ_ROWS];
     uint32_t most = (uint32_t)MIN(DIVIDE_UP(MOST_READ_ROWS_BYTES, row_bytes), (uint64_t)MIN(count, MOST_READ_ROWS));
-    uint32_t positions[MOST_READ_ROWS];
+    uint32_t in_order[MOST_READ_ROWS];
     uint8_t *blocks = alloc_array(most, row_bytes, err);
     copy.data = blocks;
     bool ok = blocks != NULL;
@@ -20,7 +20,7 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
         size = MIN(count - first, most);
         for (uint32_t i = 0; i < size; i++) {
             rows[i] = tokens[first + i];
-            positions[i] = i;
+            in_order[i] = i;
         }
         if (size > 1) gguf_expect_rows(m->catalog->file, tensor, rows, size);
         ok = hashed ? gguf_table_read(hashed, rows, size, blocks, err)
@@ -29,7 +29,7 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
         if (ok)
             ref_look_up(
                 &(op_batch){.token_count = size},
-                &(look_up_args){.out = to, .table = &copy, .tokens = positions, .scale = m->tables[table].scale});
+                &(look_up_args){.out = to, .table = &copy, .tokens = in_order, .scale = m->tables[table].scale});
     }
     free(blocks);
     return ok;

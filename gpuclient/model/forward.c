@@ -88,41 +88,51 @@ uint64_t measure_carry(const model *m) {
 }
 
 pass begin_pass(const model *m, const model_input *input) {
-    bool is_prefill = input->prefill_workspace != NULL;
+    bool is_prefill = input->phase == PHASE_PREFILL;
     pass p = {.m = m, .input = input, .epsilon = m->epsilon};
     p.workspace.base = is_prefill ? input->prefill_workspace : m->decode_workspace;
-    p.batch = (op_batch){input->worker->ops, input->worker->context, input->token_count, is_prefill};
-    p.batch.halt = input->experts ? experts_halt_flag(input->experts) : NULL;
-    p.batch.scratch = arena_take(&p.workspace, m->scratch_bytes[is_prefill], 1);
+    p.batch = (op_batch){
+        .ops = input->worker->ops,
+        .context = input->worker->context,
+        .token_count = input->token_count,
+        .is_prefill = is_prefill,
+        .awaits_commit = !is_prefill,
+        .halt = input->experts ? experts_halt_flag(input->experts) : NULL,
+        .scratch = arena_take(&p.workspace, m->scratch_bytes[input->phase], 1),
+    };
     if (is_prefill) {
         p.sequence = input->positions[0].sequence;
         p.batch.first = input->positions[0];
         if (!carries_long_window(m)) take_long_window(&p, &p.workspace);
     }
-    take_carry(&p, input->carry ? &(arena){input->carry} : &p.workspace);
+    take_carry(&p, input->carry ? &(arena){.base = input->carry} : &p.workspace);
     p.kept_bytes = p.workspace.used_bytes;
     return p;
 }
 
-static void run_head(pass *p) {
+static void keep_last_token(pass *p) {
     const model *m = p->m;
-    const op_batch *batch = &p->batch;
-    if (batch->is_prefill) {
-        size_t last = batch->token_count - 1;
-        p->stream += last * m->catalog->width;
-        p->streams += last * m->stream_count * m->catalog->width;
-        p->stream_gates += last * m->stream_count;
-        p->batch.token_count = 1;
-    }
-    activation in = m->architecture->end ? m->architecture->end(p, m->weights) : begin_block(p, m->head.norm);
-    apply(p, &m->head.output, in, (destination){.out = m->outputs.logits});
-    if (m->head.soft_cap != 0)
-        RUN_OP(p, soft_cap, .logits = m->outputs.logits, .vocabulary = m->facts.vocabulary, .cap = m->head.soft_cap);
-    RUN_OP(p, select, .out = m->outputs.candidates, .logits = m->outputs.logits, .vocabulary = m->facts.vocabulary,
-           .lists = m->outputs.adjustments);
+    size_t last = p->batch.token_count - 1;
+    p->stream += last * m->catalog->width;
+    p->streams += last * m->stream_count * m->catalog->width;
+    p->stream_gates += last * m->stream_count;
+    p->batch.token_count = 1;
 }
 
-static void run_start(pass *p) {
+static void run_head(pass *p) {
+    const model *m = p->m;
+    const model_outputs *out = &m->outputs;
+    uint32_t vocabulary = m->facts.vocabulary;
+    if (p->input->logits == LOGITS_OF_LAST) keep_last_token(p);
+    activation in = m->architecture->end ? m->architecture->end(p, m->weights) : begin_block(p, m->head.norm);
+    apply(p, &m->head.output, in, (destination){.out = out->logits});
+    if (m->head.soft_cap != 0)
+        RUN_OP(p, soft_cap, .logits = out->logits, .vocabulary = vocabulary, .cap = m->head.soft_cap);
+    RUN_OP(p, select, .out = out->candidates, .logits = out->logits, .vocabulary = vocabulary,
+           .lists = out->adjustments);
+}
+
+static void begin_layers(pass *p) {
     const model *m = p->m;
     for (uint32_t i = 0; i < m->facts.table_count && m->settings.embeddings == EMBEDDINGS_IN_VRAM; i++) {
         RUN_OP(p, look_up, .out = i ? p->extra_rows : p->stream, .table = &m->tables[i].rows, .tokens = p->tokens,
@@ -133,11 +143,10 @@ static void run_start(pass *p) {
 
 static void run_layers(pass *p, uint32_t first, uint32_t end) {
     const model *m = p->m;
-    bool wants_logits = !p->batch.is_prefill || p->input->wants_logits;
-    if (first == 0) run_start(p);
-    for (p->layer = first; p->layer < (wants_logits ? end : MIN(end, m->storing_layer_count)); p->layer++) {
-        m->architecture->run_layer(p, m->weights);
-    }
+    bool wants_logits = p->input->logits != LOGITS_OF_NONE;
+    if (first == 0) begin_layers(p);
+    if (!wants_logits) end = MIN(end, m->storing_layer_count);
+    for (p->layer = first; p->layer < end; p->layer++) m->architecture->run_layer(p, m->weights);
     if (wants_logits && end == m->catalog->layer_count) run_head(p);
 }
 
@@ -156,21 +165,23 @@ static void skip_copy(backend *b, queue on, void *to, const void *from, uint64_t
 }
 
 /* Runs the pass on ops that touch nothing. */
-uint64_t model_size_workspace(model *m, bool is_prefill, uint32_t token_count) {
-    m->scratch_bytes[is_prefill] = 0;
+uint64_t model_size_workspace(model *m, pass_phase phase, uint32_t token_count) {
+    m->scratch_bytes[phase] = 0;
     op_needs needs = {0};
     backend sizer = {.ops = &sizing_ops, .context = &needs, .copy = skip_copy};
     model_input input = {
+        .phase = phase,
+        .logits = phase == PHASE_PREFILL ? LOGITS_OF_LAST : LOGITS_OF_EACH,
         .token_count = token_count,
         .positions = &(token_position){0},
-        .prefill_workspace = is_prefill ? arena_take(&(arena){0}, 0, 0) : NULL,
-        .wants_logits = true,
         .worker = &sizer,
     };
     pass p = begin_pass(m, &input);
     run_layers(&p, 0, m->catalog->layer_count);
-    m->scratch_bytes[is_prefill] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
-    if (!is_prefill) m->sizes.step_kernels = needs.kernel_count;
-    if (!is_prefill) m->facts.needs = needs;
-    return p.workspace.peak_bytes + m->scratch_bytes[is_prefill];
+    m->scratch_bytes[phase] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
+    if (phase == PHASE_DECODE) {
+        m->sizes.step_kernels = needs.kernel_count;
+        m->facts.needs = needs;
+    }
+    return p.workspace.peak_bytes + m->scratch_bytes[phase];
 }

@@ -43,7 +43,7 @@ struct model {
     float epsilon;
     uint32_t storing_layer_count; /* later layers leave nothing for another token to read */
     uint64_t window_key_bytes, window_value_bytes;
-    uint64_t scratch_bytes[2]; /* in decode, in a prompt */
+    uint64_t scratch_bytes[PHASE_COUNT];
     sequence_part parts[4 * MOST_LAYERS + 2];
     uint32_t part_count;
 
@@ -71,13 +71,19 @@ struct loader {
 /* weights.c */
 void check_all_tensors_used(loader *l);
 
-/* sequences.c. Takes `row_count` rows for each sequence: one for each token, unless that is fewer than the context. A
- * count of 0 is one row of recurrent state. */
-void *take_sequence_part(loader *l, uint32_t row_count, uint64_t row_bytes);
+/* sequences.c. Each takes memory for every sequence. */
 
-/* Takes a row for every `block_tokens` tokens, which must divide `row_bytes`. */
+/* How many tokens after a run's first may be dropped again, for which rings and recurrent layers keep room. */
+uint32_t spare_tokens(const loader *l);
+/* The rows of a KV cache whose tokens see `window` positions, or all for 0. */
+uint32_t kv_capacity(const loader *l, uint32_t window);
+/* That many rows: one for each token, or a ring, which then belongs to the snapshot. */
+void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes);
+/* State that each token overwrites, and so belongs to the snapshot. */
+void *take_recurrent_part(loader *l, uint64_t bytes);
+/* A row for every `block_tokens` tokens, which must divide `row_bytes`. */
 void *take_block_part(loader *l, uint32_t block_tokens, uint64_t row_bytes);
-/* Takes an id for each token, in host memory. */
+/* An id for each token, in host memory. */
 uint32_t *take_token_part(loader *l);
 
 /* ngram_table.c. The first records the batch's tokens, and starts the disk on their rows. */
@@ -87,6 +93,6 @@ bool read_ngram_rows(const model *m, const token_position *positions, uint32_t c
 /* feed.c. The rows that one token sends to the device. */
 uint64_t fed_token_bytes(const model *m);
 
-/* forward.c. The inputs' places depend only on the batch, so feeding and running agree on them. */
+/* forward.c. The addresses of a pass's inputs depend only on the model_input, so feeding and running agree on them. */
 pass begin_pass(const model *m, const model_input *input);
 uint64_t measure_carry(const model *m);

@@ -79,7 +79,7 @@ static bool run_loader(model *m, progress *bar, error *err) {
 
 static uint64_t lay_out_pinned(model *m, void *base) {
     arena a = {.base = base};
-    uint32_t rows = m->settings.sequence_count, token_count = MAX(rows, m->settings.ubatch_tokens);
+    uint32_t rows = m->settings.step_tokens, token_count = MAX(rows, m->settings.ubatch_tokens);
     m->outputs.adjustments = arena_take(&a, rows, sizeof(adjustment_list));
     m->outputs.candidates = arena_take(&a, rows, CANDIDATE_COUNT * sizeof(candidate));
     m->outputs.row = arena_take(&a, m->facts.vocabulary, sizeof(float));
@@ -91,7 +91,7 @@ static uint64_t lay_out_pinned(model *m, void *base) {
 }
 
 static uint64_t logits_bytes(const model *m) {
-    return ROUND_UP(sizeof(float) * m->settings.sequence_count * m->facts.vocabulary, 256);
+    return ROUND_UP(sizeof(float) * m->settings.step_tokens * m->facts.vocabulary, 256);
 }
 
 static void measure(model *m) {
@@ -111,8 +111,8 @@ static void measure(model *m) {
     }
     sizes->pinned_bytes = lay_out_pinned(m, NULL) + m->areas[AREA_TOKENS].bytes;
     sizes->carry_bytes = measure_carry(m);
-    sizes->decode_workspace_bytes = logits_bytes(m) + model_size_workspace(m, false, m->settings.sequence_count);
-    sizes->prefill_workspace_bytes = model_size_workspace(m, true, m->settings.ubatch_tokens);
+    sizes->decode_workspace_bytes = logits_bytes(m) + model_size_workspace(m, PHASE_DECODE, m->settings.step_tokens);
+    sizes->prefill_workspace_bytes = model_size_workspace(m, PHASE_PREFILL, m->settings.ubatch_tokens);
 }
 
 model *model_open(const catalog *c, const model_settings *settings, error *err) {

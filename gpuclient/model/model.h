@@ -12,6 +12,7 @@ typedef struct {
     bool is_gpu;
     uint32_t sequence_count, context; /* each sequence's */
     uint32_t ubatch_tokens;
+    uint32_t step_tokens, run_tokens; /* the most in a decode step, and the most of one sequence among them */
     uint32_t key_format, value_format;
     uint32_t host_layers; /* the first so many keep their matrices in pinned memory */
     bool has_kv_on_host;
@@ -59,19 +60,26 @@ bool model_load(model *m, error *err);
 /* Keeps the weights that are in ordinary RAM from being swapped out. */
 bool model_lock(model *m, error *err);
 
-/* A decode step, or a ubatch of a prompt. */
+/* Each phase has its own kernels, workspace and way to the experts. A decode step's runs await their commit. */
+typedef enum { PHASE_DECODE, PHASE_PREFILL, PHASE_COUNT } pass_phase;
+
+/* Which tokens get a row of model_outputs. With none, the pass ends at the last layer that stores anything. */
+typedef enum { LOGITS_OF_NONE, LOGITS_OF_LAST, LOGITS_OF_EACH } logits_wanted;
+
+/* A decode step, or a ubatch of a prompt. The tokens form runs, as in op_batch. */
 typedef struct {
+    pass_phase phase;
+    logits_wanted logits;
     uint32_t token_count;
     const uint32_t *tokens;
     const token_position *positions;
-    void *prefill_workspace; /* NULL in decode */
-    void *carry;             /* carry_bytes of its own, for a ubatch that shares the workspace with others; or NULL */
-    bool wants_logits;       /* in a prompt, of its last token; a decode step always gives them */
-    backend *worker;         /* whose ops and context to use */
-    experts *experts;        /* NULL in a dense model */
+    void *prefill_workspace;
+    void *carry;      /* carry_bytes of its own, for a ubatch that shares the workspace with others; or NULL */
+    backend *worker;  /* whose ops and context to use */
+    experts *experts; /* NULL in a dense model */
 } model_input;
 
-/* In a decode step there is a row for each token; after a prompt, one. */
+/* There is room for step_tokens rows. */
 typedef struct {
     float *logits;                /* on the device */
     adjustment_list *adjustments; /* pinned, as are the others; read by the pass */
@@ -82,13 +90,14 @@ typedef struct {
 const model_outputs *model_results(const model *m);
 /* Lays out the workspace for later passes of up to `token_count` tokens, and returns its size, which fewer tokens never
  * raise. A short prompt then borrows less of the cache. */
-uint64_t model_size_workspace(model *m, bool is_prefill, uint32_t token_count);
-/* Sends the tokens, their places and their embedding rows to the device. After a failure, such as a row that cannot be
- * read, the pass must not run, and the same batch may be fed again. */
+uint64_t model_size_workspace(model *m, pass_phase phase, uint32_t token_count);
+/* Sends the tokens, their positions and their embedding rows to the device. After a failure, such as a row that cannot
+ * be read, the pass must not run, and the same batch may be fed again. */
 bool model_feed(model *m, const model_input *input, error *err);
 /* Fails while a file that the feeding reads rows from has changed. */
 bool model_check_file(const model *m, error *err);
-/* Queues the pass. In decode it depends only on the token count, so it may be captured. */
+/* Queues the pass. In decode it depends only on the token count, so it may be captured, and it is queued again whole
+ * after a halt: see architecture.h. */
 void model_forward(const model *m, const model_input *input);
 /* One layer's part of the pass. A sequence's ubatches must reach each layer in their order. */
 void model_forward_layer(const model *m, const model_input *input, uint32_t layer);

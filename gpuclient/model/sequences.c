@@ -4,19 +4,37 @@
 static void *take_part(loader *l, area where, uint64_t sequence_bytes, uint64_t token_bytes) {
     model *m = l->m;
     uint8_t *data = arena_take(&l->areas[where], m->settings.sequence_count, sequence_bytes);
-    m->parts[m->part_count++] = (sequence_part){data, sequence_bytes, token_bytes};
+    m->parts[m->part_count++] =
+        (sequence_part){.data = data, .sequence_bytes = sequence_bytes, .token_bytes = token_bytes};
     return data;
 }
 
-void *take_sequence_part(loader *l, uint32_t row_count, uint64_t row_bytes) {
-    model *m = l->m;
-    m->sizes.rewindable_tokens = MIN(m->sizes.rewindable_tokens, row_count);
-    m->storing_layer_count = l->layer + 1;
-    return take_part(l, row_count ? AREA_KV : AREA_STATE, MAX(row_count, 1) * row_bytes,
-                     row_count == m->settings.context ? row_bytes : 0);
+uint32_t spare_tokens(const loader *l) {
+    return l->m->settings.run_tokens - 1;
 }
 
-/* A copy of so many tokens' shares holds all their complete blocks. */
+uint32_t kv_capacity(const loader *l, uint32_t window) {
+    uint32_t context = l->m->settings.context;
+    return window ? MIN(window + spare_tokens(l), context) : context;
+}
+
+void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes) {
+    model *m = l->m;
+    uint32_t capacity = kv_capacity(l, window);
+    bool is_ring = capacity < m->settings.context;
+    /* Dropped tokens may have filled the spare rows, so only the window is sure to hold. */
+    if (is_ring) m->sizes.rewindable_tokens = MIN(m->sizes.rewindable_tokens, window);
+    m->storing_layer_count = l->layer + 1;
+    return take_part(l, AREA_KV, capacity * row_bytes, is_ring ? 0 : row_bytes);
+}
+
+void *take_recurrent_part(loader *l, uint64_t bytes) {
+    l->m->sizes.rewindable_tokens = 0;
+    l->m->storing_layer_count = l->layer + 1;
+    return take_part(l, AREA_STATE, bytes, 0);
+}
+
+/* Each token counts for an equal share of its block's row, so the bytes of a prefix cover all its complete blocks. */
 void *take_block_part(loader *l, uint32_t block_tokens, uint64_t row_bytes) {
     return take_part(l, AREA_KV, DIVIDE_UP(l->m->settings.context, block_tokens) * row_bytes, row_bytes / block_tokens);
 }

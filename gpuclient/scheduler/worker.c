@@ -118,6 +118,7 @@ bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error 
 }
 
 static bool run_step(scheduler *s, bool *has_run, error *err) {
+    token_run runs[MOST_STEP_TOKENS];
     uint32_t sequences[MOST_STEP_TOKENS], tokens[MOST_STEP_TOKENS], count = 0;
     bool has_candidates[MOST_STEP_TOKENS];
     for (uint32_t i = 0; i < sequence_count(s); i++) {
@@ -125,12 +126,13 @@ static bool run_step(scheduler *s, bool *has_run, error *err) {
         if (!j || j->next_token == NO_TOKEN) continue;
         has_candidates[count] = reply_adjust(j->answer, engine_adjustments(s->engine, count));
         sequences[count] = i;
+        runs[count] = (token_run){i, &tokens[count], 1};
         tokens[count++] = j->next_token;
     }
     *has_run = count > 0;
     if (!count) return true;
     uint64_t start_ns = clock_now_ns();
-    if (!engine_step(s->engine, sequences, tokens, count, err)) return false;
+    if (!engine_step(s->engine, runs, count, err)) return false;
     pthread_mutex_lock(&s->lock);
     s->status.step_count++;
     s->status.step_tokens += count;

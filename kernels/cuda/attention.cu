@@ -13,9 +13,9 @@ constexpr uint32_t PROMPT_ROWS = 16;
 /* The grid is runs of queries by KV heads. A run stays within `sharing` queries, which read the same list of keys. The
  * last queries see the most keys, so they start first. */
 __global__ void __launch_bounds__(TILE_THREADS)
-    attend_prefill(uint32_t *halt, activation out, attention_call c, uint32_t sharing, uint32_t end_run) {
+    attend_prefill(uint32_t *halt, activation out, attention_call c, uint32_t sharing, uint32_t end_group) {
     if (is_halted(halt)) return;
-    uint32_t run = end_run - 1 - blockIdx.x, runs = DIVIDE_UP(sharing, PROMPT_ROWS), width = c.layer.head_width;
+    uint32_t run = end_group - 1 - blockIdx.x, runs = DIVIDE_UP(sharing, PROMPT_ROWS), width = c.layer.head_width;
     uint32_t skipped = run % runs * PROMPT_ROWS;
     query_range queries = {blockIdx.y, run / runs * sharing + skipped, least(sharing - skipped, PROMPT_ROWS)};
     auto &memory = shared_memory<tile_memory<PROMPT_ROWS>>();
@@ -39,9 +39,9 @@ void cuda_attention(const op_batch *batch, const attention_args *a) {
     if (takes_fast_path(batch, FAST_ATTENTION) && !l->choice.lists) return attend_on_tensor_cores(batch, out, c);
     if (!batch->is_prefill) return attend_in_splits(batch, out, c);
     uint32_t query_count = batch->token_count * c.group, sharing = l->choice.lists ? c.group : query_count;
-    uint32_t most_runs = query_runs_per_launch(batch, *l, PROMPT_ROWS, PLAIN_RATE);
-    for (uint32_t end = query_count / sharing * DIVIDE_UP(sharing, PROMPT_ROWS); end; end -= least(end, most_runs)) {
-        dim3 blocks(least(end, most_runs), l->kv_head_count);
+    uint32_t most_groups = query_groups_per_launch(batch, *l, PROMPT_ROWS, PLAIN_RATE);
+    for (uint32_t end = query_count / sharing * DIVIDE_UP(sharing, PROMPT_ROWS); end; end -= least(end, most_groups)) {
+        dim3 blocks(least(end, most_groups), l->kv_head_count);
         launch(batch, "attention", attend_prefill,
                {blocks, TILE_THREADS, tile_memory<PROMPT_ROWS>::bytes(l->head_width)}, out, c, sharing, end);
     }

@@ -207,12 +207,12 @@ template <uint32_t WIDTH> struct warp_queries {
 /* The grid is runs of queries by KV heads. The last queries see the most keys, so they start first. */
 template <uint32_t WIDTH>
 __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
-    attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count, uint32_t end_run) {
+    attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count, uint32_t end_group) {
     if (!HAS_TENSOR_CORES || is_halted(halt)) return;
     using shape = tiling<WIDTH>;
     const attention_layer &l = c.layer;
     auto &memory = shared_memory<typename shape::memory>();
-    uint32_t skipped = (end_run - 1 - blockIdx.x) * shape::QUERIES;
+    uint32_t skipped = (end_group - 1 - blockIdx.x) * shape::QUERIES;
     query_range queries = {blockIdx.y, skipped, least(query_count - skipped, shape::QUERIES)};
     token_position last = c.positions[queries.token(c, queries.count - 1)];
     key_range range = {last.sequence, first_visible_key(c.positions[queries.token(c, 0)].position, l.window),
@@ -265,9 +265,9 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
 
 template <uint32_t WIDTH> void launch_tiles(const op_batch *batch, activation out, const attention_call &c) {
     uint32_t query_count = batch->token_count * c.group;
-    uint32_t most_runs = query_runs_per_launch(batch, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
-    for (uint32_t end = DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES); end; end -= least(end, most_runs)) {
-        dim3 blocks(least(end, most_runs), c.layer.kv_head_count);
+    uint32_t most_groups = query_groups_per_launch(batch, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
+    for (uint32_t end = DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES); end; end -= least(end, most_groups)) {
+        dim3 blocks(least(end, most_groups), c.layer.kv_head_count);
         launch(batch, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out,
                c, query_count, end);
     }

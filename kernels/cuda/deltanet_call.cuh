@@ -10,34 +10,27 @@ static_assert(MOST_STATE_WIDTH <= WARP * QUAD, "a warp holds a head");
 struct deltanet_call {
     deltanet_layer layer;
     deltanet_inputs in;
-    const token_position *positions;
+    batch_runs runs;
     float *mixed;  /* [tokens][channels] */
     float2 *rates; /* [tokens][value heads]: decay and beta */
-    uint32_t channels, run_length;
+    uint32_t channels;
 
-    DEVICE float *history(size_t sequence) const {
-        return layer.history + sequence * (layer.conv_taps - 1) * channels;
-    }
-
-    DEVICE float *state(size_t sequence, uint32_t head) const {
-        return layer.state + (sequence * layer.value_head_count + head) * layer.head_width * layer.head_width;
-    }
-
-    /* Row `index` of the history followed by the run's tokens. */
-    DEVICE float4 input(size_t first_token, token_position first, size_t index, uint32_t channel) const {
-        uint32_t kept = layer.conv_taps - 1;
-        if (index >= kept) return load<float4>(in.qkv + (first_token + index - kept) * channels + channel);
-        return first.position ? load<float4>(history(first.sequence) + index * channels + channel) : quad_of(0.0f);
+    /* The convolution's input `lag` positions before a token, which is number `within` of its run. */
+    DEVICE float4 input(size_t token, uint32_t within, token_position at, uint32_t lag, uint32_t channel) const {
+        if (lag <= within) return load<float4>(in.qkv + (token - lag) * channels + channel);
+        if (lag > at.position) return quad_of(0.0f);
+        return load<float4>(deltanet_history(&layer, at.sequence, at.position - lag) + channel);
     }
 };
 
-/* The run's blocks share out the channels. Rows move towards the start, so none is overwritten before it is read. */
-DEVICE void advance_history(const deltanet_call &c, size_t first_token, token_position first) {
+/* Stores the last inputs of the run from token `first` to `end`, once the convolution's kernel has read the old ones.
+ * The run's blocks share out the channels. */
+DEVICE void advance_history(const deltanet_call &c, uint32_t first, uint32_t end, token_position start) {
     uint32_t stride = gridDim.x * blockDim.x * QUAD;
     for (uint32_t channel = (blockIdx.x * blockDim.x + threadIdx.x) * QUAD; channel < c.channels; channel += stride) {
-        for (size_t n = 0; n + 1 < c.layer.conv_taps; n++) {
-            store(c.history(first.sequence) + n * c.channels + channel,
-                  c.input(first_token, first, c.run_length + n, channel));
+        for (uint32_t t = end - least(end - first, deltanet_history_rows(&c.layer)); t < end; t++) {
+            store(deltanet_history(&c.layer, start.sequence, start.position + t - first) + channel,
+                  load<float4>(c.in.qkv + static_cast<size_t>(t) * c.channels + channel));
         }
     }
 }
@@ -70,5 +63,5 @@ DEVICE void gate_answer(const activation &out, const deltanet_call &c, uint32_t 
     store_activation(out, token, column, y);
 }
 
-/* All that follows the convolution, for a prompt ubatch. */
+/* All that follows the convolution, for a long ubatch. */
 void apply_rule_in_chunks(const op_batch *batch, activation out, const deltanet_call &c);

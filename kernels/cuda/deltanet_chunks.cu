@@ -28,12 +28,12 @@ static_assert(sizeof(chunk_table) == DELTANET_TABLE_BYTES && sizeof(chunk_table)
 
 /* Tokens past the ubatch repeat its last. Their decay of 1 and beta of 0 leave the state alone. */
 DEVICE const float *mixed_row(const deltanet_call &c, uint32_t token) {
-    return c.mixed + static_cast<size_t>(least(token, c.run_length - 1)) * c.channels;
+    return c.mixed + static_cast<size_t>(least(token, c.runs.token_count - 1)) * c.channels;
 }
 
 DEVICE float2 rates_of(const deltanet_call &c, size_t token, uint32_t head) {
-    return token < c.run_length ? load_constant<float2>(c.rates + token * c.layer.value_head_count + head)
-                                : float2{1, 0};
+    return token < c.runs.token_count ? load_constant<float2>(c.rates + token * c.layer.value_head_count + head)
+                                      : float2{1, 0};
 }
 
 /* The grid is chunks by key heads, and a thread owns one link. */
@@ -181,17 +181,17 @@ __global__ void __launch_bounds__(THREADS)
     apply_chunks(uint32_t *halt, activation out, deltanet_call c, const chunk_table *tables) {
     if (is_halted(halt)) return;
     auto &inputs = shared_memory<chunk_inputs[2]>();
-    uint32_t width = c.layer.head_width, chunk_count = DIVIDE_UP(c.run_length, TOKENS);
+    uint32_t width = c.layer.head_width, chunk_count = DIVIDE_UP(c.runs.token_count, TOKENS);
     column_range range = {blockIdx.x * COLUMNS / width, blockIdx.x * COLUMNS % width};
     start_inputs(inputs[0], c, tables, range, 0);
 
-    token_position first = c.positions[0];
+    token_position first = c.runs.positions[0];
     column_share state;
-    float *stored = c.state(first.sequence, range.head) + range.first + column_share::first_column();
+    float *stored = deltanet_state(&c.layer, first.sequence, range.head) + range.first + column_share::first_column();
     if (first.position)
         for_each_row(state.rows, column_share::member(), width,
                      [&](float4 &row, uint32_t at) { row = column_share::reorder(load<float4>(stored + at)); });
-    advance_history(c, 0, first);
+    advance_history(c, 0, c.runs.token_count, first);
 
     float scale = 1.0f / sqrtf(static_cast<float>(width));
     float *column = out.values + (blockIdx.x * COLUMNS + column_share::own_column());
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(THREADS)
         for (uint32_t t = 0; t < TOKENS; t += 2) {
             bool is_second = column_share::member() >= QUAD;
             uint32_t token = chunk * TOKENS + t + is_second;
-            if (token < c.run_length)
+            if (token < c.runs.token_count)
                 column[static_cast<size_t>(token) * out.width] = (is_second ? answers[t + 1] : answers[t]) * scale;
         }
     }
@@ -219,7 +219,7 @@ constexpr uint32_t NORM_WARPS = 4;
 /* The grid is runs of tokens by value heads. */
 __global__ void __launch_bounds__(NORM_WARPS *WARP) gate_answers(uint32_t *halt, activation out, deltanet_call c) {
     uint32_t token = blockIdx.x * NORM_WARPS + threadIdx.x / WARP;
-    if (!is_halted(halt) && token < c.run_length) gate_answer(out, c, token, blockIdx.y);
+    if (!is_halted(halt) && token < c.runs.token_count) gate_answer(out, c, token, blockIdx.y);
 }
 
 } // namespace

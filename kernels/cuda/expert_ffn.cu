@@ -87,13 +87,14 @@ void cuda_expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
     uint32_t up_blocks = layout.ffn_width / STEP_ELEMENTS, down_blocks = layout.width / STEP_ELEMENTS;
     bool is_fast = takes_fast_path(batch, FAST_EXPERTS);
     if (!is_fast || !cuda_project_on_tensor_cores(batch, a, false)) {
-        for_each_run_of_jobs(batch, *a, up_blocks, 2, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
-            launch(batch, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
-                   {{up_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, layout, first_job);
-        });
+        for_each_launch_of_jobs(
+            batch, *a, up_blocks, 2, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+                launch(batch, "expert_ffn", KERNEL_FOR_TOKENS(project_up, a->most_rows),
+                       {{up_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, layout, first_job);
+            });
     }
     if (!is_fast || !cuda_project_on_tensor_cores(batch, a, true)) {
-        for_each_run_of_jobs(
+        for_each_launch_of_jobs(
             batch, *a, down_blocks, 1, PLAIN_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
                 launch(batch, "expert_ffn", KERNEL_FOR_TOKENS(project_down, a->most_rows),
                        {{down_blocks, part.most_jobs}, THREADS, sizeof(team_stage[TEAMS])}, part, layout, first_job);

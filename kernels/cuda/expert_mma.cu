@@ -273,10 +273,10 @@ bool cuda_project_on_tensor_cores(const op_batch *batch, const expert_ffn_args *
     if (!describe(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
     if (!is_down && !describe(&p.second, layout, EXPERT_UP)) return false;
     uint32_t job_blocks = (is_down ? layout.width : layout.ffn_width) / ROWS, matrices = is_down ? 1 : 2;
-    for_each_run_of_jobs(batch, *a, job_blocks, matrices, TENSOR_RATE,
-                         [&](const expert_ffn_args &part, uint32_t first_job) {
-                             launch(batch, "expert_ffn", project_job,
-                                    {{job_blocks, part.most_jobs}, THREADS, sizeof(block_memory)}, part, p, first_job);
-                         });
+    for_each_launch_of_jobs(
+        batch, *a, job_blocks, matrices, TENSOR_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {
+            launch(batch, "expert_ffn", project_job, {{job_blocks, part.most_jobs}, THREADS, sizeof(block_memory)},
+                   part, p, first_job);
+        });
     return true;
 }

@@ -1,7 +1,7 @@
-/* The choice of blocks for sparse attention. A run is the tokens of one sequence: a prompt's ubatch, or a decode token.
+/* The choice of blocks for sparse attention.
  *
  *   pool    a warp sums the keys of one block of tokens, in their order;
- *   score   a thread owns a block's key, and reads the queries from shared memory. Bound by VRAM bandwidth, so a prompt
+ *   score   a thread owns a block's key, and reads the queries from shared memory. Bound by VRAM bandwidth, so prefill
  *           loads each key once for several tokens. In decode the grid covers a full cache, and idle blocks exit;
  *   list    a block of threads finds one token's lowest chosen score a byte at a time, by counting, and then writes
  *           the list in order. The counts are integers, so the order of the atomics cannot show. */
@@ -9,8 +9,8 @@
 
 namespace {
 
-constexpr uint32_t SCORE_THREADS = 128, HEAD_GROUP = 4, PROMPT_TOKENS = 4, LIST_THREADS = 256;
-static_assert(sizeof(float) * PROMPT_TOKENS * MOST_INDEX_HEADS * MOST_INDEX_WIDTH <= 48 << 10, "the queries fit");
+constexpr uint32_t SCORE_THREADS = 128, HEAD_GROUP = 4, PREFILL_TOKENS = 4, LIST_THREADS = 256;
+static_assert(sizeof(float) * PREFILL_TOKENS * MOST_INDEX_HEADS * MOST_INDEX_WIDTH <= 48 << 10, "the queries fit");
 static_assert(MOST_STEP_TOKENS <= static_cast<uint32_t>(SCORED_TOKENS), "a decode step is one batch");
 
 struct index_call {
@@ -26,35 +26,40 @@ struct index_call {
     }
 };
 
-DEVICE void pool_block(const index_call &c, size_t first_token, uint32_t run_length, uint32_t block) {
+/* The part of a run that lies in one block. `first` is the run's first token. */
+DEVICE void pool_block(const index_call &c, const batch_runs &runs, size_t first, uint32_t run_length, uint32_t block) {
     const attention_layer &l = c.layer.heads;
-    token_position first = c.positions[first_token];
-    uint32_t size = c.choice.block_tokens, start = block * size, run_end = first.position + run_length;
-    float *head = shared_memory<head_memory>(),
-          *sums = c.layer.sums + static_cast<size_t>(first.sequence) * l.head_width;
+    token_position start = runs.positions[first];
+    uint32_t size = c.choice.block_tokens, block_start = block * size, end = start.position + run_length;
+    float *head = shared_memory<head_memory>();
     for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) {
-        float sum = start < first.position ? sums[i] : 0.0f;
-        for (uint32_t position = MAX(start, first.position); position < least(start + size, run_end); position++) {
-            sum += c.k[(first_token + position - first.position) * l.head_width + i];
+        float sum = block_start < start.position ? index_sums(&c.layer, start.sequence, start.position - 1)[i] : 0.0f;
+        for (uint32_t position = MAX(block_start, start.position); position < least(block_start + size, end);
+             position++) {
+            sum += c.k[(first + position - start.position) * l.head_width + i];
+            if (runs.awaits_commit || position + 1 == end) index_sums(&c.layer, start.sequence, position)[i] = sum;
         }
-        if (start + size >= run_end) sums[i] = sum;
         head[i] = sum / static_cast<float>(size);
     }
-    if (start + size > run_end) return;
+    if (block_start + size > end) return;
     read_head(head, head, l, true, l.k_norm);
-    rotate(head, l, start);
-    encode_head<f16>(l.kv.keys, c.key_index(first.sequence, block), head, l.head_width);
+    rotate(head, l, block_start);
+    encode_head<f16>(l.kv.keys, c.key_index(start.sequence, block), head, l.head_width);
     sync_warp();
 }
 
-/* The grid is a run's blocks but the last, by runs. The first block reads the sums that the last overwrites, so one
- * warp does both. */
-__global__ void __launch_bounds__(WARP) pool_keys(uint32_t *halt, index_call c, uint32_t run_length) {
-    if (is_halted(halt)) return;
-    uint32_t first_token = blockIdx.y * run_length, position = c.positions[first_token].position;
-    uint32_t first = position / c.choice.block_tokens, last = (position + run_length - 1) / c.choice.block_tokens;
-    pool_block(c, first_token, run_length, first + blockIdx.x);
-    if (blockIdx.x == 0 && last > first) pool_block(c, first_token, run_length, last);
+/* The grid is blocks by runs. A run's first warp reads the sums that the run overwrites, so that warp also takes every
+ * block past the grid: in prefill the last, and in decode all. */
+__global__ void __launch_bounds__(WARP) pool_keys(uint32_t *halt, index_call c, batch_runs runs) {
+    uint32_t first = blockIdx.y;
+    if (is_halted(halt) || run_start(&runs, first) != first) return;
+    uint32_t position = runs.positions[first].position, run_length = run_end(&runs, first) - first;
+    uint32_t first_block = position / c.choice.block_tokens,
+             last_block = (position + run_length - 1) / c.choice.block_tokens;
+    pool_block(c, runs, first, run_length, first_block + blockIdx.x);
+    if (blockIdx.x > 0) return;
+    for (uint32_t block = first_block + gridDim.x; block <= last_block; block++)
+        pool_block(c, runs, first, run_length, block);
 }
 
 /* Adds the heads from `first_head` to each token's score. `queries` is [TOKENS][heads][width]. */
@@ -201,24 +206,34 @@ template <uint32_t TOKENS> void launch_scores(const op_batch *batch, const index
 } // namespace
 
 void cuda_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {
-    const index_layer *l = a->layer;
-    const block_choice *out = &a->out;
-    float *q = a->q;
-    index_call c = {*l, *out, batch->positions, q, a->k, scratch_at<float>(batch, 0), batch->token_count};
-    uint32_t run_length = batch->is_prefill ? batch->token_count : 1,
-             position = batch->is_prefill ? batch->first.position : 0;
-    uint32_t last_block = (position + run_length - 1) / out->block_tokens;
-    dim3 pools(MAX(last_block - position / out->block_tokens, 1u), batch->token_count / run_length);
-    launch(batch, "choose_blocks", pool_keys, {pools, WARP, sizeof(head_memory)}, c, run_length);
-    cuda_prepare_attention(batch, &l->heads, q, nullptr, nullptr);
+    const attention_layer &heads = a->layer->heads;
+    index_call c = {.layer = *a->layer,
+                    .choice = a->out,
+                    .positions = batch->positions,
+                    .q = a->q,
+                    .k = a->k,
+                    .scores = scratch_at<float>(batch, 0),
+                    .token_count = batch->token_count};
+    uint32_t pooling_warps = 1, scored_blocks = heads.kv.capacity;
+    if (batch->is_prefill) {
+        uint32_t last_block = (batch->first.position + batch->token_count - 1) / a->out.block_tokens;
+        pooling_warps = MAX(last_block - batch->first.position / a->out.block_tokens, 1u);
+        scored_blocks = last_block + 1;
+    }
+    launch(batch, "choose_blocks", pool_keys, {{pooling_warps, most_runs(batch)}, WARP, sizeof(head_memory)}, c,
+           runs_of(batch));
+    cuda_prepare_attention(batch, &heads, a->q, nullptr, nullptr);
 
     for (size_t first = 0; first < batch->token_count; first += SCORED_TOKENS) {
         c.token_count = least(batch->token_count - first, SCORED_TOKENS);
         c.positions = batch->positions + first;
-        c.q = q + first * l->heads.head_count * l->heads.head_width;
-        c.choice.lists = chosen_list(out, first);
-        batch->is_prefill ? launch_scores<PROMPT_TOKENS>(batch, c, last_block + 1)
-                          : launch_scores<1>(batch, c, l->heads.kv.capacity);
+        c.q = a->q + first * heads.head_count * heads.head_width;
+        c.choice.lists = chosen_list(&a->out, first);
+        if (batch->is_prefill) {
+            launch_scores<PREFILL_TOKENS>(batch, c, scored_blocks);
+        } else {
+            launch_scores<1>(batch, c, scored_blocks);
+        }
         launch(batch, "choose_blocks", list_blocks, {c.token_count, LIST_THREADS, sizeof(list_memory)}, c);
     }
 }

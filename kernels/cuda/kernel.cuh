@@ -47,6 +47,11 @@ inline bool takes_fast_path(const op_batch *batch, uint32_t path) {
     return is_long_ubatch(batch) && has_fast_path(batch, path);
 }
 
+/* A grid by runs has a block for each token that may start one, since a graph cannot know which do. */
+inline uint32_t most_runs(const op_batch *batch) {
+    return batch->is_prefill ? 1 : batch->token_count;
+}
+
 template <typename T> T *scratch_at(const op_batch *batch, uint64_t offset) {
     return reinterpret_cast<T *>(static_cast<uint8_t *>(batch->scratch) + offset);
 }

@@ -77,26 +77,27 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS)
     });
 }
 
-/* The grid is runs by channels, where a run is a prompt's ubatch or one decode token. A thread takes its channels
- * through the run, so the ring needs no barrier. That is slow for a long run, but a model has one such layer. */
-__global__ void add_convolution(uint32_t *halt, float *streams, ngram_layer l, const float *inputs,
-                                const token_position *positions, uint32_t run_length) {
+/* The grid is runs by channels. A thread takes its channels through the run, so the ring needs no barrier. That is slow
+ * for a long run, but a model has one such layer. */
+__global__ void add_convolution(uint32_t *halt, float *streams, ngram_layer l, const float *inputs, batch_runs runs) {
     size_t channel = static_cast<size_t>(blockIdx.y * blockDim.x + threadIdx.x) * QUAD, taps = l.conv_taps;
-    size_t channels = static_cast<size_t>(l.stream_count) * l.width,
-           first = static_cast<size_t>(blockIdx.x) * run_length;
-    if (is_halted(halt) || channel >= channels) return;
-    uint32_t rows = ngram_history_rows(&l), position = positions[first].position;
-    float *history = l.history + positions[first].sequence * channels * rows + channel;
+    size_t channels = static_cast<size_t>(l.stream_count) * l.width;
+    uint32_t first = blockIdx.x;
+    if (is_halted(halt) || channel >= channels || run_start(&runs, first) != first) return;
+    token_position start = runs.positions[first];
     auto weights = [&](const float *tap) { return float4{tap[0], tap[taps], tap[2 * taps], tap[3 * taps]}; };
+    auto history = [&](uint32_t position) { return ngram_history(&l, start.sequence, position) + channel; };
 
-    for (size_t at = first * channels + channel; run_length; run_length--, position++, at += channels) {
+    for (uint32_t t = first, end = run_end(&runs, first); t < end; t++) {
+        uint32_t position = start.position + t - first;
+        size_t at = t * channels + channel;
         const float *tap = l.conv + channel * taps;
         float4 sum = quad_of(0.0f), x = load<float4>(inputs + at);
-        for (uint32_t lag = rows; lag; lag -= l.tap_spacing, tap++) {
-            if (lag <= position) sum = sum + weights(tap) * load<float4>(history + (position - lag) % rows * channels);
+        for (uint32_t lag = ngram_reach(&l); lag; lag -= l.tap_spacing, tap++) {
+            if (lag <= position) sum = sum + weights(tap) * load<float4>(history(position - lag));
         }
         store(streams + at, load<float4>(streams + at) + quad_silu(sum + weights(tap) * x));
-        store(history + position % rows * channels, x);
+        store(history(position), x);
     }
 }
 
@@ -120,12 +121,8 @@ void cuda_mix_streams(const op_batch *batch, const mix_streams_args *a) {
 }
 
 void cuda_add_ngrams(const op_batch *batch, const add_ngrams_args *a) {
-    const ngram_layer *l = a->layer;
-    const ngram_inputs *in = &a->in;
-    float *streams = a->streams;
-    launch(batch, "add_ngrams", add_values, block_per_stream(batch, l->stream_count, l->width), streams, *l, *in);
-    uint32_t run_length = batch->is_prefill ? batch->token_count : 1;
-    launch(batch, "add_ngrams", add_convolution,
-           thread_per_quad(batch->token_count / run_length, l->stream_count * l->width), streams, *l, in->keys,
-           batch->positions, run_length);
+    const ngram_layer &l = *a->layer;
+    launch(batch, "add_ngrams", add_values, block_per_stream(batch, l.stream_count, l.width), a->streams, l, a->in);
+    launch(batch, "add_ngrams", add_convolution, thread_per_quad(most_runs(batch), l.stream_count * l.width),
+           a->streams, l, a->in.keys, runs_of(batch));
 }

@@ -25,8 +25,8 @@ inline bool is_across_link(const void *memory) {
 }
 
 /* For a prompt's attention, whose block takes `block_queries` of one KV head through all their keys. */
-inline uint32_t query_runs_per_launch(const op_batch *batch, const attention_layer &l, uint32_t block_queries,
-                                      double rate) {
+inline uint32_t query_groups_per_launch(const op_batch *batch, const attention_layer &l, uint32_t block_queries,
+                                        double rate) {
     uint32_t keys = batch->first.position + batch->token_count;
     if (l.window) keys = MIN(keys, l.window + block_queries);
     if (l.choice.lists) keys = MIN(keys, (l.choice.most_blocks + 1) * l.choice.block_tokens);
@@ -39,8 +39,8 @@ inline uint32_t query_runs_per_launch(const op_batch *batch, const attention_lay
 
 /* Calls `launch_jobs(args, first_job)` for each part of a prompt's list. A step's list is short, and goes whole. */
 template <typename Launch>
-void for_each_run_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
-                          double rate, Launch launch_jobs) {
+void for_each_launch_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
+                             double rate, Launch launch_jobs) {
     double job_products = 1.0 * matrices * all.layout->width * all.layout->ffn_width * MOST_JOB_ROWS;
     uint32_t most_jobs =
         batch->is_prefill ? rows_per_launch(batch, job_blocks, job_products / job_blocks, rate) : all.most_jobs;

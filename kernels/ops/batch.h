@@ -13,20 +13,24 @@ typedef struct {
     uint32_t sequence, position;
 } token_position;
 
-/* A GPU's kernels for long ubatches of a prompt, and for decode's attention. Each has a plain path to fall back on. */
+/* A GPU's kernels for long ubatches, and for decode's attention. Each has a plain path to fall back on. */
 enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
 
 typedef struct ops ops;
 
-/* A decode step has 1 to 16 tokens, each of another sequence, and may be captured once and replayed: its ops learn
- * places only from `positions`. A prompt ubatch has consecutive tokens of one sequence, and is never captured. */
+/* A batch is made of runs. A run is the tokens of one sequence, side by side and at consecutive positions. Ops learn
+ * the runs only from `positions`, so a decode step that was captured once serves any runs of as many tokens. */
 typedef struct {
     const struct ops *ops;
     void *context; /* the back end's own */
     uint32_t token_count;
-    bool is_prefill;
     const token_position *positions;
-    token_position first; /* positions[0], for the host; only in a prompt */
+    /* A ubatch of a prompt: one run of any length, never captured, which may take kernels that round differently.
+     * Otherwise it is a decode step, of 1 to MOST_STEP_TOKENS. */
+    bool is_prefill;
+    token_position first; /* positions[0], for the host; only in prefill */
+    /* Only each run's first token is sure to stay: its sequence may go on after any of the others. See mixers.h. */
+    bool awaits_commit;
     /* 0, or 1 + the layer whose reply did not come in time. While it is set, every op but copy_experts returns without
      * writing. Ops that run on the host never set or read it. */
     uint32_t *halt;

@@ -3,6 +3,7 @@
 
 #include "ops/arith.h"
 #include "ops/ops.h"
+#include "ops/runs.h"
 
 ARITH uint32_t complete_blocks(const block_choice *c, uint32_t position) {
     return (position + 1) / c->block_tokens;
@@ -44,10 +45,6 @@ ARITH float stream_gate(float logit) {
 ARITH float ngram_gate(float match) {
     float root = sqrtf(fmaxf(fabsf(match), 1e-6f));
     return unless_broken(arith_sigmoid(match > 0.0f ? root : match < 0.0f ? -root : 0.0f), match);
-}
-
-ARITH uint32_t ngram_history_rows(const ngram_layer *l) {
-    return (l->conv_taps - 1) * l->tap_spacing;
 }
 
 /* Trained routers' predictions that name an absent expert are right about this often, in the better and the worse half

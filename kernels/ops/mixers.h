@@ -1,4 +1,8 @@
-/* The layers that mix tokens, and so remember earlier ones: attention, its indexer, DeltaNet and the n-gram layer. */
+/* The layers that mix tokens, and so remember earlier ones: attention, its indexer, DeltaNet and the n-gram layer.
+ *
+ * After a batch that awaits its commit, a sequence may go on from any token of its run, and then has the bits that it
+ * would have had without the later ones. That needs no op and no copy: the next batch's position says where. For it a
+ * layer has room for `spare_tokens`, and such a run has at most that many after its first. */
 #pragma once
 
 #include "ops/batch.h"
@@ -7,8 +11,8 @@ enum { MOST_HEAD_WIDTH = 512, MOST_STATE_WIDTH = 128, MOST_CONV_TAPS = 8 };
 enum { MOST_INDEX_HEADS = 16, MOST_INDEX_WIDTH = 128, MOST_CHOSEN_BLOCKS = 2048 };
 
 /* [sequences][capacity][kv heads * head width], each in F16, Q8_0 or Q4_0. Position p is in row p % capacity, which the
- * caller makes large enough that a step never overwrites a key that it reads. The aligned 16 bytes around any
- * of its bytes may be read. */
+ * caller makes large enough that a batch never overwrites a key that it reads, or that its first token leaves in the
+ * window. The aligned 16 bytes around any of its bytes may be read. */
 typedef struct {
     uint8_t *keys, *values;
     uint32_t key_format, value_format, capacity;
@@ -41,7 +45,10 @@ typedef struct {
 typedef struct {
     /* Up to MOST_INDEX_HEADS, of up to MOST_INDEX_WIDTH, on one KV head. The cache has an F16 key for each block. */
     attention_layer heads;
-    float *sums; /* [sequences][head width]: the keys so far of the last block that a token joined */
+    uint32_t spare_tokens;
+    /* [sequences][1 + spare_tokens][head width], a ring by position: the keys of a token's block, added up as far as
+     * that token. It has each token after which the sequence may go on. */
+    float *sums;
 } index_layer;
 
 /* Value head h reads key head h % key_head_count. Channels are the q heads, then the k heads, then the v heads. */
@@ -52,12 +59,19 @@ typedef struct {
     const float *conv;                    /* [channels][conv_taps] */
     const float *decay_rate, *decay_bias; /* [value heads] */
     const float *norm;                    /* [head_width] */
-    float *history;                       /* [sequences][conv_taps - 1][channels], oldest first */
-    float *state;                         /* [sequences][value heads][key element][value element] */
     bool has_sigmoid_gate;                /* in place of silu */
+
+    uint32_t spare_tokens;
+    float *history; /* [sequences][conv_taps - 1 + spare_tokens][channels], a ring by position */
+    float *state;   /* [sequences][value heads][key element][value element] */
+    /* The state cannot unlearn. So it takes only the first token of a run that awaits its commit, the updates of the
+     * others wait here, and the sequence's next run starts by applying those that stayed. Unused without spare tokens.
+     */
+    float *pending;          /* [sequences][value heads][spare_tokens], each a pending_update */
+    uint32_t *learnt_counts; /* [sequences][value heads]: the tokens that the state has taken */
 } deltanet_layer;
 
-/* `qkv` may be overwritten. A token at position 0 starts from zeros, whatever the history and state hold. */
+/* `qkv` may be overwritten. Before position 0 the history and the state count as zeros, whatever they hold. */
 typedef struct {
     float *qkv;
     const float *gate, *alpha, *beta;
@@ -71,7 +85,8 @@ typedef struct {
     float epsilon;
     const float *key_norm, *conv_norm; /* [channels], which are streams by width */
     const float *conv;                 /* [channels][conv_taps] */
-    float *history; /* [sequences][(conv_taps - 1) * tap_spacing][channels], each a ring by position */
+    uint32_t spare_tokens;
+    float *history; /* [sequences][(conv_taps - 1) * tap_spacing + spare_tokens][channels], a ring by position */
 } ngram_layer;
 
 /* Keys and queries are [tokens][channels], and values [tokens][width]. `keys` may be overwritten. */

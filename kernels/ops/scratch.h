@@ -1,8 +1,9 @@
-/* How the CUDA ops lay out step.scratch, shared by their launchers and by sizing_ops. Fields named `_at` are byte
+/* How the CUDA ops lay out op_batch.scratch, shared by their launchers and by sizing_ops. Fields named `_at` are byte
  * offsets. No op needs more for fewer tokens, so sizing the largest decode step and the largest ubatch covers all. */
 #pragma once
 
 #include "ops/ops.h"
+#include "ops/runs.h"
 
 enum { SCRATCH_ALIGNMENT = 256 };
 
@@ -84,7 +85,7 @@ typedef struct {
 
 static inline deltanet_scratch deltanet_scratch_for(const op_batch *batch, const deltanet_layer *l) {
     deltanet_scratch d;
-    d.channels = (2 * l->key_head_count + l->value_head_count) * l->head_width;
+    d.channels = deltanet_channels(l);
     d.rates_at = (uint64_t)batch->token_count * d.channels * sizeof(float);
     d.tables_at = scratch_aligned(d.rates_at + (uint64_t)batch->token_count * l->value_head_count * 2 * sizeof(float));
     uint64_t chunks = is_long_ubatch(batch) ? DIVIDE_UP(batch->token_count, DELTANET_CHUNK_TOKENS) : 0;

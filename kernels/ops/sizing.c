@@ -30,6 +30,7 @@ static void size_attention(const op_batch *batch, const attention_args *a) {
 static void size_deltanet(const op_batch *batch, const deltanet_args *a) {
     op_needs *needs = need(batch, 2, deltanet_scratch_for(batch, a->layer).bytes);
     needs->state_widths |= WIDTH_BIT(a->layer->head_width);
+    needs->has_spare_tokens |= a->layer->spare_tokens > 0;
 }
 
 static void size_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {

@@ -5,19 +5,31 @@ static uint8_t *block_key(const attention_layer *heads, size_t sequence, uint32_
     return heads->kv.keys + (sequence * heads->kv.capacity + block) * heads->head_width * sizeof(uint16_t);
 }
 
-void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_layer *l, const float *k) {
+static void store_block_key(const index_layer *l, const float *sums, uint32_t block_tokens, token_position last) {
     size_t width = l->heads.head_width;
-    for (size_t t = 0; t < batch->token_count; t++) {
-        token_position place = batch->positions[t];
-        uint32_t within = place.position % block_tokens;
-        float *sums = l->sums + place.sequence * width, key[MOST_INDEX_WIDTH];
-        for (size_t i = 0; i < width; i++) sums[i] = (within ? sums[i] : 0.0f) + k[t * width + i];
-        if (within + 1 < block_tokens) continue;
+    float key[MOST_INDEX_WIDTH];
+    for (size_t i = 0; i < width; i++) key[i] = sums[i] / (float)block_tokens;
+    ref_normalise(key, key, l->heads.k_norm, width, l->heads.epsilon);
+    ref_rotate(&l->heads, key, last.position + 1 - block_tokens);
+    ref_encode(FORMAT_F16, block_key(&l->heads, last.sequence, last.position / block_tokens), key, width);
+}
 
-        for (size_t i = 0; i < width; i++) key[i] = sums[i] / (float)block_tokens;
-        ref_normalise(key, key, l->heads.k_norm, width, l->heads.epsilon);
-        ref_rotate(&l->heads, key, place.position - within);
-        ref_encode(FORMAT_F16, block_key(&l->heads, place.sequence, place.position / block_tokens), key, width);
+void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_layer *l, const float *k) {
+    size_t width = l->heads.head_width, bytes = width * sizeof(float);
+    batch_runs runs = runs_of(batch);
+    float sums[MOST_INDEX_WIDTH] = {0};
+    for (uint32_t t = 0; t < batch->token_count; t++) {
+        token_position at = batch->positions[t];
+        uint32_t within = at.position % block_tokens;
+        if (within == 0) {
+            memset(sums, 0, bytes);
+        } else if (t == run_start(&runs, t)) {
+            memcpy(sums, index_sums(l, at.sequence, at.position - 1), bytes);
+        }
+        for (size_t i = 0; i < width; i++) sums[i] += k[t * width + i];
+        if (batch->awaits_commit || t + 1 == run_end(&runs, t))
+            memcpy(index_sums(l, at.sequence, at.position), sums, bytes);
+        if (within + 1 == block_tokens) store_block_key(l, sums, block_tokens, at);
     }
 }
 

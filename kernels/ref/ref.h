@@ -35,6 +35,9 @@ EACH_OP(DECLARE_REF_OP)
 void ref_prepare_attention(const op_batch *batch, const attention_layer *layer, uint32_t token, float *q,
                            const float *k, const float *v);
 
+void ref_keep_pending(const deltanet_layer *l, pending_update to, const float *key, const float *value, float decay,
+                      float beta);
+
 /* The two halves of choose_blocks: the keys of all tokens, and then one token's list. */
 typedef float block_scorer(const attention_layer *heads, const float *queries, const uint8_t *key);
 void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_layer *layer, const float *k);

@@ -45,19 +45,18 @@ static void add_value(const ngram_layer *l, size_t index, float *stream, float *
     ref_normalise(key, key, l->conv_norm + index * l->width, l->width, l->epsilon);
 }
 
-static void add_convolution(const ngram_layer *l, float *streams, const float *row, token_position place) {
-    size_t channels = (size_t)l->stream_count * l->width, rows = ngram_history_rows(l);
-    assert(rows);
-    float *history = l->history + place.sequence * rows * channels;
+static void add_convolution(const ngram_layer *l, float *streams, const float *row, token_position at) {
+    size_t channels = (size_t)l->stream_count * l->width;
+    assert(ngram_history_rows(l) > 0);
     for (size_t c = 0; c < channels; c++) {
         const float *tap = l->conv + c * l->conv_taps;
         float sum = 0;
-        for (size_t lag = rows; lag; lag -= l->tap_spacing, tap++) {
-            if (lag <= place.position) sum += *tap * history[(place.position - lag) % rows * channels + c];
+        for (uint32_t lag = ngram_reach(l); lag; lag -= l->tap_spacing, tap++) {
+            if (lag <= at.position) sum += *tap * ngram_history(l, at.sequence, at.position - lag)[c];
         }
         streams[c] += arith_silu(sum + *tap * row[c]);
     }
-    memcpy(history + place.position % rows * channels, row, channels * sizeof(float));
+    memcpy(ngram_history(l, at.sequence, at.position), row, channels * sizeof(float));
 }
 
 void ref_add_ngrams(const op_batch *batch, const add_ngrams_args *a) {

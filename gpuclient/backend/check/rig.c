@@ -8,12 +8,42 @@ void rig_position(rig *r, const token_position *positions) {
     r->device_positions = rig_upload(r, positions, r->token_count * sizeof *positions);
 }
 
+enum { FIRST_CUT_STEP_TOKENS = 8 };
+
+void rig_place_cut_runs(rig *r, uint32_t position) {
+    const struct {
+        uint32_t sequence, start, count;
+    } runs[] = {
+        {1, position, 4},
+        {2, 0, 1}, /* afresh */
+        {0, position, 3},
+        {0, position + 3, 2},                               /* the second step; it kept all */
+        {1, position + 2, 3},                               /* it kept two of four */
+        {1, position + 4, r->token_count - CUT_RUN_TOKENS}, /* the ubatch, after two of three */
+    };
+    token_position positions[MOST_SCENE_TOKENS], *next = positions;
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        for (uint32_t t = 0; t < runs[i].count; t++) {
+            *next++ = (token_position){.sequence = runs[i].sequence, .position = runs[i].start + t};
+        }
+    }
+    rig_position(r, positions);
+}
+
+static size_t step_end(const rig *r, size_t first) {
+    if (!r->cuts_runs) return MIN(first + r->step_tokens, r->token_count);
+    if (first < FIRST_CUT_STEP_TOKENS) return FIRST_CUT_STEP_TOKENS;
+    return first < CUT_RUN_TOKENS ? CUT_RUN_TOKENS : r->token_count;
+}
+
 bool rig_begin_step(rig *r, size_t first) {
     if (first >= r->token_count) return false;
-    r->current.token_count = MIN(r->batch, r->token_count - first);
-    r->current.is_prefill = r->is_prefill;
-    r->current.positions = r->device_positions + first;
-    r->current.first = r->is_prefill ? r->positions[first] : (token_position){UINT32_MAX, UINT32_MAX};
+    op_batch *batch = &r->current;
+    batch->token_count = step_end(r, first) - first;
+    batch->is_prefill = r->cuts_runs ? first >= CUT_RUN_TOKENS : r->is_prefill;
+    batch->awaits_commit = !batch->is_prefill;
+    batch->positions = r->device_positions + first;
+    batch->first = batch->is_prefill ? r->positions[first] : (token_position){UINT32_MAX, UINT32_MAX};
     return true;
 }
 
@@ -51,7 +81,8 @@ static void begin_run(checker *ck, rig *r, backend *b, play_mode mode, scene_sha
     r->is_prefill = shape.is_prefill;
     r->rounds_prefill = shape.is_prefill && ck->b->is_gpu;
     r->is_live = mode == PLAY_WHOLE || mode == PLAY_APART;
-    r->batch = mode == PLAY_APART ? 1 : shape.token_count;
+    r->cuts_runs = shape.cuts_runs;
+    r->step_tokens = mode == PLAY_APART ? 1 : shape.token_count;
     r->current = (op_batch){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
     r->current.halt = rig_upload(r, &(uint32_t){mode == PLAY_HALTED}, sizeof(uint32_t));
 
@@ -141,7 +172,7 @@ void check_scene(checker *ck, scene *play, const void *argument, scene_shape sha
     play_on(&s, 0, ck->b, PLAY_WHOLE);
     compare_with(&s, ck->reference, PLAY_WHOLE, "in the reference");
     if (ck->is_brief) return;
-    if (!shape.is_prefill && !shape.is_one_batch && shape.token_count > 1) {
+    if (!shape.is_prefill && !shape.is_one_batch && !shape.cuts_runs && shape.token_count > 1) {
         compare_with(&s, ck->b, PLAY_APART, "token by token");
     }
     if (ck->other_threads) compare_with(&s, ck->other_threads, PLAY_WHOLE, "with another thread count");

@@ -1,6 +1,6 @@
 /* Runs one scene on the back end under test and on ref/, and compares what it records. A scene draws its inputs from
  * the rig's seed, so every run of it sees the same ones. The back end must also repeat its own bits token by token,
- * and with another thread count; and a GPU that is halted must write nothing. A long ubatch of a prompt runs on the
+ * and with another thread count; and a GPU that is halted must write nothing. A long ubatch runs on the
  * plain paths too.
  *
  * A check ends at its first failure, by a long jump. So it owns nothing: all its memory comes from a rig.
@@ -21,6 +21,7 @@ typedef struct {
     bool is_prefill;
     bool is_one_batch; /* its tokens cannot be run apart */
     bool has_fast_decode;
+    bool cuts_runs; /* see rig_place_cut_runs */
 } scene_shape;
 
 typedef struct {
@@ -37,12 +38,13 @@ typedef struct rig {
     uint64_t seed;
     uint32_t token_count;
     bool is_prefill;
+    bool cuts_runs;
     bool rounds_prefill;      /* a prompt on a GPU, which may go through 16-bit tensor cores */
     bool is_live;             /* false while halted, when ops write nothing */
     const struct rig *tested; /* in the reference's run, the back end's; otherwise NULL */
 
     /* The rig's own. */
-    uint32_t batch;
+    uint32_t step_tokens;
     op_batch current;
     token_position positions[MOST_SCENE_TOKENS], *device_positions;
     region blocks[MOST_BLOCKS], shared;
@@ -84,9 +86,9 @@ void check_scene(checker *ck, scene *play, const void *argument, scene_shape sha
 /* For a check that is no scene: an empty rig on the back end, for a decode step of one token. */
 rig *rig_open(checker *ck);
 
-/* ---- Steps. `first` is each step's first token. Token t is at position 0 of sequence t, until rig_place. */
+/* ---- Steps. `first` is each step's first token. Token t is at position 0 of sequence t, until rig_position. */
 
-#define FOR_EACH_STEP(r, first) for (size_t first = 0; rig_begin_step(r, first); (first) += (r)->batch)
+#define FOR_EACH_STEP(r, first) for (size_t first = 0; rig_begin_step(r, first); (first) += (r)->current.token_count)
 /* Sizes the op's scratch, gives it exactly that much, dirty, and runs it to its end. */
 #define RUN(r, op, ...)                                                                                                \
     do {                                                                                                               \
@@ -99,6 +101,10 @@ rig *rig_open(checker *ck);
     } while (0)
 
 void rig_position(rig *r, const token_position *positions);
+/* The positions of a scene that cuts_runs: two decode steps of several runs, some of which lose tokens, and a ubatch
+ * with the tokens past CUT_RUN_TOKENS. Each of the CUT_RUN_SEQUENCES starts with `position` tokens. */
+enum { CUT_RUN_TOKENS = 13, CUT_RUN_SEQUENCES = 3, CUT_RUN_SPARE_TOKENS = 3 };
+void rig_place_cut_runs(rig *r, uint32_t position);
 bool rig_begin_step(rig *r, size_t first);
 bool rig_before_op(rig *r, uint64_t scratch_bytes);
 void rig_after_op(rig *r);

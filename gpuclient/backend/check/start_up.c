@@ -135,6 +135,7 @@ static void the_start_up_checks_pass(checker *ck) {
     { .op_mask = OP_BIT(attention), .head_widths = WIDTH_BIT(width), .key_format = (keys), .value_format = (values) }
     static const op_needs models[] = {
         {.op_mask = EVERY_OP,
+         .has_spare_tokens = true,
          .head_widths = WIDTH_BIT(32) | WIDTH_BIT(256),
          .sparse_head_widths = WIDTH_BIT(32) | WIDTH_BIT(256),
          .state_widths = WIDTH_BIT(64) | WIDTH_BIT(MOST_STATE_WIDTH),

@@ -68,13 +68,14 @@ static bool time_decode(trial *t, error *err) {
     engine *e = t->session.engine;
     uint64_t start_ns = clock_now_ns();
     for (uint32_t i = 0; i < t->decode_tokens; i++) {
-        uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES];
+        uint32_t tokens[MOST_SEQUENCES];
+        token_run runs[MOST_SEQUENCES];
         for (uint32_t row = 0; row < t->sequence_count; row++) {
-            sequences[row] = row;
+            runs[row] = (token_run){row, &tokens[row], 1};
             tokens[row] = take_token(t, row, t->prompt_tokens + i);
             picker_prepare(&t->pickers[row], e, row);
         }
-        if (!engine_step(e, sequences, tokens, t->sequence_count, err)) return false;
+        if (!engine_step(e, runs, t->sequence_count, err)) return false;
         for (uint32_t row = 0; row < t->sequence_count; row++) {
             if (!picker_pick(&t->pickers[row], e, &tokens[row], err)) return false;
         }

@@ -78,12 +78,13 @@ static bool feed_prompts(feed *f, error *err) {
 static bool feed_steps(feed *f, error *err) {
     uint32_t count = f->session.plan->model.sequence_count;
     for (size_t position = f->prefill; position < f->tokens.count; position++) {
-        uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES], our_row = (uint32_t)(position % count);
+        token_run runs[MOST_SEQUENCES];
+        uint32_t tokens[MOST_SEQUENCES], our_row = (uint32_t)(position % count);
         for (uint32_t row = 0; row < count; row++) {
-            sequences[row] = (row + count - our_row) % count;
+            runs[row] = (token_run){(row + count - our_row) % count, &tokens[row], 1};
             tokens[row] = row == our_row ? f->tokens.ids[position] : random_token(f);
         }
-        if (!engine_step(f->session.engine, sequences, tokens, count, err) || !write_row(f, our_row, err)) return false;
+        if (!engine_step(f->session.engine, runs, count, err) || !write_row(f, our_row, err)) return false;
         if (position == f->prefill) f->first = engine_report(f->session.engine);
     }
     return true;

@@ -56,7 +56,7 @@ static bool advance(answer *a, error *err) {
     bool is_first = engine_position(e, 0) == 0, has_candidates = reply_adjust(a->reply, engine_adjustments(e, 0));
     uint64_t start_ns = clock_now_ns();
     if (is_first ? !engine_prompt(e, 0, prompt->ids, prompt->count, err)
-                 : !engine_step(e, &(uint32_t){0}, &a->step.token, 1, err))
+                 : !engine_step(e, &(token_run){0, &a->step.token, 1}, 1, err))
         return false;
     if (!sampler_check_logits(engine_candidates(e, 0), err)) return false;
     if (!has_candidates || !reply_pick(a->reply, engine_candidates(e, 0), &a->step)) {

@@ -10,8 +10,13 @@ const char *memory_tier_name(memory_tier where) {
 }
 
 bool plan_describe_model(model_facts *facts, const catalog *c, error *err) {
-    model_settings least = {
-        .sequence_count = 1, .context = 1, .ubatch_tokens = 1, .key_format = FORMAT_F16, .value_format = FORMAT_F16};
+    model_settings least = {.sequence_count = 1,
+                            .context = 1,
+                            .ubatch_tokens = 1,
+                            .step_tokens = 1,
+                            .run_tokens = 1,
+                            .key_format = FORMAT_F16,
+                            .value_format = FORMAT_F16};
     model *m = model_open(c, &least, err);
     if (!m) return false;
     *facts = *model_describe(m);

@@ -31,6 +31,7 @@ typedef struct {
     choice embeddings; /* an embeddings_tier */
     choice miss, prefetch;
     choice pin_bytes;
+    uint32_t run_tokens;              /* the most tokens of one sequence in a step, up to MOST_STEP_TOKENS. 0 is 1 */
     bool has_remote_daemon;           /* over a network */
     choice may_shrink, least_context; /* of an automatic context; the least is for each sequence */
 

@@ -40,11 +40,14 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
     const plan_settings *s = &p->settings;
     bool is_gpu = p->budget.is_gpu;
     uint32_t context = (uint32_t)(s->context.value / s->sequences.value);
+    uint32_t run_tokens = MAX(s->run_tokens, 1);
     return (model_settings){
         .is_gpu = is_gpu,
         .sequence_count = (uint32_t)s->sequences.value,
         .context = context,
         .ubatch_tokens = (uint32_t)MIN(s->ubatch_tokens.value, context),
+        .step_tokens = (uint32_t)MIN(s->sequences.value * run_tokens, MOST_STEP_TOKENS),
+        .run_tokens = run_tokens,
         .key_format = (uint32_t)s->key_format.value,
         .value_format = (uint32_t)s->value_format.value,
         .host_layers = is_gpu ? c->layer_count - (uint32_t)MIN(s->device_layers.value, c->layer_count) : 0,
@@ -88,7 +91,7 @@ static void add_model_pools(plan *p, const catalog *c, const model_sizes *sizes)
 
 /* There is a graph for each batch size and kind of step. */
 static uint64_t graph_bytes(const plan *p, const catalog *c) {
-    uint32_t sizes = p->model.sequence_count;
+    uint32_t sizes = p->model.step_tokens;
     bool may_tune = c->expert_count && p->settings.prefetch.value == PREFETCH_AUTO;
     uint64_t graph_count = sizes + (may_tune ? MIN(sizes, MOST_TOKENS_OF_BOTH_KINDS) : 0);
     uint32_t kernel_count = p->sizes.step_kernels + (c->expert_count ? experts_measure(&p->experts).step_kernels : 0);
@@ -128,7 +131,7 @@ static bool configure_experts(plan *p, const catalog *c, error *err) {
     p->experts = (experts_config){
         .catalog = c,
         .top_k = p->facts.top_k,
-        .sequence_count = p->model.sequence_count,
+        .sequence_count = p->model.step_tokens,
         .ubatch_tokens = p->model.ubatch_tokens,
         .miss = s->miss.value,
         .prefetch = s->prefetch.value,

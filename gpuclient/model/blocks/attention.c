@@ -65,7 +65,7 @@ static uint64_t row_bytes(const attention_layer *a, uint32_t format) {
     return block_format_bytes(format, (uint64_t)a->kv_head_count * a->head_width);
 }
 
-/* A ring that wraps cannot hold a prompt's ubatch beside the window that the ubatch reads. */
+/* A ring that wraps cannot hold a ubatch beside the window that it reads. */
 static bool needs_long_window(const model *m, const attention_layer *a) {
     return a->kv.capacity < m->settings.context;
 }
@@ -74,10 +74,10 @@ static void take_cache(loader *l, attention_layer *a) {
     model *m = l->m;
     const model_settings *s = &m->settings;
     a->kv = (kv_cache){.key_format = s->key_format, .value_format = s->value_format};
-    a->kv.capacity = a->window ? MIN(a->window, s->context) : s->context;
+    a->kv.capacity = kv_capacity(l, a->window);
     if (l->has_failed) return;
-    a->kv.keys = take_sequence_part(l, a->kv.capacity, row_bytes(a, s->key_format));
-    a->kv.values = take_sequence_part(l, a->kv.capacity, row_bytes(a, s->value_format));
+    a->kv.keys = take_kv_part(l, a->window, row_bytes(a, s->key_format));
+    a->kv.values = take_kv_part(l, a->window, row_bytes(a, s->value_format));
     if (!needs_long_window(m, a)) return;
     m->window_key_bytes = MAX(m->window_key_bytes, (a->window + s->ubatch_tokens) * row_bytes(a, s->key_format));
     m->window_value_bytes = MAX(m->window_value_bytes, (a->window + s->ubatch_tokens) * row_bytes(a, s->value_format));

@@ -4,12 +4,12 @@
 
 enum { MOST_HEADS = 256 };
 
-static uint32_t channel_count(const deltanet_layer *d) {
-    return (2 * d->key_head_count + d->value_head_count) * d->head_width;
+static uint64_t history_floats(const deltanet_layer *d) {
+    return (uint64_t)deltanet_history_rows(d) * deltanet_channels(d);
 }
 
-static uint64_t history_floats(const deltanet_layer *d) {
-    return (uint64_t)(d->conv_taps - 1) * channel_count(d);
+static uint64_t pending_floats(const deltanet_layer *d) {
+    return (uint64_t)d->value_head_count * d->spare_tokens * pending_update_floats(d);
 }
 
 static uint64_t state_floats(const deltanet_layer *d) {
@@ -17,7 +17,7 @@ static uint64_t state_floats(const deltanet_layer *d) {
 }
 
 static deltanet_layer read_shape(loader *l) {
-    deltanet_layer d = {.epsilon = l->m->epsilon};
+    deltanet_layer d = {.epsilon = l->m->epsilon, .spare_tokens = spare_tokens(l)};
     d.key_head_count = key_count(l, "ssm.group_count", REQUIRED, 1, MOST_HEADS);
     d.value_head_count = key_count(l, "ssm.time_step_rank", REQUIRED, 1, MOST_HEADS);
     d.head_width = key_count(l, "ssm.state_size", REQUIRED, 32, MOST_STATE_WIDTH);
@@ -39,17 +39,21 @@ deltanet_block load_deltanet(loader *l) {
     deltanet_block b = {.layer = read_shape(l)};
     deltanet_layer *d = &b.layer;
     uint32_t width = stream_width(l), value_width = d->value_head_count * d->head_width;
-    load_pair(l, "attn_qkv_gate", width, (matrix_part){"attn_qkv", channel_count(d), &b.qkv},
+    load_pair(l, "attn_qkv_gate", width, (matrix_part){"attn_qkv", deltanet_channels(d), &b.qkv},
               (matrix_part){"attn_gate", value_width, &b.gate});
     load_pair(l, "ssm_beta_alpha", width, (matrix_part){"ssm_beta", d->value_head_count, &b.beta},
               (matrix_part){"ssm_alpha", d->value_head_count, &b.alpha});
     b.out = load_linear(l, "ssm_out", value_width, width);
-    d->conv = load_floats(l, "ssm_conv1d.weight", d->conv_taps, channel_count(d), 1);
+    d->conv = load_floats(l, "ssm_conv1d.weight", d->conv_taps, deltanet_channels(d), 1);
     d->decay_rate = load_vector(l, "ssm_a", d->value_head_count);
     d->decay_bias = load_vector(l, "ssm_dt.bias", d->value_head_count);
     d->norm = load_vector(l, "ssm_norm.weight", d->head_width);
-    d->history = take_sequence_part(l, 0, history_floats(d) * sizeof(float));
-    d->state = take_sequence_part(l, 0, state_floats(d) * sizeof(float));
+    d->history = take_recurrent_part(l, history_floats(d) * sizeof(float));
+    d->state = take_recurrent_part(l, state_floats(d) * sizeof(float));
+    if (d->spare_tokens) {
+        d->pending = take_recurrent_part(l, pending_floats(d) * sizeof(float));
+        d->learnt_counts = take_recurrent_part(l, d->value_head_count * sizeof(uint32_t));
+    }
     return b;
 }
 
@@ -65,6 +69,10 @@ void run_deltanet(pass *p, const deltanet_block *block, activation in, destinati
     deltanet_layer d = block->layer;
     d.history += p->sequence * history_floats(&d);
     d.state += p->sequence * state_floats(&d);
+    if (d.spare_tokens) {
+        d.pending += p->sequence * pending_floats(&d);
+        d.learnt_counts += (size_t)p->sequence * d.value_head_count;
+    }
     activation heads = take_activation(p, block->out.weights.columns);
     RUN_OP(p, deltanet, .out = heads, .layer = &d, .in = inputs);
     apply(p, &block->out, heads, to);

@@ -8,6 +8,10 @@ static uint64_t key_bytes(const attention_layer *heads) {
     return block_format_bytes(FORMAT_F16, heads->head_width);
 }
 
+static uint64_t sum_floats(const index_layer *layer) {
+    return (uint64_t)(1 + layer->spare_tokens) * layer->heads.head_width;
+}
+
 static block_choice read_budget(loader *l, uint32_t block_tokens) {
     uint32_t budget =
         key_count(l, "attention.indexer.top_k", REQUIRED, block_tokens, block_tokens * MOST_CHOSEN_BLOCKS);
@@ -16,7 +20,7 @@ static block_choice read_budget(loader *l, uint32_t block_tokens) {
                     "attention.compress_ratios has %u, and must be a power of two that divides attention.indexer.top_k",
                     block_tokens);
     }
-    return (block_choice){NULL, block_tokens, budget / block_tokens};
+    return (block_choice){.block_tokens = block_tokens, .most_blocks = budget / block_tokens};
 }
 
 static attention_layer read_heads(loader *l, const attention_layer *attention) {
@@ -45,7 +49,8 @@ indexer_block load_indexer(loader *l, const attention_layer *attention) {
     heads->kv = (kv_cache){.keys = take_block_part(l, block_tokens, key_bytes(heads)),
                            .key_format = FORMAT_F16,
                            .capacity = DIVIDE_UP(l->m->settings.context, block_tokens)};
-    b.layer.sums = take_sequence_part(l, 0, heads->head_width * sizeof(float));
+    b.layer.spare_tokens = spare_tokens(l);
+    b.layer.sums = take_recurrent_part(l, sum_floats(&b.layer) * sizeof(float));
     return b;
 }
 
@@ -59,7 +64,7 @@ block_choice run_indexer(pass *p, const indexer_block *block, activation in) {
 
     index_layer layer = block->layer;
     layer.heads.kv.keys += (uint64_t)p->sequence * layer.heads.kv.capacity * key_bytes(&layer.heads);
-    layer.sums += (size_t)p->sequence * layer.heads.head_width;
+    layer.sums += p->sequence * sum_floats(&layer);
     choice.lists = arena_take(&p->workspace, p->batch.token_count, (choice.most_blocks + 1) * sizeof *choice.lists);
     RUN_OP(p, choose_blocks, .out = choice, .layer = &layer, .q = q, .k = k);
     return choice;

@@ -8,8 +8,11 @@ static uint64_t history_floats(const ngram_layer *n) {
 }
 
 ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table) {
-    ngram_block b = {
-        .layer = {streams->count, stream_width(l), .tap_spacing = table.longest_ngram, .epsilon = l->m->epsilon}};
+    ngram_block b = {.layer = {.stream_count = streams->count,
+                               .width = stream_width(l),
+                               .tap_spacing = table.longest_ngram,
+                               .spare_tokens = spare_tokens(l),
+                               .epsilon = l->m->epsilon}};
     ngram_layer *n = &b.layer;
     uint32_t channels = n->stream_count * n->width;
     n->conv_taps = key_count(l, "ple.conv_kernel", REQUIRED, 2, MOST_CONV_TAPS);
@@ -19,7 +22,7 @@ ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table)
     n->key_norm = load_streams_norm(l, streams, "ple_norm_key.weight", 1);
     n->conv_norm = load_streams_norm(l, streams, "ple_norm_conv.weight", 1);
     n->conv = load_floats(l, "ple_conv1d.weight", n->conv_taps, channels, 1);
-    n->history = take_sequence_part(l, 0, history_floats(n) * sizeof(float));
+    n->history = take_recurrent_part(l, history_floats(n) * sizeof(float));
     return b;
 }
 

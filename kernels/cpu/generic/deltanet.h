@@ -1,24 +1,26 @@
-/* Gated DeltaNet, a head at a time and token by token, so that a prompt keeps the head's state in the cache. */
+/* Gated DeltaNet, a head at a time and token by token, so that a run keeps the head's state in the cache. */
 #pragma once
 
 #include "cpu/generic/elementwise.h"
 
 static void convolve(const op_batch *batch, const deltanet_layer *l, float *qkv, uint32_t head) {
-    size_t width = l->head_width, last = l->conv_taps - 1, first_channel = head * width;
-    size_t channels = (2 * (size_t)l->key_head_count + l->value_head_count) * width;
+    static const float zeros[MOST_STATE_WIDTH];
+    size_t width = l->head_width, first_channel = head * width;
+    uint32_t last = l->conv_taps - 1;
     float taps[MOST_CONV_TAPS][MOST_STATE_WIDTH];
     for (size_t n = 0; n <= last; n++) {
         for (size_t c = 0; c < width; c++) taps[n][c] = l->conv[(first_channel + c) * l->conv_taps + n];
     }
     for (size_t t = 0; t < batch->token_count; t++) {
-        float *row = qkv + t * channels + first_channel, sums[MOST_STATE_WIDTH] = {0};
-        float *history = l->history + batch->positions[t].sequence * last * channels + first_channel;
-        for (size_t n = 0; n <= last; n++) {
-            float *in = n < last ? history + n * channels : row;
-            if (n < last && batch->positions[t].position == 0) memset(in, 0, width * sizeof(float));
+        token_position at = batch->positions[t];
+        float *row = qkv + t * deltanet_channels(l) + first_channel, sums[MOST_STATE_WIDTH] = {0};
+        for (uint32_t n = 0; n <= last; n++) {
+            uint32_t lag = last - n;
+            const float *in = lag == 0 ? row : zeros;
+            if (lag > 0 && lag <= at.position) in = deltanet_history(l, at.sequence, at.position - lag) + first_channel;
             for (size_t c = 0; c < width; c++) sums[c] = fmaf(taps[n][c], in[c], sums[c]);
-            if (n) memcpy(history + (n - 1) * channels, in, width * sizeof(float));
         }
+        memcpy(deltanet_history(l, at.sequence, at.position) + first_channel, row, width * sizeof(float));
         for (size_t c = 0; c < width; c++) row[c] = arith_silu(sums[c]);
         if (head >= 2 * l->key_head_count) continue;
         float factor = norm_factor(dot_floats(row, row, width), l->epsilon);
@@ -28,57 +30,106 @@ static void convolve(const op_batch *batch, const deltanet_layer *l, float *qkv,
 
 enum { WIDE_VECTORS = 4, WIDE_STRIP = WIDE_VECTORS * VECTOR_LANES };
 
+/* One token's part in one head. The state goes from `before` to `after`, which may be the same. */
+typedef struct {
+    const float *before;
+    float *after, *out;
+    const float *query, *key, *value;
+    float decay, beta;
+} head_step;
+
 /* On one strip of the state's columns, which learn independently. */
-INLINE void apply_delta_rule(float *out, float *state, const float *q, const float *k, const float *v, size_t width,
-                             float decay, float beta, size_t vectors) {
+INLINE void apply_to_strip(head_step s, size_t width, size_t column, size_t vectors) {
     floats recalled[WIDE_VECTORS] = {0}, correction[WIDE_VECTORS], answer[WIDE_VECTORS] = {0};
     for (size_t i = 0; i < width; i++) {
         UNROLLED for (size_t j = 0; j < vectors; j++) {
-            recalled[j] =
-                floats_fma(floats_load(state + i * width + j * VECTOR_LANES), floats_splat(k[i]), recalled[j]);
+            recalled[j] = floats_fma(floats_load(s.before + i * width + column + j * VECTOR_LANES),
+                                     floats_splat(s.key[i]), recalled[j]);
         }
     }
     UNROLLED for (size_t j = 0; j < vectors; j++) {
-        correction[j] = (floats_load(v + j * VECTOR_LANES) - recalled[j] * decay) * beta;
+        correction[j] = (floats_load(s.value + column + j * VECTOR_LANES) - recalled[j] * s.decay) * s.beta;
     }
     for (size_t i = 0; i < width; i++) {
         UNROLLED for (size_t j = 0; j < vectors; j++) {
-            float *at = state + i * width + j * VECTOR_LANES;
-            floats learnt = floats_fma(floats_splat(k[i]), correction[j], floats_load(at) * decay);
-            floats_store(at, learnt);
-            answer[j] = floats_fma(learnt, floats_splat(q[i]), answer[j]);
+            size_t at = i * width + column + j * VECTOR_LANES;
+            floats learnt = floats_fma(floats_splat(s.key[i]), correction[j], floats_load(s.before + at) * s.decay);
+            floats_store(s.after + at, learnt);
+            answer[j] = floats_fma(learnt, floats_splat(s.query[i]), answer[j]);
         }
     }
-    UNROLLED for (size_t j = 0; j < vectors; j++) floats_store(out + j * VECTOR_LANES, answer[j] / sqrtf((float)width));
+    UNROLLED for (size_t j = 0; j < vectors; j++) {
+        floats_store(s.out + column + j * VECTOR_LANES, answer[j] / sqrtf((float)width));
+    }
+}
+
+static void apply_delta_rule(head_step s, size_t width) {
+    size_t column = 0;
+    for (; column + WIDE_STRIP <= width; column += WIDE_STRIP) apply_to_strip(s, width, column, WIDE_VECTORS);
+    if (column < width) apply_to_strip(s, width, column, STRIP_VECTORS);
+}
+
+/* Brings the head's state up to the position at which a run starts. */
+static void begin_run(const op_batch *batch, const deltanet_layer *l, token_position start, uint32_t head) {
+    size_t width = l->head_width;
+    float *state = deltanet_state(l, start.sequence, head);
+    if (start.position == 0) memset(state, 0, width * width * sizeof(float));
+    /* Strips would read a cold state in strides, which the hardware does not prefetch. */
+    for (size_t i = 0; !batch->is_prefill && i < width * width; i += LINE_BYTES / sizeof(float))
+        prefetch_line(state + i);
+
+    for (uint32_t i = 0; i < committed_count(l, start, head); i++) {
+        pending_update p = find_pending(l, start.sequence, head, i);
+        _Alignas(64) float unused_answer[MOST_STATE_WIDTH];
+        head_step s = {.before = state,
+                       .after = state,
+                       .out = unused_answer,
+                       .query = p.key,
+                       .key = p.key,
+                       .value = p.value,
+                       .decay = p.rates[0],
+                       .beta = p.rates[1]};
+        apply_delta_rule(s, width);
+    }
+}
+
+static void gate_answer(const deltanet_layer *l, float *out, const float *gates) {
+    normalise(out, out, l->norm, l->head_width, l->epsilon);
+    if (l->has_sigmoid_gate) {
+        for (size_t i = 0; i < l->head_width; i++) out[i] *= arith_sigmoid(gates[i]);
+    } else {
+        gate(out, (act_fn){.kind = ACT_SILU}, gates, out, l->head_width);
+    }
 }
 
 static void recur(const op_batch *batch, const deltanet_layer *l, const deltanet_inputs *in, float *out,
                   uint32_t head) {
-    size_t width = l->head_width, key_heads = l->key_head_count, heads = l->value_head_count;
-    for (size_t t = 0; t < batch->token_count; t++) {
-        float *state = l->state + (batch->positions[t].sequence * heads + head) * width * width;
-        if (batch->positions[t].position == 0) memset(state, 0, width * width * sizeof(float));
-        /* Strips would read a cold state in strides, which the hardware does not prefetch. */
-        for (size_t i = 0; !batch->is_prefill && i < width * width; i += LINE_BYTES / sizeof(float))
-            __builtin_prefetch(state + i);
+    size_t width = l->head_width, key_heads = l->key_head_count;
+    batch_runs runs = runs_of(batch);
+    _Alignas(64) float uncommitted_state[MOST_STATE_WIDTH * MOST_STATE_WIDTH];
+    for (uint32_t t = 0; t < batch->token_count; t++) {
+        token_position at = batch->positions[t];
+        uint32_t within = t - run_start(&runs, t);
+        if (within == 0) begin_run(batch, l, at, head);
 
-        const float *row = in->qkv + t * (2 * key_heads + heads) * width;
-        const float *q = row + head % key_heads * width, *v = row + (2 * key_heads + head) * width;
-        size_t at = t * heads + head;
-        float decay = arith_exp(decay_exponent(l->decay_rate[head], in->alpha[at] + l->decay_bias[head]));
-        float beta = arith_sigmoid(in->beta[at]), *o = out + at * width;
-        const float *k = q + key_heads * width;
-        size_t j = 0;
-        for (; j + WIDE_STRIP <= width; j += WIDE_STRIP) {
-            apply_delta_rule(o + j, state + j, q, k, v + j, width, decay, beta, WIDE_VECTORS);
-        }
-        if (j < width) apply_delta_rule(o + j, state + j, q, k, v + j, width, decay, beta, STRIP_VECTORS);
-        normalise(o, o, l->norm, width, l->epsilon);
-        const float *gates = in->gate + at * width;
-        if (l->has_sigmoid_gate) {
-            for (size_t i = 0; i < width; i++) o[i] *= arith_sigmoid(gates[i]);
-        } else {
-            gate(o, (act_fn){.kind = ACT_SILU}, gates, o, width);
+        float *state = deltanet_state(l, at.sequence, head);
+        const float *row = in->qkv + (size_t)t * deltanet_channels(l), *query = row + head % key_heads * width;
+        size_t index = (size_t)t * l->value_head_count + head;
+        bool is_pending = batch->awaits_commit && within > 0;
+        head_step s = {.before = is_pending && within > 1 ? uncommitted_state : state,
+                       .after = is_pending ? uncommitted_state : state,
+                       .out = out + index * width,
+                       .query = query,
+                       .key = query + key_heads * width,
+                       .value = row + (2 * key_heads + head) * width,
+                       .decay = arith_exp(decay_exponent(l->decay_rate[head], in->alpha[index] + l->decay_bias[head])),
+                       .beta = arith_sigmoid(in->beta[index])};
+        apply_delta_rule(s, width);
+        gate_answer(l, s.out, in->gate + index * width);
+        if (is_pending) {
+            ref_keep_pending(l, find_pending(l, at.sequence, head, within - 1), s.key, s.value, s.decay, s.beta);
+        } else if (l->spare_tokens) {
+            *learnt_count(l, at.sequence, head) = at.position + 1;
         }
     }
 }

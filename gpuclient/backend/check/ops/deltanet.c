@@ -12,6 +12,10 @@ typedef struct {
 
 /* One sequence is never used, and in decode the second token starts afresh. */
 static size_t place_tokens(rig *r, uint32_t position) {
+    if (r->cuts_runs) {
+        rig_place_cut_runs(r, position);
+        return CUT_RUN_SEQUENCES;
+    }
     token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < r->token_count; t++) {
         positions[t] = r->is_prefill ? (token_position){1, position + t}
@@ -21,13 +25,28 @@ static size_t place_tokens(rig *r, uint32_t position) {
     return r->is_prefill ? 2 : r->token_count + 1;
 }
 
+static void add_spare_tokens(rig *r, deltanet_layer *l, uint32_t position) {
+    size_t head_count = (size_t)CUT_RUN_SEQUENCES * l->value_head_count;
+    uint32_t *counts = rig_host(r, head_count * sizeof *counts);
+    for (size_t i = 0; i < head_count; i++) counts[i] = position;
+    l->spare_tokens = CUT_RUN_SPARE_TOKENS;
+    l->learnt_counts = rig_upload(r, counts, head_count * sizeof *counts);
+    l->pending = rig_dirty(r, sizeof(float) * head_count * l->spare_tokens * pending_update_floats(l));
+}
+
 static void play_deltanet(rig *r, const void *argument) {
     const deltanet_case *c = argument;
     size_t tokens = r->token_count, width = c->head_width, heads = c->value_head_count, out_width = heads * width;
     size_t channels = (2 * (size_t)c->key_head_count + heads) * width, sequences = place_tokens(r, c->first_position);
-    size_t history_count = sequences * (c->conv_taps - 1) * channels, state_count = sequences * out_width * width;
-    deltanet_layer l = {c->key_head_count, c->value_head_count, c->head_width, c->conv_taps, 1e-6f};
-    l.has_sigmoid_gate = c->has_sigmoid_gate;
+    deltanet_layer l = {.key_head_count = c->key_head_count,
+                        .value_head_count = c->value_head_count,
+                        .head_width = c->head_width,
+                        .conv_taps = c->conv_taps,
+                        .epsilon = 1e-6f,
+                        .has_sigmoid_gate = c->has_sigmoid_gate};
+    if (r->cuts_runs) add_spare_tokens(r, &l, c->first_position);
+    size_t history_count = sequences * deltanet_history_rows(&l) * channels,
+           state_count = sequences * out_width * width;
     l.conv = rig_floats(r, channels * c->conv_taps, -1, 1);
     l.decay_rate = rig_floats(r, heads, ldexpf(-0.3f, c->decay_exponent), ldexpf(-0.01f, c->decay_exponent));
     l.decay_bias = rig_floats(r, heads, -1, 1);
@@ -46,6 +65,7 @@ static void play_deltanet(rig *r, const void *argument) {
     }
     rig_record(r, "history", l.history, history_count, EXACT);
     rig_record(r, "state", l.state, state_count, TOLERANCE);
+    if (r->cuts_runs) rig_record(r, "learnt counts", l.learnt_counts, sequences * heads, EXACT);
     rig_record_activation(r, "out", out, TOLERANCE);
 }
 
@@ -90,18 +110,29 @@ static void deltanet_gates_by_a_sigmoid(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 3, 32, 4, 5, .has_sigmoid_gate = true}, (scene_shape){3});
 }
 
+/* The ubatch is short, and then long enough for chunks. */
+static void deltanet_goes_on_from_a_run_that_was_cut_short(checker *ck) {
+    check_deltanet(ck, (deltanet_case){1, 2, 96, 4, 1, .decay_exponent = -6},
+                   (scene_shape){CUT_RUN_TOKENS + 2, .cuts_runs = true});
+    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 2, 0, .decay_exponent = -6},
+                   (scene_shape){CUT_RUN_TOKENS + 17, .cuts_runs = true});
+}
+
 const check_case deltanet_checks[] = {
     NAMED(deltanet_decodes_as_the_reference_does),
     NAMED(deltanet_takes_a_prompt_of_any_length),
     NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
     NAMED(deltanet_takes_equal_keys_and_decays_of_zero),
     NAMED(deltanet_gates_by_a_sigmoid),
+    NAMED(deltanet_goes_on_from_a_run_that_was_cut_short),
     {0},
 };
 
 void try_deltanet(checker *ck) {
     const op_check *t = ck->argument;
-    check_scene(ck, play_deltanet,
-                &(deltanet_case){1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prefill},
-                t->shape);
+    deltanet_case c = {1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prefill};
+    check_scene(ck, play_deltanet, &c, t->shape);
+    if (t->needs->has_spare_tokens && t->shape.is_prefill) {
+        check_scene(ck, play_deltanet, &c, (scene_shape){CUT_RUN_TOKENS + t->shape.token_count, .cuts_runs = true});
+    }
 }

@@ -10,6 +10,10 @@ typedef struct {
 } index_case;
 
 static size_t place_tokens(rig *r, uint32_t position) {
+    if (r->cuts_runs) {
+        rig_place_cut_runs(r, position);
+        return CUT_RUN_SEQUENCES;
+    }
     token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < r->token_count; t++) {
         positions[t] =
@@ -33,7 +37,9 @@ static void play_choice(rig *r, const void *argument) {
     l.heads.rope_rates = rig_floats(r, l.heads.rope_pair_count, 0, 1);
     l.heads.q_norm = rig_floats(r, width, 0.5f, 1.5f);
     l.heads.k_norm = rig_floats(r, width, 0.5f, 1.5f);
-    l.sums = rig_floats(r, sequences * width, -2, 2);
+    l.spare_tokens = r->cuts_runs ? CUT_RUN_SPARE_TOKENS : 0;
+    size_t sum_count = sequences * (1 + l.spare_tokens) * width;
+    l.sums = rig_floats(r, sum_count, -2, 2);
     float *q = rig_floats(r, tokens * q_width, -2, 2);
     const float *k = rig_floats(r, tokens * width, -2, 2);
     size_t list_count = tokens * (c->most_blocks + 1);
@@ -43,7 +49,7 @@ static void play_choice(rig *r, const void *argument) {
         block_choice out = {chosen_list(&all, t), all.block_tokens, all.most_blocks};
         RUN(r, choose_blocks, &(choose_blocks_args){.out = out, .layer = &l, .q = q + t * q_width, .k = k + t * width});
     }
-    rig_record(r, "sums", l.sums, sequences * width, EXACT);
+    rig_record(r, "sums", l.sums, sum_count, EXACT);
     uint8_t *halves = rig_download(r, keys, key_count * key_bytes);
     float *values = rig_host(r, key_count * width * sizeof(float));
     ref_decode(FORMAT_F16, values, halves, key_count * width);
@@ -83,12 +89,17 @@ static void the_earlier_block_wins_a_tie(checker *ck) {
     check_choice(ck, (index_case){4, 32, 4, 100, 2402, .distinct_keys = 7}, (scene_shape){2});
 }
 
+static void a_block_forgets_the_keys_of_dropped_tokens(checker *ck) {
+    for (uint32_t position = 20; position < 24; position++) {
+        index_case c = {2, 32, position % 2 ? 2 : 4, 2, position};
+        check_choice(ck, c, (scene_shape){CUT_RUN_TOKENS + 6, .cuts_runs = true});
+    }
+}
+
 const check_case indexer_checks[] = {
-    NAMED(blocks_are_chosen_on_both_sides_of_the_budget),
-    NAMED(blocks_are_chosen_among_more_than_a_tile),
-    NAMED(a_prompt_starts_and_ends_anywhere_in_a_block),
-    NAMED(the_earlier_block_wins_a_tie),
-    {0},
+    NAMED(blocks_are_chosen_on_both_sides_of_the_budget), NAMED(blocks_are_chosen_among_more_than_a_tile),
+    NAMED(a_prompt_starts_and_ends_anywhere_in_a_block),  NAMED(the_earlier_block_wins_a_tie),
+    NAMED(a_block_forgets_the_keys_of_dropped_tokens),    {0},
 };
 
 void try_choose_blocks(checker *ck) {

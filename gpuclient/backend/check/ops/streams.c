@@ -69,16 +69,30 @@ static void streams_mix_exactly(checker *ck) {
     }
 }
 
+/* Returns the number of sequences. */
+static size_t place_tokens(rig *r, uint32_t position) {
+    if (r->cuts_runs) {
+        rig_place_cut_runs(r, position);
+        return CUT_RUN_SEQUENCES;
+    }
+    token_position positions[MOST_SCENE_TOKENS];
+    for (uint32_t t = 0; t < r->token_count; t++) {
+        positions[t] = (token_position){r->is_prefill ? 1 : r->token_count - t, position + t};
+    }
+    rig_position(r, positions);
+    return r->is_prefill ? 2 : r->token_count + 1;
+}
+
 static void play_ngrams(rig *r, const void *argument) {
     const streams_case *c = argument;
     size_t tokens = r->token_count, channels = (size_t)c->count * c->width;
-    token_position positions[MOST_SCENE_TOKENS];
-    for (uint32_t t = 0; t < tokens; t++)
-        positions[t] = (token_position){r->is_prefill ? 1 : tokens - t, c->position + t};
-    rig_position(r, positions);
-
-    ngram_layer l = {c->count, c->width, c->conv_taps, c->tap_spacing, 0.01f};
-    size_t history_count = (r->is_prefill ? 2 : tokens + 1) * ngram_history_rows(&l) * channels;
+    ngram_layer l = {.stream_count = c->count,
+                     .width = c->width,
+                     .conv_taps = c->conv_taps,
+                     .tap_spacing = c->tap_spacing,
+                     .epsilon = 0.01f,
+                     .spare_tokens = r->cuts_runs ? CUT_RUN_SPARE_TOKENS : 0};
+    size_t history_count = place_tokens(r, c->position) * ngram_history_rows(&l) * channels;
     l.key_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv = rig_floats(r, channels * c->conv_taps, -1, 1);
@@ -113,11 +127,16 @@ static void ngrams_take_a_prompt_of_any_length(checker *ck) {
     check_ngrams(ck, shapes[1], 4, 3, 50, (scene_shape){4, .is_prefill = true}); /* shorter than the ring */
 }
 
+static void ngrams_go_on_from_a_run_that_was_cut_short(checker *ck) {
+    check_ngrams(ck, shapes[1], 3, 2, 5, (scene_shape){CUT_RUN_TOKENS + 3, .cuts_runs = true});
+}
+
 const check_case stream_checks[] = {
     NAMED(streams_start_take_a_branch_or_stay_and_are_normed_apart),
     NAMED(streams_mix_exactly),
     NAMED(ngrams_decode_before_and_after_the_ring_fills),
     NAMED(ngrams_take_a_prompt_of_any_length),
+    NAMED(ngrams_go_on_from_a_run_that_was_cut_short),
     {0},
 };
 

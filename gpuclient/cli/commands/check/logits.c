@@ -59,7 +59,7 @@ static bool run_model(model_check *c, const engine_config *config, model_run *ru
               engine_load(run->engine, detail) && engine_prompt(run->engine, 0, c->tokens, PROMPT_TOKENS, detail) &&
               keep_row(c, run, 0, detail);
     for (size_t row = 1; ok && row < ROWS; row++) {
-        ok = engine_step(run->engine, &(uint32_t){0}, &c->tokens[PROMPT_TOKENS + row - 1], 1, detail) &&
+        ok = engine_step(run->engine, &(token_run){0, &c->tokens[PROMPT_TOKENS + row - 1], 1}, 1, detail) &&
              keep_row(c, run, row, detail);
     }
     if (!ok) return false;

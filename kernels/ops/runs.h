@@ -1,0 +1,105 @@
+/* Finding a batch's runs, and what the mixers keep so that a run can be cut short. Every back end follows these. */
+#pragma once
+
+#include "ops/arith.h"
+#include "ops/mixers.h"
+
+/* The part of an op_batch that says where its runs lie, small enough for a kernel's arguments. */
+typedef struct {
+    const token_position *positions;
+    uint32_t token_count;
+    bool is_one_run; /* known to the host, which spares the search */
+    bool awaits_commit;
+} batch_runs;
+
+static inline batch_runs runs_of(const op_batch *batch) {
+    batch_runs runs = {.positions = batch->positions,
+                       .token_count = batch->token_count,
+                       .is_one_run = batch->is_prefill || batch->token_count == 1,
+                       .awaits_commit = batch->awaits_commit};
+    return runs;
+}
+
+/* The first token of the run that holds `token`. */
+ARITH uint32_t run_start(const batch_runs *runs, uint32_t token) {
+    if (runs->is_one_run) return 0;
+    while (token > 0 && runs->positions[token - 1].sequence == runs->positions[token].sequence) token--;
+    return token;
+}
+
+/* One past its last token. */
+ARITH uint32_t run_end(const batch_runs *runs, uint32_t token) {
+    if (runs->is_one_run) return runs->token_count;
+    uint32_t end = token + 1;
+    while (end < runs->token_count && runs->positions[end].sequence == runs->positions[token].sequence) end++;
+    return end;
+}
+
+/* ---- The indexer. */
+
+ARITH float *index_sums(const index_layer *l, size_t sequence, uint32_t position) {
+    uint32_t rows = 1 + l->spare_tokens;
+    return l->sums + (sequence * rows + position % rows) * l->heads.head_width;
+}
+
+/* ---- The n-gram layer. */
+
+/* How many positions back the convolution's first tap lies. */
+ARITH uint32_t ngram_reach(const ngram_layer *l) {
+    return (l->conv_taps - 1) * l->tap_spacing;
+}
+
+ARITH uint32_t ngram_history_rows(const ngram_layer *l) {
+    return ngram_reach(l) + l->spare_tokens;
+}
+
+ARITH float *ngram_history(const ngram_layer *l, size_t sequence, uint32_t position) {
+    uint32_t rows = ngram_history_rows(l);
+    return l->history + (sequence * rows + position % rows) * l->stream_count * l->width;
+}
+
+/* ---- DeltaNet. */
+
+ARITH uint32_t deltanet_channels(const deltanet_layer *l) {
+    return (2 * l->key_head_count + l->value_head_count) * l->head_width;
+}
+
+ARITH uint32_t deltanet_history_rows(const deltanet_layer *l) {
+    return l->conv_taps - 1 + l->spare_tokens;
+}
+
+ARITH float *deltanet_history(const deltanet_layer *l, size_t sequence, uint32_t position) {
+    uint32_t rows = deltanet_history_rows(l);
+    return l->history + (sequence * rows + position % rows) * deltanet_channels(l);
+}
+
+ARITH float *deltanet_state(const deltanet_layer *l, size_t sequence, uint32_t head) {
+    return l->state + (sequence * l->value_head_count + head) * l->head_width * l->head_width;
+}
+
+/* What one token teaches one head: a key and a value, each as wide as the head, and then its decay and its beta. */
+typedef struct {
+    float *key, *value, *rates;
+} pending_update;
+
+ARITH uint32_t pending_update_floats(const deltanet_layer *l) {
+    return 2 * l->head_width + 4; /* so that each is 16-byte aligned */
+}
+
+/* Update `index` is that of the token at position *learnt_count + index. */
+ARITH pending_update find_pending(const deltanet_layer *l, size_t sequence, uint32_t head, uint32_t index) {
+    size_t row = (sequence * l->value_head_count + head) * l->spare_tokens + index;
+    float *key = l->pending + row * pending_update_floats(l);
+    pending_update update = {.key = key, .value = key + l->head_width, .rates = key + 2 * (size_t)l->head_width};
+    return update;
+}
+
+ARITH uint32_t *learnt_count(const deltanet_layer *l, size_t sequence, uint32_t head) {
+    return l->learnt_counts + sequence * l->value_head_count + head;
+}
+
+/* How many pending updates were committed, which the position of the sequence's next run tells. */
+ARITH uint32_t committed_count(const deltanet_layer *l, token_position next, uint32_t head) {
+    if (!l->spare_tokens || next.position == 0) return 0;
+    return MIN(next.position - *learnt_count(l, next.sequence, head), l->spare_tokens);
+}

@@ -1,0 +1,50 @@
+"""A step of several tokens of one sequence has the bits of single steps, also when the run is then cut short."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER
+from support.tiny_models import GraniteMoe, Llama, Qwen3, Qwen35
+from support.tiny_qwen4 import Qwen4
+
+# The windows, and the indexer's budget, are short enough for every sequence to pass them.
+MODELS = {
+    "llama": Llama.narrow(expert_count=0),
+    "granitemoe": GraniteMoe.narrow(shared_expert=True),
+    "qwen3moe": Qwen3.narrow(),
+    "qwen35moe": Qwen35.narrow(layer_count=2),
+    "gemma4": GEMMA_MOE.narrow(layer_count=2, sliding_window=6),
+    "gemma4-shared-kv": replace(GEMMA_PER_LAYER, width=64, ffn_width=64, sliding_window=6),
+    "qwen4exp": Qwen4.narrow(layer_count=2, ngram_layer=1),
+}
+
+
+def drive(programs, model, *arguments, **env):
+    counts = json.loads(programs.run("runs_driver", model, *arguments, env=env).stdout)
+    assert all(counts[case] for case in ("whole_runs", "cut_runs", "mixed_steps", "prefills", "restores")), counts
+    return counts
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", MODELS)
+def test_runs_have_the_bits_of_single_steps_on_the_cpu(programs, tiny_models, name):
+    drive(programs, tiny_models.path(MODELS[name], "Q8_0"), "cpu", 1, 100)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", MODELS)
+def test_runs_have_the_bits_of_single_steps_in_graphs(programs, tiny_models, name):
+    assert drive(programs, tiny_models.path(MODELS[name], "Q8_0"), "gpu", 2, 4)["graphs"]
+
+
+@pytest.mark.emulated
+def test_runs_keep_their_bits_when_the_host_steps_each_layer(programs, tiny_models):
+    assert not drive(programs, tiny_models.path(MODELS["qwen35moe"], "Q8_0"), "gpu", 2, 4, "host")["graphs"]
+
+
+@pytest.mark.emulated
+def test_a_step_that_halts_applies_its_pending_updates_once(programs, tiny_models):
+    model = tiny_models.path(MODELS["qwen4exp"], "Q8_0")
+    assert drive(programs, model, "gpu", 2, 4, "graph", EMULATOR_MAILBOX="flaky")["resumed_steps"]

@@ -1,0 +1,202 @@
+/* runs_driver MODEL cpu|gpu SEED ROUNDS [host|graph]: steps of random runs, cut short at random, must give the bits of
+ * an engine that takes one token at a time and never sees the dropped ones. Prints how often each case came up, as
+ * JSON. With a value of --step, the tested engine also has a small cache, and leaves its misses to the daemon. */
+#include "engine/engine.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SEQUENCES = 3, RUN_TOKENS = 4, CONTEXT = 256, UBATCH_TOKENS = 18 };
+
+typedef struct {
+    engine *tested, *plain;
+    uint64_t seed;
+    uint32_t vocabulary;
+    uint8_t *snapshot;
+    float *rows; /* the tested engine's, for one step */
+    uint32_t whole_runs, cut_runs, mixed_steps, prefills, restores;
+} trial;
+
+static error err;
+
+static void require(bool ok) {
+    if (ok) return;
+    fprintf(stderr, "runs_driver: %s\n", err.message);
+    exit(1);
+}
+
+static uint32_t below(trial *t, uint32_t limit) {
+    return (uint32_t)(random_next(&t->seed) % limit);
+}
+
+static void draw_tokens(trial *t, uint32_t *tokens, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) tokens[i] = below(t, t->vocabulary);
+}
+
+static const float *logits_of(engine *e, uint32_t row) {
+    const float *logits = engine_logits(e, row, &err);
+    require(logits != NULL);
+    return logits;
+}
+
+static void compare_with_plain(const trial *t, const float *got, uint32_t sequence) {
+    if (memcmp(got, logits_of(t->plain, 0), t->vocabulary * sizeof *got) == 0) return;
+    require(error_set(&err, "sequence %u differs after %u tokens", sequence, engine_position(t->plain, sequence)));
+}
+
+static void prefill(trial *t, uint32_t sequence, uint32_t count) {
+    uint32_t tokens[UBATCH_TOKENS];
+    draw_tokens(t, tokens, count);
+    prefill_span span = {.sequence = sequence, .tokens = tokens, .token_count = count, .ends_prompt = true},
+                 same = span;
+    require(engine_run_span(t->tested, &span, &err) && engine_run_span(t->plain, &same, &err));
+    compare_with_plain(t, logits_of(t->tested, 0), sequence);
+    t->prefills++;
+}
+
+/* `rows` are the run's results in the tested engine. */
+static void commit(trial *t, token_run run, uint32_t kept_count, const float *rows) {
+    engine_commit(t->tested, run.sequence, kept_count);
+    for (size_t i = 0; i < kept_count; i++) {
+        token_run one = {.sequence = run.sequence, .tokens = run.tokens + i, .token_count = 1};
+        require(engine_step(t->plain, &one, 1, &err));
+        compare_with_plain(t, rows + i * t->vocabulary, run.sequence);
+    }
+    t->whole_runs += kept_count == RUN_TOKENS;
+    t->cut_runs += kept_count < run.token_count;
+}
+
+static void run_step(trial *t, const token_run *runs, uint32_t run_count) {
+    require(engine_step(t->tested, runs, run_count, &err));
+    size_t row_count = 0;
+    for (uint32_t i = 0; i < run_count; i++) row_count += runs[i].token_count;
+    for (size_t row = 0; row < row_count; row++) {
+        memcpy(t->rows + row * t->vocabulary, logits_of(t->tested, row), t->vocabulary * sizeof(float));
+    }
+}
+
+static void step_whole_run(trial *t, uint32_t sequence, uint32_t kept_count) {
+    uint32_t tokens[RUN_TOKENS];
+    draw_tokens(t, tokens, RUN_TOKENS);
+    token_run run = {.sequence = sequence, .tokens = tokens, .token_count = RUN_TOKENS};
+    run_step(t, &run, 1);
+    commit(t, run, kept_count, t->rows);
+}
+
+static void step_at_random(trial *t) {
+    uint32_t tokens[SEQUENCES][RUN_TOKENS], run_count = 1 + below(t, SEQUENCES), first_sequence = below(t, SEQUENCES);
+    token_run runs[SEQUENCES];
+    for (uint32_t i = 0; i < run_count; i++) {
+        runs[i] = (token_run){
+            .sequence = (first_sequence + i) % SEQUENCES, .tokens = tokens[i], .token_count = 1 + below(t, RUN_TOKENS)};
+        draw_tokens(t, tokens[i], RUN_TOKENS);
+    }
+    run_step(t, runs, run_count);
+    const float *rows = t->rows;
+    for (uint32_t i = 0; i < run_count; i++) {
+        commit(t, runs[i], 1 + below(t, runs[i].token_count), rows);
+        rows += (size_t)runs[i].token_count * t->vocabulary;
+    }
+    t->mixed_steps += run_count > 1 && runs[0].token_count != runs[1].token_count;
+}
+
+/* The tested engine alone goes on, and comes back by its snapshot, as prefix reuse does. */
+static void wander_and_restore(trial *t, uint32_t sequence) {
+    uint32_t position = engine_position(t->tested, sequence), tokens[RUN_TOKENS];
+    require(engine_copy_snapshot(t->tested, sequence, t->snapshot, TO_HOST, &err));
+    draw_tokens(t, tokens, RUN_TOKENS);
+    token_run run = {.sequence = sequence, .tokens = tokens, .token_count = RUN_TOKENS};
+    require(engine_step(t->tested, &run, 1, &err));
+    engine_commit(t->tested, sequence, RUN_TOKENS - 1);
+    if (engine_position(t->tested, sequence) > engine_plan(t->tested)->sizes.rewindable_tokens) {
+        require(engine_copy_snapshot(t->tested, sequence, t->snapshot, FROM_HOST, &err));
+    }
+    engine_seek(t->tested, sequence, position);
+    t->restores++;
+}
+
+static void require_refusal(trial *t, const token_run *runs, uint32_t run_count, const char *words) {
+    if (engine_step(t->tested, runs, run_count, &err)) require(error_set(&err, "not refused: %s", words));
+    require(strstr(err.message, words) != NULL);
+}
+
+static void check_refusals(trial *t) {
+    const uint32_t tokens[RUN_TOKENS + 1] = {0};
+    token_run run = {.tokens = tokens, .token_count = 1}, twice[] = {run, run};
+    require_refusal(t, twice, 2, "two runs of sequence 0");
+    run.token_count = RUN_TOKENS + 1;
+    require_refusal(t, &run, 1, "a run has 5 tokens");
+}
+
+/* First the cases that must come up: a whole run, one cut to two, and each kind of prefill and a snapshot after a cut.
+ */
+static void play(trial *t, uint32_t rounds) {
+    check_refusals(t);
+    prefill(t, 1, 3);
+    step_whole_run(t, 1, RUN_TOKENS);
+    step_whole_run(t, 1, 2);
+    step_whole_run(t, 1, 3);
+    prefill(t, 1, UBATCH_TOKENS);
+    step_whole_run(t, 1, 2);
+    wander_and_restore(t, 1);
+    prefill(t, 1, 2);
+    for (uint32_t round = 0; round < rounds; round++) {
+        uint32_t sequence = below(t, SEQUENCES), event = below(t, 8);
+        if (event == 0) prefill(t, sequence, 1 + below(t, UBATCH_TOKENS));
+        if (event == 1) wander_and_restore(t, sequence);
+        if (event == 2 || engine_position(t->plain, sequence) > CONTEXT / 2) {
+            engine_seek(t->tested, sequence, 0);
+            engine_seek(t->plain, sequence, 0);
+        }
+        step_at_random(t);
+    }
+}
+
+static choice given(uint64_t value) {
+    return (choice){.value = value, .source = FROM_FLAG};
+}
+
+static engine *load(engine_config config) {
+    engine *e = engine_open(&config, &err);
+    require(e && engine_check_fit(e, &err) && engine_load(e, &err));
+    return e;
+}
+
+int main(int argc, char **argv) {
+    require(argc >= 5 || error_set(&err, "give MODEL cpu|gpu SEED ROUNDS [host|graph]"));
+    engine_config config = {.model_path = argv[1], .thread_count = 1, .vram_bytes = given(256 * MIB)};
+    config.settings = (plan_settings){.sequences = given(SEQUENCES),
+                                      .context = given((uint64_t)SEQUENCES * CONTEXT),
+                                      .ubatch_tokens = given(UBATCH_TOKENS)};
+    if (strcmp(argv[2], "cpu") == 0) {
+        config.settings.device_layers = given(0);
+        config.vram_bytes = (choice){0};
+    }
+    trial t = {.seed = strtoull(argv[3], NULL, 10), .plain = load(config)};
+    config.settings.run_tokens = RUN_TOKENS;
+    if (argc > 5) {
+        config.stepping = strcmp(argv[5], "host") == 0 ? STEP_HOST : STEP_GRAPH;
+        config.settings.cache_experts = given(2);
+        config.settings.miss = given(MISS_COMPUTE);
+    }
+    t.tested = load(config);
+
+    const plan *p = engine_plan(t.tested);
+    t.vocabulary = p->facts.vocabulary;
+    t.snapshot = alloc_zeroed(p->sizes.snapshot_bytes + 1, &err);
+    t.rows = alloc_array((size_t)MOST_STEP_TOKENS * t.vocabulary, sizeof(float), &err);
+    require(t.snapshot && t.rows);
+    play(&t, (uint32_t)strtoul(argv[4], NULL, 10));
+
+    engine_stats stats = engine_report(t.tested);
+    printf("{\"whole_runs\": %u, \"cut_runs\": %u, \"mixed_steps\": %u, \"prefills\": %u, \"restores\": %u, "
+           "\"graphs\": %d, \"resumed_steps\": %" PRIu64 "}\n",
+           t.whole_runs, t.cut_runs, t.mixed_steps, t.prefills, t.restores, stats.uses_graphs,
+           stats.experts.resumed_steps);
+    engine_close(t.tested);
+    engine_close(t.plain);
+    free(t.snapshot);
+    free(t.rows);
+    return 0;
+}
