@@ -43,8 +43,9 @@ bool log_copy_to(const char *path, error *err);
 void *alloc_zeroed(size_t bytes, error *err);
 void *alloc_array(size_t count, size_t item_bytes, error *err);
 
-/* Hands out consecutive 256-byte aligned parts of one block. With a NULL `base` it only measures, and its addresses
- * must not be followed: code that lays memory out runs once that way, and again on a block of `peak_bytes`. */
+/* Hands out consecutive 256-byte aligned parts of one block. With a NULL `base` an arena only measures, and its
+ * addresses must not be dereferenced: code that lays memory out runs once that way, and again on a block of
+ * `peak_bytes`. */
 typedef struct {
     void *base;
     uint64_t used_bytes, peak_bytes;
@@ -77,7 +78,7 @@ void buffer_append(buffer *b, const void *bytes, size_t size);
 void buffer_printf(buffer *b, const char *format, ...) PRINTF_LIKE(2);
 /* Appends a whole file, or standard input for a NULL path. Refuses more than `limit_bytes`. */
 bool buffer_read_file(buffer *b, const char *path, size_t limit_bytes, error *err);
-/* Quoted for Bash, where it needs that. */
+/* Appends `word`, quoted for Bash if it needs quoting. */
 void buffer_append_shell_word(buffer *out, const char *word);
 void buffer_free(buffer *b);
 
@@ -90,7 +91,7 @@ typedef struct {
 /* "1.5 MiB". The result lives to the end of the calling expression. */
 size_text size_format(uint64_t bytes);
 
-/* These allow blanks around the text, and any case. */
+/* All four ignore case, and blanks around the text. */
 bool is_blank_text(const char *text);
 /* The index of `text` among `words`, which `|` separates; or -1. */
 int find_typed_word(const char *words, const char *text);
@@ -110,7 +111,7 @@ double clock_seconds_since(uint64_t start_ns);
 typedef struct {
     uint32_t turns;
     uint64_t start_ns;
-    uint64_t pause_ns; /* may be set, to keep the core that much longer before the first yield */
+    uint64_t pause_ns; /* optional: how long to keep the core before the first yield */
 } spinner;
 
 /* One turn of a busy wait: a pause at first, later a yield, since pools may share cores. False once the wait has lasted
@@ -137,26 +138,26 @@ bool region_create_shared(region *r, int *fd, const char *name, uint64_t bytes, 
 /* Maps a peer's memfd, and refuses one that could shrink under us. */
 bool region_map_shared(region *r, int fd, error *err);
 /* Asks for the huge pages that start in [from, to) of a shared region, which is cheapest before they are written.
- * Returns the bytes that it got. */
+ * Returns how many bytes became huge pages. */
 uint64_t region_take_huge_pages(region r, uint64_t from, uint64_t to);
-/* Keeps it in RAM, or fails naming the limit. */
+/* Keeps the region in RAM, or fails naming `ulimit -l`. */
 bool region_lock(region r, error *err);
-/* The same, without making it resident now. */
+/* As region_lock, but each page becomes resident only when it is first touched. */
 bool region_lock_when_touched(region r, error *err);
-/* From errno, naming the limit. Returns false. */
+/* The message for a failure to lock `bytes`: errno, and the limit on locked memory. Returns false. */
 bool error_from_locking(error *err, uint64_t bytes);
 void region_unmap(region *r);
 
 /* ---- What this process may use, with its cgroup's limits counted. */
 
 uint32_t host_cpu_count(void);
-/* How much more unreclaimable memory it can take, with what sets that limit in `why`. */
+/* How much more unreclaimable memory the process can take. `why` says which limit sets that. */
 uint64_t host_available_bytes(error *why);
 /* Fails, naming the limit, when `bytes` more of unreclaimable memory would get the process killed. */
 bool host_check_memory(uint64_t bytes, error *err);
-/* Its resident memory that no file or other process backs. */
+/* The process's resident memory that no file or other process backs. */
 uint64_t host_anonymous_bytes(void);
-/* The most address space that it has had mapped. */
+/* The most address space that the process has had mapped. */
 uint64_t host_peak_mapped_bytes(void);
 bool host_is_wsl(void);
 
@@ -164,27 +165,30 @@ bool host_is_wsl(void);
 
 typedef enum { LIMIT_OPEN_FILES, LIMIT_FILE_SIZE, LIMIT_ADDRESS_SPACE, LIMIT_DATA, LIMIT_THREADS } process_limit;
 
-/* For main: a write past the limit on a file's size then fails, where it would kill the process. */
+/* Call it from main. A write past `ulimit -f` then fails with EFBIG, instead of killing the process. */
 void limits_fail_softly(void);
-/* UINT64_MAX for none. */
+/* UINT64_MAX when unlimited. */
 uint64_t limit_value(process_limit which);
-/* Whether that many more can be had now, for a library that aborts without them. */
+/* Whether the process can take that many more descriptors, threads or bytes. Ask before calling a library that aborts
+ * when it cannot have them. */
 bool limits_check_descriptors(uint32_t count, error *err);
 bool limits_check_threads(uint32_t count, error *err);
 bool limits_check_memory(uint64_t bytes, error *err);
 
-/* These name a limit at the end of the message, if it is set and not named yet. All return false. */
+/* Appends the limit and its value to the message, unless it is unlimited or named already. This and the next four
+ * return false. */
 bool error_add_limit(error *err, process_limit which);
-/* Those that can cause the errno `code`. error_from_errno does this itself. */
+/* Appends the limits that can cause the errno `code`. error_from_errno does this itself. */
 bool error_add_limits_of(error *err, int code);
-/* For main: that on address space, if the process has come close to it, since a library seldom says why it failed. */
+/* Appends the limit on address space if the process has come close to it. For main, since a library seldom says why it
+ * failed. */
 bool error_add_near_limits(error *err);
 /* The whole message for a failed pthread_create. */
 bool error_of_thread(error *err);
-/* The same, for an allocation that failed. */
+/* The whole message for a failed allocation. */
 bool error_of_memory(error *err);
 
-/* Descriptors kept from all other use until they are released. Start from all zeros. */
+/* Descriptors that are opened only to reserve them, until they are released. Start from all zeros. */
 typedef struct {
     int fds[16];
     uint32_t count;
@@ -193,7 +197,7 @@ typedef struct {
 bool descriptors_hold(held_descriptors *held, uint32_t count, error *err);
 void descriptors_release(held_descriptors *held);
 
-/* ---- Word for systemd, which these send only where it asked for it through NOTIFY_SOCKET. */
+/* ---- Status messages to systemd. They do nothing unless NOTIFY_SOCKET is set. */
 
 void notify_ready(void);
 void notify_stopping(void);

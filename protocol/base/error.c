@@ -22,7 +22,7 @@ static void format_line(error *line, const char *format, va_list arguments) {
     } while (0)
 
 bool error_set(error *err, const char *format, ...) {
-    error line;
+    error line; /* an argument may be err->message itself */
     FORMAT_LINE(&line, format);
     *err = line;
     return false;
@@ -46,7 +46,8 @@ bool error_prefix(error *err, const char *format, ...) {
 static FILE *log_copy;
 
 bool log_copy_to(const char *path, error *err) {
-    if (!(log_copy = fopen(path, "ae"))) return error_from_errno(err, "%s", path);
+    log_copy = fopen(path, "ae");
+    if (!log_copy) return error_from_errno(err, "%s", path);
     setlinebuf(log_copy);
     return true;
 }

@@ -16,7 +16,8 @@ typedef struct {
     size_t root_length;
 } cgroup;
 
-/* Number `index` after the `key` that starts a line. NO_LIMIT for "max", -1, or an absent file or key. */
+/* Finds the line that starts with `key`, and returns the `index`th number after it, counted from 0. NO_LIMIT for "max",
+ * -1, or an absent file or key. */
 static uint64_t read_number(const char *directory, const char *name, const char *key, int index) {
     char path[PATH_MAX + 32], line[256];
     snprintf(path, sizeof path, "%s/%s", directory, name);
@@ -26,9 +27,10 @@ static uint64_t read_number(const char *directory, const char *name, const char 
     while (fgets(line, sizeof line, file)) {
         if (strncmp(line, key, strlen(key)) != 0) continue;
         char *at = line + strlen(key), *end;
-        for (int i = 0; i <= index; i++, at = end) {
+        for (int i = 0; i <= index; i++) {
             value = strtoull(at, &end, 10);
             if (end == at) value = NO_LIMIT;
+            at = end;
         }
         break;
     }
@@ -37,13 +39,13 @@ static uint64_t read_number(const char *directory, const char *name, const char 
 }
 
 static bool lists_controller(char *list, const char *controller) {
-    for (char *name; (name = strsep(&list, ","));) {
-        if (strcmp(name, controller) == 0) return true;
+    while (list) {
+        if (strcmp(strsep(&list, ","), controller) == 0) return true;
     }
     return false;
 }
 
-/* The unified hierarchy's controller is "". */
+/* Finds this process's group for `controller`, which is "" for the unified hierarchy. */
 static bool cgroup_find(cgroup *group, const char *controller) {
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file) return false;
@@ -68,7 +70,7 @@ static bool cgroup_ascend(cgroup *group) {
     return slash != NULL;
 }
 
-static uint64_t quota_cpus(uint64_t quota, uint64_t period) {
+static uint64_t cpus_of_quota(uint64_t quota, uint64_t period) {
     return quota == NO_LIMIT || period == NO_LIMIT || !period ? NO_LIMIT : DIVIDE_UP(quota, period);
 }
 
@@ -91,13 +93,14 @@ uint32_t host_cpu_count(void) {
     uint64_t count = allowed_core_count();
     cgroup g;
     for (bool more = cgroup_find(&g, ""); more; more = cgroup_ascend(&g)) {
-        uint64_t cpus = quota_cpus(read_number(g.path, "cpu.max", "", 0), read_number(g.path, "cpu.max", "", 1));
-        count = MIN(count, cpus);
+        uint64_t quota = read_number(g.path, "cpu.max", "", 0);
+        uint64_t period = read_number(g.path, "cpu.max", "", 1);
+        count = MIN(count, cpus_of_quota(quota, period));
     }
     for (bool more = cgroup_find(&g, "cpu"); more; more = cgroup_ascend(&g)) {
-        uint64_t cpus =
-            quota_cpus(read_number(g.path, "cpu.cfs_quota_us", "", 0), read_number(g.path, "cpu.cfs_period_us", "", 0));
-        count = MIN(count, cpus);
+        uint64_t quota = read_number(g.path, "cpu.cfs_quota_us", "", 0);
+        uint64_t period = read_number(g.path, "cpu.cfs_period_us", "", 0);
+        count = MIN(count, cpus_of_quota(quota, period));
     }
     return (uint32_t)MAX(count, 1);
 }
@@ -117,12 +120,13 @@ static void lower_to_cgroup_room(size_t row, uint64_t *room, error *why) {
         uint64_t limit = read_number(g.path, memory_files[row].limit, "", 0);
         uint64_t held = read_number(g.path, memory_files[row].usage, "", 0);
         if (limit == NO_LIMIT || held == NO_LIMIT) continue;
-        for (int i = 0; i < 2; i++) { /* the page cache gives way */
+        for (int i = 0; i < 2; i++) { /* the page cache can be reclaimed, so it counts as free */
             uint64_t cached = read_number(g.path, "memory.stat", memory_files[row].file_pages[i], 0);
             if (cached != NO_LIMIT) held -= MIN(held, cached);
         }
-        if (limit - MIN(limit, held) >= *room) continue;
-        *room = limit - MIN(limit, held);
+        uint64_t left = limit - MIN(limit, held);
+        if (left >= *room) continue;
+        *room = left;
         error_set(why, "the cgroup's memory limit is %s (%s), with %s in use", size_format(limit).text,
                   memory_files[row].limit, size_format(held).text);
     }

@@ -11,7 +11,9 @@ meter *meter_switch(meter *m) {
 bool meter_take(uint64_t bytes) {
     meter *m = current;
     if (!m) return true;
-    while (!m->is_spent && bytes > m->limit_bytes - m->used_bytes) m->is_spent = !m->raise_limit(m);
+    while (!m->is_spent && bytes > m->limit_bytes - m->used_bytes) {
+        if (!m->raise_limit(m)) m->is_spent = true;
+    }
     if (m->is_spent) return false;
     m->used_bytes += bytes;
     return true;

@@ -32,7 +32,8 @@ void limits_fail_softly(void) {
 
 uint64_t limit_value(process_limit which) {
     struct rlimit limit;
-    return getrlimit(limits[which].resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+    if (getrlimit(limits[which].resource, &limit) || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+    return limit.rlim_cur;
 }
 
 bool error_add_limit(error *err, process_limit which) {
@@ -74,12 +75,14 @@ bool error_of_thread(error *err) {
 }
 
 bool descriptors_hold(held_descriptors *held, uint32_t count, error *err) {
-    for (; held->count < MIN(count, COUNT_OF(held->fds)); held->count++) {
-        held->fds[held->count] = eventfd(0, EFD_CLOEXEC);
-        if (held->fds[held->count] >= 0) continue;
-        error_from_errno(err, "too few descriptors are left");
-        descriptors_release(held);
-        return false;
+    while (held->count < MIN(count, COUNT_OF(held->fds))) {
+        int fd = eventfd(0, EFD_CLOEXEC);
+        if (fd < 0) {
+            error_from_errno(err, "too few descriptors are left");
+            descriptors_release(held);
+            return false;
+        }
+        held->fds[held->count++] = fd;
     }
     return true;
 }
@@ -102,24 +105,25 @@ bool limits_check_memory(uint64_t bytes, error *err) {
     return true;
 }
 
-static void *pass_gate(void *gate) {
-    pthread_mutex_lock(gate);
-    pthread_mutex_unlock(gate);
+/* Keeps a thread alive until the caller unlocks `mutex`, so that all the threads exist at once. */
+static void *wait_for_unlock(void *mutex) {
+    pthread_mutex_lock(mutex);
+    pthread_mutex_unlock(mutex);
     return NULL;
 }
 
 bool limits_check_threads(uint32_t count, error *err) {
     pthread_t *threads = alloc_array(count, sizeof *threads, err);
     if (!threads) return false;
-    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     uint32_t started_count = 0;
-    pthread_mutex_lock(&gate);
-    while (started_count < count && pthread_create(&threads[started_count], NULL, pass_gate, &gate) == 0) {
+    pthread_mutex_lock(&mutex);
+    while (started_count < count && pthread_create(&threads[started_count], NULL, wait_for_unlock, &mutex) == 0) {
         started_count++;
     }
-    pthread_mutex_unlock(&gate);
+    pthread_mutex_unlock(&mutex);
     for (uint32_t i = 0; i < started_count; i++) pthread_join(threads[i], NULL);
-    pthread_mutex_destroy(&gate);
+    pthread_mutex_destroy(&mutex);
     free(threads);
     return started_count == count || error_of_thread(err);
 }

@@ -12,22 +12,22 @@
 
 enum { ADVICE_COLLAPSE = 25 }; /* MADV_COLLAPSE of Linux 6.1, which glibc 2.36 does not name */
 
-/* On a huge page's boundary, or a memfd's huge pages would be mapped in small ones. */
+/* Maps at a huge page's boundary, or else the kernel would map a memfd's huge pages as small ones. */
 static bool region_map(region *r, uint64_t bytes, int flags, int fd, error *err) {
     uint64_t length = ROUND_UP(bytes, PAGE_BYTES);
-    uint8_t *room = mmap(NULL, length + SLACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (room == MAP_FAILED) return error_from_errno(err, "mapping %s", size_format(bytes).text);
-    uint64_t lead = -(uintptr_t)room % HUGE_PAGE_BYTES;
-    uint8_t *data = room + lead;
+    uint8_t *reserved = mmap(NULL, length + SLACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED) return error_from_errno(err, "mapping %s", size_format(bytes).text);
+    uint64_t lead = -(uintptr_t)reserved % HUGE_PAGE_BYTES;
+    uint8_t *data = reserved + lead;
     if (mmap(data, bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd, 0) == MAP_FAILED) {
         error_from_errno(err, "mapping %s", size_format(bytes).text);
-        munmap(room, length + SLACK_BYTES);
+        munmap(reserved, length + SLACK_BYTES);
         return false;
     }
-    if (lead) munmap(room, lead);
+    if (lead) munmap(reserved, lead);
     munmap(data + length, SLACK_BYTES - lead);
     madvise(data, bytes, MADV_HUGEPAGE); /* advice: the kernel may have none to give */
-    *r = (region){data, bytes};
+    *r = (region){.data = data, .bytes = bytes};
     return true;
 }
 
@@ -55,13 +55,16 @@ bool region_map_shared(region *r, int fd, error *err) {
     return region_map(r, (uint64_t)status.st_size, MAP_SHARED, fd, err);
 }
 
-/* Most kernels are set to ignore MADV_HUGEPAGE on shared memory, but collapse a range that has any page on request.
- * The huge page goes to that page's NUMA node, and interleaving would put every range's first page on the same one. */
+/* Most kernels are set to ignore MADV_HUGEPAGE on shared memory, but on request they collapse a range that has at least
+ * one page. The huge page goes to that page's NUMA node. Interleaving puts every range's first page on the same node,
+ * so the page that is touched is a random one. */
 uint64_t region_take_huge_pages(region r, uint64_t from, uint64_t to) {
     uint64_t bytes = 0;
     for (uint64_t at = ROUND_UP(from, HUGE_PAGE_BYTES); at < to && at + HUGE_PAGE_BYTES <= r.bytes;
          at += HUGE_PAGE_BYTES) {
-        (void)((volatile uint8_t *)r.data)[at + random_next(&(uint64_t){at}) % HUGE_PAGE_BYTES];
+        uint64_t seed = at;
+        uint64_t touched = at + random_next(&seed) % HUGE_PAGE_BYTES;
+        (void)((volatile uint8_t *)r.data)[touched];
         if (madvise(r.data + at, HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0) bytes += HUGE_PAGE_BYTES;
     }
     return bytes;
@@ -75,9 +78,10 @@ bool error_from_locking(error *err, uint64_t bytes) {
                      limit.rlim_cur == RLIM_INFINITY ? "unlimited" : size_format(limit.rlim_cur).text);
 }
 
-/* Sanitizers make mlock do nothing. */
+/* Always mlock2, since sanitizers make mlock do nothing. */
 static bool lock(region r, unsigned flags, error *err) {
-    return !r.bytes || mlock2(r.data, r.bytes, flags) == 0 || error_from_locking(err, r.bytes);
+    if (r.bytes && mlock2(r.data, r.bytes, flags)) return error_from_locking(err, r.bytes);
+    return true;
 }
 
 bool region_lock(region r, error *err) {

@@ -10,11 +10,24 @@ static bool has_control_character(const char *word) {
     return *word;
 }
 
-/* $'...' keeps a line break or an escape off the terminal. */
+/* Quotes as $'...', so that no line break or escape sequence reaches the terminal. */
 static void append_escaped(buffer *out, const char *word) {
     buffer_printf(out, "$'");
     for (const unsigned char *c = (const unsigned char *)word; *c; c++) {
-        buffer_printf(out, iscntrl(*c) || *c == '\'' || *c == '\\' ? "\\%03o" : "%c", *c);
+        bool needs_escape = iscntrl(*c) || *c == '\'' || *c == '\\';
+        buffer_printf(out, needs_escape ? "\\%03o" : "%c", *c);
+    }
+    buffer_printf(out, "'");
+}
+
+static void append_quoted(buffer *out, const char *word) {
+    buffer_printf(out, "'");
+    for (const char *c = word; *c; c++) {
+        if (*c == '\'') {
+            buffer_printf(out, "'\\''");
+        } else {
+            buffer_append(out, c, 1);
+        }
     }
     buffer_printf(out, "'");
 }
@@ -25,8 +38,6 @@ void buffer_append_shell_word(buffer *out, const char *word) {
     } else if (has_control_character(word)) {
         append_escaped(out, word);
     } else {
-        buffer_printf(out, "'");
-        for (; *word; word++) buffer_append(out, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
-        buffer_printf(out, "'");
+        append_quoted(out, word);
     }
 }

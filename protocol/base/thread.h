@@ -4,5 +4,5 @@
 
 #include <pthread.h>
 
-/* The thread leaves a terminal's signals to the main one, since the line editor's handlers are safe only there. */
+/* Starts a thread with the terminal's signals blocked: the line editor's handlers are safe only on the main thread. */
 bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, error *err);

@@ -1,5 +1,5 @@
-/* Tasks are claimed one at a time, and a run ends when its tasks have, so a worker that the kernel has put aside for
- * another pool's delays nobody unless it holds a task. */
+/* Tasks are claimed one at a time, and a run ends when its tasks have. So a worker that the kernel has descheduled
+ * delays nobody, unless it holds a task. */
 #include "base/base.h"
 #include "base/thread.h"
 
@@ -8,13 +8,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* On a busy machine a yield gives away milliseconds, so a thread first waits out a usual task, and a usual gap. */
-enum { TASK_WAIT_NS = 100000, NEXT_RUN_WAIT_NS = 10000, PLACE_CHECK_NS = 1000000 };
+/* On a busy machine a yield gives away milliseconds. So before its first yield a thread spins for as long as a usual
+ * task takes, or a usual gap between runs. */
+enum { TASK_WAIT_NS = 100000, NEXT_RUN_WAIT_NS = 10000, CORE_CHECK_NS = 1000000 };
 
 typedef struct {
     thread_pool *owner;
     pthread_t thread;
-    atomic_int cpu; /* where it was last seen */
+    atomic_int cpu; /* where the thread last ran */
     uint64_t next_check_ns;
 } worker;
 
@@ -44,7 +45,7 @@ static bool run_one_task(thread_pool *p) {
     return false;
 }
 
-/* Until the run has ended, or another has begun. */
+/* Runs tasks, and then waits until the run has ended or another has begun. */
 static void finish_run(thread_pool *p) {
     spinner wait = {.pause_ns = TASK_WAIT_NS};
     while (run_one_task(p)) continue;
@@ -66,12 +67,12 @@ static void wake_sleepers(thread_pool *p) {
     pthread_mutex_unlock(&p->lock);
 }
 
-/* The kernel counts a spinning peer as load, and may give it a core while two of a pool's threads share another. The
- * later of the two then moves, and is left unpinned. */
-static void keep_apart(worker *w) {
+/* The kernel counts another process's spinning thread as load, and may give it a whole core while two of this pool's
+ * threads share one. The later of those two then moves to a vacant core, and is left unpinned. */
+static void leave_shared_core(worker *w) {
     uint64_t now_ns = clock_now_ns();
     if (now_ns < w->next_check_ns) return;
-    w->next_check_ns = now_ns + PLACE_CHECK_NS;
+    w->next_check_ns = now_ns + CORE_CHECK_NS;
 
     cpu_set_t taken, allowed, vacant;
     CPU_ZERO(&taken);
@@ -80,8 +81,9 @@ static void keep_apart(worker *w) {
     if (CPU_ISSET(sched_getcpu(), &taken) && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
         CPU_AND(&taken, &taken, &allowed);
         CPU_XOR(&vacant, &allowed, &taken);
-        if (CPU_COUNT(&vacant) && sched_setaffinity(0, sizeof vacant, &vacant) == 0)
+        if (CPU_COUNT(&vacant) && sched_setaffinity(0, sizeof vacant, &vacant) == 0) {
             sched_setaffinity(0, sizeof allowed, &allowed);
+        }
     }
     w->cpu = sched_getcpu();
 }
@@ -92,7 +94,7 @@ static void *work(void *argument) {
     spinner idle = {0};
     while (!atomic_load(&p->is_stopping)) {
         if (atomic_load(&p->unclaimed)) {
-            keep_apart(w);
+            leave_shared_core(w);
             finish_run(p);
             idle = (spinner){.pause_ns = NEXT_RUN_WAIT_NS};
         } else if (!spinner_turn(&idle)) {
@@ -108,7 +110,7 @@ thread_pool *thread_pool_create(uint32_t thread_count, error *err) {
     if (!p) return NULL;
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->wake, NULL);
-    for (; p->worker_count + 1 < thread_count; p->worker_count++) {
+    while (p->worker_count + 1 < thread_count) {
         worker *w = &p->workers[p->worker_count];
         w->owner = p;
         if (!thread_start(&w->thread, work, w, err)) {
@@ -116,6 +118,7 @@ thread_pool *thread_pool_create(uint32_t thread_count, error *err) {
             thread_pool_destroy(p);
             return NULL;
         }
+        p->worker_count++;
     }
     return p;
 }

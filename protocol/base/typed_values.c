@@ -1,13 +1,14 @@
-/* Words, numbers and sizes as people type them. */
+/* Words, numbers and sizes as people read and type them. */
 #include "base/base.h"
 
 #include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-/* A value from a file of variables may keep its line's end. */
+/* A value from an environment file may end in CR or LF. */
 static const char blanks[] = " \t\r\n";
 
 bool is_blank_text(const char *text) {
@@ -23,7 +24,8 @@ int find_typed_word(const char *words, const char *text) {
     for (int index = 0; *words; index++) {
         size_t size = strcspn(words, "|]");
         if (is_word(text, words, size)) return index;
-        words += size + (words[size] != 0);
+        words += size;
+        if (*words) words++;
     }
     return -1;
 }
@@ -39,13 +41,27 @@ bool parse_size(const char *text, uint64_t *bytes) {
     static const char *const units[] = {"|b", "k|kb|kib", "m|mb|mib", "g|gb|gib", "t|tb|tib"};
     char *end;
     double number = strtod(text, &end);
-    if (end == text || strpbrk(text, "xX")) return false;
+    if (end == text || strpbrk(text, "xX")) return false; /* strtod would take hexadecimal */
     for (int power = 0; power < (int)COUNT_OF(units); power++) {
-        double value = ldexp(number, 10 * power);
         if (find_typed_word(units[power], end) < 0) continue;
+        double value = ldexp(number, 10 * power);
         if (!(value >= 0 && value < 0x1p60) || (power == 0 && value != floor(value))) return false;
         *bytes = (uint64_t)value;
         return true;
     }
     return false;
+}
+
+size_text size_format(uint64_t bytes) {
+    size_text out;
+    if (bytes >= 10 * GIB) {
+        snprintf(out.text, sizeof out.text, "%.1f GiB", (double)bytes / GIB);
+    } else if (bytes >= MIB) {
+        snprintf(out.text, sizeof out.text, "%.1f MiB", (double)bytes / MIB);
+    } else if (bytes >= KIB) {
+        snprintf(out.text, sizeof out.text, "%.1f KiB", (double)bytes / KIB);
+    } else {
+        snprintf(out.text, sizeof out.text, "%u B", (unsigned)bytes);
+    }
+    return out;
 }

@@ -12,21 +12,22 @@
 
 enum { WALK_DESCRIPTORS = 8 };
 
-/* A link's target, and a file that has a second name, are also elsewhere, and may be shared there on purpose. */
+/* Whether other users can reach something that is ours to close. A symbolic link's target and a hard-linked file also
+ * lie elsewhere, and may be shared there on purpose. */
 static bool is_exposed(const struct stat *status) {
     bool is_only_here = S_ISDIR(status->st_mode) || (S_ISREG(status->st_mode) && status->st_nlink == 1);
     return is_only_here && status->st_uid == geteuid() && (status->st_mode & OTHERS_BITS);
 }
 
-/* A file system that is read-only, or has no modes, refuses. What lies there must still open. */
-static int make_private(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)place;
-    if (kind != FTW_NS && is_exposed(status)) chmod(path, status->st_mode & ALLPERMS & ~OTHERS_BITS);
+/* A callback for nftw. chmod fails on a file system that is read-only or has no modes, whose files must still open. */
+static int make_private(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)walk;
+    if (type != FTW_NS && is_exposed(status)) chmod(path, status->st_mode & ALLPERMS & ~OTHERS_BITS);
     return 0;
 }
 
-/* Of the folders that lead to `path`, from the one whose name ends at `first_end`. That one also holds what the
- * project's scripts put there, so only those below it are walked. */
+/* Makes each folder on the way to `path` private, starting with the `expertd` folder, whose name ends at `first_end`.
+ * That folder also holds what the project's scripts put there, so only the folders below it are walked. */
 static void make_tree_private(char *path, char *first_end) {
     for (char *end = first_end;; end = strchrnul(end + 1, '/')) {
         char after = *end;
@@ -53,7 +54,7 @@ bool user_path(char *path, size_t capacity, const char *variable, const char *un
 }
 
 bool make_folders(char *path, error *err) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
         bool ok = mkdir(path, S_IRWXU) == 0 || errno == EEXIST || error_from_errno(err, "creating %s", path);
         *slash = '/';

@@ -3,8 +3,9 @@
 
 #include "base/base.h"
 
-/* Writes $variable/expertd/`rest`, or $HOME/`under_home`/expertd/`rest`. It creates nothing, and closes to other users
- * what is there already. */
+/* Sets `path` to $variable/expertd/`rest`, or else to $HOME/`under_home`/expertd/`rest`. It creates nothing, but takes
+ * other users' permissions off the folders and files that exist there. */
 bool user_path(char *path, size_t capacity, const char *variable, const char *under_home, const char *rest, error *err);
-/* Creates every folder that a slash follows, for this user alone. `path` is as it was afterwards. */
+/* Creates each folder in `path` that a slash follows, for this user alone. `path` is changed meanwhile, and restored.
+ */
 bool make_folders(char *path, error *err);

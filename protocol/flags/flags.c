@@ -21,18 +21,26 @@ void flags_complain(buffer *complaints, const char *name, const char *format, ..
 bool flag_next_name(const char **names, slice *name) {
     if (!*names || !**names) return false;
     *name = (slice){*names, strcspn(*names, " ")};
-    *names += name->size + ((*names)[name->size] == ' ');
+    *names += name->size;
+    if (**names == ' ') (*names)++;
     return true;
 }
 
+/* After the leading dashes, a typed `_` stands for `-`. A `*` in `name` matches any ending. */
+static bool matches_name(slice name, slice typed) {
+    for (size_t i = 0; i < name.size; i++) {
+        if (name.data[i] == '*') return true;
+        if (i == typed.size) return false;
+        bool is_underscore = i > 1 && typed.data[i] == '_';
+        if (name.data[i] != (is_underscore ? '-' : typed.data[i])) return false;
+    }
+    return name.size == typed.size;
+}
+
 static bool lists_name(const char *names, slice typed) {
-    for (slice name; flag_next_name(&names, &name);) {
-        size_t same = 0;
-        while (same < MIN(name.size, typed.size) &&
-               name.data[same] == (same > 1 && typed.data[same] == '_' ? '-' : typed.data[same])) {
-            same++;
-        }
-        if (same == name.size ? same == typed.size : name.data[same] == '*') return true;
+    slice name;
+    while (flag_next_name(&names, &name)) {
+        if (matches_name(name, typed)) return true;
     }
     return false;
 }
@@ -45,7 +53,8 @@ bool flag_is_listed(flag_table table, const flag *f) {
     return f->help && f->kind != FLAG_REFUSED && applies(table, f);
 }
 
-/* One name may mean different things to different commands. */
+/* One name may mean different things to different commands. A flag of another command is returned only when this
+ * command has none of that name. */
 static const flag *find_flag(flag_table table, slice typed) {
     const flag *found = NULL;
     for (const flag *f = table.flags; f < table.flags + table.count; f++) {
@@ -70,78 +79,108 @@ static size_t edit_distance(slice a, slice b) {
     return row[b.size];
 }
 
+/* The flag's name that is fewest edits from `typed`, or an empty slice when none is close. */
+static slice nearest_name(flag_table table, slice typed) {
+    slice best = {0};
+    if (typed.size > LONGEST_NAME) return best;
+    size_t best_distance = MIN(typed.size / 3, 3) + 1;
+    for (const flag *f = table.flags; f < table.flags + table.count; f++) {
+        if (f->kind == FLAG_REFUSED || !applies(table, f)) continue;
+        const char *names = f->names, *off_names = f->off_names;
+        slice name;
+        while (flag_next_name(&names, &name) || flag_next_name(&off_names, &name)) {
+            size_t distance = edit_distance(typed, name);
+            if (distance >= best_distance) continue;
+            best = name;
+            best_distance = distance;
+        }
+    }
+    return best;
+}
+
 static void complain_of_unknown(flag_table table, const char *argument, buffer *complaints) {
-    slice typed = {argument, strcspn(argument, " =")}, best = {0};
+    slice typed = {argument, strcspn(argument, " =")};
     if (argument[typed.size] == ' ' && find_flag(table, typed)) {
         flags_complain(complaints, argument, "this is one argument; remove the quotes around the flag and its value");
         return;
     }
-    size_t best_distance = MIN(typed.size / 3, 3) + 1;
-    for (size_t i = 0; i < 2 * table.count && typed.size <= LONGEST_NAME; i++) {
-        const flag *f = &table.flags[i / 2];
-        const char *names = i % 2 ? f->off_names : f->names;
-        for (slice name; f->kind != FLAG_REFUSED && applies(table, f) && flag_next_name(&names, &name);) {
-            size_t distance = edit_distance(typed, name);
-            if (distance < best_distance) best = name;
-            best_distance = MIN(best_distance, distance);
-        }
-    }
-    if (best.size) {
-        flags_complain(complaints, argument, "unknown flag; did you mean %.*s?", SLICE_ARGS(best));
+    slice nearest = nearest_name(table, typed);
+    if (nearest.size) {
+        flags_complain(complaints, argument, "unknown flag; did you mean %.*s?", SLICE_ARGS(nearest));
     } else {
         flags_complain(complaints, argument, "%s; see --help", argument[0] == '-' ? "unknown flag" : "not a flag");
     }
 }
 
 static void assign(const flag *f, setting *out, setting given, buffer *complaints) {
-    error expected;
     if (f->kind == FLAG_REFUSED) {
         flags_complain(complaints, given.name, "not supported: %s", f->help);
-    } else if (!flag_parse_value(f, &given, &expected)) {
-        flags_complain(complaints, given.name, "'%s' is not %s", given.text, expected.message);
-    } else if (!(given.texts = reallocarray(out->texts, out->text_count + 1, sizeof *given.texts))) {
-        flags_complain(complaints, given.name, "out of memory");
-    } else {
-        given.texts[out->text_count] = given.text;
-        given.text_count = out->text_count + 1;
-        *out = given;
+        return;
     }
+    error expected;
+    if (!flag_parse_value(f, &given, &expected)) {
+        flags_complain(complaints, given.name, "'%s' is not %s", given.text, expected.message);
+        return;
+    }
+    given.text_count = out->text_count + 1;
+    given.texts = reallocarray(out->texts, given.text_count, sizeof *given.texts);
+    if (!given.texts) {
+        flags_complain(complaints, given.name, "out of memory");
+        return;
+    }
+    given.texts[out->text_count] = given.text;
+    *out = given;
 }
 
 static bool looks_like_value(const char *argument) {
     return argument && (argument[0] != '-' || isdigit((unsigned char)argument[1]));
 }
 
+static bool needs_value(const flag *f) {
+    bool is_optional = f->kind == FLAG_REFUSED || (f->value && f->value[0] == '[');
+    return f->kind != FLAG_SWITCH && !is_optional;
+}
+
+/* Whether `next`, the argument after the flag or NULL, is the flag's value. */
+static bool takes_as_value(const flag *f, const char *next) {
+    if (f->kind == FLAG_SWITCH) return false;
+    return needs_value(f) ? next != NULL : looks_like_value(next);
+}
+
 /* Returns how many arguments it used. `arguments` ends in NULL. */
 static int parse_flag(flag_table table, setting *settings, char **arguments, buffer *complaints) {
-    char *argument = arguments[0], *equals = argument[0] == '-' && argument[1] == '-' ? strchr(argument, '=') : NULL;
+    char *argument = arguments[0];
+    char *equals = strncmp(argument, "--", 2) == 0 ? strchr(argument, '=') : NULL;
     slice typed = {argument, equals ? (size_t)(equals - argument) : strlen(argument)};
     const flag *f = find_flag(table, typed);
     if (!f) {
         complain_of_unknown(table, argument, complaints);
-        return 1 + (argument[0] == '-' && !equals && looks_like_value(arguments[1]));
+        bool has_value = argument[0] == '-' && !equals && looks_like_value(arguments[1]);
+        return has_value ? 2 : 1;
     }
-    if (equals) *equals = 0;
 
-    bool is_optional = f->kind == FLAG_REFUSED || (f->value && f->value[0] == '[');
-    bool takes_next =
-        !equals && f->kind != FLAG_SWITCH && (is_optional ? looks_like_value(arguments[1]) : !!arguments[1]);
-    setting given = {.source = FROM_FLAG,
-                     .name = argument,
-                     .text = equals       ? equals + 1
-                             : takes_next ? arguments[1]
-                                          : "on"};
+    const char *value = NULL;
+    int used_count = 1;
+    if (equals) {
+        *equals = 0;
+        value = equals + 1;
+    } else if (takes_as_value(f, arguments[1])) {
+        value = arguments[1];
+        used_count = 2;
+    }
+
     if (!applies(table, f)) {
         flags_complain(complaints, argument, "this command has no use for it; see --help");
-    } else if (f->kind == FLAG_SWITCH && equals) {
+    } else if (f->kind == FLAG_SWITCH && value) {
         flags_complain(complaints, argument, "takes no value");
-    } else if (f->kind != FLAG_SWITCH && !is_optional && !equals && !takes_next) {
+    } else if (needs_value(f) && !value) {
         flags_complain(complaints, argument, "needs a value: %s", f->value);
     } else {
+        setting given = {.source = FROM_FLAG, .name = argument, .text = value ? value : "on"};
         if (lists_name(f->off_names, typed)) given.text = "off";
         assign(f, &settings[f - table.flags], given, complaints);
     }
-    return 1 + takes_next;
+    return used_count;
 }
 
 static void read_environment(const flag *f, setting *out, buffer *complaints) {
@@ -170,8 +209,11 @@ void flags_print_help(flag_table table) {
         if (!flag_is_listed(table, f)) continue;
         int width = printf("  %s%s%s %s", f->names, f->off_names ? ", " : "", f->off_names ? f->off_names : "",
                            f->value ? f->value : "");
-        if (width >= HELP_COLUMN) printf("\n");
-        printf("%*s%s\n", width >= HELP_COLUMN ? HELP_COLUMN : HELP_COLUMN - width, "", f->help);
+        if (width >= HELP_COLUMN) {
+            printf("\n");
+            width = 0;
+        }
+        printf("%*s%s\n", HELP_COLUMN - width, "", f->help);
     }
 }
 

@@ -10,8 +10,8 @@ typedef enum {
     FLAG_INTEGER, /* from `least` to `most` */
     FLAG_REAL,
     FLAG_SIZE,
-    FLAG_CHOICE, /* `value` is "a|b|c", and `integer` the place in it. "on" and "off" take their usual synonyms */
-    FLAG_REFUSED /* `help` says what to use */
+    FLAG_CHOICE, /* `value` is "a|b|c", and `integer` the index in it. "on" and "off" take their usual synonyms */
+    FLAG_REFUSED /* `help` says what to use instead */
 } flag_kind;
 
 typedef struct {
@@ -46,9 +46,9 @@ typedef struct {
 /* Adds a line to `complaints` for everything that is wrong. Call settings_free afterwards either way. */
 void flags_parse(flag_table table, setting *settings, int argc, char **argv, buffer *complaints);
 void flags_print_help(flag_table table);
-/* Whether the help shows it. */
+/* Whether --help shows the flag. */
 bool flag_is_listed(flag_table table, const flag *f);
-/* Takes the first of `*names`, which may be NULL. False when none is left. */
+/* Takes the first name off `*names`, a list such as a flag's `names`, which may be NULL. False when none is left. */
 bool flag_next_name(const char **names, slice *name);
 void settings_free(setting *settings, size_t count);
 /* Adds `format` as one line, after the name of the setting. */

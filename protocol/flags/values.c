@@ -10,26 +10,32 @@ int parse_on_off(const char *text) {
 }
 
 static bool parse_choice(const flag *f, setting *out, error *err) {
-    const char *words = f->value + (f->value[0] == '[');
+    const char *words = f->value[0] == '[' ? f->value + 1 : f->value;
     int on = parse_on_off(out->text);
-    out->integer = find_typed_word(words, on < 0 ? out->text : on ? "on" : "off");
-    if (out->integer < 0) out->integer = find_typed_word(words, out->text);
-    return out->integer >= 0 || error_set(err, "one of %.*s", (int)strcspn(words, "]"), words);
+    int index = on < 0 ? -1 : find_typed_word(words, on ? "on" : "off");
+    if (index < 0) index = find_typed_word(words, out->text);
+    if (index < 0) return error_set(err, "one of %.*s", (int)strcspn(words, "]"), words);
+    out->integer = index;
+    return true;
+}
+
+static bool parse_real(const char *text, double *out) {
+    char *end;
+    *out = strtod(text, &end);
+    return end != text && is_blank_text(end) && isfinite(*out);
 }
 
 bool flag_parse_value(const flag *f, setting *out, error *err) {
-    char *end;
     uint64_t bytes = 0;
     switch (f->kind) {
     case FLAG_SWITCH:
-        return (out->integer = parse_on_off(out->text)) >= 0 || error_set(err, "on or off");
+        out->integer = parse_on_off(out->text);
+        return out->integer >= 0 || error_set(err, "on or off");
     case FLAG_INTEGER:
         return parse_integer(out->text, f->least, f->most, &out->integer) ||
                error_set(err, "a whole number from %" PRId64 " to %" PRId64, f->least, f->most);
     case FLAG_REAL:
-        out->real = strtod(out->text, &end);
-        return (end != out->text && is_blank_text(end) && isfinite(out->real)) ||
-               error_set(err, "a number, such as 0.5");
+        return parse_real(out->text, &out->real) || error_set(err, "a number, such as 0.5");
     case FLAG_SIZE:
         if (!parse_size(out->text, &bytes)) return error_set(err, "a size, such as 512M or 7.5G");
         out->integer = (int64_t)bytes;

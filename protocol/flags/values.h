@@ -3,7 +3,7 @@
 
 #include "flags/flags.h"
 
-/* Reads `out->text`. An error says what was expected. */
+/* Parses `out->text` into `out->integer` or `out->real`. On a failure `err` holds only what was expected. */
 bool flag_parse_value(const flag *f, setting *out, error *err);
 /* 1 for on, 0 for off, -1 for any other word. */
 int parse_on_off(const char *text);

@@ -1,30 +1,11 @@
+/* Slices and growing buffers. */
 #include "base/base.h"
 #include "base/meter.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-void *alloc_array(size_t count, size_t item_bytes, error *err) {
-    void *memory = calloc(MAX(count, 1), MAX(item_bytes, 1));
-    if (memory) return memory;
-    error_set(err, "out of memory for %zu items of %zu bytes", count, item_bytes);
-    error_add_limits_of(err, ENOMEM);
-    return NULL;
-}
-
-void *alloc_zeroed(size_t bytes, error *err) {
-    return alloc_array(1, bytes, err);
-}
-
-void *arena_take(arena *a, uint64_t count, uint64_t item_bytes) {
-    uintptr_t address = (a->base ? (uintptr_t)a->base : PAGE_BYTES) + a->used_bytes;
-    a->used_bytes += ROUND_UP(count * item_bytes, 256);
-    a->peak_bytes = MAX(a->peak_bytes, a->used_bytes);
-    return (void *)address;
-}
 
 slice slice_of(const char *string) {
     return (slice){string, strlen(string)};
@@ -34,13 +15,17 @@ bool slice_is(slice s, const char *string) {
     return s.size == strlen(string) && (s.size == 0 || memcmp(s.data, string, s.size) == 0);
 }
 
+/* Makes room for `more` bytes and a terminator. */
 static bool buffer_reserve(buffer *b, size_t more) {
     if (b->failed) return false;
     if (more < b->capacity - b->size) return true;
     size_t capacity = 2 * (b->size + more) + 32;
-    char *data = more < SIZE_MAX / 4 && meter_take(capacity - b->capacity) ? realloc(b->data, capacity) : NULL;
-    b->failed = !data;
-    if (!data) return false;
+    bool may_grow = more < SIZE_MAX / 4 && meter_take(capacity - b->capacity);
+    char *data = may_grow ? realloc(b->data, capacity) : NULL;
+    if (!data) {
+        b->failed = true;
+        return false;
+    }
     b->data = data;
     b->capacity = capacity;
     return true;
@@ -72,13 +57,13 @@ bool buffer_read_file(buffer *b, const char *path, size_t limit_bytes, error *er
     FILE *file = path ? fopen(path, "rbe") : stdin;
     if (!file) return error_from_errno(err, "%s", name);
 
-    char piece[16384];
+    char chunk[16384];
     size_t total = 0, size;
     do {
-        size = fread(piece, 1, sizeof piece, file);
-        buffer_append(b, piece, size);
+        size = fread(chunk, 1, sizeof chunk, file);
+        buffer_append(b, chunk, size);
         total += size;
-    } while (size == sizeof piece && total <= limit_bytes);
+    } while (size == sizeof chunk && total <= limit_bytes);
 
     bool ok = !ferror(file) || error_from_errno(err, "%s", name);
     if (path) fclose(file);
@@ -91,18 +76,4 @@ void buffer_free(buffer *b) {
     meter_give_back(b->capacity);
     free(b->data);
     *b = (buffer){0};
-}
-
-size_text size_format(uint64_t bytes) {
-    size_text out;
-    if (bytes >= 10 * GIB) {
-        snprintf(out.text, sizeof out.text, "%.1f GiB", (double)bytes / GIB);
-    } else if (bytes >= MIB) {
-        snprintf(out.text, sizeof out.text, "%.1f MiB", (double)bytes / MIB);
-    } else if (bytes >= KIB) {
-        snprintf(out.text, sizeof out.text, "%.1f KiB", (double)bytes / KIB);
-    } else {
-        snprintf(out.text, sizeof out.text, "%u B", (unsigned)bytes);
-    }
-    return out;
 }
