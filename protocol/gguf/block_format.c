@@ -1,5 +1,6 @@
 #include "gguf/gguf.h"
 
+/* By id: the name, and the elements and bytes of a block. */
 static const block_format formats[FORMAT_ID_LIMIT] = {
     [0] = {"F32", 1, 4},         [1] = {"F16", 1, 2},        [2] = {"Q4_0", 32, 18},      [3] = {"Q4_1", 32, 20},
     [6] = {"Q5_0", 32, 22},      [7] = {"Q5_1", 32, 24},     [8] = {"Q8_0", 32, 34},      [10] = {"Q2_K", 256, 84},

@@ -12,14 +12,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Marks a shard whose events may have been missed. */
 enum { UNSEEN_EVENTS = IN_Q_OVERFLOW };
 
 struct write_watch {
     pthread_mutex_t lock;
     bool has_started;
     int fd;
-    int ids[MOST_SHARDS];
-    uint32_t events[MOST_SHARDS]; /* all that have been seen */
+    int ids[MOST_SHARDS];         /* inotify's watch descriptors */
+    uint32_t events[MOST_SHARDS]; /* the union of each shard's event masks so far */
 };
 
 bool read_file_facts(int fd, gguf_file_facts *facts) {
@@ -62,8 +63,9 @@ void watch_destroy(write_watch *w) {
     free(w);
 }
 
-/* It starts at the first check, since closing an inotify descriptor takes many milliseconds, which a program that reads
- * only the header is spared. A file whose status has changed by then may have been written unseen. */
+/* Watching starts only at the first check: closing an inotify descriptor takes many milliseconds, and a program that
+ * reads only the header should not pay them. A file whose status time has moved by then may have been written unseen.
+ */
 static void start_watching(const gguf *g, write_watch *w) {
     w->has_started = true;
     w->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
@@ -85,7 +87,8 @@ static uint32_t events_of(const gguf *g, uint32_t shard) {
     write_watch *w = g->watch;
     pthread_mutex_lock(&w->lock);
     if (!w->has_started) start_watching(g, w);
-    for (struct inotify_event event; read(w->fd, &event, sizeof event) == sizeof event;) {
+    struct inotify_event event;
+    while (read(w->fd, &event, sizeof event) == sizeof event) {
         for (uint32_t i = 0; i < g->shard_count; i++) {
             if (event.wd == w->ids[i] || (event.mask & IN_Q_OVERFLOW)) w->events[i] |= event.mask;
         }

@@ -55,8 +55,8 @@ typedef struct gguf gguf;
 
 /* Takes any shard. An error names the file. */
 gguf *gguf_open(const char *path, error *err);
-/* The files that these descriptors stand for, one for each shard in order, even if they have been renamed or deleted.
- * `path` only names the first. They are opened anew, so no flag or lock is shared. */
+/* Opens the files that `fds` refer to, one for each shard in order, even if they have been renamed or deleted. `path`
+ * only names the first. They are opened anew, so no status flag or lock is shared with `fds`. */
 gguf *gguf_reopen(const char *path, const int *fds, uint32_t fd_count, error *err);
 void gguf_close(gguf *g);
 
@@ -73,7 +73,7 @@ typedef struct {
 
 gguf_shard_size gguf_measure_shard(const gguf *g, uint32_t shard);
 
-/* ---- Changes to the open files. A rename, a deletion, or a new owner or mode is none. */
+/* ---- Changes to the open files. A rename, a deletion, or a new owner or mode does not count as one. */
 
 /* Of a remote model's shard only the size is known. */
 typedef struct {
@@ -84,7 +84,7 @@ typedef struct {
 gguf_file_facts gguf_facts_at_opening(const gguf *g, uint32_t shard);
 /* Fails, naming the file, once it has been written to. A remote model passes, since its source makes the check. */
 bool gguf_check_shard(const gguf *g, uint32_t shard, gguf_file_facts *now, error *err);
-/* The same for every shard. */
+/* gguf_check_shard for every shard. */
 bool gguf_check_unchanged(const gguf *g, error *err);
 
 /* ---- A model whose files lie elsewhere. Its headers are copied and checked like any other. */
@@ -93,7 +93,7 @@ typedef struct gguf_source gguf_source;
 
 struct gguf_source {
     bool (*read_header)(gguf_source *s, uint32_t shard, uint64_t bytes, void *to, error *err);
-    /* From any thread. `tensor` is a place in gguf_tensors. */
+    /* From any thread. `tensor` is an index into gguf_tensors. */
     bool (*read_tensor)(gguf_source *s, uint32_t tensor, uint64_t offset, uint64_t bytes, void *to, error *err);
     bool (*read_rows)(gguf_source *s, uint32_t tensor, const uint64_t *rows, uint32_t count, uint64_t row_bytes,
                       void *to, error *err);
@@ -164,12 +164,11 @@ const gguf_tensor *gguf_find_tensor(const gguf *g, const char *format, ...) PRIN
  * the file, or its source. */
 bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, void *to, error *err);
 
-/* Scattered rows of a matrix. A remote file takes one request for them, of at most this many and this large together.
- */
+/* Limits on one gguf_read_rows, which copies scattered rows of a matrix and costs a remote model one request. */
 enum { MOST_READ_ROWS = 1024, MOST_READ_ROWS_BYTES = 1 << 17 };
 
 bool gguf_read_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count, void *to, error *err);
-/* Lets a local disk work on all these rows at once, though they are then read one by one. */
+/* Starts read-ahead of these rows, so that a local disk works on all at once though they are then read one by one. */
 void gguf_expect_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count);
 /* Drops a local tensor from the page cache, with the neighbouring bytes that share its folios. */
 void gguf_drop_cached(const gguf *g, const gguf_tensor *t);
@@ -180,14 +179,15 @@ bool gguf_use_direct_io(const gguf *g, error *err);
 
 typedef struct gguf_table gguf_table;
 
-/* The heap that one takes. */
+/* The heap memory that a table of this tensor takes. */
 uint64_t gguf_table_bytes(const gguf_tensor *tensor);
 /* Reads the whole tensor once, and adds its bytes to `bar`. */
 gguf_table *gguf_table_open(const gguf *g, const gguf_tensor *tensor, progress *bar, error *err);
 void gguf_table_close(gguf_table *t);
 /* Gives the rows as they were at the opening, or fails, naming the file. */
 bool gguf_table_read(gguf_table *t, const uint64_t *rows, uint32_t count, void *to, error *err);
-/* Fails while any row differs. It reads them all again after a write to the file, or a failed read. */
+/* Fails while any row differs from what it was at the opening. After a write to the file, or a failed read, it reads
+ * every row again. */
 bool gguf_table_check(gguf_table *t, error *err);
 
 #ifdef __cplusplus

@@ -1,27 +1,70 @@
-#include "gguf/header.h"
+#include "gguf/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_KEYS = 1 << 16, MOST_TENSORS = 1 << 20, LONGEST_TENSOR_NAME = 63 };
 #define MOST_ELEMENTS ((uint64_t)1 << 48)
+#define LEAST_READ_BYTES (64 * KIB)
 
-/* Past the end it yields zeros and remembers, so a caller checks once per item. */
+/* Only parsing a header shows its length, so a local file is read as far as the parser gets. Past `limit` a reader
+ * yields zeros and sets `overran`, so a caller checks once for each item. */
 typedef struct {
     const uint8_t *data;
-    uint64_t at, end;
+    uint64_t at, end; /* `data` holds the file up to `end` */
+    uint64_t limit;
     bool overran;
-    uint64_t needed; /* where the first overrun would have ended */
+    shard_file *file; /* to read more from; NULL when `end` is `limit` */
+    bool has_read_failed;
+    error read_failure;
 } reader;
 
-static const uint8_t *take(reader *r, uint64_t bytes) {
-    if (!r->overran && bytes > r->end - r->at) {
-        r->overran = true;
-        r->needed = r->at + MIN(bytes, MOST_HEADER_BYTES + 1);
+static const void *rebase(const void *pointer, uintptr_t old_base, const uint8_t *new_base) {
+    return pointer ? new_base + ((uintptr_t)pointer - old_base) : NULL;
+}
+
+/* The keys and tensors that have been parsed point into the copy, and move with it. */
+static bool resize_copy(shard_file *s, uint64_t bytes, error *err) {
+    uintptr_t old_base = (uintptr_t)s->header_copy.data;
+    uint8_t *data = realloc(s->header_copy.data, MAX(bytes, 1));
+    if (!data) return error_of_memory(err);
+    s->header_copy = (region){.data = data, .bytes = bytes};
+
+    header *h = &s->head;
+    for (size_t i = 0; i < h->key_count; i++) {
+        h->keys[i].name.data = rebase(h->keys[i].name.data, old_base, data);
+        h->keys[i].data = rebase(h->keys[i].data, old_base, data);
     }
+    for (size_t i = 0; i < h->tensor_count; i++) {
+        h->tensors[i].name.data = rebase(h->tensors[i].name.data, old_base, data);
+    }
+    return true;
+}
+
+/* Makes the next `bytes` available, and reads ahead by a quarter of what has been read so far. */
+static bool read_more(reader *r, uint64_t bytes) {
+    if (!r->file || bytes > r->limit - r->at) return false;
+    uint64_t ahead = r->end + MAX(r->end / 4, LEAST_READ_BYTES);
+    uint64_t end = MIN(MAX(r->at + bytes, ahead), r->limit);
+    shard_file *s = r->file;
+    bool ok = resize_copy(s, end, &r->read_failure) &&
+              read_shard(s, r->end, end - r->end, s->header_copy.data + r->end, &r->read_failure);
+    r->data = s->header_copy.data;
+    r->has_read_failed = !ok;
+    if (ok) r->end = end;
+    return ok;
+}
+
+/* NULL after an overrun. The bytes may move at the next call. */
+static const uint8_t *take(reader *r, uint64_t bytes) {
     if (r->overran) return NULL;
+    if (bytes > r->end - r->at && !read_more(r, bytes)) {
+        r->overran = true;
+        return NULL;
+    }
+    const uint8_t *data = r->data + r->at;
     r->at += bytes;
-    return r->data + r->at - bytes;
+    return data;
 }
 
 static uint64_t take_number(reader *r, uint32_t bytes) {
@@ -58,23 +101,26 @@ static bool parse_key(reader *r, gguf_value *v, error *err) {
 
 static bool parse_tensor(reader *r, gguf_tensor *t, error *err) {
     t->name = take_string(r);
-    uint64_t dimensions = take_number(r, 4), elements = 1;
-    if (t->name.size > LONGEST_TENSOR_NAME)
+    uint64_t dimensions = take_number(r, 4);
+    if (t->name.size > LONGEST_TENSOR_NAME) {
         return error_set(err, "its name is longer than %d bytes", LONGEST_TENSOR_NAME);
+    }
     if (dimensions > 4) return error_set(err, "it has %" PRIu64 " dimensions, and 4 is the most", dimensions);
     for (uint64_t i = 0; i < 4; i++) t->shape[i] = i < dimensions ? take_number(r, 8) : 1;
     t->format = (uint32_t)take_number(r, 4);
     t->offset = take_number(r, 8);
     if (r->overran) return true;
 
+    uint64_t elements = 1;
     for (int i = 0; i < 4; i++) {
         if (!t->shape[i] || __builtin_mul_overflow(elements, t->shape[i], &elements) || elements > MOST_ELEMENTS) {
             return error_set(err, "it has the impossible size %" PRIu64, t->shape[i]);
         }
     }
     const block_format *format = block_format_find(t->format);
-    if (!format)
+    if (!format) {
         return error_set(err, "it has the unknown block format id %u: download another quantisation", t->format);
+    }
     if (t->shape[0] % format->block_elements) {
         return error_set(err, "its rows of %" PRIu64 " are no whole number of %s blocks", t->shape[0], format->name);
     }
@@ -82,18 +128,24 @@ static bool parse_tensor(reader *r, gguf_tensor *t, error *err) {
     return true;
 }
 
-/* Turns offsets in the data into offsets in the file. */
-static bool place_tensors(header *h, const reader *r, uint64_t file_bytes, error *err) {
-    int64_t alignment = 32;
+static bool read_alignment(const header *h, uint64_t *alignment, error *err) {
+    int64_t value = 32;
     const gguf_value *key = header_find_key(h, "general.alignment");
-    if (key && (!gguf_integer(key, 0, &alignment) || alignment < 1 || alignment > UINT32_MAX ||
-                (alignment & (alignment - 1)))) {
+    if (key && (!gguf_integer(key, 0, &value) || value < 1 || value > UINT32_MAX || (value & (value - 1)))) {
         return error_set(err, "general.alignment is not a power of two");
     }
-    uint64_t start = ROUND_UP(r->at, (uint64_t)alignment), end = 0;
+    *alignment = (uint64_t)value;
+    return true;
+}
+
+/* The header gives a tensor's offset from the start of the data. This turns it into one from the start of the file. */
+static bool locate_tensors(header *h, const reader *r, uint64_t file_bytes, error *err) {
+    uint64_t alignment = 1;
+    if (!read_alignment(h, &alignment, err)) return false;
+    uint64_t start = ROUND_UP(r->at, alignment), end = 0;
     for (size_t i = 0; i < h->tensor_count; i++) {
         gguf_tensor *t = &h->tensors[i];
-        if (t->offset % (uint64_t)alignment || t->offset < end || t->offset > MOST_ELEMENTS * 16) {
+        if (t->offset % alignment || t->offset < end || t->offset > MOST_ELEMENTS * 16) {
             return error_set(err, "tensor %.*s has the offset %" PRIu64 ", which is misaligned or overlaps another",
                              SLICE_ARGS(t->name), t->offset);
         }
@@ -105,10 +157,11 @@ static bool place_tensors(header *h, const reader *r, uint64_t file_bytes, error
                          "truncated: it has %" PRIu64 " bytes, but its tensors need %" PRIu64 ": download it again",
                          file_bytes, start + end);
     }
-    h->size = (gguf_shard_size){r->at, file_bytes};
+    h->size = (gguf_shard_size){.header_bytes = r->at, .file_bytes = file_bytes};
     return true;
 }
 
+/* For a file that is not GGUF: says what it is instead, where its first bytes tell. */
 static bool refuse_foreign(const uint8_t *file, uint64_t file_bytes, error *err) {
     size_t size = MIN(file_bytes, 512);
     if (!file || !size) return error_set(err, "not a GGUF file: it is empty");
@@ -126,7 +179,8 @@ static bool refuse_foreign(const uint8_t *file, uint64_t file_bytes, error *err)
     return error_set(err, "not a GGUF file: it does not start with \"GGUF\"");
 }
 
-bool header_refuse_unended(uint64_t end, uint64_t file_bytes, error *err) {
+/* For a header that does not end within the first `end` bytes. */
+static bool refuse_unended(uint64_t end, uint64_t file_bytes, error *err) {
     if (end < file_bytes) {
         return error_set(err, "its header is damaged, or longer than the limit of %s", size_format(end).text);
     }
@@ -134,31 +188,50 @@ bool header_refuse_unended(uint64_t end, uint64_t file_bytes, error *err) {
                      file_bytes);
 }
 
-bool header_parse(header *h, region start, uint64_t file_bytes, error *err) {
-    reader r = {.data = start.data, .end = MIN(start.bytes, MOST_HEADER_BYTES)};
-    const uint8_t *magic = take(&r, 4);
-    if (!magic || memcmp(magic, "GGUF", 4) != 0) return refuse_foreign(start.data, start.bytes, err);
-    uint64_t version = take_number(&r, 4), tensor_count = take_number(&r, 8), key_count = take_number(&r, 8);
-    if (!r.overran && version != 2 && version != 3) {
+static bool parse_header(header *h, reader *r, uint64_t file_bytes, error *err) {
+    const uint8_t *magic = take(r, 4);
+    if (!magic || memcmp(magic, "GGUF", 4) != 0) return refuse_foreign(r->data, r->end, err);
+    uint64_t version = take_number(r, 4);
+    uint64_t tensor_count = take_number(r, 8);
+    uint64_t key_count = take_number(r, 8);
+    if (!r->overran && version != 2 && version != 3) {
         return error_set(err, "GGUF version %" PRIu64 " is not supported: only 2 and 3, little endian, are", version);
     }
     if (key_count > MOST_KEYS || tensor_count > MOST_TENSORS) {
         return error_set(err, "it claims %" PRIu64 " keys and %" PRIu64 " tensors, and the limits are %d and %d",
                          key_count, tensor_count, MOST_KEYS, MOST_TENSORS);
     }
-    if (!(h->keys = alloc_array(key_count, sizeof *h->keys, err))) return false;
-    if (!(h->tensors = alloc_array(tensor_count, sizeof *h->tensors, err))) return false;
+    h->keys = alloc_array(key_count, sizeof *h->keys, err);
+    h->tensors = alloc_array(tensor_count, sizeof *h->tensors, err);
+    if (!h->keys || !h->tensors) return false;
 
-    while (h->key_count < key_count && !r.overran) {
-        if (!parse_key(&r, &h->keys[h->key_count++], err)) return false;
+    /* An item is counted before it is parsed, so that resize_copy moves its pointers too. */
+    while (h->key_count < key_count && !r->overran) {
+        gguf_value *v = &h->keys[h->key_count++];
+        if (!parse_key(r, v, err)) return false;
     }
-    while (h->tensor_count < tensor_count && !r.overran) {
+    while (h->tensor_count < tensor_count && !r->overran) {
         gguf_tensor *t = &h->tensors[h->tensor_count++];
-        if (!parse_tensor(&r, t, err)) return error_prefix(err, "tensor %.*s", SLICE_ARGS(t->name));
+        if (!parse_tensor(r, t, err)) return error_prefix(err, "tensor %.*s", SLICE_ARGS(t->name));
     }
-    h->needed_bytes = r.needed;
-    if (r.overran) return header_refuse_unended(r.end, file_bytes, err);
-    return sort_by_name(h->keys, h->key_count, sizeof *h->keys, "key", err) && place_tensors(h, &r, file_bytes, err);
+    if (r->overran) return refuse_unended(r->limit, file_bytes, err);
+    return sort_by_name(h->keys, h->key_count, sizeof *h->keys, "key", err) && locate_tensors(h, r, file_bytes, err);
+}
+
+bool header_parse(header *h, region start, uint64_t file_bytes, error *err) {
+    uint64_t end = MIN(start.bytes, MOST_HEADER_BYTES);
+    reader r = {.data = start.data, .end = end, .limit = end};
+    return parse_header(h, &r, file_bytes, err);
+}
+
+bool header_read(shard_file *s, error *err) {
+    uint64_t file_bytes = s->opened.bytes;
+    reader r = {.limit = MIN(file_bytes, MOST_HEADER_BYTES), .file = s};
+    /* The first read is made here, so that a file of under four bytes is not taken for an empty one. */
+    bool is_parsed = read_more(&r, 0) && parse_header(&s->head, &r, file_bytes, err);
+    if (r.has_read_failed) return error_set(err, "%s", r.read_failure.message);
+    if (!is_parsed) return error_prefix(err, "%s", s->path);
+    return resize_copy(s, s->head.size.header_bytes, err);
 }
 
 void header_free(header *h) {
@@ -177,12 +250,12 @@ static int compare_names(const void *left, const void *right) {
     return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
-bool sort_by_name(void *items, size_t count, size_t item_bytes, const char *kind, error *err) {
+bool sort_by_name(void *items, size_t count, size_t item_bytes, const char *noun, error *err) {
     qsort(items, count, item_bytes, compare_names);
     for (size_t i = 1; i < count; i++) {
         const char *item = (const char *)items + i * item_bytes;
         if (compare_names(item - item_bytes, item) == 0) {
-            return error_set(err, "%s %.*s appears twice", kind, SLICE_ARGS(*(const slice *)item));
+            return error_set(err, "%s %.*s appears twice", noun, SLICE_ARGS(*(const slice *)item));
         }
     }
     return true;

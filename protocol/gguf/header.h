@@ -8,20 +8,19 @@ typedef struct {
     gguf_tensor *tensors;
     size_t key_count, tensor_count;
     gguf_shard_size size;
-    uint64_t needed_bytes; /* when `start` ended inside the header, a length that the header has at least; else 0 */
 } header;
 
 #define MOST_HEADER_BYTES (256 * MIB)
 
-/* `start` is the first bytes of the file. Free the header whether or not this succeeds. */
+/* `start` is the first bytes of the file, and the header points into it. Call header_free whether or not this succeeds.
+ */
 bool header_parse(header *h, region start, uint64_t file_bytes, error *err);
-/* For a header that does not end within the first `end` bytes. Returns false. */
-bool header_refuse_unended(uint64_t end, uint64_t file_bytes, error *err);
 void header_free(header *h);
 const gguf_value *header_find_key(const header *h, const char *name);
 
+/* 0 for a string or an array. */
 uint32_t gguf_type_bytes(gguf_type type);
 
 /* For arrays of items that start with their name. Sorting fails on a name that appears twice. */
-bool sort_by_name(void *items, size_t count, size_t item_bytes, const char *kind, error *err);
+bool sort_by_name(void *items, size_t count, size_t item_bytes, const char *noun, error *err);
 const void *find_by_name(const void *items, size_t count, size_t item_bytes, const char *name);

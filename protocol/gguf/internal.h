@@ -6,7 +6,7 @@
 typedef struct {
     char *path;
     int fd;
-    region header_copy; /* from malloc */
+    region header_copy; /* from malloc; `head` points into it */
     header head;
     gguf_file_facts opened;
 } shard_file;
@@ -22,7 +22,10 @@ struct gguf {
     write_watch *watch;  /* NULL for a remote model */
 };
 
-/* changes.c. The first sets errno on a failure. */
+/* header.c. Reads and parses a local shard's header, into `header_copy` and `head`. An error names the file. */
+bool header_read(shard_file *s, error *err);
+
+/* changes.c. read_file_facts sets errno on a failure. */
 bool read_file_facts(int fd, gguf_file_facts *facts);
 bool has_same_times(gguf_file_facts a, gguf_file_facts b);
 bool refuse_changed(const shard_file *s, error *err);

@@ -1,4 +1,5 @@
-/* Tensors are read and never mapped: a mapping would show another file's bytes in silence, and kill us if it shrank. */
+/* Tensors are read and never mapped: a mapping would silently show the new bytes of an overwritten file, and raise
+ * SIGBUS if the file shrank. */
 #include "gguf/internal.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@ bool gguf_use_direct_io(const gguf *g, error *err) {
     return true;
 }
 
-/* Direct I/O takes only whole pages, so it goes through `bounce`. */
+/* One pread. `bounce` is NULL, or for direct I/O, which takes only whole pages, an aligned buffer to read through. */
 static ssize_t read_some(int fd, uint64_t offset, uint64_t bytes, uint8_t *to, uint8_t *bounce) {
     if (!bounce) return pread(fd, to, bytes, (off_t)offset);
     uint64_t lead = offset % PAGE_BYTES;
@@ -30,40 +31,40 @@ static ssize_t read_some(int fd, uint64_t offset, uint64_t bytes, uint8_t *to, u
     return (ssize_t)bytes;
 }
 
-/* By tensor, since the source may come back with the same model in other files. */
+/* Asks by tensor and not by file offset, since the source may restart with the same model split into other shards. */
 static bool read_remote(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, void *to, error *err) {
-    gguf_source *source = gguf_source_of(g);
-    size_t count;
-    const gguf_tensor *tensors = gguf_tensors(g, &count);
-    for (uint32_t i = 0; i < count; i++) {
-        const gguf_tensor *t = &tensors[i];
-        if (t->shard != shard || offset < t->offset || bytes > t->bytes || offset - t->offset > t->bytes - bytes)
-            continue;
-        return source->read_tensor(source, i, offset - t->offset, bytes, to, err);
+    for (uint32_t i = 0; i < g->tensor_count; i++) {
+        const gguf_tensor *t = &g->tensors[i];
+        bool is_inside = offset >= t->offset && bytes <= t->bytes && offset - t->offset <= t->bytes - bytes;
+        if (t->shard != shard || !is_inside) continue;
+        return g->source->read_tensor(g->source, i, offset - t->offset, bytes, to, err);
     }
     return error_set(err, "%s: a read lies outside every tensor", gguf_shard_path(g, shard));
 }
 
 bool read_shard(const shard_file *s, uint64_t offset, uint64_t bytes, void *to, error *err) {
-    int fd = s->fd;
-    const char *path = s->path;
     uint8_t *bounce = NULL;
-    if ((fcntl(fd, F_GETFL) & O_DIRECT) &&
-        !(bounce = aligned_alloc(PAGE_BYTES, MIN(ROUND_UP(bytes, PAGE_BYTES) + PAGE_BYTES, BOUNCE_BYTES)))) {
-        return error_of_memory(err);
+    if (fcntl(s->fd, F_GETFL) & O_DIRECT) {
+        bounce = aligned_alloc(PAGE_BYTES, MIN(ROUND_UP(bytes, PAGE_BYTES) + PAGE_BYTES, BOUNCE_BYTES));
+        if (!bounce) return error_of_memory(err);
     }
     bool ok = true;
     for (uint64_t done = 0; ok && done < bytes;) {
-        ssize_t result = read_some(fd, offset + done, bytes - done, (uint8_t *)to + done, bounce);
-        if (result > 0) done += (uint64_t)result;
-        if (result == 0) ok = error_set(err, "%s: truncated while it was being read", path);
-        if (result < 0 && errno != EINTR) ok = error_from_errno(err, "%s", path);
+        ssize_t result = read_some(s->fd, offset + done, bytes - done, (uint8_t *)to + done, bounce);
+        if (result > 0) {
+            done += (uint64_t)result;
+        } else if (result == 0) {
+            ok = error_set(err, "%s: truncated while it was being read", s->path);
+        } else if (errno != EINTR) {
+            ok = error_from_errno(err, "%s", s->path);
+        }
     }
     free(bounce);
     return ok;
 }
 
-/* A change is the likelier cause of a failed read too, so it is named first. */
+/* Checks after a read that the file has not changed. A change is also the likeliest cause of a failed read, so its
+ * message replaces the read's. */
 static bool finish_reading(const gguf *g, uint32_t shard, bool was_read, error *err) {
     return gguf_check_shard(g, shard, &(gguf_file_facts){0}, err) && was_read;
 }
@@ -75,11 +76,7 @@ bool gguf_read(const gguf *g, uint32_t shard, uint64_t offset, uint64_t bytes, v
 
 bool gguf_read_rows(const gguf *g, const gguf_tensor *t, const uint64_t *rows, uint32_t count, void *to, error *err) {
     uint64_t row_bytes = block_format_bytes(t->format, t->shape[0]);
-    gguf_source *source = gguf_source_of(g);
-    if (source) {
-        return source->read_rows(source, (uint32_t)(t - gguf_tensors(g, &(size_t){0})), rows, count, row_bytes, to,
-                                 err);
-    }
+    if (g->source) return g->source->read_rows(g->source, (uint32_t)(t - g->tensors), rows, count, row_bytes, to, err);
     bool ok = true;
     for (uint32_t i = 0; ok && i < count; i++) {
         uint8_t *row = (uint8_t *)to + i * row_bytes;

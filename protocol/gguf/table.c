@@ -13,7 +13,7 @@ struct gguf_table {
     const gguf_tensor *tensor;
     uint64_t row_count, row_bytes, scan_rows;
     uint32_t *hashes;
-    uint64_t bad_row;            /* the last that failed, or NO_ROW */
+    uint64_t bad_row;            /* the last row that failed, or NO_ROW */
     gguf_file_facts sound_facts; /* of the file when all rows last passed */
 };
 
@@ -67,8 +67,9 @@ void gguf_table_close(gguf_table *t) {
     free(t);
 }
 
-/* A change is the likelier cause of a failed read, so it is named first. */
-static bool read_run(gguf_table *t, uint64_t first, uint64_t count, uint8_t *to, error *err) {
+/* Reads `count` consecutive rows and checks their hashes. After a failed read, a change to the file is the cause that
+ * is named, if there was one. */
+static bool read_checked(gguf_table *t, uint64_t first, uint64_t count, uint8_t *to, error *err) {
     const shard_file *s = &t->file->shards[t->tensor->shard];
     if (!read_shard(s, row_offset(t, first), count * t->row_bytes, to, err)) {
         t->bad_row = first;
@@ -85,17 +86,17 @@ static bool read_run(gguf_table *t, uint64_t first, uint64_t count, uint8_t *to,
 
 bool gguf_table_read(gguf_table *t, const uint64_t *rows, uint32_t count, void *to, error *err) {
     for (uint32_t i = 0; i < count; i++) {
-        if (!read_run(t, rows[i], 1, (uint8_t *)to + i * t->row_bytes, err)) return false;
+        if (!read_checked(t, rows[i], 1, (uint8_t *)to + i * t->row_bytes, err)) return false;
     }
     return true;
 }
 
-/* The row that failed comes first, so that a file which stays wrong costs one read. */
+/* Checks every row. The row that failed last comes first, so that a file which stays wrong costs one read. */
 static bool scan(gguf_table *t, error *err) {
     uint8_t *rows = alloc_array(t->scan_rows, t->row_bytes, err);
-    bool ok = rows && (t->bad_row == NO_ROW || read_run(t, t->bad_row, 1, rows, err));
+    bool ok = rows && (t->bad_row == NO_ROW || read_checked(t, t->bad_row, 1, rows, err));
     for (uint64_t first = 0; ok && first < t->row_count; first += t->scan_rows) {
-        ok = read_run(t, first, MIN(t->scan_rows, t->row_count - first), rows, err);
+        ok = read_checked(t, first, MIN(t->scan_rows, t->row_count - first), rows, err);
     }
     free(rows);
     return ok;

@@ -2,6 +2,8 @@
 #include "support/check.h"
 #include "support/gguf_writer.h"
 
+#include <stdio.h>
+
 enum { WIDTH = 32, FFN_WIDTH = 64, EXPERTS = 3, ELEMENTS = WIDTH * FFN_WIDTH };
 
 /* Each float of a tensor holds its own index, plus `base`. */
@@ -110,6 +112,47 @@ TEST(every_truncation_is_refused) {
     buffer_free(&bytes);
 }
 
+/* Long enough that the copy of the header grows many times, while keys and tensors already point into it. */
+static buffer write_long_header(uint32_t item_count) {
+    gguf_writer w = {0};
+    for (uint32_t i = 0; i < item_count; i++) {
+        char name[32];
+        float values[WIDTH] = {(float)i};
+        snprintf(name, sizeof name, "item.%u", i);
+        writer_add_string(&w, name, name);
+        writer_add_tensor(&w, name, FORMAT_F32, (uint64_t[]){WIDTH, 1, 1}, values);
+    }
+    return writer_finish(&w);
+}
+
+TEST(a_long_header_reads_back_whole_and_is_refused_when_cut) {
+    enum { ITEMS = 20000 };
+    buffer bytes = write_long_header(ITEMS);
+    error err;
+    gguf *g = gguf_open(write_temporary_file("long.gguf", bytes.data, bytes.size), &err);
+    CHECK_OK(g, err);
+    uint64_t header_bytes = gguf_measure_shard(g, 0).header_bytes;
+    CHECK_GT(header_bytes, MIB);
+    for (uint32_t i = 0; i < ITEMS; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "item.%u", i);
+        slice value;
+        CHECK(gguf_string(gguf_find_key(g, name), &value) && slice_is(value, name));
+        const gguf_tensor *t = gguf_find_tensor(g, "%s", name);
+        CHECK(t);
+        CHECK_BYTES_EQ(bytes.data + t->offset, (void *)&(float){(float)i}, sizeof(float));
+    }
+    gguf_close(g);
+
+    size_t cuts[] = {64 * KIB, 64 * KIB + 1, header_bytes / 2, header_bytes - 1};
+    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
+        test_context("%zu bytes", cuts[i]);
+        CHECK(!gguf_open(write_temporary_file("cut.gguf", bytes.data, cuts[i]), &err));
+        CHECK_CONTAINS(err.message, "cut.gguf: truncated: it ends inside its header");
+    }
+    buffer_free(&bytes);
+}
+
 TEST(a_damaged_header_is_refused_or_stays_inside_the_file) {
     int opened = 0, refused = 0;
     for (uint64_t seed = 1; seed <= 5000; seed++) {
@@ -117,8 +160,9 @@ TEST(a_damaged_header_is_refused_or_stays_inside_the_file) {
         gguf_writer w = begin_model(EXPERTS, 0);
         uint64_t state = seed, header_bytes = 24 + w.keys.size + w.directory.size;
         buffer bytes = writer_finish(&w);
-        for (uint64_t n = 0; n <= seed % 3; n++)
+        for (uint64_t n = 0; n <= seed % 3; n++) {
             bytes.data[random_next(&state) % header_bytes] = (char)random_next(&state);
+        }
 
         error err;
         gguf *g = gguf_open(write_temporary_file("damaged.gguf", bytes.data, bytes.size), &err);

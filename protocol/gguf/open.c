@@ -1,46 +1,18 @@
+/* Opens a model's shards, local or remote, and indexes their tensors. */
 #include "gguf/internal.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FIRST_HEADER_READ_BYTES (64 * KIB)
-
-/* The descriptors that stand for the shards' names; none when the names themselves are opened. */
+/* Descriptors to reopen the shards through. With no `fds`, the shards are opened by name. */
 typedef struct {
     const int *fds;
     uint32_t count;
 } given_shards;
-
-static bool resize_header_copy(shard_file *s, uint64_t bytes, error *err) {
-    header_free(&s->head);
-    uint8_t *data = realloc(s->header_copy.data, MAX(bytes, 1));
-    if (!data) return error_of_memory(err);
-    s->header_copy = (region){.data = data, .bytes = bytes};
-    return true;
-}
-
-/* Only parsing a header shows its length, so ever more of the file is tried. */
-static bool read_header(shard_file *s, error *err) {
-    uint64_t file_bytes = s->opened.bytes, most_bytes = MIN(file_bytes, MOST_HEADER_BYTES);
-    for (uint64_t bytes = MIN(FIRST_HEADER_READ_BYTES, most_bytes);;) {
-        uint64_t had_bytes = s->header_copy.bytes;
-        if (!resize_header_copy(s, bytes, err) ||
-            !read_shard(s, had_bytes, bytes - had_bytes, s->header_copy.data + had_bytes, err)) {
-            return false;
-        }
-        if (header_parse(&s->head, s->header_copy, file_bytes, err)) break;
-        if (s->head.needed_bytes > most_bytes) header_refuse_unended(most_bytes, file_bytes, err);
-        if (!s->head.needed_bytes || s->head.needed_bytes > most_bytes) return error_prefix(err, "%s", s->path);
-        bytes = MIN(MAX(2 * bytes, s->head.needed_bytes), most_bytes);
-    }
-    return resize_header_copy(s, s->head.size.header_bytes, err) &&
-           header_parse(&s->head, s->header_copy, file_bytes, err);
-}
 
 static bool open_next_shard(gguf *g, const char *path, given_shards given, error *err) {
     char given_path[32];
@@ -51,10 +23,12 @@ static bool open_next_shard(gguf *g, const char *path, given_shards given, error
     shard_file *s = &g->shards[g->shard_count++];
     struct stat status;
     s->fd = open(given.fds ? given_path : path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
-    if (s->fd < 0 || fstat(s->fd, &status) || !(s->path = strdup(path))) return error_from_errno(err, "%s", path);
+    if (s->fd < 0 || fstat(s->fd, &status)) return error_from_errno(err, "%s", path);
+    s->path = strdup(path);
+    if (!s->path) return error_from_errno(err, "%s", path);
     if (!S_ISREG(status.st_mode)) return error_set(err, "%s: not a GGUF file: it is not a regular file", path);
     if (fcntl(s->fd, F_SETFL, 0) || !read_file_facts(s->fd, &s->opened)) return error_from_errno(err, "%s", path);
-    return read_header(s, err);
+    return header_read(s, err);
 }
 
 static void close_shards(gguf *g) {
@@ -74,7 +48,7 @@ static int64_t shard_integer(const shard_file *s, const char *key) {
     return value;
 }
 
-/* `path` names the one shard that is open now. */
+/* `path` names any shard, which is the only one open. This closes it, and opens all `count` in order. */
 static bool open_all_shards(gguf *g, const char *path, int64_t count, given_shards given, error *err) {
     char suffix[64];
     size_t suffix_size = (size_t)snprintf(suffix, sizeof suffix, "-%05" PRIu64 "-of-%05" PRId64 ".gguf",
@@ -107,7 +81,8 @@ static bool index_tensors(gguf *g, error *err) {
     if (g->shard_count > 1 && promised != (int64_t)count) {
         return error_set(err, "its shards hold %zu tensors, but the first promises %" PRId64, count, promised);
     }
-    if (!(g->tensors = alloc_array(count, sizeof *g->tensors, err))) return false;
+    g->tensors = alloc_array(count, sizeof *g->tensors, err);
+    if (!g->tensors) return false;
     for (uint32_t i = 0; i < g->shard_count; i++) {
         for (size_t t = 0; t < g->shards[i].head.tensor_count; t++) {
             gguf_tensor *tensor = &g->tensors[g->tensor_count++];
@@ -128,7 +103,10 @@ static gguf *open_local(const char *path, given_shards given, error *err) {
         error_prefix(err, "%s", path);
         goto fail;
     }
-    if ((g->watch = watch_create(err))) return g;
+    g->watch = watch_create(err);
+    if (!g->watch) goto fail;
+    return g;
+
 fail:
     gguf_close(g);
     return NULL;
@@ -145,11 +123,12 @@ gguf *gguf_reopen(const char *path, const int *fds, uint32_t fd_count, error *er
 static bool check_remote_sizes(const gguf_shard_size *sizes, uint32_t shard_count, error *err) {
     if (!shard_count || shard_count > MOST_SHARDS) return error_set(err, "a model has 1 to %d shards", MOST_SHARDS);
     uint64_t room = MOST_HEADER_BYTES;
-    for (uint32_t i = 0; i < shard_count; room -= sizes[i++].header_bytes) {
+    for (uint32_t i = 0; i < shard_count; i++) {
         if (sizes[i].header_bytes > sizes[i].file_bytes) return error_set(err, "a header is longer than its file");
         if (sizes[i].header_bytes > room) {
             return error_set(err, "its headers are longer than the limit of %s", size_format(MOST_HEADER_BYTES).text);
         }
+        room -= sizes[i].header_bytes;
     }
     return true;
 }
@@ -158,10 +137,12 @@ static bool copy_next_header(gguf *g, const char *path, gguf_shard_size size, er
     uint32_t shard = g->shard_count++;
     shard_file *s = &g->shards[shard];
     s->fd = -1;
-    if (!(s->path = strdup(path))) return error_of_memory(err);
+    s->path = strdup(path);
+    if (!s->path) return error_of_memory(err);
     s->opened.bytes = size.file_bytes;
-    return resize_header_copy(s, size.header_bytes, err) &&
-           g->source->read_header(g->source, shard, size.header_bytes, s->header_copy.data, err) &&
+    s->header_copy = (region){.data = malloc(MAX(size.header_bytes, 1)), .bytes = size.header_bytes};
+    if (!s->header_copy.data) return error_of_memory(err);
+    return g->source->read_header(g->source, shard, size.header_bytes, s->header_copy.data, err) &&
            header_parse(&s->head, s->header_copy, size.file_bytes, err);
 }
 
@@ -188,55 +169,4 @@ void gguf_close(gguf *g) {
     close_shards(g);
     free(g->tensors);
     free(g);
-}
-
-uint32_t gguf_shard_count(const gguf *g) {
-    return g->shard_count;
-}
-
-const char *gguf_shard_path(const gguf *g, uint32_t shard) {
-    return g->shards[shard].path;
-}
-
-int gguf_shard_fd(const gguf *g, uint32_t shard) {
-    return g->shards[shard].fd;
-}
-
-gguf_shard_size gguf_measure_shard(const gguf *g, uint32_t shard) {
-    return g->shards[shard].head.size;
-}
-
-bool gguf_is_remote(const gguf *g) {
-    return g->source != NULL;
-}
-
-gguf_source *gguf_source_of(const gguf *g) {
-    return g->source;
-}
-
-const gguf_value *gguf_find_key(const gguf *g, const char *name) {
-    return header_find_key(&g->shards[0].head, name);
-}
-
-bool gguf_has_key_prefix(const gguf *g, const char *prefix) {
-    const header *h = &g->shards[0].head;
-    for (size_t i = 0; i < h->key_count; i++) {
-        slice name = h->keys[i].name;
-        if (slice_is((slice){name.data, MIN(name.size, strlen(prefix))}, prefix)) return true;
-    }
-    return false;
-}
-
-const gguf_tensor *gguf_tensors(const gguf *g, size_t *count) {
-    *count = g->tensor_count;
-    return g->tensors;
-}
-
-const gguf_tensor *gguf_find_tensor(const gguf *g, const char *format, ...) {
-    char name[128];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
-    return find_by_name(g->tensors, g->tensor_count, sizeof *g->tensors, name);
 }
