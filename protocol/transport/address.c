@@ -51,16 +51,19 @@ bool address_is_loopback(const char *address) {
     return strcasecmp(parts.host, "localhost") == 0;
 }
 
-/* Debian and Ubuntu give a machine's own name the address 127.0.1.1, where no other machine would find the daemon. */
-static bool check_own_name(const char *address, const host_and_port *parts, const struct addrinfo *found, error *err) {
-    for (; found && !address_is_loopback(address); found = found->ai_next) {
+/* Debian and Ubuntu give a machine's own name the address 127.0.1.1, where no other machine would find the daemon. So
+ * a name other than `localhost` is refused when all its addresses are loopback ones. */
+static bool check_own_name(const char *address, const host_and_port *parts, const struct addrinfo *list, error *err) {
+    if (address_is_loopback(address)) return true;
+    for (const struct addrinfo *at = list; at; at = at->ai_next) {
         char host[NI_MAXHOST], numeric[NI_MAXHOST + 8];
-        if (getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST)) continue;
+        if (getnameinfo(at->ai_addr, at->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST)) continue;
         snprintf(numeric, sizeof numeric, "[%s]:1", host);
         if (!address_is_loopback(numeric)) return true;
-        if (found->ai_next) continue;
-        return error_set(err, "here %s means %s, which no other machine can reach: give an address, or * for all",
-                         parts->host, host);
+        if (!at->ai_next) {
+            return error_set(err, "here %s means %s, which no other machine can reach: give an address, or * for all",
+                             parts->host, host);
+        }
     }
     return true;
 }

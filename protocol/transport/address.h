@@ -6,9 +6,9 @@
 #include <netdb.h>
 
 bool address_check(const char *address, error *err);
-/* By its form alone: `localhost`, or a loopback address in numbers. */
+/* With no look-up: whether the host is `localhost` or a numeric loopback address. */
 bool address_is_loopback(const char *address);
 /* Release the list with freeaddrinfo. */
 struct addrinfo *address_resolve(const char *address, bool is_for_listening, error *err);
-/* Leaves half of the time to the addresses after this one. */
+/* The deadline for trying one address of a list: half of the time is left for those after it. */
 uint64_t address_deadline(const struct addrinfo *address, uint64_t deadline_ns);

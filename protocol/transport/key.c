@@ -1,5 +1,5 @@
 /* A key file is one line: "expertd-key-1:" and 64 hexadecimal digits. */
-#include "transport/kind.h"
+#include "transport/internal.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -39,8 +39,8 @@ static bool parse_key(shared_key *key, slice text, error *err) {
 
 bool key_read_file(shared_key *key, const char *path, error *err) {
     buffer text = {0};
-    bool ok = buffer_read_file(&text, path, LONGEST_KEY_FILE, err) &&
-              (parse_key(key, (slice){text.data, text.size}, err) || error_prefix(err, "%s", path));
+    bool ok = buffer_read_file(&text, path, LONGEST_KEY_FILE, err);
+    if (ok && !parse_key(key, (slice){text.data, text.size}, err)) ok = error_prefix(err, "%s", path);
     sodium_memzero(text.data, text.size);
     buffer_free(&text);
     return ok;
@@ -56,8 +56,8 @@ bool key_create_file(const char *path, error *err) {
     char digits[KEY_DIGITS + 1];
     randombytes_buf(key.bytes, sizeof key.bytes);
     sodium_bin2hex(digits, sizeof digits, key.bytes, sizeof key.bytes);
-    bool ok =
-        (dprintf(fd, KEY_PREFIX KEY_VERSION "%s\n", digits) > 0 && fsync(fd) == 0) || error_from_errno(err, "%s", path);
+    bool ok = dprintf(fd, KEY_PREFIX KEY_VERSION "%s\n", digits) > 0 && fsync(fd) == 0;
+    if (!ok) error_from_errno(err, "%s", path);
     close(fd);
     if (!ok) unlink(path);
     return ok;

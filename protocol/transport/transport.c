@@ -1,4 +1,4 @@
-#include "transport/kind.h"
+#include "transport/internal.h"
 #include "transport/shm/shm.h"
 
 #include <errno.h>
@@ -8,17 +8,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const transport_kind *const kinds[] = {&shm_transport, &tcp_transport, &rdma_transport};
+static const transport_ops *const transports[] = {&shm_transport, &tcp_transport, &rdma_transport};
 
-static bool is_of_kind(const char *endpoint, const transport_kind *kind) {
-    return strncasecmp(endpoint, kind->scheme, strlen(kind->scheme)) == 0;
+static bool has_scheme(const char *endpoint, const transport_ops *transport) {
+    return strncasecmp(endpoint, transport->scheme, strlen(transport->scheme)) == 0;
 }
 
-static const transport_kind *find_kind(const char *endpoint, const char **address, error *err) {
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (!is_of_kind(endpoint, kinds[i])) continue;
-        *address = endpoint + strlen(kinds[i]->scheme);
-        return kinds[i]->check(*address, err) ? kinds[i] : NULL;
+static const transport_ops *find_transport(const char *endpoint, const char **address, error *err) {
+    for (size_t i = 0; i < COUNT_OF(transports); i++) {
+        if (!has_scheme(endpoint, transports[i])) continue;
+        *address = endpoint + strlen(transports[i]->scheme);
+        return transports[i]->check(*address, err) ? transports[i] : NULL;
     }
     error_set(err, "'%s' is not an endpoint: write shm:PATH, tcp://HOST:PORT or rdma://HOST:PORT", endpoint);
     return NULL;
@@ -26,17 +26,17 @@ static const transport_kind *find_kind(const char *endpoint, const char **addres
 
 bool endpoint_check(const char *endpoint, error *err) {
     const char *address;
-    return find_kind(endpoint, &address, err) != NULL;
+    return find_transport(endpoint, &address, err) != NULL;
 }
 
 bool endpoint_is_local(const char *endpoint) {
-    return is_of_kind(endpoint, &shm_transport);
+    return has_scheme(endpoint, &shm_transport);
 }
 
 bool endpoint_is_held(const char *endpoint, uint64_t deadline_ns, uint64_t *pending_bytes) {
     const char *path;
     *pending_bytes = 0;
-    return find_kind(endpoint, &path, &(error){0}) == &shm_transport &&
+    return find_transport(endpoint, &path, &(error){0}) == &shm_transport &&
            shm_is_claimed(path, deadline_ns, pending_bytes);
 }
 
@@ -61,21 +61,21 @@ bool endpoint_for_local_file(buffer *endpoint, uint64_t identity, error *err) {
 channel *channel_connect(const char *endpoint, const shared_key *key, uint64_t deadline_ns, bool *is_absent,
                          error *err) {
     const char *address;
-    const transport_kind *kind = find_kind(endpoint, &address, err);
+    const transport_ops *transport = find_transport(endpoint, &address, err);
     *is_absent = false;
-    return kind ? kind->connect(address, key, deadline_ns, is_absent, err) : NULL;
+    return transport ? transport->connect(address, key, deadline_ns, is_absent, err) : NULL;
 }
 
 void channel_close(channel *c) {
-    if (c) c->kind->close(c);
+    if (c) c->ops->close(c);
 }
 
 bool channel_send(channel *c, const slice *parts, size_t part_count, error *err) {
-    return c->kind->send(c, parts, part_count, err);
+    return c->ops->send(c, parts, part_count, err);
 }
 
 bool channel_receive(channel *c, slice *message, uint64_t deadline_ns, error *err) {
-    return c->kind->receive(c, message, deadline_ns, err);
+    return c->ops->receive(c, message, deadline_ns, err);
 }
 
 void channel_set_spinning(channel *c, bool spins) {
@@ -83,7 +83,7 @@ void channel_set_spinning(channel *c, bool spins) {
 }
 
 void channel_interrupt(channel *c) {
-    c->kind->interrupt(c);
+    c->ops->interrupt(c);
 }
 
 int channel_experts_fd(const channel *c) {
@@ -92,8 +92,8 @@ int channel_experts_fd(const channel *c) {
 
 listener *listener_open(const char *endpoint, const listener_config *config, error *err) {
     const char *address;
-    const transport_kind *kind = find_kind(endpoint, &address, err);
-    listener *l = kind ? kind->listen(address, config, err) : NULL;
+    const transport_ops *transport = find_transport(endpoint, &address, err);
+    listener *l = transport ? transport->listen(address, config, err) : NULL;
     if (l && descriptors_hold(&l->spare, 2 * SPARE_DESCRIPTORS, err)) return l;
     listener_close(l);
     error_prefix(err, "listening on %s", endpoint);
@@ -102,23 +102,23 @@ listener *listener_open(const char *endpoint, const listener_config *config, err
 
 bool listener_wait(listener *l) {
     descriptors_release(&l->spare);
-    return l->kind->wait(l);
+    return l->ops->wait(l);
 }
 
 channel *listener_accept(listener *l, int experts_fd, error *err) {
-    return l->kind->accept(l, experts_fd, err);
+    return l->ops->accept(l, experts_fd, err);
 }
 
 void listener_tell_pending(listener *l, uint64_t bytes) {
-    if (l->kind->tell_pending) l->kind->tell_pending(l, bytes);
+    if (l->ops->tell_pending) l->ops->tell_pending(l, bytes);
 }
 
 void listener_stop(listener *l) {
-    l->kind->stop(l);
+    l->ops->stop(l);
 }
 
 void listener_close(listener *l) {
     if (!l) return;
     descriptors_release(&l->spare);
-    l->kind->close_listener(l);
+    l->ops->close_listener(l);
 }

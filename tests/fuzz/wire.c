@@ -1,7 +1,7 @@
 /* The input is one message to a real daemon, whose session is 0. It must get one whole reply. */
 #include "fuzz/fuzz.h"
 #include "service/internal.h"
-#include "transport/kind.h"
+#include "transport/internal.h"
 #include "unit/toy_experts.h"
 
 #include <stdlib.h>
@@ -49,10 +49,10 @@ static service *open_daemon(void) {
 }
 
 void fuzz_one(slice input) {
-    static const channel_kind kind = {.send = check_reply, .receive = give_request};
+    static const channel_ops ops = {.send = check_reply, .receive = give_request};
     static service *experts;
     if (!experts) experts = open_daemon();
-    script s = {{&kind, -1}, input, wire_message_limit(experts->catalog)};
+    script s = {{.ops = &ops, .experts_fd = -1}, input, wire_message_limit(experts->catalog)};
     if (input.size > s.limit_bytes) return; /* no transport delivers it */
     serve_connection(&(connection){experts, &s.base});
     CHECK_EQ(s.reply_count, 1);

@@ -11,17 +11,18 @@ uint64_t patiently(void) {
     return clock_now_ns() + 60 * NS_PER_SECOND;
 }
 
-const char *rdma_place(void) {
-    static char place[96];
+const char *rdma_prefix(void) {
+    static char prefix[96];
     const char *address = getenv("RDMA_ADDRESS");
     if (!address) test_skip("RDMA_ADDRESS names no RDMA device; tests/rdma/guest provides one");
-    snprintf(place, sizeof place, "rdma://%s", address);
-    return place;
+    snprintf(prefix, sizeof prefix, "rdma://%s", address);
+    return prefix;
 }
 
-const char *test_place(void) {
+const char *test_prefix(void) {
     const char *text = getenv("TEST_PLACE");
-    return !text ? "shm:" : strcmp(text, "rdma://") == 0 ? rdma_place() : text;
+    if (!text) return "shm:";
+    return strcmp(text, "rdma://") == 0 ? rdma_prefix() : text;
 }
 
 uint16_t free_port(void) {
@@ -39,26 +40,27 @@ static uint16_t next_rdma_port(void) {
     return (uint16_t)(10000 + getpid() % 300 * 64 + count++ % 64);
 }
 
-void free_endpoint(char *endpoint, size_t size, const char *place) {
-    if (endpoint_is_local(place)) {
+void free_endpoint(char *endpoint, size_t size, const char *prefix) {
+    if (endpoint_is_local(prefix)) {
         snprintf(endpoint, size, "shm:%s", test_temporary_path("socket"));
     } else {
-        snprintf(endpoint, size, "%s:%u", place, strstr(place, "rdma://") ? next_rdma_port() : free_port());
+        snprintf(endpoint, size, "%s:%u", prefix, strstr(prefix, "rdma://") ? next_rdma_port() : free_port());
     }
 }
 
-void pair_listen(link_pair *p, const char *place, const shared_key *key) {
+void pair_listen(link_pair *p, const char *prefix, const shared_key *key) {
     error err;
-    *p = (link_pair){.key = key, .config = {MESSAGE_LIMIT, key}};
-    free_endpoint(p->endpoint, sizeof p->endpoint, place);
+    *p = (link_pair){.key = key, .config = {.message_limit = MESSAGE_LIMIT, .key = key}};
+    free_endpoint(p->endpoint, sizeof p->endpoint, prefix);
     CHECK_OK(region_create_shared(&p->experts, &p->experts_fd, "test", 3 * MIB, &err), err);
     pair_listen_again(p);
 }
 
 void pair_listen_again(link_pair *p) {
     error err;
-    listener_close(p->door);
-    CHECK_OK(p->door = listener_open(p->endpoint, &p->config, &err), err);
+    listener_close(p->listener);
+    p->listener = listener_open(p->endpoint, &p->config, &err);
+    CHECK_OK(p->listener, err);
 }
 
 void *pair_connect_client(void *pair) {
@@ -67,28 +69,29 @@ void *pair_connect_client(void *pair) {
     return NULL;
 }
 
-void pair_knock(link_pair *p) {
+void pair_begin_connect(link_pair *p) {
     CHECK_EQ(pthread_create(&p->thread, NULL, pair_connect_client, p), 0);
-    CHECK(listener_wait(p->door));
+    CHECK(listener_wait(p->listener));
 }
 
 void pair_connect(link_pair *p) {
     error err;
-    pair_knock(p);
-    CHECK_OK(p->daemon = listener_accept(p->door, p->experts_fd, &err), err);
+    pair_begin_connect(p);
+    p->daemon = listener_accept(p->listener, p->experts_fd, &err);
+    CHECK_OK(p->daemon, err);
     pthread_join(p->thread, NULL);
     CHECK_OK(p->client, p->client_err);
 }
 
-void pair_open(link_pair *p, const char *place, const shared_key *key) {
-    pair_listen(p, place, key);
+void pair_open(link_pair *p, const char *prefix, const shared_key *key) {
+    pair_listen(p, prefix, key);
     pair_connect(p);
 }
 
 void pair_close(link_pair *p) {
     channel_close(p->client);
     channel_close(p->daemon);
-    listener_close(p->door);
+    listener_close(p->listener);
     region_unmap(&p->experts);
     close(p->experts_fd);
 }

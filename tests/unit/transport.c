@@ -1,4 +1,4 @@
-/* What transport.h promises of every transport. test_place says which. With TEST_KEY set, both ends have a key. */
+/* What transport.h promises of every transport. test_prefix says which. With TEST_KEY set, both ends have a key. */
 #include "unit/link_pair.h"
 
 #include <dirent.h>
@@ -13,7 +13,7 @@ static const shared_key *key(void) {
 
 /* Before any thread is started, since it forks. */
 TEST(a_killed_client_ends_its_channel) {
-    const char *place = test_place();
+    const char *prefix = test_prefix();
     int go[2];
     link_pair p;
     CHECK_EQ(pipe(go), 0);
@@ -28,10 +28,11 @@ TEST(a_killed_client_ends_its_channel) {
     }
     slice message;
     error err;
-    pair_listen(&p, place, key());
+    pair_listen(&p, prefix, key());
     CHECK_EQ(write(go[1], p.endpoint, sizeof p.endpoint), sizeof p.endpoint);
-    CHECK(listener_wait(p.door));
-    CHECK_OK(p.daemon = listener_accept(p.door, p.experts_fd, &err), err);
+    CHECK(listener_wait(p.listener));
+    p.daemon = listener_accept(p.listener, p.experts_fd, &err);
+    CHECK_OK(p.daemon, err);
     CHECK_OK(channel_receive(p.daemon, &message, patiently(), &err), err);
     kill(child, SIGKILL);
     check_ends_with(p.daemon, "closed");
@@ -41,7 +42,7 @@ TEST(a_killed_client_ends_its_channel) {
     pair_close(&p);
 }
 
-/* The first sizes lie around the limit and around a piece of tcp://. */
+/* The first sizes lie around the limit and around a frame of tcp://. */
 static slice numbered_message(uint64_t number, const char *bytes) {
     static const size_t edges[] = {0, MESSAGE_LIMIT, MESSAGE_LIMIT, 0, 65535, 65536, 65537, 131072, MESSAGE_LIMIT - 1};
     uint64_t state = number, size = random_next(&state) % (number % 20 ? 8192 : MESSAGE_LIMIT);
@@ -54,7 +55,7 @@ TEST(messages_arrive_whole_and_in_order_whether_the_peer_spins_or_sleeps) {
     static char bytes[MESSAGE_LIMIT + COUNT];
     for (uint64_t i = 0, state = 1; i < sizeof bytes; i++) bytes[i] = (char)random_next(&state);
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     CHECK_EQ(pthread_create(&p.thread, NULL, echo_until_closed, p.daemon), 0);
     error err;
     for (uint64_t sent = 0, received = 0; received < COUNT; received++) {
@@ -80,7 +81,7 @@ TEST(messages_arrive_whole_and_in_order_whether_the_peer_spins_or_sleeps) {
 /* Longer than one transfer of Soft-RoCE, which is 8 MiB. */
 TEST(a_long_reply_is_sent_before_the_client_reads) {
     link_pair p;
-    pair_listen(&p, test_place(), key());
+    pair_listen(&p, test_prefix(), key());
     p.config.message_limit = 9 * MIB;
     pair_listen_again(&p);
     pair_connect(&p);
@@ -100,7 +101,7 @@ TEST(a_long_reply_is_sent_before_the_client_reads) {
 TEST(too_long_a_message_is_refused_and_none_of_it_sent) {
     static const char bytes[MESSAGE_LIMIT];
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     for (int i = 0; i < 2; i++) {
         error err;
         CHECK(!channel_send(i ? p.client : p.daemon, (slice[]){{bytes, MESSAGE_LIMIT}, {bytes, 1}}, 2, &err));
@@ -113,7 +114,7 @@ TEST(too_long_a_message_is_refused_and_none_of_it_sent) {
 /* Either the sender is stopped, or the daemon ends the connection. */
 TEST(a_flood_does_not_queue_up_or_touch_another_client) {
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     channel *client = p.client, *daemon = p.daemon;
     pair_connect(&p);
     error err;
@@ -133,7 +134,7 @@ TEST(a_flood_does_not_queue_up_or_touch_another_client) {
 
 TEST(silence_ends_at_the_deadline) {
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     for (int i = 0; i < 2; i++) {
         slice message;
         error err;
@@ -147,7 +148,7 @@ TEST(silence_ends_at_the_deadline) {
 
 TEST(a_daemon_that_accepts_nobody_is_silent_not_absent) {
     link_pair p;
-    pair_listen(&p, test_place(), key());
+    pair_listen(&p, test_prefix(), key());
     CHECK(!channel_connect(p.endpoint, key(), clock_now_ns() + 200 * NS_PER_MS, &p.is_absent, &p.client_err));
     CHECK_CONTAINS(p.client_err.message, "no answer in time");
     CHECK(!p.is_absent);
@@ -163,7 +164,7 @@ static void *interrupt_later(void *link) {
 TEST(an_interrupt_ends_the_running_receive_and_all_later_ones) {
     for (int i = 0; i < 2; i++) {
         link_pair p;
-        pair_open(&p, test_place(), key());
+        pair_open(&p, test_prefix(), key());
         channel *waiting = i ? p.client : p.daemon;
         CHECK_EQ(pthread_create(&p.thread, NULL, interrupt_later, waiting), 0);
         check_ends_with(waiting, "closed");
@@ -175,11 +176,11 @@ TEST(an_interrupt_ends_the_running_receive_and_all_later_ones) {
 
 TEST(a_closing_daemons_last_message_still_arrives) {
     link_pair p;
-    pair_listen(&p, test_place(), key());
-    pair_knock(&p);
+    pair_listen(&p, test_prefix(), key());
+    pair_begin_connect(&p);
     slice message = slice_of("last words");
     error err;
-    channel *daemon = listener_accept(p.door, p.experts_fd, &err);
+    channel *daemon = listener_accept(p.listener, p.experts_fd, &err);
     CHECK_OK(daemon && channel_send(daemon, &message, 1, &err), err);
     channel_close(daemon);
     pthread_join(p.thread, NULL);
@@ -192,7 +193,7 @@ TEST(a_closing_daemons_last_message_still_arrives) {
 
 TEST(a_channel_never_reaches_the_next_daemon_there) {
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     channel *old = p.client;
     channel_close(p.daemon);
     pair_listen_again(&p);
@@ -219,7 +220,7 @@ TEST(clients_come_and_go_and_leave_nothing_open) {
     for (int round = 0; round < 2; round++) { /* a library may keep what it opened in the first */
         before = count_descriptors();
         link_pair p;
-        pair_listen(&p, test_place(), key());
+        pair_listen(&p, test_prefix(), key());
         for (int i = 0; i < 3; i++) {
             pair_connect(&p);
             check_round_trip(p.client, p.daemon, "hello");
@@ -235,12 +236,12 @@ TEST(clients_come_and_go_and_leave_nothing_open) {
 
 TEST(a_client_that_was_never_accepted_finds_the_endpoint_absent) {
     link_pair p;
-    pair_listen(&p, test_place(), key());
-    pair_knock(&p);
-    listener_stop(p.door);
+    pair_listen(&p, test_prefix(), key());
+    pair_begin_connect(&p);
+    listener_stop(p.listener);
     pthread_join(p.thread, NULL);
     CHECK(!p.client && p.is_absent);
-    CHECK(!listener_wait(p.door));
+    CHECK(!listener_wait(p.listener));
     pair_connect_client(&p);
     CHECK(!p.client && p.is_absent);
     pair_close(&p);
@@ -252,7 +253,7 @@ TEST(a_client_that_was_never_accepted_finds_the_endpoint_absent) {
 
 TEST(an_endpoint_in_use_is_left_alone) {
     link_pair p;
-    pair_open(&p, test_place(), key());
+    pair_open(&p, test_prefix(), key());
     error err;
     CHECK(!listener_open(p.endpoint, &p.config, &err));
     CHECK_CONTAINS(err.message, "another daemon");
@@ -260,12 +261,12 @@ TEST(an_endpoint_in_use_is_left_alone) {
     pair_close(&p);
 }
 
-static void *wait_for_client(void *door) {
-    return listener_wait(door) ? door : NULL;
+static void *wait_for_client(void *l) {
+    return listener_wait(l) ? l : NULL;
 }
 
 TEST(a_client_whose_key_differs_is_told_how_and_never_seen) {
-    if (endpoint_is_local(test_place())) test_skip("shm: has no keys");
+    if (endpoint_is_local(test_prefix())) test_skip("shm: has no keys");
     static const struct {
         const shared_key *daemon, *client;
         const char *words;
@@ -274,11 +275,11 @@ TEST(a_client_whose_key_differs_is_told_how_and_never_seen) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         link_pair p;
         void *was_seen;
-        pair_listen(&p, test_place(), cases[i].daemon);
-        CHECK_EQ(pthread_create(&p.thread, NULL, wait_for_client, p.door), 0);
+        pair_listen(&p, test_prefix(), cases[i].daemon);
+        CHECK_EQ(pthread_create(&p.thread, NULL, wait_for_client, p.listener), 0);
         p.key = cases[i].client;
         pair_connect_client(&p);
-        listener_stop(p.door);
+        listener_stop(p.listener);
         pthread_join(p.thread, &was_seen);
         CHECK(!p.client && !p.is_absent && !was_seen);
         CHECK_CONTAINS(p.client_err.message, cases[i].words);

@@ -1,4 +1,4 @@
-/* A real expertd with a key: strangers, nonsense, and its own death. test_place says on which transport. */
+/* A real expertd with a key: strangers, nonsense, and its own death. test_prefix says on which transport. */
 #include "unit/daemon_rig.h"
 #include "unit/link_pair.h"
 
@@ -9,10 +9,10 @@
 #include <unistd.h>
 
 static daemon_rig start_daemon(shared_key *key) {
-    const char *place = test_place();
-    daemon_rig rig = {toy_experts_create(1)};
-    free_endpoint(rig.endpoint, sizeof rig.endpoint, place);
-    if (!endpoint_is_local(place)) {
+    const char *prefix = test_prefix();
+    daemon_rig rig = {.toy = toy_experts_create(1)};
+    free_endpoint(rig.endpoint, sizeof rig.endpoint, prefix);
+    if (!endpoint_is_local(prefix)) {
         const char *path = test_temporary_path("key");
         error err;
         unlink(path);
@@ -33,13 +33,15 @@ static void check_serves_and_stop(daemon_rig *rig, remote *sound) {
 }
 
 TEST(a_client_without_the_key_is_told_why_within_seconds) {
-    if (endpoint_is_local(test_place())) test_skip("shm: has no keys");
+    if (endpoint_is_local(test_prefix())) test_skip("shm: has no keys");
     shared_key key;
     daemon_rig rig = start_daemon(&key);
     remote *sound = rig_join(&rig, PATIENCE_NS);
     for (int i = 0; i < 2; i++) {
         error err;
-        remote_config config = {rig.toy.catalog, rig.endpoint, .timeout_ns = 5 * NS_PER_SECOND,
+        remote_config config = {.catalog = rig.toy.catalog,
+                                .endpoint = rig.endpoint,
+                                .timeout_ns = 5 * NS_PER_SECOND,
                                 .key = i ? &other_key : NULL};
         CHECK(!remote_open(&config, &err));
         CHECK_CONTAINS(err.message, rig.endpoint);

@@ -1,6 +1,6 @@
 /* A key that users made with version 0.1.0. */
 #include "support/check.h"
-#include "transport/kind.h"
+#include "transport/internal.h"
 
 #include <sodium.h>
 

@@ -2,21 +2,28 @@
 #include "transport/rdma/verbs/link.h"
 #include "unit/link_pair.h"
 
-static uint8_t *outbox_slot(const rdma_link *k) {
-    return k->outbox.memory.data + PAGE_BYTES;
+static uint8_t *outbox_slot(const rdma_link *link) {
+    return link->outbox.memory.data + PAGE_BYTES;
 }
 
 /* With the first bytes of the outbox's first slot. */
-static void post(rdma_link *k, enum ibv_wr_opcode opcode, uint32_t size, uint64_t address, uint32_t key) {
-    struct ibv_sge bytes = {(uintptr_t)outbox_slot(k), size, k->outbox.registered->lkey};
-    struct ibv_send_wr *refused,
-        work = {WORK_PROBE, NULL, &bytes, 1, opcode, IBV_SEND_SIGNALED, .wr.rdma = {address, key}};
-    CHECK_EQ(ibv_post_send(k->id->qp, &work, &refused), 0);
+static void post(rdma_link *link, enum ibv_wr_opcode opcode, uint32_t size, uint64_t address, uint32_t key) {
+    struct ibv_sge bytes = {.addr = (uintptr_t)outbox_slot(link), .length = size, .lkey = link->outbox.mr->lkey};
+    struct ibv_send_wr work = {
+        .wr_id = WORK_PROBE,
+        .sg_list = &bytes,
+        .num_sge = 1,
+        .opcode = opcode,
+        .send_flags = IBV_SEND_SIGNALED,
+        .wr.rdma = {.remote_addr = address, .rkey = key},
+    };
+    struct ibv_send_wr *refused;
+    CHECK_EQ(ibv_post_send(link->id->qp, &work, &refused), 0);
 }
 
 /* Two channels of one listener. The second, which is returned in `p`, keeps to the rules. */
 static void open_two(link_pair *p, channel **ends) {
-    pair_open(p, rdma_place(), &our_key);
+    pair_open(p, rdma_prefix(), &our_key);
     check_round_trip(p->client, p->daemon, "first");
     ends[0] = p->client;
     ends[1] = p->daemon;
@@ -77,10 +84,10 @@ TEST(a_client_can_write_its_own_inbox_and_reach_nothing_else) {
         open_two(&p, ends);
         rdma_link *rogue = (rdma_link *)ends[0],
                   *daemon = (rdma_link *)(i == ANOTHER_CLIENTS_INBOX ? p.daemon : ends[1]);
-        const pinned *target = i == THE_OUTBOX ? &daemon->outbox : &daemon->inbox;
+        const registered_region *target = i == THE_OUTBOX ? &daemon->outbox : &daemon->inbox;
         const uint8_t *last = target->memory.data + target->memory.bytes - 1;
         memset(outbox_slot(rogue), 0xff, 2);
-        post(rogue, IBV_WR_RDMA_WRITE, i == PAST_THE_INBOX ? 2 : 1, (uintptr_t)last, target->registered->rkey);
+        post(rogue, IBV_WR_RDMA_WRITE, i == PAST_THE_INBOX ? 2 : 1, (uintptr_t)last, target->mr->rkey);
         check_ends_with(ends[0], "remote access error");
         CHECK_EQ(*last, 0);
         close_two(&p, ends);
@@ -109,24 +116,25 @@ TEST(an_idle_daemon_finds_a_dead_host_and_spares_a_suspended_client) {
     pair_close(&p);
 }
 
-/* Straight to the second step, which a real client with another key never takes. */
+/* Straight to the second request, which a real client with another key never takes. */
 TEST(a_wrong_answer_gets_no_connection) {
     link_pair p;
-    pair_open(&p, rdma_place(), &our_key);
+    pair_open(&p, rdma_prefix(), &our_key);
     error err;
-    rdma_link *k = link_create(&err);
-    CHECK_OK(k, err);
-    CHECK_EQ(rdma_create_id(NULL, &k->id, NULL, RDMA_PS_TCP), 0); /* without a channel, each call waits for its event */
-    CHECK_EQ(rdma_resolve_addr(k->id, NULL, rdma_get_peer_addr(((rdma_link *)p.client)->id), PEER_SILENCE_MS), 0);
-    CHECK_EQ(rdma_resolve_route(k->id, PEER_SILENCE_MS), 0);
-    CHECK_OK(link_equip(k, 0, &err), err);
-    hello guess = hello_answer(&other_key, &(verdict){.challenge = 1}, 0, 0);
-    struct rdma_conn_param terms = link_terms(&guess, sizeof guess);
-    CHECK(rdma_connect(k->id, &terms) != 0);
-    CHECK_EQ(k->id->event->event, RDMA_CM_EVENT_REJECTED);
-    const verdict *reply = k->id->event->param.conn.private_data;
-    CHECK(reply->head.step == STEP_REFUSED && !reply->inbox_address && !reply->inbox_key);
-    link_destroy(k);
+    rdma_link *link = link_create(&err);
+    CHECK_OK(link, err);
+    CHECK_EQ(rdma_create_id(NULL, &link->id, NULL, RDMA_PS_TCP),
+             0); /* without a channel, each call waits for its event */
+    CHECK_EQ(rdma_resolve_addr(link->id, NULL, rdma_get_peer_addr(((rdma_link *)p.client)->id), PEER_SILENCE_MS), 0);
+    CHECK_EQ(rdma_resolve_route(link->id, PEER_SILENCE_MS), 0);
+    CHECK_OK(link_create_queues(link, 0, &err), err);
+    handshake_request forged = handshake_answer(&other_key, &(handshake_reply){.challenge = 1}, 0, 0);
+    struct rdma_conn_param params = link_connection_params(&forged, sizeof forged);
+    CHECK(rdma_connect(link->id, &params) != 0);
+    CHECK_EQ(link->id->event->event, RDMA_CM_EVENT_REJECTED);
+    const handshake_reply *reply = link->id->event->param.conn.private_data;
+    CHECK(reply->head.code == HANDSHAKE_REFUSED && !reply->inbox_address && !reply->inbox_key);
+    link_destroy(link);
     check_round_trip(p.client, p.daemon, "unharmed");
     pair_close(&p);
 }

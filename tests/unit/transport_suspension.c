@@ -37,19 +37,21 @@ static bool ask_and_await_reply(suspended_client *c) {
 static void fork_client(suspended_client *c, const shared_key *key) {
     c->pair.key = key;
     CHECK_EQ(pipe(c->go), 0);
-    CHECK((c->pid = fork()) >= 0);
+    c->pid = fork();
+    CHECK(c->pid >= 0);
     if (!c->pid) _exit(!ask_and_await_reply(c));
 }
 
-static void stop_after_its_request(suspended_client *c, const char *place) {
+static void stop_after_its_request(suspended_client *c, const char *prefix) {
     link_pair *p = &c->pair;
     error err;
-    pair_listen(p, place, p->key);
+    pair_listen(p, prefix, p->key);
     p->config.message_limit = REPLY_BYTES;
     pair_listen_again(p);
     CHECK_EQ(write(c->go[1], p->endpoint, sizeof p->endpoint), sizeof p->endpoint);
-    CHECK(listener_wait(p->door));
-    CHECK_OK(p->daemon = listener_accept(p->door, -1, &err), err);
+    CHECK(listener_wait(p->listener));
+    p->daemon = listener_accept(p->listener, -1, &err);
+    CHECK_OK(p->daemon, err);
     CHECK_OK(channel_receive(p->daemon, &(slice){0}, patiently(), &err), err);
     usleep(4 * LONGER_THAN_A_SPIN_US);
     kill(c->pid, SIGSTOP);
@@ -63,7 +65,7 @@ static void send_reply(suspended_client *c) {
 
 TEST(a_client_suspended_for_15_s_gets_its_reply_whether_in_flight_or_still_to_come) {
     static const struct {
-        const char *place;
+        const char *prefix;
         const shared_key *key;
         bool is_in_flight;
     } cases[] = {{"tcp://127.0.0.1", NULL, true}, {"tcp://127.0.0.1", &our_key, true}, {"shm:", NULL, false}};
@@ -73,7 +75,7 @@ TEST(a_client_suspended_for_15_s_gets_its_reply_whether_in_flight_or_still_to_co
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) fork_client(&clients[i], cases[i].key); /* before any thread starts */
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        stop_after_its_request(&clients[i], cases[i].place);
+        stop_after_its_request(&clients[i], cases[i].prefix);
         if (cases[i].is_in_flight) send_reply(&clients[i]);
     }
     sleep(STOP_SECONDS);

@@ -8,7 +8,7 @@
 
 #define LOOPBACK "tcp://127.0.0.1"
 
-static char zeros[2 * PIECE_BYTES];
+static char zeros[2 * FRAME_BODY_BYTES];
 
 TEST(an_address_is_checked_and_told_from_loopback) {
     static const struct {
@@ -47,41 +47,41 @@ TEST(an_address_is_checked_and_told_from_loopback) {
     }
 }
 
-static void check_place_works(const char *place) {
+static void check_prefix_works(const char *prefix) {
     link_pair p;
-    pair_open(&p, place, &our_key);
-    check_round_trip(p.client, p.daemon, place);
+    pair_open(&p, prefix, &our_key);
+    check_round_trip(p.client, p.daemon, prefix);
     pair_close(&p);
 }
 
 TEST(a_host_may_be_a_name_or_an_ipv6_address) {
-    check_place_works("tcp://localhost");
+    check_prefix_works("tcp://localhost");
     struct sockaddr_in6 loopback = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT};
     int fd = socket(AF_INET6, SOCK_STREAM, 0);
     bool has_ipv6 = bind(fd, (struct sockaddr *)&loopback, sizeof loopback) == 0;
     close(fd);
     if (!has_ipv6) test_skip("IPv6 is off");
-    check_place_works("tcp://[::1]");
+    check_prefix_works("tcp://[::1]");
 }
 
-static void send_piece(const sockets *s, uint8_t kind, const void *body, size_t size, int flags) {
-    static char frame[1 + sizeof zeros];
-    frame[0] = (char)kind;
-    memcpy(frame + 1, body, size);
-    CHECK_EQ(zmq_send(s->data, frame, 1 + size, flags), 1 + size);
+static void send_frame(const sockets *s, uint8_t type, const void *body, size_t size, int flags) {
+    static char bytes[1 + sizeof zeros];
+    bytes[0] = (char)type;
+    memcpy(bytes + 1, body, size);
+    CHECK_EQ(zmq_send(s->data, bytes, 1 + size, flags), 1 + size);
 }
 
-static const char *expect_piece(const sockets *s, piece_kind kind) {
-    static char frame[256];
-    int size = zmq_recv(s->data, frame, sizeof frame - 1, 0);
-    CHECK(size > 0 && size < (int)sizeof frame && frame[0] == (char)kind);
-    frame[size] = 0;
-    return frame + 1;
+static const char *expect_frame(const sockets *s, frame_type type) {
+    static char bytes[256];
+    int size = zmq_recv(s->data, bytes, sizeof bytes - 1, 0);
+    CHECK(size > 0 && size < (int)sizeof bytes && bytes[0] == (char)type);
+    bytes[size] = 0;
+    return bytes + 1;
 }
 
 static void knock(const sockets *s, const link_pair *p, char version) {
     CHECK_EQ(zmq_connect(s->data, p->endpoint), 0);
-    send_piece(s, PIECE_OPEN, &version, 1, 0);
+    send_frame(s, FRAME_OPEN, &version, 1, 0);
 }
 
 /* Returns the daemon's end. */
@@ -89,25 +89,25 @@ static channel *open_by_hand(sockets *s, const link_pair *p) {
     error err;
     CHECK_OK(sockets_open(s, ZMQ_DEALER, p->key, &err), err);
     knock(s, p, TCP_VERSION);
-    CHECK(listener_wait(p->door));
-    channel *daemon = listener_accept(p->door, -1, &err);
+    CHECK(listener_wait(p->listener));
+    channel *daemon = listener_accept(p->listener, -1, &err);
     CHECK_OK(daemon, err);
-    expect_piece(s, PIECE_WELCOME);
-    send_piece(s, PIECE_READY, "", 0, 0);
+    expect_frame(s, FRAME_WELCOME);
+    send_frame(s, FRAME_READY, "", 0, 0);
     return daemon;
 }
 
-TEST(a_bad_piece_ends_that_connection_only) {
+TEST(a_bad_frame_ends_that_connection_only) {
     static const struct {
-        uint8_t kind;
+        uint8_t type;
         int size, count, flags;
         const char *words;
     } cases[] = {
         {99, 8, 1, 0, "malformed"},
-        {PIECE_OPEN, 1, 1, 0, "malformed"},
-        {PIECE_LAST, 8, 3, ZMQ_SNDMORE, "malformed"},
-        {PIECE_MORE, PIECE_BYTES, MESSAGE_LIMIT / PIECE_BYTES, 0, "longer than the limit"},
-        {PIECE_LAST, sizeof zeros, 1, 0, "closed"}, /* ZeroMQ hangs up by itself */
+        {FRAME_OPEN, 1, 1, 0, "malformed"},
+        {FRAME_LAST, 8, 3, ZMQ_SNDMORE, "malformed"},
+        {FRAME_MORE, FRAME_BODY_BYTES, MESSAGE_LIMIT / FRAME_BODY_BYTES, 0, "longer than the limit"},
+        {FRAME_LAST, sizeof zeros, 1, 0, "closed"}, /* ZeroMQ hangs up by itself */
     };
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         test_context("case %zu", i);
@@ -116,14 +116,16 @@ TEST(a_bad_piece_ends_that_connection_only) {
         sockets rogue = {0};
         channel *daemon = open_by_hand(&rogue, &p);
         for (int n = 0; n < cases[i / 2].count; n++) {
-            send_piece(&rogue, cases[i / 2].kind, zeros, (size_t)cases[i / 2].size, cases[i / 2].flags);
+            send_frame(&rogue, cases[i / 2].type, zeros, (size_t)cases[i / 2].size, cases[i / 2].flags);
         }
-        send_piece(&rogue, PIECE_LAST, "x", 1, 0);
+        send_frame(&rogue, FRAME_LAST, "x", 1, 0);
         slice message;
         error err;
         CHECK(!channel_receive(daemon, &message, patiently(), &err));
         CHECK_CONTAINS(err.message, cases[i / 2].words);
-        if (cases[i / 2].size <= PIECE_BYTES) CHECK_CONTAINS(expect_piece(&rogue, PIECE_CLOSE), cases[i / 2].words);
+        if (cases[i / 2].size <= FRAME_BODY_BYTES) {
+            CHECK_CONTAINS(expect_frame(&rogue, FRAME_CLOSE), cases[i / 2].words);
+        }
         check_round_trip(p.client, p.daemon, "unharmed");
         sockets_close(&rogue);
         channel_close(daemon);
@@ -136,7 +138,7 @@ TEST(replies_that_are_not_read_do_not_pile_up) {
     pair_open(&p, LOOPBACK, NULL);
     error err;
     int sent = 0;
-    while (sent < 1000 && channel_send(p.daemon, &(slice){zeros, PIECE_BYTES}, 1, &err)) {
+    while (sent < 1000 && channel_send(p.daemon, &(slice){zeros, FRAME_BODY_BYTES}, 1, &err)) {
         usleep(200); /* for the I/O threads to pass on all that they will */
         sent++;
     }
@@ -152,7 +154,7 @@ TEST(another_version_is_refused_with_both_named) {
     error err;
     CHECK_OK(sockets_open(&future, ZMQ_DEALER, NULL, &err), err);
     knock(&future, &p, 77);
-    CHECK_CONTAINS(expect_piece(&future, PIECE_CLOSE), "tcp version 1, and the client version 77");
+    CHECK_CONTAINS(expect_frame(&future, FRAME_CLOSE), "tcp version 1, and the client version 77");
     sockets_close(&future);
     pair_close(&p);
 }
@@ -177,17 +179,17 @@ TEST(knowing_the_daemons_public_key_is_not_enough) {
 TEST(a_client_checks_what_the_daemon_sends) {
     static const struct {
         uint64_t limit;
-        uint8_t kind;
+        uint8_t type;
         const char *words;
     } cases[] = {{0, 0, "outside the range"},
                  {UINT64_MAX, 0, "outside the range"},
-                 {100, PIECE_LAST, "longer than the limit"},
-                 {1000, PIECE_WELCOME, "malformed"}};
+                 {100, FRAME_LAST, "longer than the limit"},
+                 {1000, FRAME_WELCOME, "malformed"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         link_pair p;
         pair_listen(&p, LOOPBACK, NULL);
-        listener_close(p.door);
-        p.door = NULL;
+        listener_close(p.listener);
+        p.listener = NULL;
         sockets fake = {0};
         error err;
         char route[256];
@@ -195,14 +197,14 @@ TEST(a_client_checks_what_the_daemon_sends) {
         CHECK_EQ(zmq_bind(fake.data, p.endpoint), 0);
         CHECK_EQ(pthread_create(&p.thread, NULL, pair_connect_client, &p), 0);
         size_t route_size = (size_t)zmq_recv(fake.data, route, sizeof route, 0);
-        expect_piece(&fake, PIECE_OPEN);
+        expect_frame(&fake, FRAME_OPEN);
         zmq_send(fake.data, route, route_size, ZMQ_SNDMORE);
-        send_piece(&fake, PIECE_WELCOME, &cases[i].limit, sizeof cases[i].limit, 0);
+        send_frame(&fake, FRAME_WELCOME, &cases[i].limit, sizeof cases[i].limit, 0);
         pthread_join(p.thread, NULL);
-        CHECK_EQ(!p.client, !cases[i].kind);
+        CHECK_EQ(!p.client, !cases[i].type);
         if (p.client) {
             zmq_send(fake.data, route, route_size, ZMQ_SNDMORE);
-            send_piece(&fake, cases[i].kind, zeros, 101, 0);
+            send_frame(&fake, cases[i].type, zeros, 101, 0);
             check_ends_with(p.client, cases[i].words);
         } else {
             CHECK_CONTAINS(p.client_err.message, cases[i].words);

@@ -10,26 +10,27 @@
  * A proof is a keyed BLAKE2b of the message that carries it, and of something fresh that the other side chose. */
 #pragma once
 
-#include "transport/kind.h"
+#include "transport/internal.h"
 
 enum { RDMA_MAGIC = 0x52505845 /* "EXPR" */, RDMA_VERSION = 1, PROOF_BYTES = 16, NONCE_BYTES = 12 };
 
+/* A request has one of the first two codes, and a reply one of the others. */
 typedef enum {
-    STEP_ASK = 1,
-    STEP_ANSWER,
-    STEP_CHALLENGE,
-    STEP_ADMITTED,
-    STEP_REFUSED,
-    STEP_STALE,
-    STEP_BUSY,
-    STEP_FAILED,
-    STEP_LEAVING
-} handshake_step;
+    HANDSHAKE_ASK = 1,
+    HANDSHAKE_ANSWER,
+    HANDSHAKE_CHALLENGE,
+    HANDSHAKE_ADMITTED,
+    HANDSHAKE_REFUSED,
+    HANDSHAKE_STALE,
+    HANDSHAKE_BUSY,
+    HANDSHAKE_FAILED,
+    HANDSHAKE_LEAVING
+} handshake_code;
 
 /* The magic and the version stay in place in every version. */
 typedef struct {
     uint32_t magic;
-    uint8_t version, step, has_key, reserved;
+    uint8_t version, code, has_key, reserved;
 } preamble;
 
 /* 56 bytes, all that a connection request can carry. */
@@ -38,34 +39,39 @@ typedef struct {
     uint64_t challenge, inbox_address;
     uint32_t inbox_key;
     uint8_t nonce[NONCE_BYTES], proof[PROOF_BYTES];
-} hello;
+} handshake_request;
 
 typedef struct {
     preamble head;
     uint64_t challenge, message_limit, inbox_address;
     uint32_t inbox_key;
     uint8_t salt[NONCE_BYTES], proof[PROOF_BYTES];
-} verdict;
+} handshake_reply;
 
 /* ---- The client's side. `key` may be NULL. */
 
-hello hello_ask(const shared_key *key);
-hello hello_answer(const shared_key *key, const verdict *challenge, uint64_t inbox_address, uint32_t inbox_key);
-/* True for a sound reply to `sent` that lets the client go on. `*is_absent` is set for a daemon on its way out. */
-bool verdict_read(verdict *out, slice bytes, const hello *sent, const shared_key *key, bool *is_absent, error *err);
+handshake_request handshake_ask(const shared_key *key);
+handshake_request handshake_answer(const shared_key *key, const handshake_reply *challenge, uint64_t inbox_address,
+                                   uint32_t inbox_key);
+/* True for an authentic reply to `sent` that lets the client go on. `*is_absent` is set for a daemon that is ending. */
+bool handshake_read_reply(handshake_reply *out, slice bytes, const handshake_request *sent, const shared_key *key,
+                          bool *is_absent, error *err);
 
-/* ---- The daemon's side. A challenge is the time at which it was set, so only answered ones need remembering, and
- * strangers cannot crowd out anybody's. One thread at a time. */
+/* ---- The daemon's side. A challenge is the time at which it was set, so only answered challenges need remembering,
+ * and strangers who ask for many cannot crowd out a client's. One thread at a time. */
 
 typedef struct {
     listener_config config;
     uint8_t salt[NONCE_BYTES];
-    uint64_t opened_ns, newest, forgotten; /* no challenge up to `forgotten` is taken */
-    uint64_t answered[MOST_WAITING_CLIENTS], answered_count;
-} gate;
+    uint64_t opened_ns;
+    uint64_t newest; /* the last challenge that was set, in ns since `opened_ns` */
+    uint64_t answered[MOST_WAITING_CLIENTS], answered_count; /* a ring of spent challenges */
+    uint64_t forgotten; /* the newest challenge that has left the ring; none up to it is accepted */
+} handshake_server;
 
-void gate_open(gate *g, const listener_config *config, uint64_t now_ns);
-/* What to reply. After STEP_ADMITTED, `request` is sound and its challenge is spent. */
-handshake_step gate_judge(gate *g, slice bytes, hello *request, uint64_t now_ns);
-verdict gate_reply(const gate *g, handshake_step step, const hello *request, uint64_t inbox_address,
-                   uint32_t inbox_key);
+void handshake_server_init(handshake_server *server, const listener_config *config, uint64_t now_ns);
+/* Copies a client's `bytes` into `request`, and returns the code to reply with. After HANDSHAKE_ADMITTED the request is
+ * authentic and its challenge is spent. */
+handshake_code handshake_judge(handshake_server *server, slice bytes, handshake_request *request, uint64_t now_ns);
+handshake_reply handshake_make_reply(const handshake_server *server, handshake_code code,
+                                     const handshake_request *request, uint64_t inbox_address, uint32_t inbox_key);

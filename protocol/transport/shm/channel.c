@@ -1,5 +1,5 @@
-/* The queues' memfd: a page with both directions' counters, then each direction's slots. The peer can write all of it,
- * so a number from there is read once and checked. */
+/* The queues' memfd holds a page with both directions' counters, and then each direction's slots. The peer can write
+ * all of it, so a number from there is read once and checked. */
 #include "transport/shm/shm.h"
 
 #include <errno.h>
@@ -12,13 +12,13 @@ typedef struct {
     _Alignas(64) atomic_ullong sent;
     atomic_ullong sizes[CHANNEL_SLOTS];
     _Alignas(64) atomic_ullong released;
-    atomic_uint is_asleep;
+    atomic_uint is_asleep; /* the receiver is, and wants a byte on the socket */
 } queue_counters;
 
 typedef struct {
     queue_counters *counters;
     uint8_t *slots;
-    uint64_t count; /* our own tally of messages */
+    uint64_t count; /* of messages sent or received; ours, which the peer cannot write */
 } direction;
 
 typedef struct {
@@ -51,7 +51,8 @@ static bool shm_send(channel *base, const slice *parts, size_t part_count, error
     if (!message_measure(parts, part_count, c->slot_bytes, &size, err)) return false;
     message_gather(c->out.slots + slot * c->slot_bytes, parts, part_count);
     atomic_store(&q->sizes[slot], size);
-    atomic_store(&q->sent, ++c->out.count);
+    c->out.count++;
+    atomic_store(&q->sent, c->out.count);
     /* A failure here means a full or closed socket: the peer is awake, or the next receive finds it gone. */
     if (atomic_exchange(&q->is_asleep, 0)) send(c->socket_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     return true;
@@ -61,12 +62,12 @@ static bool has_message(const shm_channel *c) {
     return atomic_load(&c->in.counters->sent) != c->in.count;
 }
 
-static bool sleep_until_rung(shm_channel *c, uint64_t deadline_ns, error *err) {
+static bool sleep_until_woken(shm_channel *c, uint64_t deadline_ns, error *err) {
     atomic_store(&c->in.counters->is_asleep, 1);
     if (has_message(c)) return true;
     if (!wait_readable(c->socket_fd, deadline_ns, err)) return false;
-    char bells[64];
-    ssize_t size = recv(c->socket_fd, bells, sizeof bells, MSG_DONTWAIT);
+    char wake_bytes[64];
+    ssize_t size = recv(c->socket_fd, wake_bytes, sizeof wake_bytes, MSG_DONTWAIT);
     bool is_open = size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
     return is_open || has_message(c) || error_closed(err);
 }
@@ -76,11 +77,13 @@ static bool shm_receive(channel *base, slice *message, uint64_t deadline_ns, err
     atomic_store(&c->in.counters->released, c->in.count);
     for (spinner wait = {0}; !atomic_load(&c->is_interrupted) && !has_message(c);) {
         if (!base->sleeps_at_once && spinner_turn(&wait)) continue;
-        if (!sleep_until_rung(c, deadline_ns, err)) return false;
+        if (!sleep_until_woken(c, deadline_ns, err)) return false;
     }
     if (atomic_load(&c->is_interrupted)) return error_closed(err);
 
-    uint64_t slot = c->in.count++ % CHANNEL_SLOTS, size = atomic_load(&c->in.counters->sizes[slot]);
+    uint64_t slot = c->in.count % CHANNEL_SLOTS;
+    uint64_t size = atomic_load(&c->in.counters->sizes[slot]);
+    c->in.count++;
     *message = (slice){(const char *)c->in.slots + slot * c->slot_bytes, size};
     return size <= c->slot_bytes || error_too_long(err, c->slot_bytes);
 }
@@ -91,7 +94,12 @@ static void shm_interrupt(channel *base) {
     shutdown(c->socket_fd, SHUT_RDWR);
 }
 
-static const channel_kind shm_kind = {shm_close, shm_send, shm_receive, shm_interrupt};
+static const channel_ops shm_channel_ops = {
+    .close = shm_close,
+    .send = shm_send,
+    .receive = shm_receive,
+    .interrupt = shm_interrupt,
+};
 
 channel *shm_channel_create(int socket_fd, region queues, int experts_fd, bool is_daemon, error *err) {
     bool is_whole = queues.bytes >= shm_queues_bytes(1) || error_set(err, "the peer's queues are too small");
@@ -102,13 +110,13 @@ channel *shm_channel_create(int socket_fd, region queues, int experts_fd, bool i
         region_unmap(&queues);
         return NULL;
     }
-    c->base = (channel){&shm_kind, experts_fd};
+    c->base = (channel){.ops = &shm_channel_ops, .experts_fd = experts_fd};
     c->socket_fd = socket_fd;
     c->queues = queues;
     c->slot_bytes = (queues.bytes / PAGE_BYTES - 1) / CHANNEL_SLOTS / 2 * PAGE_BYTES;
     queue_counters *counters = (queue_counters *)queues.data;
-    direction requests = {counters, queues.data + PAGE_BYTES, 0};
-    direction replies = {counters + 1, requests.slots + CHANNEL_SLOTS * c->slot_bytes, 0};
+    direction requests = {.counters = counters, .slots = queues.data + PAGE_BYTES};
+    direction replies = {.counters = counters + 1, .slots = requests.slots + CHANNEL_SLOTS * c->slot_bytes};
     c->out = is_daemon ? replies : requests;
     c->in = is_daemon ? requests : replies;
     return &c->base;

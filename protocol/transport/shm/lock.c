@@ -45,7 +45,7 @@ int socket_lock_take(const char *path) {
     return fd;
 }
 
-/* An empty file reads as 0, which is the best guess where the figure cannot be written. */
+/* An empty file reads as 0, which is the best answer when the figure cannot be written. */
 void socket_lock_tell(int lock_fd, uint64_t pending_bytes) {
     if (pwrite(lock_fd, &pending_bytes, sizeof pending_bytes, 0) != sizeof pending_bytes) (void)!ftruncate(lock_fd, 0);
 }
@@ -55,7 +55,7 @@ void socket_lock_release(const char *path, int lock_fd) {
     close(lock_fd);
 }
 
-/* A lock that we may not open is another user's, whose daemon is taken to be there. */
+/* Whether the lock is held. A lock that we may not open is another user's, whose daemon is assumed to be running. */
 static bool probe(const char *path, uint64_t *pending_bytes) {
     *pending_bytes = 0;
     int fd = open(lock_path_of(path).text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -67,15 +67,15 @@ static bool probe(const char *path, uint64_t *pending_bytes) {
 }
 
 bool shm_is_claimed(const char *path, uint64_t deadline_ns, uint64_t *pending_bytes) {
-    bool is_claimed;
-    while ((is_claimed = probe(path, pending_bytes)) && *pending_bytes == UNSETTLED_BYTES) {
+    while (probe(path, pending_bytes)) {
+        if (*pending_bytes != UNSETTLED_BYTES) return true;
         if (clock_now_ns() >= deadline_ns) {
             *pending_bytes = 0;
-            break;
+            return true;
         }
         usleep(PROBE_PERIOD_US);
     }
-    return is_claimed;
+    return false;
 }
 
 void endpoint_clear_stale(const char *endpoint) {

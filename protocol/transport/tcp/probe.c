@@ -22,13 +22,14 @@ static bool connect_by(int fd, const struct addrinfo *to, uint64_t deadline_ns, 
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
     }
     *is_absent = cause == ECONNREFUSED || cause == ECONNRESET;
+    if (*is_absent) return error_set(err, "nothing listens there");
     errno = cause;
-    return !cause || (*is_absent ? error_set(err, "nothing listens there") : error_from_errno(err, "connecting"));
+    return !cause || error_from_errno(err, "connecting");
 }
 
 /* The listener sends the rest of its greeting once it has our version. */
 static bool read_greeting(int fd, greeting *theirs, uint64_t deadline_ns, bool *is_absent, error *err) {
-    static const greeting ours = {{0xff, [9] = 0x7f}, 3};
+    static const greeting ours = {.signature = {[0] = 0xff, [9] = 0x7f}, .major_version = 3};
     send(fd, &ours, offsetof(greeting, minor_version), MSG_NOSIGNAL);
     for (size_t got = 0; got < sizeof *theirs;) {
         if (!wait_readable(fd, deadline_ns, err)) return false;

@@ -9,7 +9,8 @@
 
 enum { UNANSWERED_TRIES = 3 };
 
-/* Probes of a full window come up to two minutes apart, so a long silence alone proves nothing. */
+/* When the client's window is full, TCP's probes come up to two minutes apart, so a long silence alone proves nothing.
+ */
 static bool has_host_gone(int fd) {
     struct tcp_info state;
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &(socklen_t){sizeof state})) return false;

@@ -12,8 +12,8 @@
 
 typedef struct {
     struct rdma_cm_id *id;
-    hello request;
-} applicant;
+    handshake_request request;
+} waiting_client;
 
 typedef struct {
     listener base;
@@ -25,38 +25,40 @@ typedef struct {
 
     pthread_mutex_t lock; /* for reading `events`, and all below */
     pthread_cond_t has_arrival;
-    gate door;
-    applicant waiting[MOST_WAITING_CLIENTS]; /* oldest first */
+    handshake_server handshake;
+    waiting_client waiting[MOST_WAITING_CLIENTS]; /* oldest first */
     size_t waiting_count;
     bool is_stopped;
 } rdma_listener;
 
-static void reject(const rdma_listener *l, const applicant *a, handshake_step step) {
-    verdict reply = gate_reply(&l->door, step, &a->request, 0, 0);
-    rdma_reject(a->id, &reply, sizeof reply);
+static void reject(const rdma_listener *l, const waiting_client *client, handshake_code code) {
+    handshake_reply reply = handshake_make_reply(&l->handshake, code, &client->request, 0, 0);
+    rdma_reject(client->id, &reply, sizeof reply);
 }
 
-static void turn_away(const rdma_listener *l, applicant a, handshake_step step) {
-    reject(l, &a, step);
-    rdma_destroy_id(a.id);
+static void turn_away(const rdma_listener *l, waiting_client client, handshake_code code) {
+    reject(l, &client, code);
+    rdma_destroy_id(client.id);
 }
 
-static applicant take_waiting(rdma_listener *l, size_t index) {
-    applicant a = l->waiting[index];
-    memmove(l->waiting + index, l->waiting + index + 1, (--l->waiting_count - index) * sizeof a);
-    return a;
+static waiting_client take_waiting(rdma_listener *l, size_t index) {
+    waiting_client client = l->waiting[index];
+    l->waiting_count--;
+    memmove(l->waiting + index, l->waiting + index + 1, (l->waiting_count - index) * sizeof client);
+    return client;
 }
 
 static void judge(rdma_listener *l, const cm_event *event) {
-    applicant a = {event->id};
-    handshake_step step = gate_judge(&l->door, (slice){event->private_data, event->size}, &a.request, clock_now_ns());
-    if (l->is_stopped) step = STEP_LEAVING;
-    if (step == STEP_ADMITTED && l->waiting_count == MOST_WAITING_CLIENTS) step = STEP_BUSY;
-    if (step == STEP_ADMITTED) {
-        l->waiting[l->waiting_count++] = a;
+    waiting_client client = {.id = event->id};
+    handshake_code code =
+        handshake_judge(&l->handshake, (slice){event->private_data, event->size}, &client.request, clock_now_ns());
+    if (l->is_stopped) code = HANDSHAKE_LEAVING;
+    if (code == HANDSHAKE_ADMITTED && l->waiting_count == MOST_WAITING_CLIENTS) code = HANDSHAKE_BUSY;
+    if (code == HANDSHAKE_ADMITTED) {
+        l->waiting[l->waiting_count++] = client;
         pthread_cond_signal(&l->has_arrival);
     } else {
-        turn_away(l, a, step);
+        turn_away(l, client, code);
     }
 }
 
@@ -68,16 +70,17 @@ static void take_event(rdma_listener *l) {
     } else if (event.id == l->id && event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         log_line("the RDMA device was removed: start the daemon again to serve rdma://");
     } else {
-        for (size_t i = l->waiting_count; i--;) { /* one that has given up */
+        for (size_t i = l->waiting_count; i--;) { /* a waiting client has given up */
             if (l->waiting[i].id == event.id) rdma_destroy_id(take_waiting(l, i).id);
         }
     }
 }
 
-static void *keep_door(void *argument) {
+static void *answer_requests(void *argument) {
     rdma_listener *l = argument;
-    struct pollfd fds[] = {{l->closing_fd, POLLIN}, {l->events->fd, POLLIN}};
-    for (error ignored; wait_for_fds(fds, COUNT_OF(fds), NO_DEADLINE, &ignored) && !fds[0].revents;) {
+    struct pollfd fds[] = {{.fd = l->closing_fd, .events = POLLIN}, {.fd = l->events->fd, .events = POLLIN}};
+    error ignored;
+    while (wait_for_fds(fds, COUNT_OF(fds), NO_DEADLINE, &ignored) && !fds[0].revents) {
         pthread_mutex_lock(&l->lock);
         take_event(l);
         pthread_mutex_unlock(&l->lock);
@@ -94,32 +97,34 @@ static bool await_client(listener *base) {
     return has_client;
 }
 
-static channel *admit(const rdma_listener *l, applicant a, error *err) {
-    rdma_link *k = link_create(err);
-    if (!k) {
-        turn_away(l, a, STEP_FAILED);
+static bool accept_link(const rdma_listener *l, rdma_link *link, const handshake_request *request, error *err) {
+    if (rdma_migrate_id(link->id, link->events)) return error_from_errno(err, "accepting it");
+    if (!link_create_queues(link, l->base.config.message_limit, err)) return false;
+    handshake_reply reply = handshake_make_reply(&l->handshake, HANDSHAKE_ADMITTED, request,
+                                                 (uintptr_t)link->inbox.memory.data, link->inbox.mr->rkey);
+    struct rdma_conn_param params = link_connection_params(&reply, sizeof reply);
+    return rdma_accept(link->id, &params) == 0 || error_from_errno(err, "accepting it");
+}
+
+static channel *admit(const rdma_listener *l, waiting_client client, error *err) {
+    rdma_link *link = link_create(err);
+    if (!link) {
+        turn_away(l, client, HANDSHAKE_FAILED);
         return NULL;
     }
-    k->id = a.id;
-    k->peer_address = a.request.inbox_address;
-    k->peer_key = a.request.inbox_key;
-    if ((rdma_migrate_id(k->id, k->events) == 0 || error_from_errno(err, "accepting it")) &&
-        link_equip(k, l->base.config.message_limit, err)) {
-        verdict reply =
-            gate_reply(&l->door, STEP_ADMITTED, &a.request, (uintptr_t)k->inbox.memory.data, k->inbox.registered->rkey);
-        struct rdma_conn_param terms = link_terms(&reply, sizeof reply);
-        if (rdma_accept(k->id, &terms) == 0) return &k->base;
-        error_from_errno(err, "accepting it");
-    }
-    reject(l, &a, STEP_FAILED);
-    link_destroy(k);
+    link->id = client.id;
+    link->peer_address = client.request.inbox_address;
+    link->peer_key = client.request.inbox_key;
+    if (accept_link(l, link, &client.request, err)) return &link->base;
+    reject(l, &client, HANDSHAKE_FAILED);
+    link_destroy(link);
     return NULL;
 }
 
 static channel *accept_client(listener *base, int experts_fd, error *err) {
     (void)experts_fd;
     rdma_listener *l = (rdma_listener *)base;
-    error_closed(err);
+    error_closed(err); /* for a client that has given up since listener_wait */
     pthread_mutex_lock(&l->lock);
     channel *c = l->waiting_count ? admit(l, take_waiting(l, 0), err) : NULL;
     pthread_mutex_unlock(&l->lock);
@@ -130,7 +135,7 @@ static void stop(listener *base) {
     rdma_listener *l = (rdma_listener *)base;
     pthread_mutex_lock(&l->lock);
     l->is_stopped = true;
-    while (l->waiting_count) turn_away(l, take_waiting(l, 0), STEP_LEAVING);
+    while (l->waiting_count) turn_away(l, take_waiting(l, 0), HANDSHAKE_LEAVING);
     pthread_cond_signal(&l->has_arrival);
     pthread_mutex_unlock(&l->lock);
 }
@@ -150,7 +155,7 @@ static void close_listener(listener *base) {
     free(l);
 }
 
-/* The first of the name's addresses that an RDMA device has. */
+/* Binds the first of the host's addresses that an RDMA device has. */
 static bool bind_port(rdma_listener *l, const char *address, error *err) {
     struct addrinfo *list = address_resolve(address, true, err);
     if (!list) return false;
@@ -165,19 +170,21 @@ static bool bind_port(rdma_listener *l, const char *address, error *err) {
 }
 
 static bool start(rdma_listener *l, const char *address, error *err) {
-    if ((l->closing_fd = eventfd(0, EFD_CLOEXEC)) < 0) return error_from_errno(err, "creating an eventfd");
-    if (!(l->events = events_open(err))) return false;
+    l->closing_fd = eventfd(0, EFD_CLOEXEC);
+    if (l->closing_fd < 0) return error_from_errno(err, "creating an eventfd");
+    l->events = events_open(err);
+    if (!l->events) return false;
     if (rdma_create_id(l->events, &l->id, NULL, RDMA_PS_TCP)) return error_of_binding(err);
     if (!bind_port(l, address, err)) return false;
-    gate_open(&l->door, &l->base.config, clock_now_ns());
-    l->has_thread = thread_start(&l->thread, keep_door, l, err);
+    handshake_server_init(&l->handshake, &l->base.config, clock_now_ns());
+    l->has_thread = thread_start(&l->thread, answer_requests, l, err);
     return l->has_thread;
 }
 
 static listener *open_listener(const char *address, const listener_config *config, error *err) {
     rdma_listener *l = alloc_zeroed(sizeof *l, err);
     if (!l) return NULL;
-    l->base = (listener){&rdma_transport, *config};
+    l->base = (listener){.ops = &rdma_transport, .config = *config};
     pthread_mutex_init(&l->lock, NULL);
     pthread_cond_init(&l->has_arrival, NULL);
     if (start(l, address, err)) return &l->base;
@@ -185,7 +192,7 @@ static listener *open_listener(const char *address, const listener_config *confi
     return NULL;
 }
 
-const transport_kind rdma_transport = {
+const transport_ops rdma_transport = {
     .scheme = "rdma://",
     .check = address_check,
     .connect = rdma_open_client,

@@ -1,5 +1,5 @@
-/* What a transport implements, and what all have in common. Its channel and listener start with these structs. Private
- * to this module. */
+/* What each transport implements, and the helpers that they share. A transport's own channel and listener have `struct
+ * channel` and `struct listener` as their first member. Private to this module. */
 #pragma once
 
 #include "transport/transport.h"
@@ -7,9 +7,9 @@
 #include <poll.h>
 
 enum {
-    CHANNEL_SLOTS = CHANNEL_DEPTH + 1, /* since the receiver keeps its last message */
+    CHANNEL_SLOTS = CHANNEL_DEPTH + 1, /* the extra one holds the message that the receiver is still reading */
     MOST_WAITING_CLIENTS = 256,
-    SPARE_DESCRIPTORS = 4,  /* an admitted client leaves these, so that the next can be told why it is refused */
+    SPARE_DESCRIPTORS = 4,  /* kept free when a client is admitted, so that the next can be told why it is refused */
     PEER_SILENCE_MS = 10000 /* after this the daemon gives up a handshake, or a host that does not answer */
 };
 
@@ -18,7 +18,7 @@ typedef struct {
     bool (*send)(channel *c, const slice *parts, size_t part_count, error *err);
     bool (*receive)(channel *c, slice *message, uint64_t deadline_ns, error *err);
     void (*interrupt)(channel *c);
-} channel_kind;
+} channel_ops;
 
 typedef struct {
     const char *scheme;
@@ -30,28 +30,28 @@ typedef struct {
     void (*tell_pending)(listener *l, uint64_t bytes); /* or NULL */
     void (*stop)(listener *l);
     void (*close_listener)(listener *l);
-} transport_kind;
+} transport_ops;
 
 struct channel {
-    const channel_kind *kind;
+    const channel_ops *ops;
     int experts_fd;
-    bool sleeps_at_once;
+    bool sleeps_at_once; /* see channel_set_spinning */
 };
 
 struct listener {
-    const transport_kind *kind;
+    const transport_ops *ops;
     listener_config config;
-    held_descriptors spare; /* until the first wait, so that the daemon's own start cannot use them up */
+    held_descriptors spare; /* held until the first listener_wait, so that the daemon's start-up cannot use them up */
 };
 
-extern const transport_kind shm_transport, tcp_transport, rdma_transport;
+extern const transport_ops shm_transport, tcp_transport, rdma_transport;
 
 typedef enum { KEY_FOR_TCP_DAEMON = 1, KEY_FOR_TCP_CLIENT, KEY_FOR_RDMA_DAEMON, KEY_FOR_RDMA_CLIENT } key_purpose;
 
-/* A secret of 32 bytes that tells nothing of the key, nor of its other uses. */
+/* Derives a secret of 32 bytes, which reveals neither the key nor the secrets for other purposes. */
 void key_derive(uint8_t *secret, const shared_key *key, key_purpose purpose);
 
-/* A deadline that does not run while this process is stopped, as by Ctrl-Z: the peer was not silent, we were deaf. */
+/* A deadline that does not run while this process is stopped, as by Ctrl-Z, since that is no silence of the peer's. */
 typedef struct {
     uint64_t deadline_ns, last_turn_ns;
 } countdown;
@@ -60,19 +60,20 @@ countdown countdown_until(uint64_t deadline_ns);
 /* How long to sleep at most before the next turn; 0 once the time is up. */
 int countdown_turn_ms(countdown *c);
 
-/* Both also return for a descriptor that was closed. */
+/* Both fail at the deadline, and succeed also when the peer has hung up. */
 bool wait_for_fds(struct pollfd *fds, size_t count, uint64_t deadline_ns, error *err);
 bool wait_readable(int fd, uint64_t deadline_ns, error *err);
 
+/* Sums the parts' sizes, and refuses more than `limit`. */
 bool message_measure(const slice *parts, size_t part_count, uint64_t limit, uint64_t *size, error *err);
 void message_gather(uint8_t *to, const slice *parts, size_t part_count);
-/* For a limit that a daemon announced. */
+/* Checks the message limit that a daemon announced. */
 bool message_check_limit(uint64_t limit, error *err);
 
-/* Fails, in words for the client, when the daemon could not answer another after it. */
+/* Fails, with a message for the client, when admitting it would leave too few descriptors to refuse the next. */
 bool check_room_for_client(error *err);
 
-/* The same words on every transport. All return false. */
+/* Messages that read the same on every transport. All return false. */
 bool error_closed(error *err);
 bool error_late(error *err);
 bool error_malformed(error *err);

@@ -1,4 +1,5 @@
-#include "transport/kind.h"
+/* What all the transports share: deadlines, messages in parts, and error messages. */
+#include "transport/internal.h"
 
 #include <errno.h>
 #include <string.h>
@@ -11,7 +12,7 @@ countdown countdown_until(uint64_t deadline_ns) {
     return (countdown){.deadline_ns = deadline_ns, .last_turn_ns = clock_now_ns()};
 }
 
-/* A turn that lasted far longer than any sleep was a stop, and counts as one sleep. */
+/* A turn that lasted far longer than its sleep means that the process was stopped. It counts as one sleep. */
 int countdown_turn_ms(countdown *c) {
     if (c->deadline_ns == NO_DEADLINE) return ENDLESS_TURN_MS;
     uint64_t now_ns = clock_now_ns(), turn_ns = now_ns - c->last_turn_ns;
@@ -25,12 +26,13 @@ int countdown_turn_ms(countdown *c) {
 
 bool wait_for_fds(struct pollfd *fds, size_t count, uint64_t deadline_ns, error *err) {
     countdown left = countdown_until(deadline_ns);
-    for (int wait_ms; (wait_ms = countdown_turn_ms(&left));) {
+    for (;;) {
+        int wait_ms = countdown_turn_ms(&left);
+        if (!wait_ms) return error_late(err);
         int ready = poll(fds, count, wait_ms);
         if (ready > 0) return true;
         if (ready < 0 && errno != EINTR) return error_from_errno(err, "waiting for the peer");
     }
-    return error_late(err);
 }
 
 bool wait_readable(int fd, uint64_t deadline_ns, error *err) {
@@ -39,8 +41,9 @@ bool wait_readable(int fd, uint64_t deadline_ns, error *err) {
 
 bool message_measure(const slice *parts, size_t part_count, uint64_t limit, uint64_t *size, error *err) {
     *size = 0;
-    for (size_t i = 0; i < part_count; *size += parts[i++].size) {
+    for (size_t i = 0; i < part_count; i++) {
         if (parts[i].size > limit - *size) return error_too_long(err, limit);
+        *size += parts[i].size;
     }
     return true;
 }
