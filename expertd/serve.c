@@ -13,7 +13,7 @@ enum { GRACE_SECONDS = 2 };
 
 static atomic_bool is_signalled, is_leaving;
 static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
-static service *running; /* while the main thread may sleep on it */
+static service *running; /* for the signal thread to wake; NULL while there is no service */
 
 static sigset_t stop_signals(void) {
     sigset_t signals;
@@ -29,7 +29,8 @@ static void set_running(service *s) {
     pthread_mutex_unlock(&running_lock);
 }
 
-/* The daemon holds nothing that must be saved, so a main thread that is stuck is not waited for. */
+/* The signal thread. The daemon holds nothing that must be saved, so after the grace period this thread ends the
+ * process without waiting for a stuck main thread. */
 static void *take_stop_signal(void *unused) {
     sigset_t signals = stop_signals();
     sigwait(&signals, &(int){0});
@@ -42,7 +43,7 @@ static void *take_stop_signal(void *unused) {
     return unused;
 }
 
-bool await_stop_signals(error *err) {
+bool handle_stop_signals(error *err) {
     signal(SIGPIPE, SIG_IGN);
     sigset_t signals = stop_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
@@ -53,10 +54,12 @@ bool await_stop_signals(error *err) {
 }
 
 static bool should_stop(service *s, bool exits_when_idle) {
-    return is_signalled || (service_sweep(s, exits_when_idle) && exits_when_idle);
+    if (is_signalled) return true;
+    bool is_idle = service_sweep(s, exits_when_idle);
+    return is_idle && exits_when_idle;
 }
 
-static void announce(const service_config *config, wire_status status) {
+static void log_ready(const service_config *config, wire_status status) {
     const wire_welcome *held = &status.model;
     char layers[48] = "", rest[48] = "";
     if (held->expert_bytes < config->catalog->host_bytes) {
@@ -79,7 +82,7 @@ static bool load_and_serve(service *s, const service_config *config, bool exits_
         progress_add(&bar, loaded_bytes - bar.done_bytes);
         if (should_stop(s, exits_when_idle)) return true;
     }
-    announce(config, service_report(s));
+    log_ready(config, service_report(s));
     notify_ready();
     bool ok = true;
     while (ok && !should_stop(s, exits_when_idle)) {
@@ -91,7 +94,7 @@ static bool load_and_serve(service *s, const service_config *config, bool exits_
 }
 
 bool serve(const service_config *config, bool exits_when_idle, error *err) {
-    /* Left alone, glibc raises both limits to the largest block ever freed, and keeps past clients' buffers. */
+    /* By default glibc raises both thresholds to the largest block ever freed, and then keeps past clients' buffers. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     mallopt(M_TRIM_THRESHOLD, 1 * MIB);
     mallopt(M_ARENA_MAX, 1); /* malloc_trim leaves the free top of any other arena resident */

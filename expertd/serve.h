@@ -4,7 +4,7 @@
 #include "service/service.h"
 
 /* Call it before any thread starts. From then on SIGINT and SIGTERM end the process, even while a disk stalls. */
-bool await_stop_signals(error *err);
-/* Returns after a signal, a failure, or with `exits_when_idle` the last client. Where a stalled disk holds one of its
- * threads, it ends the process itself. */
+bool handle_stop_signals(error *err);
+/* Returns after a signal, a failure, or with `exits_when_idle` once the last client has left. If a stalled disk holds
+ * up one of the daemon's threads, it ends the process instead of returning. */
 bool serve(const service_config *config, bool exits_when_idle, error *err);

@@ -12,19 +12,20 @@
 #include <unistd.h>
 
 enum { QUEUE_DEPTH = 8 };
-#define DIRECT_PIECE_BYTES (DISK_BUFFER_BYTES / DISK_LANES / QUEUE_DEPTH)
-#define BUFFERED_PIECE_BYTES (2 * MIB)
+#define DIRECT_CHUNK_BYTES (DISK_BUFFER_BYTES / DISK_LANES / QUEUE_DEPTH)
+#define BUFFERED_CHUNK_BYTES (2 * MIB)
 
+/* A read is cut into chunks, and a lane keeps QUEUE_DEPTH of them in flight. */
 typedef struct {
-    disk_read rest;
+    disk_read rest;  /* what has yet to arrive */
     uint8_t *buffer; /* NULL unless the read is direct */
-} piece;
+} chunk;
 
 typedef struct {
     struct io_uring ring;
     bool has_ring;
-    piece pieces[QUEUE_DEPTH];
-    disk_read *next, *end;
+    chunk chunks[QUEUE_DEPTH];
+    disk_read *next, *end; /* the reads that are not yet all in chunks */
     bool has_failed;
     error *failure;
     atomic_ullong arrived_bytes;
@@ -32,14 +33,14 @@ typedef struct {
 
 struct disk {
     const gguf *file;
-    int fds[MOST_SHARDS]; /* our own, so that their flags are too */
+    int fds[MOST_SHARDS]; /* opened anew, so that O_DIRECT does not affect the gguf's */
     uint32_t fd_count;
-    bool drops_pages;
+    bool drops_pages; /* the file system refused O_DIRECT */
     region buffers;
     lane_state lanes[DISK_LANES];
 };
 
-/* Kernels before 5.6 have a ring, but no plain read on it. */
+/* Returns 0 or an errno. Kernels before 5.6 have a ring, but no IORING_OP_READ. */
 static int open_ring(lane_state *l) {
     int result = io_uring_queue_init(QUEUE_DEPTH, &l->ring, 0);
     if (result < 0) return -result;
@@ -79,7 +80,7 @@ disk *disk_open(const gguf *file, bool is_direct, error *err) {
         return NULL;
     }
     for (int i = 0; is_direct && i < DISK_LANES * QUEUE_DEPTH; i++) {
-        d->lanes[i / QUEUE_DEPTH].pieces[i % QUEUE_DEPTH].buffer = d->buffers.data + i * DIRECT_PIECE_BYTES;
+        d->lanes[i / QUEUE_DEPTH].chunks[i % QUEUE_DEPTH].buffer = d->buffers.data + i * DIRECT_CHUNK_BYTES;
     }
     int cause = 0;
     for (int i = 0; !cause && i < DISK_LANES; i++) cause = open_ring(&d->lanes[i]);
@@ -95,80 +96,90 @@ void disk_close(disk *d) {
     free(d);
 }
 
-static void skip(disk_read *r, uint64_t bytes) {
-    *r = (disk_read){r->shard, r->offset + bytes, r->bytes - bytes, r->to + bytes};
+static void advance(disk_read *r, uint64_t bytes) {
+    r->offset += bytes;
+    r->bytes -= bytes;
+    r->to += bytes;
 }
 
-/* False when there is no more to read. */
-static bool refill(lane_state *l, piece *p) {
+/* Gives a finished chunk the next part of the lane's reads. False when there is no more to read. */
+static bool refill(lane_state *l, chunk *c) {
     if (l->has_failed) return false;
-    if (p->rest.bytes) return true;
+    if (c->rest.bytes) return true;
     while (l->next < l->end && !l->next->bytes) l->next++;
     if (l->next == l->end) return false;
-    p->rest = *l->next;
-    p->rest.bytes =
-        MIN(p->rest.bytes, p->buffer ? DIRECT_PIECE_BYTES - p->rest.offset % PAGE_BYTES : BUFFERED_PIECE_BYTES);
-    skip(l->next, p->rest.bytes);
+    c->rest = *l->next;
+    uint64_t most_bytes = c->buffer ? DIRECT_CHUNK_BYTES - c->rest.offset % PAGE_BYTES : BUFFERED_CHUNK_BYTES;
+    c->rest.bytes = MIN(c->rest.bytes, most_bytes);
+    advance(l->next, c->rest.bytes);
     return true;
 }
 
-/* What the kernel is asked for. */
-static disk_read span_of(const piece *p) {
-    if (!p->buffer) return p->rest;
-    uint64_t lead = p->rest.offset % PAGE_BYTES;
-    return (disk_read){p->rest.shard, p->rest.offset - lead, ROUND_UP(lead + p->rest.bytes, PAGE_BYTES), p->buffer};
+/* What the kernel is asked for: in a direct read, the enclosing pages. */
+static disk_read kernel_read_of(const chunk *c) {
+    if (!c->buffer) return c->rest;
+    uint64_t lead = c->rest.offset % PAGE_BYTES;
+    return (disk_read){
+        .shard = c->rest.shard,
+        .offset = c->rest.offset - lead,
+        .bytes = ROUND_UP(lead + c->rest.bytes, PAGE_BYTES),
+        .to = c->buffer,
+    };
 }
 
-/* Takes a byte count or -errno. Any read may be short. */
-static void take_result(const disk *d, lane_state *l, piece *p, int64_t result) {
-    disk_read span = span_of(p);
-    uint64_t lead = p->rest.offset - span.offset;
+/* `result` is a byte count or -errno. Any read may be short. */
+static void take_result(const disk *d, lane_state *l, chunk *c, int64_t result) {
+    disk_read asked = kernel_read_of(c);
+    uint64_t lead = c->rest.offset - asked.offset;
     if (result > (int64_t)lead) {
-        uint64_t bytes = MIN((uint64_t)result - lead, p->rest.bytes);
-        if (p->buffer) memcpy(p->rest.to, p->buffer + lead, bytes);
-        if (d->drops_pages) posix_fadvise(d->fds[span.shard], (off_t)span.offset, result, POSIX_FADV_DONTNEED);
-        skip(&p->rest, bytes);
+        uint64_t bytes = MIN((uint64_t)result - lead, c->rest.bytes);
+        if (c->buffer) memcpy(c->rest.to, c->buffer + lead, bytes);
+        if (d->drops_pages) posix_fadvise(d->fds[asked.shard], (off_t)asked.offset, result, POSIX_FADV_DONTNEED);
+        advance(&c->rest, bytes);
         l->arrived_bytes += bytes;
     } else if (result != -EINTR && result != -EAGAIN && !l->has_failed) {
         l->has_failed = true;
-        error_set(l->failure, "%s: %s", gguf_shard_path(d->file, span.shard),
+        error_set(l->failure, "%s: %s", gguf_shard_path(d->file, asked.shard),
                   result < 0 ? strerror((int)-result) : "truncated while it was being read");
     }
 }
 
-static bool queue_next(const disk *d, lane_state *l, piece *p) {
-    if (!refill(l, p)) return false;
-    disk_read span = span_of(p);
+static bool queue_next(const disk *d, lane_state *l, chunk *c) {
+    if (!refill(l, c)) return false;
+    disk_read asked = kernel_read_of(c);
     struct io_uring_sqe *entry = io_uring_get_sqe(&l->ring);
-    io_uring_prep_read(entry, d->fds[span.shard], span.to, (unsigned)span.bytes, span.offset);
-    io_uring_sqe_set_data(entry, p);
+    io_uring_prep_read(entry, d->fds[asked.shard], asked.to, (unsigned)asked.bytes, asked.offset);
+    io_uring_sqe_set_data(entry, c);
     return true;
 }
 
 static void read_through_ring(const disk *d, lane_state *l) {
     unsigned in_flight = 0;
-    for (int i = 0; i < QUEUE_DEPTH; i++) in_flight += queue_next(d, l, &l->pieces[i]);
+    for (int i = 0; i < QUEUE_DEPTH; i++) {
+        if (queue_next(d, l, &l->chunks[i])) in_flight++;
+    }
     while (in_flight) {
         int result = io_uring_submit_and_wait(&l->ring, 1);
-        if (result < 0 && result != -EBUSY) take_result(d, l, l->pieces, result);
+        if (result < 0 && result != -EBUSY) take_result(d, l, l->chunks, result);
         if (l->has_failed && in_flight == io_uring_sq_ready(&l->ring)) {
-            close_ring(l); /* the kernel took none of these, and must not later */
+            close_ring(l); /* the kernel has taken none of the queued reads, and must not take them later */
             return;
         }
-        for (struct io_uring_cqe *done; io_uring_peek_cqe(&l->ring, &done) == 0;) {
-            piece *p = io_uring_cqe_get_data(done);
-            take_result(d, l, p, done->res);
+        struct io_uring_cqe *done;
+        while (io_uring_peek_cqe(&l->ring, &done) == 0) {
+            chunk *c = io_uring_cqe_get_data(done);
+            take_result(d, l, c, done->res);
             io_uring_cqe_seen(&l->ring, done);
-            in_flight -= !queue_next(d, l, p);
+            if (!queue_next(d, l, c)) in_flight--;
         }
     }
 }
 
-static void read_in_turn(const disk *d, lane_state *l) {
-    while (refill(l, l->pieces)) {
-        disk_read span = span_of(l->pieces);
-        ssize_t result = pread(d->fds[span.shard], span.to, span.bytes, (off_t)span.offset);
-        take_result(d, l, l->pieces, result < 0 ? -errno : result);
+static void read_with_pread(const disk *d, lane_state *l) {
+    while (refill(l, l->chunks)) {
+        disk_read asked = kernel_read_of(l->chunks);
+        ssize_t result = pread(d->fds[asked.shard], asked.to, asked.bytes, (off_t)asked.offset);
+        take_result(d, l, l->chunks, result < 0 ? -errno : result);
     }
 }
 
@@ -184,11 +195,11 @@ bool disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count, error
     l->end = reads + count;
     l->has_failed = false;
     l->failure = err;
-    for (int i = 0; i < QUEUE_DEPTH; i++) l->pieces[i].rest.bytes = 0;
+    for (int i = 0; i < QUEUE_DEPTH; i++) l->chunks[i].rest.bytes = 0;
     if (l->has_ring) {
         read_through_ring(d, l);
     } else {
-        read_in_turn(d, l);
+        read_with_pread(d, l);
     }
     return gguf_check_unchanged(d->file, err) && !l->has_failed;
 }

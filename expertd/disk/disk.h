@@ -5,7 +5,7 @@
 #include "gguf/gguf.h"
 
 enum { DISK_LANES = 4 };
-/* What direct reads take. */
+/* The RAM that direct reads take for their buffers. */
 #define DISK_BUFFER_BYTES (8 * MIB)
 
 typedef struct disk disk;
@@ -20,9 +20,9 @@ typedef struct {
 disk *disk_open(const gguf *file, bool is_direct, error *err);
 void disk_close(disk *d);
 
-/* All that has arrived, counted piece by piece. Any thread may call it. */
+/* The bytes read so far, counted as each chunk arrives. Any thread may call it. */
 uint64_t disk_arrived_bytes(const disk *d);
 
-/* Fails if the files have changed. Uses the array as its own record of what is left. No read is in flight on return,
+/* Fails if the files have changed. It consumes `reads`, as its record of what is left. No read is in flight on return,
  * even after a failure. */
 bool disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count, error *err);

@@ -8,7 +8,8 @@ static bool start_digester(service *s, error *err) {
     return (s->digester = digester_create(s->catalog, s->fingerprint, counts, err)) != NULL;
 }
 
-/* With digest_lock held. The rest of the file waits until the load has left the disk free. */
+/* With digest_lock held. The digester reads the rest of the file only after loading, so that the two do not compete for
+ * the disk. */
 static bool take_turn(service *s, uint64_t *digest, error *err) {
     if (!s->digester && !start_digester(s, err)) return false;
     if (store_is_loaded(s->experts) && !digester_advance(s->digester, store_digest_first_experts(s->experts), err)) {
@@ -21,7 +22,7 @@ static bool take_turn(service *s, uint64_t *digest, error *err) {
 
 bool advance_digest(service *s, wire_digest *state, error *err) {
     *state = (wire_digest){0};
-    if (pthread_mutex_trylock(&s->digest_lock) == 0) { /* or another client's request is at it */
+    if (pthread_mutex_trylock(&s->digest_lock) == 0) { /* or else another client's request is working on it */
         bool ok = take_turn(s, &state->digest, err);
         pthread_mutex_unlock(&s->digest_lock);
         if (!ok) return false;

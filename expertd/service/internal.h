@@ -16,9 +16,11 @@ typedef struct {
     channel *link; /* NULL in a free entry */
     pthread_t thread;
     atomic_bool has_ended;
-    atomic_ullong client_id;          /* 0 before HELLO, which a status query never says */
-    compute_session *compute_session; /* this and the next are the thread's own, and taken on first use */
-    uint8_t *piece;
+    atomic_ullong client_id; /* 0 before HELLO, which `expert status` never sends */
+
+    /* The connection's thread owns these, and allocates them at first use. */
+    compute_session *compute_session;
+    uint8_t *file_buffer; /* for the reply to a HEADER, TENSOR or ROWS */
 } connection;
 
 typedef struct {
@@ -33,11 +35,11 @@ struct service {
     store *experts;
     service_config config;
     uint64_t fingerprint, stamp, session, start_ns;
-    char model_path[PATH_MAX]; /* in full, for STATUS alone */
+    char model_path[PATH_MAX]; /* absolute; only STATUS shows it */
 
     pthread_mutex_t digest_lock;
     digester *digester;              /* made when a client first asks */
-    atomic_ullong digest_left_bytes; /* the digester's, for those who do not hold the lock */
+    atomic_ullong digest_left_bytes; /* a copy of the digester's, for threads that do not hold the lock */
 
     compute *computer;
     atomic_ullong fetch_count, fetch_bytes, model_bytes, compute_count, sums_count;
@@ -47,16 +49,25 @@ struct service {
     connection connections[SERVICE_MOST_CONNECTIONS];
     bool has_admitted, is_refusing;
     uint64_t last_leaving_ns;
-    sem_t news;
+    sem_t wakeup; /* what service_wait sleeps on */
 
-    /* A request has needed the file and could not have it. Under connections_lock. */
+    /* Set when a request failed to read the model's file; has_lost_rows if it was a ROWS. Under connections_lock. */
     bool has_lost_file, has_lost_rows;
     error file_failure;
 };
 
-/* digest.c. Takes one turn of work on it. */
+/* connections.c. The thread of an `acceptor`, which ends when its listener is stopped. */
+void *accept_clients(void *argument);
+/* Closes the connections whose threads have ended, and returns how many are left. With connections_lock held. */
+uint32_t join_ended(service *s);
+/* The same, taking the lock itself. */
+uint32_t count_connections(service *s);
+/* Stops accepting, and interrupts every connection. */
+void dismiss_clients(service *s);
+
+/* digest.c. Does one turn of work on the model's digest, and reports how far it has come. */
 bool advance_digest(service *s, wire_digest *state, error *err);
 
-/* A connection's thread: answers its requests until it closes or breaks the protocol. */
+/* requests.c. The thread of a `connection`: answers requests until the client leaves or breaks the protocol. */
 void *serve_connection(void *argument);
 void send_refusal(channel *link, wire_header request, const error *why);

@@ -1,23 +1,36 @@
 #include "service/internal.h"
 
+/* A client may have several connections, which all give its id in their HELLO. */
 static void count_clients(const service *s, wire_status *status) {
-    uint64_t ids[SERVICE_MOST_CONNECTIONS];
+    uint64_t seen_ids[SERVICE_MOST_CONNECTIONS];
+    uint32_t seen_count = 0;
     for (const connection *c = s->connections; c < s->connections + SERVICE_MOST_CONNECTIONS; c++) {
-        uint32_t place = 0;
-        if (!(ids[status->client_count] = c->client_id)) continue;
-        while (ids[place] != ids[status->client_count]) place++;
-        status->client_count += place == status->client_count;
+        uint64_t id = c->client_id;
+        if (!id) continue;
         status->connection_count++;
+        uint32_t index = 0;
+        while (index < seen_count && seen_ids[index] != id) index++;
+        if (index == seen_count) seen_ids[seen_count++] = id;
     }
+    status->client_count = seen_count;
 }
 
 wire_status service_report(const service *s) {
     const store_config *held = &s->config.experts;
     store_totals stored = store_report(s->experts);
     compute_totals computed = compute_report(s->computer);
+    wire_welcome model = {
+        .fingerprint = s->fingerprint,
+        .loaded_bytes = stored.loaded_bytes,
+        .ram_bytes = stored.ram_bytes,
+        .expert_bytes = stored.expert_bytes,
+        .first_layer = held->first_layer,
+        .last_layer = held->last_layer,
+        .thread_count = s->config.thread_count,
+        .stamp = s->stamp,
+    };
     wire_status status = {
-        .model = {s->fingerprint, stored.loaded_bytes, stored.ram_bytes, stored.expert_bytes, held->first_layer,
-                  held->last_layer, s->config.thread_count, .stamp = s->stamp},
+        .model = model,
         .uptime_ms = (clock_now_ns() - s->start_ns) / NS_PER_MS,
         .disk_bytes = stored.disk_bytes,
         .overhead_bytes = compute_bytes(s->catalog) + stored.overhead_bytes,

@@ -1,3 +1,4 @@
+/* Answers one connection's requests. wire.h lists them. */
 #include "service/internal.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ static bool reply(const connection *c, wire_header request, slice body, slice mo
     return channel_send(c->link, parts, COUNT_OF(parts), err);
 }
 
-/* In the request's own version, so that a client of any version shows the text. */
+/* The refusal carries the request's own version, so that a client of any version shows the text. */
 void send_refusal(channel *link, wire_header request, const error *why) {
     wire_header header = wire_header_for(WIRE_ERROR, request.session, request.id);
     if (wire_is_other_version(&request)) header.version = request.version;
@@ -30,7 +31,8 @@ static bool answer_hello(connection *c, wire_header request, slice body, error *
     return reply(c, request, WIRE_BYTES(welcome), (slice){0}, err);
 }
 
-/* A client passes on what it is told to its own users, who have no business with this host's folders. */
+/* The length of the folder in the model's path. Replies leave the folder out, since a client passes what it is told on
+ * to its own users. */
 static size_t folder_length(const gguf *file) {
     const char *path = gguf_shard_path(file, 0), *slash = strrchr(path, '/');
     return slash ? (size_t)(slash + 1 - path) : 0;
@@ -46,61 +48,71 @@ static bool answer_model(const connection *c, wire_header request, error *err) {
     struct {
         wire_model model;
         gguf_shard_size sizes[MOST_SHARDS];
-    } list = {{gguf_shard_count(file)}};
+    } list = {.model.shard_count = gguf_shard_count(file)};
     for (uint32_t i = 0; i < list.model.shard_count; i++) list.sizes[i] = gguf_measure_shard(file, i);
     slice body = {(const char *)&list, sizeof list.model + list.model.shard_count * sizeof *list.sizes};
     return reply(c, request, body, slice_of(gguf_shard_path(file, 0) + folder_length(file)), err);
 }
 
-_Static_assert((int)MOST_READ_ROWS_BYTES <= (int)WIRE_MOST_RANGE_BYTES, "rows fit in a piece");
+_Static_assert((int)MOST_READ_ROWS_BYTES <= (int)WIRE_MOST_RANGE_BYTES, "rows fit in the file buffer");
 
-static bool take_piece(connection *c, error *err) {
-    return c->piece || (c->piece = alloc_zeroed(WIRE_MOST_RANGE_BYTES, err));
+static bool take_file_buffer(connection *c, error *err) {
+    if (!c->file_buffer) c->file_buffer = alloc_zeroed(WIRE_MOST_RANGE_BYTES, err);
+    return c->file_buffer != NULL;
 }
 
 /* For service_check. Returns false. */
-static bool lose_file(service *s, wire_kind kind, const error *why) {
+static bool record_file_failure(service *s, wire_kind kind, const error *why) {
     pthread_mutex_lock(&s->connections_lock);
     s->has_lost_file = true;
-    s->has_lost_rows |= kind == WIRE_ROWS;
+    if (kind == WIRE_ROWS) s->has_lost_rows = true;
     s->file_failure = *why;
     pthread_mutex_unlock(&s->connections_lock);
     return false;
 }
 
-static bool send_piece(const connection *c, wire_header request, uint64_t bytes, error *err) {
+static bool send_file_bytes(const connection *c, wire_header request, uint64_t bytes, error *err) {
     c->owner->model_bytes += bytes;
-    return reply(c, request, (slice){(const char *)c->piece, bytes}, (slice){0}, err);
+    return reply(c, request, (slice){(const char *)c->file_buffer, bytes}, (slice){0}, err);
 }
 
 static bool answer_from_file(connection *c, wire_header request, slice body, error *err) {
     const gguf *file = c->owner->catalog->file;
     wire_range range;
-    if (!wire_read_range(body, request.kind, c->owner->catalog, &range, err) || !take_piece(c, err)) return false;
-    const gguf_tensor *t = request.kind == WIRE_TENSOR ? gguf_tensors(file, &(size_t){0}) + range.index : NULL;
-    if (!gguf_read(file, t ? t->shard : range.index, (t ? t->offset : 0) + range.offset, range.bytes, c->piece, err)) {
-        return lose_file(c->owner, request.kind, err);
+    if (!wire_read_range(body, request.kind, c->owner->catalog, &range, err) || !take_file_buffer(c, err)) return false;
+    uint32_t shard = range.index;
+    uint64_t offset = range.offset;
+    if (request.kind == WIRE_TENSOR) {
+        const gguf_tensor *t = gguf_tensors(file, &(size_t){0}) + range.index;
+        shard = t->shard;
+        offset += t->offset;
     }
-    return send_piece(c, request, range.bytes, err);
+    if (!gguf_read(file, shard, offset, range.bytes, c->file_buffer, err)) {
+        return record_file_failure(c->owner, request.kind, err);
+    }
+    return send_file_bytes(c, request, range.bytes, err);
 }
 
 static bool answer_rows(connection *c, wire_header request, slice body, error *err) {
     const gguf *file = c->owner->catalog->file;
     wire_rows list;
-    if (!wire_read_rows(body, c->owner->catalog, &list, err) || !take_piece(c, err)) return false;
+    if (!wire_read_rows(body, c->owner->catalog, &list, err) || !take_file_buffer(c, err)) return false;
     const gguf_tensor *t = gguf_tensors(file, &(size_t){0}) + list.tensor;
     gguf_expect_rows(file, t, list.rows, list.count);
-    if (!gguf_read_rows(file, t, list.rows, list.count, c->piece, err)) return lose_file(c->owner, WIRE_ROWS, err);
-    return send_piece(c, request, list.count * block_format_bytes(t->format, t->shape[0]), err);
+    if (!gguf_read_rows(file, t, list.rows, list.count, c->file_buffer, err)) {
+        return record_file_failure(c->owner, WIRE_ROWS, err);
+    }
+    return send_file_bytes(c, request, list.count * block_format_bytes(t->format, t->shape[0]), err);
 }
 
 static bool answer_digest(const connection *c, wire_header request, error *err) {
     wire_digest state;
-    if (!advance_digest(c->owner, &state, err)) return lose_file(c->owner, WIRE_DIGEST, err);
+    if (!advance_digest(c->owner, &state, err)) return record_file_failure(c->owner, WIRE_DIGEST, err);
     return reply(c, request, WIRE_BYTES(state), (slice){0}, err);
 }
 
-/* An expert travels in pieces. Its first counts as a use, and each but the last asks for it to stay in RAM. */
+/* A client fetches an expert in several ranges. The first counts as a use, and each but the last hints that the expert
+ * should stay in RAM. */
 static bool answer_fetch(const connection *c, wire_header request, slice body, error *err) {
     service *s = c->owner;
     wire_range range;
@@ -109,25 +121,28 @@ static bool answer_fetch(const connection *c, wire_header request, slice body, e
         return false;
     }
     uint32_t layer = range.index;
-    if (!range.offset) store_expect(s->experts, layer, &range.expert, 1);
-    s->fetch_count += !range.offset;
+    if (range.offset == 0) {
+        store_expect(s->experts, layer, &range.expert, 1);
+        s->fetch_count++;
+    }
     s->fetch_bytes += range.bytes;
     store_hold(s->experts, layer, range.expert, true);
     const char *expert = (const char *)store_await(s->experts, layer, range.expert, err);
     bool ok = expert && reply(c, request, (slice){expert + range.offset, range.bytes}, (slice){0}, err);
     store_release(s->experts, layer, range.expert);
-    if (ok && range.offset + range.bytes < s->catalog->layers[layer].layout.bytes)
-        store_hint(s->experts, layer, range.expert);
+    bool is_last = range.offset + range.bytes == s->catalog->layers[layer].layout.bytes;
+    if (ok && !is_last) store_hint(s->experts, layer, range.expert);
     return ok;
 }
 
 static bool answer_compute(connection *c, wire_header request, slice body, error *err) {
     service *s = c->owner;
+    if (!c->compute_session) c->compute_session = compute_session_create(s->computer, err);
+    if (!c->compute_session) return false;
     slice rows;
-    if (!c->compute_session && !(c->compute_session = compute_session_create(s->computer, err))) return false;
     if (!compute_run(c->compute_session, request.kind, body, &rows, err)) return false;
     s->compute_count++;
-    s->sums_count += request.kind == WIRE_SUMS;
+    if (request.kind == WIRE_SUMS) s->sums_count++;
     return reply(c, request, rows, (slice){0}, err);
 }
 
@@ -145,7 +160,8 @@ static bool answer(connection *c, wire_header request, slice body, error *err) {
     return request.kind == WIRE_FETCH ? answer_fetch(c, request, body, err) : answer_compute(c, request, body, err);
 }
 
-/* An idle client pings with HELLO, and a spin after each ping would take a tenth of a core. */
+/* Whether to spin for the next request. An idle client pings with HELLO, and a spin after each ping would take a tenth
+ * of a core. */
 static bool is_followed_closely(wire_kind kind) {
     return kind != WIRE_HELLO && kind != WIRE_STATUS && kind != WIRE_DIGEST;
 }
@@ -154,7 +170,8 @@ void *serve_connection(void *argument) {
     connection *c = argument;
     error err;
     channel_set_spinning(c->link, false);
-    for (slice message; channel_receive(c->link, &message, NO_DEADLINE, &err);) {
+    slice message;
+    while (channel_receive(c->link, &message, NO_DEADLINE, &err)) {
         wire_header request;
         slice body;
         if (wire_read_header(message, &request, &body, &err) && answer(c, request, body, &err)) {
@@ -168,9 +185,9 @@ void *serve_connection(void *argument) {
         break;
     }
     compute_session_destroy(c->compute_session);
-    free(c->piece);
+    free(c->file_buffer);
     c->compute_session = NULL;
-    c->piece = NULL;
+    c->file_buffer = NULL;
     c->client_id = 0;
     c->has_ended = true;
     service_wake(c->owner);

@@ -1,3 +1,4 @@
+/* The service's life: opening, waiting and stopping. */
 #include "base/thread.h"
 #include "service/internal.h"
 
@@ -7,74 +8,18 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { ACCEPT_RETRY_US = 100000, STOP_POLL_US = 1000 };
+enum { STOP_POLL_US = 1000 };
 #define SWEEP_PERIOD_NS (500 * NS_PER_MS)
-#define LINGER_NS (20 * NS_PER_MS) /* after the last client, which may only be connecting anew */
+#define LINGER_NS (20 * NS_PER_MS) /* the wait after the last client leaves, since it may only be reconnecting */
 #define FIRST_CLIENT_WAIT_NS (10 * NS_PER_SECOND)
-#define TRIMMING_NS (5 * NS_PER_SECOND) /* ZeroMQ frees a connection's buffers some time after it has ended */
-
-/* With connections_lock held. Returns how many are left. */
-static uint32_t join_ended(service *s) {
-    uint32_t open_count = 0;
-    for (connection *c = s->connections; c < s->connections + SERVICE_MOST_CONNECTIONS; c++) {
-        if (c->link && c->has_ended) {
-            pthread_join(c->thread, NULL);
-            channel_close(c->link);
-            c->link = NULL;
-            s->last_leaving_ns = clock_now_ns();
-        }
-        open_count += c->link != NULL;
-    }
-    return open_count;
-}
-
-/* With connections_lock held. */
-static bool start_connection(service *s, channel *link) {
-    error why;
-    if (join_ended(s) < SERVICE_MOST_CONNECTIONS) {
-        connection *c = s->connections;
-        while (c->link) c++;
-        c->owner = s;
-        c->link = link;
-        c->client_id = 0;
-        c->has_ended = false;
-        s->has_admitted = true;
-        if (pthread_create(&c->thread, NULL, serve_connection, c) == 0) return true;
-        c->link = NULL;
-        error_of_thread(&why);
-        error_prefix(&why, "the daemon can take no more clients");
-    } else {
-        error_set(&why, "the daemon has reached its limit of %d connections", SERVICE_MOST_CONNECTIONS);
-    }
-    send_refusal(link, (wire_header){0}, &why);
-    return false;
-}
-
-/* A client is accepted under the lock, so it is either served or, by a daemon on its way out, never accepted: it then
- * finds the endpoint absent and can start another. */
-static void *accept_clients(void *argument) {
-    const acceptor *a = argument;
-    service *s = a->owner;
-    while (listener_wait(a->listener)) {
-        error err;
-        pthread_mutex_lock(&s->connections_lock);
-        bool is_refusing = s->is_refusing;
-        channel *link = is_refusing ? NULL : listener_accept(a->listener, store_fd(s->experts), &err);
-        if (link && !start_connection(s, link)) channel_close(link);
-        pthread_mutex_unlock(&s->connections_lock);
-        if (is_refusing) break;
-        if (link) continue;
-        log_line("a client was turned away: %s", err.message);
-        usleep(ACCEPT_RETRY_US); /* we may be out of descriptors, until a client leaves */
-    }
-    return NULL;
-}
+#define TRIMMING_NS (5 * NS_PER_SECOND) /* how long to trim the heap after a client leaves: ZeroMQ frees late */
 
 static bool describe_model(service *s, error *err) {
     const catalog *c = s->catalog;
     const char *path = gguf_shard_path(c->file, 0);
-    if (!c->expert_count)
+    if (!c->expert_count) {
         return error_set(err, "%s: this model has no experts, so it needs no daemon: run `expert` alone", path);
+    }
     char open_file[32];
     snprintf(open_file, sizeof open_file, "/proc/self/fd/%d", gguf_shard_fd(c->file, 0));
     if (readlink(open_file, s->model_path, sizeof s->model_path - 1) < 0) return error_from_errno(err, "%s", path);
@@ -92,13 +37,22 @@ static void tell_pending(service *s) {
 
 static bool start_service(service *s, const service_config *config, error *err) {
     if (!describe_model(s, err)) return false;
-    listener_config terms = {wire_message_limit(s->catalog), config->key, config->guests, config->guest_count};
-    /* The endpoints come before the memory: claiming one waits until its last daemon has given that back. */
+    listener_config listening = {
+        .message_limit = wire_message_limit(s->catalog),
+        .key = config->key,
+        .guests = config->guests,
+        .guest_count = config->guest_count,
+    };
+    /* The endpoints are claimed before the memory is taken, since a claim waits until the endpoint's previous daemon
+     * has freed its own. */
     for (uint32_t i = 0; i < config->endpoint_count; i++) {
-        if (!(s->acceptors[i].listener = listener_open(config->endpoints[i], &terms, err))) return false;
+        s->acceptors[i].listener = listener_open(config->endpoints[i], &listening, err);
+        if (!s->acceptors[i].listener) return false;
     }
-    if (!(s->experts = store_open(s->catalog, &config->experts, compute_bytes(s->catalog), err))) return false;
-    if (!(s->computer = compute_create(s->catalog, s->experts, config->thread_count, err))) return false;
+    s->experts = store_open(s->catalog, &config->experts, compute_bytes(s->catalog), err);
+    if (!s->experts) return false;
+    s->computer = compute_create(s->catalog, s->experts, config->thread_count, err);
+    if (!s->computer) return false;
     tell_pending(s);
     s->start_ns = clock_now_ns();
     for (acceptor *a = s->acceptors; a < s->acceptors + config->endpoint_count; a++) {
@@ -116,35 +70,19 @@ service *service_open(const service_config *config, error *err) {
     s->config = *config;
     pthread_mutex_init(&s->connections_lock, NULL);
     pthread_mutex_init(&s->digest_lock, NULL);
-    sem_init(&s->news, 0, 0);
+    sem_init(&s->wakeup, 0, 0);
     if (start_service(s, config, err)) return s;
     service_close(s);
     return NULL;
 }
 
-static void dismiss_clients(service *s) {
-    for (acceptor *a = s->acceptors; a < s->acceptors + SERVICE_MOST_ENDPOINTS; a++) {
-        if (a->listener) listener_stop(a->listener);
-        if (a->has_thread) pthread_join(a->thread, NULL);
-        a->has_thread = false;
-    }
-    for (connection *c = s->connections; c < s->connections + SERVICE_MOST_CONNECTIONS; c++) {
-        if (c->link) channel_interrupt(c->link);
-    }
-}
-
-static uint32_t count_connections(service *s) {
-    pthread_mutex_lock(&s->connections_lock);
-    uint32_t count = join_ended(s);
-    pthread_mutex_unlock(&s->connections_lock);
-    return count;
-}
-
 /* The connections end before the store does, since a request may be waiting for one of its reads. */
 bool service_stop(service *s, uint64_t wait_ns) {
     dismiss_clients(s);
-    for (uint64_t deadline_ns = clock_now_ns() + wait_ns; clock_now_ns() < deadline_ns; usleep(STOP_POLL_US)) {
+    uint64_t deadline_ns = clock_now_ns() + wait_ns;
+    while (clock_now_ns() < deadline_ns) {
         if (!count_connections(s) && store_stop(s->experts)) return true;
+        usleep(STOP_POLL_US);
     }
     for (uint32_t i = 0; i < s->config.endpoint_count; i++) {
         if (!endpoint_is_local(s->config.endpoints[i])) continue;
@@ -166,7 +104,7 @@ void service_close(service *s) {
     compute_destroy(s->computer);
     store_close(s->experts);
     for (int i = 0; i < SERVICE_MOST_ENDPOINTS; i++) listener_close(s->acceptors[i].listener);
-    sem_destroy(&s->news);
+    sem_destroy(&s->wakeup);
     pthread_mutex_destroy(&s->digest_lock);
     pthread_mutex_destroy(&s->connections_lock);
     free(s);
@@ -179,32 +117,33 @@ bool service_await_loading(service *s, uint64_t *loaded_bytes, error *err) {
     return true;
 }
 
-void service_wait(service *s, bool ends_when_idle) {
-    uint64_t until_ns = clock_now_ns() + (ends_when_idle && !count_connections(s) ? LINGER_NS : SWEEP_PERIOD_NS);
+void service_wait(service *s, bool exits_when_idle) {
+    bool is_lingering = exits_when_idle && !count_connections(s);
+    uint64_t until_ns = clock_now_ns() + (is_lingering ? LINGER_NS : SWEEP_PERIOD_NS);
     struct timespec until = {.tv_sec = (time_t)(until_ns / NS_PER_SECOND), .tv_nsec = (long)(until_ns % NS_PER_SECOND)};
-    sem_clockwait(&s->news, CLOCK_MONOTONIC, &until);
+    sem_clockwait(&s->wakeup, CLOCK_MONOTONIC, &until);
 }
 
 void service_wake(service *s) {
-    sem_post(&s->news);
+    sem_post(&s->wakeup);
 }
 
-bool service_sweep(service *s, bool then_refuse) {
+bool service_sweep(service *s, bool refuses_when_idle) {
     pthread_mutex_lock(&s->connections_lock);
     bool is_empty = !join_ended(s);
     uint64_t now_ns = clock_now_ns();
     bool has_waited =
         s->has_admitted ? now_ns - s->last_leaving_ns >= LINGER_NS : now_ns - s->start_ns > FIRST_CLIENT_WAIT_NS;
     bool is_idle = is_empty && has_waited;
-    s->is_refusing |= is_idle && then_refuse;
-    bool has_freed = now_ns - s->last_leaving_ns < TRIMMING_NS;
+    if (is_idle && refuses_when_idle) s->is_refusing = true;
+    bool should_trim = now_ns - s->last_leaving_ns < TRIMMING_NS;
     pthread_mutex_unlock(&s->connections_lock);
-    if (has_freed) malloc_trim(0);
+    if (should_trim) malloc_trim(0);
     return is_idle;
 }
 
-/* With its experts in RAM the daemon needs the file only for a new client, so it goes on for those that it has. Rows of
- * an n-gram table are needed at every token. */
+/* With its experts in RAM the daemon needs the file only for a new client, so it goes on while it has clients. The
+ * exception is an n-gram table, whose rows they need at every token. */
 bool service_check(service *s, error *err) {
     pthread_mutex_lock(&s->connections_lock);
     bool is_useless = s->has_lost_rows || (s->has_lost_file && !join_ended(s));

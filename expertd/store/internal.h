@@ -30,11 +30,11 @@ struct store {
     uint32_t reader_count;
     atomic_uint ended_count;
     pthread_mutex_t claim_lock;
-    uint32_t next_layer, next_expert;
+    uint32_t next_layer, next_expert; /* the first expert that no reader has claimed to load */
     atomic_bool is_stopping;
 
-    pthread_mutex_t news_lock;
-    pthread_cond_t news;
+    pthread_mutex_t progress_lock;
+    pthread_cond_t has_progress; /* more has been loaded, or a read has failed */
     bool has_failed;
     error failure;
 };

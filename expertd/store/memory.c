@@ -18,7 +18,8 @@ static bool is_first_of_its_size(const store *s, uint32_t layer) {
     return first == layer;
 }
 
-/* Every size of expert needs a slot. After that the layers take turns. */
+/* Gives each layer its count of slots and their offset. Every size of expert needs one slot, and after that the layers
+ * take turns. */
 static bool share_out(store *s, error *err) {
     const catalog *c = s->catalog;
     const store_config *config = &s->config;
@@ -42,7 +43,8 @@ static bool share_out(store *s, error *err) {
     return true;
 }
 
-/* Any thread computes any expert, so each node's memory bus should carry its part. A policy from numactl stands. */
+/* Any thread computes any expert, so the experts are spread over all NUMA nodes' memory buses. A policy that numactl
+ * has set is left alone. */
 static void interleave(store *s) {
     int policy = MPOL_DEFAULT;
     s->node_count = 1;
@@ -57,8 +59,9 @@ static void interleave(store *s) {
 
 bool take_memory(store *s, uint64_t other_bytes, error *err) {
     if (!share_out(s, err)) return false;
-    s->config.reads_directly |= s->ram_bytes < s->expert_bytes;
-    if (!host_check_memory(s->ram_bytes + other_bytes + (s->config.reads_directly ? DISK_BUFFER_BYTES : 0), err)) {
+    if (s->ram_bytes < s->expert_bytes) s->config.reads_directly = true;
+    uint64_t buffer_bytes = s->config.reads_directly ? DISK_BUFFER_BYTES : 0;
+    if (!host_check_memory(s->ram_bytes + other_bytes + buffer_bytes, err)) {
         return error_set(
             err,
             "the experts do not fit: %s. Free some, or give `expertd` a lower --ram, which leaves the rest on disk",
@@ -66,5 +69,6 @@ bool take_memory(store *s, uint64_t other_bytes, error *err) {
     }
     if (!region_create_shared(&s->memory, &s->fd, "expertd-experts", s->ram_bytes, err)) return false;
     interleave(s);
-    return !s->config.locks_memory || region_lock_when_touched(s->memory, err) || error_prefix(err, "--mlock");
+    if (s->config.locks_memory && !region_lock_when_touched(s->memory, err)) return error_prefix(err, "--mlock");
+    return true;
 }

@@ -12,38 +12,48 @@ enum { MOST_CLAIMED = 64 };
 #define CLAIM_BYTES (32 * MIB)
 #define LOADING_WAIT_NS (50 * NS_PER_MS)
 
+/* Reads `count` consecutive experts of one layer. */
 static bool read_experts(reader *r, tier_read first, uint32_t count, error *err) {
     store *s = r->owner;
     const expert_layout *layout = &s->catalog->layers[first.layer].layout;
-    disk_read reads[EXPERT_PARTS * MOST_CLAIMED], *read = reads;
+    disk_read reads[EXPERT_PARTS * MOST_CLAIMED];
+    size_t read_count = 0;
     for (uint32_t part = 0; part < EXPERT_PARTS; part++) { /* in the file's order */
         for (uint32_t i = 0; i < count; i++) {
             file_extent from = catalog_extent(s->catalog, first.layer, first.expert + i, part);
-            *read++ =
-                (disk_read){from.shard, from.offset, from.bytes, first.to + i * layout->bytes + layout->offsets[part]};
+            reads[read_count++] = (disk_read){
+                .shard = from.shard,
+                .offset = from.offset,
+                .bytes = from.bytes,
+                .to = first.to + i * layout->bytes + layout->offsets[part],
+            };
         }
     }
-    if (!disk_read_all(s->disk, (uint32_t)(r - s->readers), reads, (size_t)(read - reads), err)) return false;
+    if (!disk_read_all(s->disk, (uint32_t)(r - s->readers), reads, read_count, err)) return false;
     for (uint32_t i = 0; i < count; i++) stamp_scales(s, first.layer, first.expert + i, first.to + i * layout->bytes);
     s->disk_bytes += count * layout->bytes;
     return true;
 }
 
-/* Clearing fresh pages takes about as long as a fast disk does, so one thread does that while the others read. It is
- * done under the lock, since a page that another thread is already filling cannot be made huge. */
+/* Claims the next experts to load, and returns their count: 0 when none is left.
+ *
+ * It also takes their huge pages. Clearing fresh pages takes about as long as reading them from a fast disk, so one
+ * thread clears while the others read. That is done under the lock, since a page that another thread is already filling
+ * cannot be made huge. */
 static uint32_t claim_experts(store *s, tier_read *first) {
     uint32_t count = 0;
     pthread_mutex_lock(&s->claim_lock);
-    for (; s->next_layer <= s->config.last_layer && s->next_expert == s->shares[s->next_layer].count; s->next_layer++) {
+    while (s->next_layer <= s->config.last_layer && s->next_expert == s->shares[s->next_layer].count) {
+        s->next_layer++;
         s->next_expert = 0;
     }
     if (s->next_layer <= s->config.last_layer && !s->is_stopping) {
         const layer_share *share = &s->shares[s->next_layer];
-        uint64_t bytes = s->catalog->layers[s->next_layer].layout.bytes,
-                 offset = share->offset + s->next_expert * bytes;
-        count =
-            (uint32_t)MIN(MIN(share->count - s->next_expert, (uint32_t)MOST_CLAIMED), DIVIDE_UP(CLAIM_BYTES, bytes));
-        *first = (tier_read){s->next_layer, s->next_expert, s->memory.data + offset};
+        uint64_t bytes = s->catalog->layers[s->next_layer].layout.bytes;
+        uint64_t offset = share->offset + s->next_expert * bytes;
+        uint32_t most_count = (uint32_t)MIN(DIVIDE_UP(CLAIM_BYTES, bytes), (uint64_t)MOST_CLAIMED);
+        count = MIN(share->count - s->next_expert, most_count);
+        *first = (tier_read){.layer = s->next_layer, .expert = s->next_expert, .to = s->memory.data + offset};
         s->next_expert += count;
         s->huge_page_bytes += region_take_huge_pages(s->memory, offset, offset + count * bytes);
     }
@@ -52,12 +62,12 @@ static uint32_t claim_experts(store *s, tier_read *first) {
 }
 
 static void record_failure(store *s, const error *why) {
-    pthread_mutex_lock(&s->news_lock);
+    pthread_mutex_lock(&s->progress_lock);
     s->failure = *why;
     s->has_failed = true;
     s->is_stopping = true;
-    pthread_cond_signal(&s->news);
-    pthread_mutex_unlock(&s->news_lock);
+    pthread_cond_signal(&s->has_progress);
+    pthread_mutex_unlock(&s->progress_lock);
 }
 
 static void record_loaded(store *s, tier_read first, uint32_t count) {
@@ -65,10 +75,10 @@ static void record_loaded(store *s, tier_read first, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
         s->loaded_digest += digest_of_expert(s->catalog, first.layer, first.expert + i, first.to + i * bytes);
     }
-    pthread_mutex_lock(&s->news_lock);
+    pthread_mutex_lock(&s->progress_lock);
     s->loaded_bytes += count * bytes;
-    pthread_cond_signal(&s->news);
-    pthread_mutex_unlock(&s->news_lock);
+    pthread_cond_signal(&s->has_progress);
+    pthread_mutex_unlock(&s->progress_lock);
 }
 
 static void *run_reader(void *argument) {
@@ -76,7 +86,9 @@ static void *run_reader(void *argument) {
     store *s = r->owner;
     tier_read read;
     error err;
-    for (uint32_t count; (count = claim_experts(s, &read));) {
+    for (;;) {
+        uint32_t count = claim_experts(s, &read);
+        if (!count) break;
         if (read_experts(r, read, count, &err)) {
             record_loaded(s, read, count);
         } else {
@@ -92,8 +104,8 @@ static void *run_reader(void *argument) {
     return NULL;
 }
 
-/* What a download or an earlier run left in the page cache would be a second copy, and reading ahead of a dense tensor
- * would add to it. The kernel drops only pages that are written out. */
+/* Experts that a download or an earlier run left in the page cache would be a second copy, and read-ahead past a dense
+ * tensor would add to it. The file is synced first, since the kernel drops only clean pages. */
 static void drop_cached_experts(const store *s) {
     const catalog *c = s->catalog;
     for (uint32_t i = 0; i < gguf_shard_count(c->file); i++) {
@@ -109,11 +121,13 @@ static void drop_cached_experts(const store *s) {
 
 bool start_readers(store *s, error *err) {
     if (s->tier) drop_cached_experts(s);
-    if (!(s->disk = disk_open(s->catalog->file, s->config.reads_directly, err))) return false;
-    for (; s->reader_count < DISK_LANES; s->reader_count++) {
+    s->disk = disk_open(s->catalog->file, s->config.reads_directly, err);
+    if (!s->disk) return false;
+    while (s->reader_count < DISK_LANES) {
         reader *r = &s->readers[s->reader_count];
         r->owner = s;
         if (!thread_start(&r->thread, run_reader, r, err)) return false;
+        s->reader_count++;
     }
     return true;
 }
@@ -131,20 +145,20 @@ void stop_readers(store *s) {
 }
 
 bool store_check(store *s, error *err) {
-    pthread_mutex_lock(&s->news_lock);
+    pthread_mutex_lock(&s->progress_lock);
     bool ok = !s->has_failed;
     if (!ok) *err = s->failure;
-    pthread_mutex_unlock(&s->news_lock);
+    pthread_mutex_unlock(&s->progress_lock);
     return ok && (!s->tier || gguf_check_unchanged(s->catalog->file, err));
 }
 
 bool store_await_loading(store *s, error *err) {
-    struct timespec deadline;
-    timespec_get(&deadline, TIME_UTC);
-    uint64_t end_ns = (uint64_t)deadline.tv_nsec + LOADING_WAIT_NS;
-    deadline = (struct timespec){deadline.tv_sec + (time_t)(end_ns / NS_PER_SECOND), (long)(end_ns % NS_PER_SECOND)};
-    pthread_mutex_lock(&s->news_lock);
-    if (!s->has_failed && !store_is_loaded(s)) pthread_cond_timedwait(&s->news, &s->news_lock, &deadline);
-    pthread_mutex_unlock(&s->news_lock);
+    uint64_t until_ns = clock_now_ns() + LOADING_WAIT_NS;
+    struct timespec until = {.tv_sec = (time_t)(until_ns / NS_PER_SECOND), .tv_nsec = (long)(until_ns % NS_PER_SECOND)};
+    pthread_mutex_lock(&s->progress_lock);
+    if (!s->has_failed && !store_is_loaded(s)) {
+        pthread_cond_clockwait(&s->has_progress, &s->progress_lock, CLOCK_MONOTONIC, &until);
+    }
+    pthread_mutex_unlock(&s->progress_lock);
     return store_check(s, err);
 }

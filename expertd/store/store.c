@@ -13,6 +13,13 @@ static bool check_layers(store *s, error *err) {
     return s->expert_bytes || error_set(err, "--layers %u-%u: these layers have no experts", first, last);
 }
 
+/* Only a store with too little RAM for all its experts has a tier. */
+static bool create_tier(store *s, error *err) {
+    if (s->ram_bytes == s->expert_bytes) return true;
+    s->tier = tier_create(s->catalog, s->memory.data, s->shares, DISK_LANES / 2, err);
+    return s->tier != NULL;
+}
+
 store *store_open(const catalog *c, const store_config *config, uint64_t other_bytes, error *err) {
     store *s = alloc_zeroed(sizeof *s, err);
     if (!s) return NULL;
@@ -20,11 +27,9 @@ store *store_open(const catalog *c, const store_config *config, uint64_t other_b
     s->config = *config;
     s->fd = -1;
     pthread_mutex_init(&s->claim_lock, NULL);
-    pthread_mutex_init(&s->news_lock, NULL);
-    pthread_cond_init(&s->news, NULL);
-    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_scales(s, err) &&
-        (s->ram_bytes == s->expert_bytes ||
-         (s->tier = tier_create(c, s->memory.data, s->shares, DISK_LANES / 2, err))) &&
+    pthread_mutex_init(&s->progress_lock, NULL);
+    pthread_cond_init(&s->has_progress, NULL);
+    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_scales(s, err) && create_tier(s, err) &&
         start_readers(s, err)) {
         return s;
     }
@@ -38,8 +43,8 @@ void store_close(store *s) {
     tier_destroy(s->tier);
     region_unmap(&s->memory);
     if (s->fd >= 0) close(s->fd);
-    pthread_cond_destroy(&s->news);
-    pthread_mutex_destroy(&s->news_lock);
+    pthread_cond_destroy(&s->has_progress);
+    pthread_mutex_destroy(&s->progress_lock);
     pthread_mutex_destroy(&s->claim_lock);
     free(s->scales);
     free(s);
@@ -51,8 +56,8 @@ bool store_is_loaded(const store *s) {
 
 store_totals store_report(const store *s) {
     store_totals totals = {.expert_bytes = s->expert_bytes, .ram_bytes = s->ram_bytes, .node_count = s->node_count};
-    totals.loaded_bytes = s->loaded_bytes; /* first, so that the others are final when it is */
-    /* Each piece that arrives shows, so that a client does not take a slow disk for a stalled one. */
+    totals.loaded_bytes = s->loaded_bytes; /* read first: once it is complete, so are the counters below */
+    /* While loading, every chunk that arrives counts, so that a client does not take a slow disk for a stalled one. */
     if (totals.loaded_bytes < s->ram_bytes) totals.loaded_bytes = MIN(disk_arrived_bytes(s->disk), s->ram_bytes - 1);
     totals.huge_page_bytes = s->huge_page_bytes;
     totals.disk_bytes = s->disk_bytes;

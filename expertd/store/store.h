@@ -1,5 +1,5 @@
-/* The routed experts of a range of layers: each once in RAM, or with too little of that, the most used in RAM and the
- * rest on disk. It loads on threads of its own. Any thread may call it. */
+/* The routed experts of a range of layers. Each is in RAM once; or, where RAM is too small, the most used are in RAM
+ * and the rest on disk. The store loads on threads of its own. Any thread may call it. */
 #pragma once
 
 #include "tier/tier.h"
@@ -14,14 +14,14 @@ typedef struct {
 
 typedef struct {
     uint64_t expert_bytes, ram_bytes, loaded_bytes, huge_page_bytes, overhead_bytes, disk_bytes;
-    uint32_t node_count; /* that the memory is interleaved over */
+    uint32_t node_count; /* of the NUMA nodes that the memory is interleaved over */
     tier_totals tier;
 } store_totals;
 
 /* Borrows the catalog. Refuses what the machine or its cgroup could not hold, with `other_bytes` beside it. */
 store *store_open(const catalog *c, const store_config *config, uint64_t other_bytes, error *err);
 void store_close(store *s);
-/* Tells its threads to end. False while one has not, as on a stalled disk: store_close would wait for that. */
+/* Tells the store's threads to end. False while one has not, as on a stalled disk, when store_close would block. */
 bool store_stop(store *s);
 
 /* Returns when the experts are loaded, or after a moment, so that the caller can draw progress or give up. */
@@ -30,24 +30,24 @@ bool store_await_loading(store *s, error *err);
 bool store_check(store *s, error *err);
 bool store_is_loaded(const store *s);
 store_totals store_report(const store *s);
-/* The experts that RAM starts with are the first so many of each layer. They are hashed as they are read, and once the
- * store is loaded the second call gives their part of the digest. */
+/* RAM starts with the first `counts[layer]` experts of each layer. They are hashed as they are read, and once the store
+ * is loaded store_digest_first_experts gives their part of the model's digest. */
 void store_count_first_experts(const store *s, uint32_t counts[MOST_LAYERS]);
 uint64_t store_digest_first_experts(const store *s);
 /* A memfd with every expert at its catalog_host_offset; -1 when the store holds less. */
 int store_fd(const store *s);
 
-/* ---- Once it is loaded. All but store_hint take only layers that have passed this check. */
+/* ---- Once the store is loaded. All but store_hint take only layers that have passed store_check_layer. */
 
 bool store_check_layer(const store *s, uint32_t layer, error *err);
-/* Announces a request: counts a use of each expert, and keeps those in RAM there for the time being. */
+/* Announces a request: counts a use of each expert, and protects those in RAM from eviction for a few requests. */
 void store_expect(store *s, uint32_t layer, const uint32_t *experts, uint32_t count);
 /* Keeps the expert in RAM for the next few requests, or reads it when the disk has time. */
 void store_hint(store *s, uint32_t layer, uint32_t expert);
-/* Gives the expert a place until store_release, and starts any read. False when all places are held. Only a caller that
- * holds nothing may wait for one. */
+/* Gives the expert a slot in RAM until store_release, and starts its read if it needs one. False when all slots are
+ * held. Only a caller that holds no expert may wait for a slot, or requests could deadlock. */
 bool store_hold(store *s, uint32_t layer, uint32_t expert, bool may_wait);
-/* A held expert's bytes. The first is NULL until they have been read. */
+/* A held expert's bytes. Until they have been read, store_peek returns NULL and store_await waits. */
 const uint8_t *store_peek(store *s, uint32_t layer, uint32_t expert);
 const uint8_t *store_await(store *s, uint32_t layer, uint32_t expert, error *err);
 void store_release(store *s, uint32_t layer, uint32_t expert);

@@ -1,6 +1,7 @@
-/* Every expert has a score: its uses, each worth more than those before. An expert that must be read takes the slot
- * with the lowest score, so rare experts keep replacing each other in a few slots, and a prompt that goes through a
- * whole layer does not displace the much used. The lock is never held during a read. */
+/* Every expert has a score: the sum of its uses, where each use weighs more than the ones before, which is the same as
+ * letting old uses decay. An expert that must be read takes the slot with the lowest score. So rare experts keep
+ * replacing each other in a few slots, and a prompt that goes through a whole layer does not displace the much used.
+ * The lock is never held during a read. */
 #include "tier/tier.h"
 
 #include <math.h>
@@ -9,7 +10,7 @@
 #include <sys/queue.h>
 
 enum { HALF_LIFE_USES_PER_EXPERT = 4, HINT_QUEUE_LENGTH = 32, HINT_LIFE_REQUESTS = 8 };
-#define LARGEST_WORTH 1e100
+#define LARGEST_USE_WEIGHT 1e100
 
 typedef enum { READY, READING, FAILED } slot_state;
 
@@ -17,17 +18,17 @@ typedef struct slot slot;
 
 typedef struct {
     double score;
-    slot *place; /* NULL while it is only on disk */
+    slot *slot; /* NULL while the expert is only on disk */
 } expert_entry;
 
 struct slot {
     uint8_t *data;
     uint64_t bytes;
-    expert_entry *tenant; /* NULL after a failed read */
+    expert_entry *entry; /* NULL after a failed read */
     slot_state state;
     uint32_t holder_count;
-    bool is_hinted; /* read on a hint, and not yet asked for */
-    bool is_hint_running;
+    bool is_hinted;        /* read on a hint, and not yet asked for */
+    bool is_hint_running;  /* its read counts against most_hinted */
     uint64_t wanted_until; /* a request count; until then the slot is taken only as a last resort */
     STAILQ_ENTRY(slot) in_demands;
 };
@@ -44,11 +45,12 @@ struct tier {
     expert_entry *entries; /* [layers][experts] */
     slot *slots;
     size_t entry_count, slot_count;
-    double worth, growth; /* of the next use */
+    double use_weight; /* what the next use adds to a score */
+    double growth;     /* of use_weight at each use */
     uint64_t request_count;
 
-    STAILQ_HEAD(, slot) demands;
-    hint hints[HINT_QUEUE_LENGTH];
+    STAILQ_HEAD(, slot) demands;   /* slots that a request waits to have read */
+    hint hints[HINT_QUEUE_LENGTH]; /* a ring */
     uint64_t first_hint, end_hint;
     uint32_t spare_hinted; /* how many more hinted reads may run */
     bool is_stopped;
@@ -68,24 +70,35 @@ tier *tier_create(const catalog *c, uint8_t *memory, const layer_share *shares, 
     tier *t = alloc_zeroed(sizeof *t, err);
     if (!t) return NULL;
     *t = (tier){
-        .catalog = c, .entry_count = (size_t)c->layer_count * c->expert_count, .worth = 1, .spare_hinted = most_hinted};
+        .catalog = c,
+        .entry_count = (size_t)c->layer_count * c->expert_count,
+        .use_weight = 1,
+        .spare_hinted = most_hinted,
+    };
     t->growth = exp2(1.0 / HALF_LIFE_USES_PER_EXPERT / (double)t->entry_count);
     pthread_mutex_init(&t->lock, NULL);
     pthread_cond_init(&t->slot_changed, NULL);
     pthread_cond_init(&t->has_work, NULL);
     STAILQ_INIT(&t->demands);
     for (uint32_t layer = 0; layer < c->layer_count; layer++) t->slot_count += shares[layer].count;
-    if (!(t->entries = alloc_array(t->entry_count, sizeof *t->entries, err)) ||
-        !(t->slots = alloc_array(t->slot_count, sizeof *t->slots, err))) {
+    t->entries = alloc_array(t->entry_count, sizeof *t->entries, err);
+    t->slots = alloc_array(t->slot_count, sizeof *t->slots, err);
+    if (!t->entries || !t->slots) {
         tier_destroy(t);
         return NULL;
     }
     slot *s = t->slots;
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
         uint64_t bytes = c->layers[layer].layout.bytes;
-        for (uint32_t expert = 0; expert < shares[layer].count; expert++, s++) {
-            *s = (slot){memory + shares[layer].offset + expert * bytes, bytes, entry_of(t, layer, expert)};
-            s->tenant->place = s;
+        for (uint32_t expert = 0; expert < shares[layer].count; expert++) {
+            *s = (slot){
+                .data = memory + shares[layer].offset + expert * bytes,
+                .bytes = bytes,
+                .entry = entry_of(t, layer, expert),
+                .state = READY,
+            };
+            s->entry->slot = s;
+            s++;
         }
     }
     return t;
@@ -115,10 +128,13 @@ static bool is_wanted(const tier *t, const slot *s) {
 }
 
 static bool is_better_victim(const tier *t, const slot *s, const slot *than) {
-    if (!s->tenant || !than->tenant) return !s->tenant;
-    return is_wanted(t, s) != is_wanted(t, than) ? is_wanted(t, than) : s->tenant->score < than->tenant->score;
+    if (!s->entry || !than->entry) return !s->entry;
+    if (is_wanted(t, s) != is_wanted(t, than)) return is_wanted(t, than);
+    return s->entry->score < than->entry->score;
 }
 
+/* Evicts an expert to make room for `e`. NULL when no slot of its size can be taken; a hint never takes a wanted one.
+ */
 static slot *take_slot(tier *t, expert_entry *e, bool is_hinted) {
     uint64_t bytes = t->catalog->layers[layer_of(t, e)].layout.bytes;
     slot *victim = NULL;
@@ -127,35 +143,52 @@ static slot *take_slot(tier *t, expert_entry *e, bool is_hinted) {
         if (!victim || is_better_victim(t, s, victim)) victim = s;
     }
     if (!victim) return NULL;
-    if (victim->tenant) victim->tenant->place = NULL;
-    *victim = (slot){victim->data, bytes, e, READING, .is_hinted = is_hinted, .is_hint_running = is_hinted};
-    return e->place = victim;
+    if (victim->entry) victim->entry->slot = NULL;
+    *victim = (slot){
+        .data = victim->data,
+        .bytes = bytes,
+        .entry = e,
+        .state = READING,
+        .is_hinted = is_hinted,
+        .is_hint_running = is_hinted,
+    };
+    e->slot = victim;
+    return victim;
 }
 
+/* Empties a slot whose read failed once nobody holds it, so that the next request reads the expert again. */
 static void forget_failed(slot *s) {
     if (s->state != FAILED || s->holder_count) return;
-    s->tenant->place = NULL;
-    *s = (slot){s->data, s->bytes};
+    s->entry->slot = NULL;
+    *s = (slot){.data = s->data, .bytes = s->bytes};
 }
 
 static void count_use(tier *t, expert_entry *e) {
-    e->score += t->worth;
-    t->worth *= t->growth;
-    if (t->worth < LARGEST_WORTH) return;
-    for (size_t i = 0; i < t->entry_count; i++) t->entries[i].score /= t->worth;
-    t->worth = 1;
+    e->score += t->use_weight;
+    t->use_weight *= t->growth;
+    if (t->use_weight < LARGEST_USE_WEIGHT) return;
+    for (size_t i = 0; i < t->entry_count; i++) t->entries[i].score /= t->use_weight;
+    t->use_weight = 1;
+}
+
+static slot *next_hinted_read(tier *t) {
+    while (t->spare_hinted && t->first_hint < t->end_hint) {
+        hint h = t->hints[t->first_hint++ % HINT_QUEUE_LENGTH];
+        if (h.entry->slot || h.wanted_until <= t->request_count) continue;
+        slot *s = take_slot(t, h.entry, true);
+        if (!s) continue;
+        s->wanted_until = h.wanted_until;
+        t->spare_hinted--;
+        t->totals.hinted_reads++;
+        return s;
+    }
+    return NULL;
 }
 
 static slot *next_read(tier *t) {
     slot *s = STAILQ_FIRST(&t->demands);
-    if (s) STAILQ_REMOVE_HEAD(&t->demands, in_demands);
-    while (!s && t->spare_hinted && t->first_hint < t->end_hint) {
-        hint h = t->hints[t->first_hint++ % HINT_QUEUE_LENGTH];
-        if (h.entry->place || h.wanted_until <= t->request_count || !(s = take_slot(t, h.entry, true))) continue;
-        s->wanted_until = h.wanted_until;
-        t->spare_hinted--;
-        t->totals.hinted_reads++;
-    }
+    if (!s) return next_hinted_read(t);
+    STAILQ_REMOVE_HEAD(&t->demands, in_demands);
     return s;
 }
 
@@ -167,21 +200,25 @@ void tier_expect(tier *t, uint32_t layer, const uint32_t *experts, uint32_t coun
     for (uint32_t i = 0; i < count; i++) {
         expert_entry *e = entry_of(t, layer, experts[i]);
         count_use(t, e);
-        if (!e->place) continue;
-        e->place->is_hinted ? t->totals.hinted_hits++ : t->totals.ram_hits++;
-        e->place->is_hinted = false;
-        e->place->wanted_until = t->request_count + HINT_LIFE_REQUESTS;
+        if (!e->slot) continue;
+        if (e->slot->is_hinted) {
+            t->totals.hinted_hits++;
+        } else {
+            t->totals.ram_hits++;
+        }
+        e->slot->is_hinted = false;
+        e->slot->wanted_until = t->request_count + HINT_LIFE_REQUESTS;
     }
     pthread_mutex_unlock(&t->lock);
 }
 
 void tier_hint(tier *t, uint32_t layer, uint32_t expert) {
     pthread_mutex_lock(&t->lock);
-    hint h = {entry_of(t, layer, expert), t->request_count + HINT_LIFE_REQUESTS};
-    if (h.entry->place) {
-        h.entry->place->wanted_until = h.wanted_until;
+    hint h = {.entry = entry_of(t, layer, expert), .wanted_until = t->request_count + HINT_LIFE_REQUESTS};
+    if (h.entry->slot) {
+        h.entry->slot->wanted_until = h.wanted_until;
     } else {
-        t->first_hint += t->end_hint - t->first_hint == HINT_QUEUE_LENGTH; /* the oldest gives way */
+        if (t->end_hint - t->first_hint == HINT_QUEUE_LENGTH) t->first_hint++; /* drops the oldest */
         t->hints[t->end_hint++ % HINT_QUEUE_LENGTH] = h;
         pthread_cond_signal(&t->has_work);
     }
@@ -191,9 +228,9 @@ void tier_hint(tier *t, uint32_t layer, uint32_t expert) {
 bool tier_hold(tier *t, uint32_t layer, uint32_t expert, bool may_wait) {
     expert_entry *e = entry_of(t, layer, expert);
     pthread_mutex_lock(&t->lock);
-    while (!e->place) {
+    while (!e->slot) {
         if (take_slot(t, e, false)) {
-            STAILQ_INSERT_TAIL(&t->demands, e->place, in_demands);
+            STAILQ_INSERT_TAIL(&t->demands, e->slot, in_demands);
             t->totals.disk_misses++;
             pthread_cond_signal(&t->has_work);
         } else if (may_wait) {
@@ -202,15 +239,15 @@ bool tier_hold(tier *t, uint32_t layer, uint32_t expert, bool may_wait) {
             break;
         }
     }
-    bool is_held = e->place != NULL;
-    if (is_held) e->place->holder_count++;
+    bool is_held = e->slot != NULL;
+    if (is_held) e->slot->holder_count++;
     pthread_mutex_unlock(&t->lock);
     return is_held;
 }
 
 const uint8_t *tier_peek(tier *t, uint32_t layer, uint32_t expert) {
     pthread_mutex_lock(&t->lock);
-    const slot *s = entry_of(t, layer, expert)->place;
+    const slot *s = entry_of(t, layer, expert)->slot;
     const uint8_t *data = s->state == READY ? s->data : NULL;
     pthread_mutex_unlock(&t->lock);
     return data;
@@ -218,7 +255,7 @@ const uint8_t *tier_peek(tier *t, uint32_t layer, uint32_t expert) {
 
 const uint8_t *tier_await(tier *t, uint32_t layer, uint32_t expert, error *err) {
     pthread_mutex_lock(&t->lock);
-    const slot *s = entry_of(t, layer, expert)->place;
+    const slot *s = entry_of(t, layer, expert)->slot;
     while (s->state == READING) pthread_cond_wait(&t->slot_changed, &t->lock);
     const uint8_t *data = s->state == READY ? s->data : NULL;
     if (!data) *err = t->failure;
@@ -228,7 +265,7 @@ const uint8_t *tier_await(tier *t, uint32_t layer, uint32_t expert, error *err) 
 
 void tier_release(tier *t, uint32_t layer, uint32_t expert) {
     pthread_mutex_lock(&t->lock);
-    slot *s = entry_of(t, layer, expert)->place;
+    slot *s = entry_of(t, layer, expert)->slot;
     s->holder_count--;
     s->wanted_until = 0;
     forget_failed(s);
@@ -241,10 +278,14 @@ void tier_release(tier *t, uint32_t layer, uint32_t expert) {
 bool tier_begin_read(tier *t, tier_read *read) {
     slot *s = NULL;
     pthread_mutex_lock(&t->lock);
-    while (!t->is_stopped && !(s = next_read(t))) pthread_cond_wait(&t->has_work, &t->lock);
+    while (!t->is_stopped) {
+        s = next_read(t);
+        if (s) break;
+        pthread_cond_wait(&t->has_work, &t->lock);
+    }
     if (s) {
-        uint32_t layer = layer_of(t, s->tenant);
-        *read = (tier_read){layer, (uint32_t)(s->tenant - entry_of(t, layer, 0)), s->data};
+        uint32_t layer = layer_of(t, s->entry);
+        *read = (tier_read){.layer = layer, .expert = (uint32_t)(s->entry - entry_of(t, layer, 0)), .to = s->data};
     }
     pthread_mutex_unlock(&t->lock);
     return s != NULL;
@@ -252,10 +293,10 @@ bool tier_begin_read(tier *t, tier_read *read) {
 
 void tier_end_read(tier *t, const tier_read *read, const error *failure) {
     pthread_mutex_lock(&t->lock);
-    slot *s = entry_of(t, read->layer, read->expert)->place;
+    slot *s = entry_of(t, read->layer, read->expert)->slot;
     s->state = failure ? FAILED : READY;
     if (failure) t->failure = *failure;
-    t->spare_hinted += s->is_hint_running;
+    if (s->is_hint_running) t->spare_hinted++;
     forget_failed(s);
     pthread_cond_broadcast(&t->slot_changed);
     pthread_mutex_unlock(&t->lock);

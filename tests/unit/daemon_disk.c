@@ -36,7 +36,10 @@ static toy_experts write_large_model(void) {
     snprintf(toy.path, sizeof toy.path, "%s", write_temporary_file("large.gguf", bytes.data, bytes.size));
     buffer_free(&bytes);
     error err;
-    CHECK_OK((toy.file = gguf_open(toy.path, &err)) && (toy.catalog = catalog_create(toy.file, &err)), err);
+    toy.file = gguf_open(toy.path, &err);
+    CHECK_OK(toy.file, err);
+    toy.catalog = catalog_create(toy.file, &err);
+    CHECK_OK(toy.catalog, err);
     return toy;
 }
 
@@ -66,12 +69,13 @@ static uint64_t memory_bytes(pid_t pid, const char *field) {
 static void use_experts(remote *r, const catalog *c, uint32_t first, uint32_t count) {
     static wire_weighted_use uses[EXPERTS];
     uint32_t token_count = wire_most_sum_tokens(c);
-    for (uint32_t i = 0; i < count; i++) uses[i] = (wire_weighted_use){first + i, i, 1};
+    for (uint32_t i = 0; i < count; i++) uses[i] = (wire_weighted_use){.expert = first + i, .token = i, .weight = 1};
     float *rows = calloc(token_count, sizeof(float[WIDTH]));
     error err;
     for (int round = 0; round < 2; round++) {
-        for (int i = 0; i < CHANNEL_DEPTH; i++)
+        for (int i = 0; i < CHANNEL_DEPTH; i++) {
             CHECK_OK(remote_begin_sums(r, 0, ACT_SILU, uses, count, rows, token_count, &err), err);
+        }
         for (int i = 0; i < CHANNEL_DEPTH; i++) CHECK_OK(remote_end_sums(r, rows, &err), err);
     }
     for (uint32_t i = 0; i < count; i++) CHECK_OK(remote_fetch(r, 0, first + i, (uint8_t *)rows, &err), err);
@@ -79,7 +83,7 @@ static void use_experts(remote *r, const catalog *c, uint32_t first, uint32_t co
 }
 
 /* Clients in turn, each with an idle second connection, go through all the experts. */
-static void check_half_the_ram(bool uses_tcp) {
+static void check_half_the_ram(const char *prefix) {
     enum { CLIENTS = 4 };
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     test_skip("a sanitizer's own memory would be counted");
@@ -87,12 +91,11 @@ static void check_half_the_ram(bool uses_tcp) {
     struct statfs system;
     CHECK_EQ(statfs(test_temporary_path(""), &system), 0);
     if (system.f_type == TMPFS_MAGIC) test_skip("the temporary folder is in RAM");
-    daemon_rig rig = {write_large_model()};
+    daemon_rig rig = {.toy = write_large_model()};
     uint64_t ram_bytes = rig.toy.catalog->host_bytes / 2;
     CHECK_GT(cached_bytes(rig.toy.file), ram_bytes);
     snprintf(rig.flag, sizeof rig.flag, "--ram=%" PRIu64, ram_bytes);
-    uses_tcp ? snprintf(rig.endpoint, sizeof rig.endpoint, "tcp://127.0.0.1:%u", free_port())
-             : snprintf(rig.endpoint, sizeof rig.endpoint, "shm:%s", test_temporary_path("socket"));
+    free_endpoint(rig.endpoint, sizeof rig.endpoint, prefix);
     rig_restart(&rig, 2);
     uint64_t fresh_bytes = memory_bytes(rig.pid, "VmRSS:");
     CHECK_GT(fresh_bytes, ram_bytes);
@@ -113,11 +116,11 @@ static void check_half_the_ram(bool uses_tcp) {
 }
 
 TEST(half_the_ram_takes_half_the_memory_and_no_page_cache_over_shm) {
-    check_half_the_ram(false);
+    check_half_the_ram("shm:");
 }
 
 TEST(half_the_ram_takes_half_the_memory_and_no_page_cache_over_tcp) {
-    check_half_the_ram(true);
+    check_half_the_ram("tcp://127.0.0.1");
 }
 
 /* A read that is asked for before the daemon has noticed is refused, and one afterwards finds it gone. */

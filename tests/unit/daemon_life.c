@@ -16,9 +16,9 @@ static void await_connection_count(remote *r, uint32_t count) {
     for (uint64_t start_ns = clock_now_ns(); status_of(r).connection_count != count;) wait_a_moment(start_ns);
 }
 
-TEST(a_killed_client_frees_its_place_in_a_full_daemon) {
+TEST(a_killed_client_frees_its_connection_in_a_full_daemon) {
     daemon_rig rig = rig_start(1);
-    remote_config config = {rig.toy.catalog, rig.endpoint, .timeout_ns = PATIENCE_NS};
+    remote_config config = {.catalog = rig.toy.catalog, .endpoint = rig.endpoint, .timeout_ns = PATIENCE_NS};
     error err;
     remote *clients[MOST_CONNECTIONS - 1] = {rig_join(&rig, PATIENCE_NS)};
     await_connection_count(clients[0], 1); /* the rig's own has left */
@@ -105,7 +105,8 @@ typedef struct {
 
 static void *start_and_fetch(void *argument) {
     starter *s = argument;
-    remote_config config = {s->toy->catalog, .may_start = true, .thread_count = 1, .timeout_ns = PATIENCE_NS};
+    remote_config config = {
+        .catalog = s->toy->catalog, .may_start = true, .thread_count = 1, .timeout_ns = PATIENCE_NS};
     s->link = remote_open(&config, &s->err);
     s->ok = s->link && remote_join(s->link, &s->err) && fetches_the_files_bytes(s->link, s->toy, 2, 1, &s->err);
     return NULL;
@@ -128,13 +129,15 @@ TEST(clients_that_start_together_share_one_daemon_which_ends_with_the_last) {
     toy_experts toy = toy_with_private_sockets(), toys[3] = {toy, toy, toy};
     error err;
     for (size_t i = 0; i < COUNT_OF(toys); i++) { /* each with a descriptor of its own, as a process has */
-        CHECK_OK((toys[i].file = gguf_open(toy.path, &err)) && (toys[i].catalog = catalog_create(toys[i].file, &err)),
-                 err);
+        toys[i].file = gguf_open(toy.path, &err);
+        CHECK_OK(toys[i].file, err);
+        toys[i].catalog = catalog_create(toys[i].file, &err);
+        CHECK_OK(toys[i].catalog, err);
     }
     starter starters[COUNT_OF(toys)];
     pthread_t threads[COUNT_OF(toys)];
     for (size_t i = 0; i < COUNT_OF(toys); i++) {
-        starters[i] = (starter){&toys[i]};
+        starters[i] = (starter){.toy = &toys[i]};
         CHECK_EQ(pthread_create(&threads[i], NULL, start_and_fetch, &starters[i]), 0);
     }
     for (size_t i = 0; i < COUNT_OF(toys); i++) pthread_join(threads[i], NULL);
@@ -155,8 +158,9 @@ TEST(clients_that_start_together_share_one_daemon_which_ends_with_the_last) {
 TEST(a_client_that_comes_as_the_daemon_leaves_is_served) {
     toy_experts toy = toy_with_private_sockets();
     useconds_t pause_us = 20000;
-    for (uint64_t left_count = 0, start_ns = clock_now_ns(); left_count < 8; wait_a_moment(start_ns)) {
-        starter s = {&toy};
+    uint64_t left_count = 0, start_ns = clock_now_ns();
+    while (left_count < 8) {
+        starter s = {.toy = &toy};
         start_and_fetch(&s);
         CHECK_OK(s.ok, s.err);
         bool is_new = status_of(s.link).fetch_count == 1;
@@ -164,6 +168,7 @@ TEST(a_client_that_comes_as_the_daemon_leaves_is_served) {
         left_count += is_new;
         pause_us = is_new ? pause_us - 2000 : pause_us + 2000;
         usleep(pause_us);
+        wait_a_moment(start_ns);
     }
     await_no_daemon();
     toy_experts_destroy(&toy);
@@ -172,7 +177,7 @@ TEST(a_client_that_comes_as_the_daemon_leaves_is_served) {
 TEST(a_daemon_that_cannot_start_gives_the_client_its_reason) {
     toy_experts toy = toy_with_private_sockets();
     buffer endpoint = {0};
-    starter s = {&toy};
+    starter s = {.toy = &toy};
     CHECK_OK(endpoint_for_local_file(&endpoint, catalog_file_identity(toy.catalog), &s.err), s.err);
     CHECK_EQ(mkdir(endpoint.data + strlen("shm:"), 0700), 0);
     start_and_fetch(&s);
@@ -187,7 +192,7 @@ TEST(a_daemon_that_cannot_start_gives_the_client_its_reason) {
 TEST(no_daemon_is_started_on_a_file_that_has_changed) {
     toy_experts toy = toy_with_private_sockets();
     CHECK_EQ(truncate(toy.path, 100000), 0);
-    starter s = {&toy};
+    starter s = {.toy = &toy};
     start_and_fetch(&s);
     CHECK(!s.link);
     CHECK_CONTAINS(s.err.message, "toy-1.gguf has changed");

@@ -165,7 +165,9 @@ static void check_clients_at_once(uint32_t room) {
     daemon_rig rig = rig_with_room(room);
     client clients[CLIENTS];
     pthread_t threads[CLIENTS];
-    for (int i = 0; i < CLIENTS; i++) clients[i] = (client){&rig.toy, rig_join(&rig, PATIENCE_NS), i, true};
+    for (int i = 0; i < CLIENTS; i++) {
+        clients[i] = (client){.toy = &rig.toy, .link = rig_join(&rig, PATIENCE_NS), .seed = i, .ok = true};
+    }
     for (int i = 0; i < CLIENTS; i++) CHECK_EQ(pthread_create(&threads[i], NULL, run_client, &clients[i]), 0);
     for (int i = 0; i < CLIENTS; i++) pthread_join(threads[i], NULL);
     for (int i = 0; i < CLIENTS; i++) CHECK_OK(clients[i].ok, clients[i].err);
@@ -319,7 +321,11 @@ TEST(damaged_requests_are_answered_or_refused_and_leave_nothing_held) {
         wire_header header = exchange(link, wire_header_for(kind, session, 2), (slice){(char *)words, size}, &reply);
         channel_close(link);
         CHECK(header.kind == WIRE_ERROR || (header.kind == kind && size == sound_size));
-        (header.kind == kind ? answered : refused)[kind]++;
+        if (header.kind == kind) {
+            answered[kind]++;
+        } else {
+            refused[kind]++;
+        }
     }
     for (int kind = 1; kind < WIRE_KIND_COUNT; kind++) {
         test_context("kind %d", kind);
@@ -338,7 +344,8 @@ TEST(a_client_of_another_model_of_the_same_shape_is_refused) {
     daemon_rig rig = rig_start(1);
     toy_experts other = toy_experts_create(2);
     error err;
-    remote *r = remote_open(&(remote_config){other.catalog, rig.endpoint, .timeout_ns = PATIENCE_NS}, &err);
+    remote *r = remote_open(
+        &(remote_config){.catalog = other.catalog, .endpoint = rig.endpoint, .timeout_ns = PATIENCE_NS}, &err);
     CHECK_OK(r, err);
     CHECK(!remote_join(r, &err));
     CHECK_CONTAINS(err.message, "holds another model than");

@@ -17,7 +17,8 @@ void rig_restart(daemon_rig *rig, uint32_t thread_count) {
     char threads[16];
     snprintf(threads, sizeof threads, "%u", thread_count);
     setenv("XDG_STATE_HOME", test_temporary_path("state"), 1);
-    CHECK((rig->pid = fork()) >= 0);
+    rig->pid = fork();
+    CHECK(rig->pid >= 0);
     if (!rig->pid) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         const char *more = *rig->flag ? rig->flag : NULL;
@@ -26,12 +27,18 @@ void rig_restart(daemon_rig *rig, uint32_t thread_count) {
               is_insecure ? "--insecure" : more, is_insecure ? more : NULL, NULL);
         _exit(127);
     }
-    remote_config config = {rig->toy.catalog, rig->endpoint, .timeout_ns = PATIENCE_NS, .is_quiet = true,
+    remote_config config = {.catalog = rig->toy.catalog,
+                            .endpoint = rig->endpoint,
+                            .timeout_ns = PATIENCE_NS,
+                            .is_quiet = true,
                             .key = rig->key};
-    remote *r;
     error err;
-    for (uint64_t start_ns = clock_now_ns(); !(r = remote_open(&config, &err)); wait_a_moment(start_ns)) {
+    uint64_t start_ns = clock_now_ns();
+    remote *r = remote_open(&config, &err);
+    while (!r) {
         CHECK_EQ(waitpid(rig->pid, NULL, WNOHANG), 0);
+        wait_a_moment(start_ns);
+        r = remote_open(&config, &err);
     }
     CHECK_OK(remote_join(r, &err), err);
     remote_close(r);
@@ -39,7 +46,7 @@ void rig_restart(daemon_rig *rig, uint32_t thread_count) {
 
 daemon_rig rig_start_with(toy_experts toy, uint32_t thread_count, const char *flag_format, ...) {
     static int started_count;
-    daemon_rig rig = {toy};
+    daemon_rig rig = {.toy = toy};
     va_list arguments;
     va_start(arguments, flag_format);
     vsnprintf(rig.flag, sizeof rig.flag, flag_format, arguments);
@@ -72,8 +79,10 @@ void rig_stop(daemon_rig *rig) {
 
 remote *rig_join(const daemon_rig *rig, uint64_t timeout_ns) {
     error err;
-    remote *r =
-        remote_open(&(remote_config){rig->toy.catalog, rig->endpoint, .timeout_ns = timeout_ns, .key = rig->key}, &err);
+    remote *r = remote_open(
+        &(remote_config){
+            .catalog = rig->toy.catalog, .endpoint = rig->endpoint, .timeout_ns = timeout_ns, .key = rig->key},
+        &err);
     CHECK_OK(r && remote_join(r, &err), err);
     return r;
 }

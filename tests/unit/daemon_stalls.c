@@ -12,7 +12,7 @@
 static atomic_bool is_disk_stopped;
 static atomic_int waiting_count;
 static atomic_uint read_us; /* what each read takes, one at a time */
-static pthread_mutex_t head = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t disk_head = PTHREAD_MUTEX_INITIALIZER;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 __typeof__(disk_read_all) __real_disk_read_all, __wrap_disk_read_all;
@@ -22,9 +22,9 @@ bool __wrap_disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count
     while (is_disk_stopped) usleep(1000);
     waiting_count--;
     for (size_t i = 0; i < count; i++) {
-        pthread_mutex_lock(&head);
+        pthread_mutex_lock(&disk_head);
         if (read_us) usleep(read_us);
-        pthread_mutex_unlock(&head);
+        pthread_mutex_unlock(&disk_head);
         if (!__real_disk_read_all(d, lane, reads + i, 1, err)) return false;
     }
     return true;
@@ -34,12 +34,19 @@ bool __wrap_disk_read_all(disk *d, uint32_t lane, disk_read *reads, size_t count
 /* RAM starts with the first half of each layer's experts. */
 static service *open_service(daemon_rig *rig) {
     static const char *endpoint;
-    *rig = (daemon_rig){toy_experts_create(1)};
+    *rig = (daemon_rig){.toy = toy_experts_create(1)};
     snprintf(rig->endpoint, sizeof rig->endpoint, "shm:%s", test_temporary_path("socket"));
     endpoint = rig->endpoint;
     const catalog *c = rig->toy.catalog;
     error err;
-    service *s = service_open(&(service_config){c, &endpoint, 1, 1, {0, TOY_LAYERS - 1, c->host_bytes / 2}}, &err);
+    service_config config = {
+        .catalog = c,
+        .endpoints = &endpoint,
+        .endpoint_count = 1,
+        .thread_count = 1,
+        .experts = {.last_layer = TOY_LAYERS - 1, .ram_bytes = c->host_bytes / 2},
+    };
+    service *s = service_open(&config, &err);
     CHECK_OK(s, err);
     return s;
 }
@@ -65,14 +72,14 @@ TEST(one_clients_read_and_hints_do_not_stall_anothers_hit) {
     daemon_rig rig;
     service *s = open_service(&rig);
     remote *missing = rig_join(&rig, PATIENCE_NS), *hitting = rig_join(&rig, PATIENCE_NS);
-    begin(hitting, (wire_compute){1, .use_count = 1, .uses = {{0}}});
+    begin(hitting, (wire_compute){.layer = 1, .use_count = 1, .uses = {{0}}});
     end(hitting);
 
     is_disk_stopped = true;
-    begin(missing,
-          (wire_compute){1, .use_count = 1, .uses = {{5}}, .hint_count = 3, .hints = {{2, 3}, {2, 4}, {2, 5}}});
+    begin(missing, (wire_compute){
+                       .layer = 1, .use_count = 1, .uses = {{5}}, .hint_count = 3, .hints = {{2, 3}, {2, 4}, {2, 5}}});
     await_waiting(1 + DISK_LANES / 2);
-    begin(hitting, (wire_compute){1, .use_count = 1, .uses = {{0}}});
+    begin(hitting, (wire_compute){.layer = 1, .use_count = 1, .uses = {{0}}});
     end(hitting);
     error err;
     CHECK_OK(fetches_the_files_bytes(hitting, &rig.toy, 1, 0, &err), err);
@@ -93,10 +100,10 @@ TEST(a_client_that_leaves_during_a_read_gives_back_its_slots) {
     service *s = open_service(&rig);
     remote *leaving = rig_join(&rig, PATIENCE_NS), *staying = rig_join(&rig, PATIENCE_NS);
     is_disk_stopped = true;
-    begin(leaving, (wire_compute){1, .use_count = 3, .uses = {{3}, {4}, {5}}});
+    begin(leaving, (wire_compute){.layer = 1, .use_count = 3, .uses = {{3}, {4}, {5}}});
     await_waiting(3);
     remote_close(leaving);
-    begin(staying, (wire_compute){1, .use_count = 1, .uses = {{0}}});
+    begin(staying, (wire_compute){.layer = 1, .use_count = 1, .uses = {{0}}});
     is_disk_stopped = false;
     end(staying);
     for (uint64_t start_ns = clock_now_ns(); status_of(staying).connection_count > 1;) wait_a_moment(start_ns);
@@ -110,7 +117,7 @@ TEST(a_loading_daemon_serves_its_model_and_no_experts) {
     is_disk_stopped = true;
     service *s = open_service(&rig);
     error err;
-    remote_config config = {rig.toy.catalog, rig.endpoint, .timeout_ns = PATIENCE_NS};
+    remote_config config = {.catalog = rig.toy.catalog, .endpoint = rig.endpoint, .timeout_ns = PATIENCE_NS};
     remote *hasty = remote_open(&config, &err), *early = remote_open(&config, &err);
     CHECK(hasty && !remote_probe(hasty, &err));
     CHECK_CONTAINS(err.message, "still loading: 0 B of");
@@ -152,7 +159,8 @@ TEST(a_client_gives_up_on_loading_that_stalls_and_the_daemon_says_that_it_is_stu
     for (size_t i = 0; i < COUNT_OF(catalogs); i++) {
         test_context("catalog %zu", i);
         error err;
-        remote *r = remote_open(&(remote_config){catalogs[i], rig.endpoint, .timeout_ns = NS_PER_SECOND}, &err);
+        remote *r = remote_open(
+            &(remote_config){.catalog = catalogs[i], .endpoint = rig.endpoint, .timeout_ns = NS_PER_SECOND}, &err);
         CHECK(r && !remote_join(r, &err));
         CHECK_CONTAINS(err.message, "it has read nothing of its model for 1 s");
         remote_close(r);

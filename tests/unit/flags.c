@@ -99,8 +99,9 @@ TEST(a_random_command_line_is_refused_or_within_bounds) {
         test_context("seed %" PRIu64, seed);
         buffer line = {0};
         uint64_t state = seed;
-        for (uint64_t i = 0; i <= seed % 8; i++)
+        for (uint64_t i = 0; i <= seed % 8; i++) {
             buffer_printf(&line, "%s", words[random_next(&state) % COUNT_OF(words)]);
+        }
         bool is_refused = *parse(line.data);
         buffer_free(&line);
         CHECK(settings[CONTEXT].integer >= -1 && settings[CONTEXT].integer <= 4096);

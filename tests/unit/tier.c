@@ -23,7 +23,7 @@ static tier_read begin_read(tier *t, uint32_t layer, uint32_t expert) {
     return read;
 }
 
-/* Whether it was in RAM. */
+/* One request for an expert. Returns whether the expert was in RAM. */
 static bool use(tier *t, uint32_t layer, uint32_t expert) {
     tier_expect(t, layer, &expert, 1);
     CHECK(tier_hold(t, layer, expert, false));
@@ -46,7 +46,10 @@ static uint32_t use_favourites(tier *t, uint32_t layer, uint32_t rounds) {
 TEST(the_most_used_stay_through_a_sweep_and_give_way_to_new_favourites) {
     tier *t = create();
     use_favourites(t, 0, 20);
-    for (uint32_t expert = 0; expert < EXPERTS; expert++) use(t, 1, expert), use(t, 2, expert);
+    for (uint32_t expert = 0; expert < EXPERTS; expert++) {
+        use(t, 1, expert);
+        use(t, 2, expert);
+    }
     CHECK_EQ(use_favourites(t, 0, 1), SLOTS - 1);
 
     use_favourites(t, 0, 40000); /* long enough for the scores to be scaled down */
