@@ -46,7 +46,7 @@ class Hosts:
         return figures
 
     def floor_us(self, miss_count: float) -> float:
-        """For a request of that many experts, from the nearest whole number."""
+        """The daemon's compute time plus a bare round trip, scaled from a request of the nearest whole size."""
         whole = round(miss_count)
         alone = self.on_client("link_speed", "--experts", self.endpoint, "--misses", whole)
         sizes = ("--request", alone["request_bytes"], "--reply", round(alone["reply_bytes"] * miss_count / whole))
@@ -60,16 +60,16 @@ class Hosts:
         orders = [MODES, ("compute", "auto", "copy")]
         rounds = [{mode: self.run(mode) for mode in orders[number % 2]} for number in range(self.args.rounds)]
 
-        def middle(mode: str, name: str) -> float:
+        def median_of(mode: str, name: str) -> float:
             return median(one[mode][name] for one in rounds)
 
         is_met = True
         for work, name in (("Prompt", "prefill_tps"), ("Decode", "decode_tps")):
-            auto, compute, copy = (middle(mode, name) for mode in MODES)
+            auto, compute, copy = (median_of(mode, name) for mode in MODES)
             ratio = auto / max(compute, copy)
             print(f"| {gigabits:g} | {work} | {auto:.1f} | {compute:.1f} | {copy:.1f} | {ratio:.2f} |")
             is_met &= ratio >= AUTO_GOAL
-        wait, floor, hit_rate = (middle("compute", name) for name in ("wait_us", "floor_us", "hit_rate"))
+        wait, floor, hit_rate = (median_of("compute", name) for name in ("wait_us", "floor_us", "hit_rate"))
         print(f"At {hit_rate:.0%} hits a layer with a miss waits {wait:.0f} us; the floor is {floor:.0f}", flush=True)
         return is_met and (gigabits != WAIT_GOAL_GIGABITS or wait <= WAIT_GOAL * floor)
 

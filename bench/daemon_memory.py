@@ -47,8 +47,8 @@ def cached_bytes(model: Path, extents: list[tuple[int, int]]) -> int:
     pages = np.zeros(-(-mapped.size // mmap.PAGESIZE), np.uint8)
     if libc.mincore(mapped.ctypes, ctypes.c_size_t(mapped.size), pages.ctypes):
         raise OSError(ctypes.get_errno(), "mincore")
-    spans = (pages[offset // mmap.PAGESIZE : (offset + size) // mmap.PAGESIZE] for offset, size in extents)
-    return mmap.PAGESIZE * sum(int(np.count_nonzero(span & 1)) for span in spans)
+    page_ranges = (pages[offset // mmap.PAGESIZE : (offset + size) // mmap.PAGESIZE] for offset, size in extents)
+    return mmap.PAGESIZE * sum(int(np.count_nonzero(flags & 1)) for flags in page_ranges)
 
 
 def watch(args: argparse.Namespace, extents: list[tuple[int, int]], endpoint: str, key_flags: list[object]) -> Usage:
@@ -79,10 +79,10 @@ def report(args: argparse.Namespace, folder: Path) -> bool:
         ("shm", f"shm:{folder}/socket", []),
         ("tcp", tcp, ["--key-file", folder / "key"]),
     ):
-        u = watch(args, extents, endpoint, [*key_flags])
-        figures = (u.ram, u.peak - u.ram, u.idle - u.ram, u.read, u.cached)
+        usage = watch(args, extents, endpoint, [*key_flags])
+        figures = (usage.ram, usage.peak - usage.ram, usage.idle - usage.ram, usage.read, usage.cached)
         print(f"| {name} |" + "".join(f" {figure / MIB:.1f} |" for figure in figures), flush=True)
-        results.append(u.peak - u.ram <= OVERHEAD_GOAL and u.cached <= CACHED_SHARE_GOAL * 2 * u.ram)
+        results.append(usage.peak - usage.ram <= OVERHEAD_GOAL and usage.cached <= CACHED_SHARE_GOAL * 2 * usage.ram)
     return all(results)
 
 

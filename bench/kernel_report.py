@@ -26,8 +26,8 @@ HOT_KERNELS = (
     "run_chain",
     "copy_listed",
 )
-FIRST_EARLY_CARD = 90
-# On an older card these are empty, and never launched.
+FIRST_EARLY_LAUNCH_CARD = 90
+# The first card on which a kernel has code. On an older one it is empty, and never launched.
 FIRST_CARDS = {"attend_halves": 75}
 
 
@@ -48,12 +48,14 @@ class Kernel:
         streams = self.matching(r"LDG\S*\.(EF|CS)\b|LDGSTS")
         if not self.matching(r"LDG\S*\.128") or any(".128" not in load for load in streams):
             yield "narrow loads"
-        if self.card >= FIRST_EARLY_CARD and self.matching(r"(ACQBULK|LDG|LDGSTS|STG|LD|ST)\b")[:1] != ["ACQBULK"]:
+        if self.card >= FIRST_EARLY_LAUNCH_CARD and self.matching(r"(ACQBULK|LDG|LDGSTS|STG|LD|ST)\b")[:1] != [
+            "ACQBULK"
+        ]:
             yield "does not wait first"
 
 
 def hot_name(symbol: str) -> str | None:
-    """From a mangled name, with its first template argument."""
+    """The hot kernel that a mangled symbol names, with its first template argument; None for any other."""
     for name in HOT_KERNELS:
         if found := re.search(rf"{len(name)}{name}(?:ILj(\d+))?", symbol):
             return f"{name}<{found[1]}>" if found[1] else name
@@ -63,8 +65,8 @@ def hot_name(symbol: str) -> str | None:
 def read_kernels(dump: str) -> Iterator[Kernel]:
     """A cubin's table of resources comes just before its code."""
     card, registers = 0, {}
-    pieces = r"Function (\S+):\s+REG:(\d+)|code for sm_(\d+)|Function : (\S+)(.*?)\.{10}"
-    for used_by, count, new_card, symbol, code in re.findall(pieces, dump, re.DOTALL):
+    pattern = r"Function (\S+):\s+REG:(\d+)|code for sm_(\d+)|Function : (\S+)(.*?)\.{10}"
+    for used_by, count, new_card, symbol, code in re.findall(pattern, dump, re.DOTALL):
         if used_by:
             registers[used_by] = int(count)
         elif new_card:

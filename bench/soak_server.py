@@ -40,7 +40,7 @@ def text_of(message: Body) -> str:
 
 
 class UnavailableError(BenchError):
-    """Right only for a request that met an outage."""
+    """A 503, which is right only for a request that met an outage."""
 
 
 class Soak:
@@ -62,17 +62,18 @@ class Soak:
     def ask(self, body: Body) -> str:
         with self.send(CHAT, json.dumps(body).encode()) as connection, connection.getresponse() as response:
             if response.status != 200:
-                kind = UnavailableError if response.status == 503 else BenchError
-                raise kind(f"status {response.status}: {response.read().decode()}")
+                error_type = UnavailableError if response.status == 503 else BenchError
+                raise error_type(f"status {response.status}: {response.read().decode()}")
             if not body.get("stream"):
                 return text_of(json.load(response)["choices"][0]["message"])
             *events, done = (line.removeprefix(b"data: ") for line in response if line.startswith(b"data: "))
             if done != b"[DONE]\n":
-                raise (UnavailableError if b"unavailable_error" in done else BenchError)(f"a stream ended in {done!r}")
+                error_type = UnavailableError if b"unavailable_error" in done else BenchError
+                raise error_type(f"a stream ended in {done!r}")
             return "".join(text_of(json.loads(event)["choices"][0]["delta"]) for event in events)
 
     def learn_answers(self) -> None:
-        """The turns of conversations that share their system prompts, so that there is much to reuse."""
+        """Records each request's answer when it runs alone. They share prefixes, so there is much to reuse."""
         rng = random.Random(1)
         for number in range(CONVERSATION_COUNT):
             messages = [{"role": "system", "content": f"You are assistant number {number % 2}."}]
@@ -93,7 +94,7 @@ class Soak:
             raise BenchError(f"a wrong answer, {answer!r} for {expected!r}, to {json.dumps(body)}")
 
     def hang_up(self, rng: random.Random) -> None:
-        """In the queue, the prompt or the answer, which has no end of its own short of a full slot."""
+        """Disconnects in the queue, during prefill, or during an answer that would go on until its slot is full."""
         body = self.choose_case(rng)[0] | {"max_tokens": -1}
         with self.send(CHAT, json.dumps(body).encode()) as connection:
             if body["stream"] and rng.random() < 0.5:
@@ -169,7 +170,10 @@ class Daemon:
         self.folder = tempfile.TemporaryDirectory()
         self.key_flags = ("--key-file", Path(self.folder.name, "key"))
         subprocess.run([args.build / "bin/expertd", "--new-key", self.key_flags[1]], check=True, capture_output=True)
-        self.args, self.life, self.start_count, self.pid = args, ExitStack(), 0, 0
+        self.args = args
+        self.life = ExitStack()
+        self.start_count = 0
+        self.pid = 0
 
     def start(self) -> None:
         flags = ("-m", self.args.model, "-t", 1, "--listen", self.endpoint, *self.key_flags)
@@ -208,7 +212,7 @@ def soak_server(args: argparse.Namespace) -> list[str]:
         if args.outages:
             daemon.start()
             flags += ["--experts", daemon.endpoint, *daemon.key_flags]
-            flags += ["-ub", 16]  # a daemon sums longer pieces, which rounds otherwise
+            flags += ["-ub", 16]  # a daemon sums a longer ubatch itself, which rounds differently
         # A ping would hide a stalled stream.
         server, ready = programs.enter_context(
             running(args.build / "bin/expert", "serve", "--sse-ping-interval", 0, *flags)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from comparison.llama import PIECE_SIZES, SHORT_PIECE_SIZES, usage_of
+from comparison.llama import SHORT_UBATCH_SIZES, UBATCH_SIZES, usage_of
 from comparison.models import Model, read_model, twin_path
 from comparison.ours import Ours, plan_of
 from comparison.report import write_report
@@ -20,7 +20,7 @@ from comparison.session import Result, Session
 from comparison.table import QWEN, ROWS, SHORT_PROMPT_TOKENS, SHORT_ROWS, SMALL_QWEN, Row, Twin, Work
 from harness.running import BenchError, positive
 
-TWIN_CAVEAT = "A twin has random weights. Prefetch is off for it, or has its guesses degraded."
+TWIN_CAVEAT = "A twin has random weights. Prefetch is off for it, or has its predictions degraded."
 FILE_CAVEAT = "The tokens are a run of ids, not text, so the hit rate may differ from a conversation's."
 BUSY_LOAD = 1.5
 
@@ -46,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def adjusted(work: Work, args: argparse.Namespace) -> Work:
+    """A row's work, with the command line's model and limits on its lengths."""
     most_prompt = args.prompt or (SHORT_PROMPT_TOKENS if args.short else work.prompt_tokens)
     decode = min(work.decode_tokens, args.decode or work.decode_tokens)
     if args.model:
@@ -72,11 +73,11 @@ def processor_name() -> str:
 
 def compare(args: argparse.Namespace, scratch: Path) -> list[Result]:
     expert, rows = args.build / "bin/expert", chosen_rows(args)
-    usage_of(args.llama_cpp / "llama-bench")  # a wrong folder should not cost a twin
+    usage_of(args.llama_cpp / "llama-bench")  # fails on a wrong folder before any twin is written
     plan = plan_of(expert, twin_path(replace(QWEN, layer_count=1), scratch, sparse=True))
     has_gpu, threads = plan["vram_bytes"] > 0, args.threads or plan["settings"]["threads"]["value"]
-    rounds, piece_sizes = (1, SHORT_PIECE_SIZES) if args.short else (3, PIECE_SIZES)
-    session = Session(Ours(expert, threads, scratch), args.llama_cpp, args.rounds or rounds, piece_sizes)
+    rounds, ubatch_sizes = (1, SHORT_UBATCH_SIZES) if args.short else (3, UBATCH_SIZES)
+    session = Session(Ours(expert, threads, scratch), args.llama_cpp, args.rounds or rounds, ubatch_sizes)
     machine = {"processor": processor_name(), "threads": threads, "rounds": session.round_count}
     machine["caveat"] = FILE_CAVEAT if args.model and not model_at(args.model).is_twin else TWIN_CAVEAT
     if (load := os.getloadavg()[0]) > BUSY_LOAD:
@@ -101,7 +102,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> list[Result]:
 
 def main() -> int:
     args = parse_arguments()
-    # We take the first card, and llama.cpp would take all.
+    # Our engine uses only the first card, so llama.cpp must see no other.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     try:
         # A socket's path is short, so it does not go in TMPDIR.

@@ -11,7 +11,7 @@ from comparison.runs import PEAK, Run, Sample, measure
 from comparison.table import Metric, Work
 from harness.running import BenchError, output_of
 
-PIECE_SIZES, SHORT_PIECE_SIZES = (256, 512, 1024, 2048, 4096), (512, 2048)
+UBATCH_SIZES, SHORT_UBATCH_SIZES = (256, 512, 1024, 2048, 4096), (512, 2048)
 DEFAULT_BATCH_TOKENS, CONTEXT_UNIT = 2048, 256
 PROBE_PROMPT_TOKENS, PROBE_DECODE_TOKENS = 4096, 4
 
@@ -27,8 +27,8 @@ def has_cuda(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class Setting:
-    cpu_layers: int = 0  # whose experts stay in RAM
-    piece_tokens: int = 512
+    cpu_layers: int = 0  # how many layers' experts stay in RAM: --n-cpu-moe
+    ubatch_tokens: int = 512
     maps_file: bool = False
 
 
@@ -44,14 +44,14 @@ class LlamaTest:
         """A probe takes the memory of the whole test, but does little of its work."""
         work = self.work
         arguments: list[object] = ["-m", self.model.path, "-t", self.threads, "-ngl", 999 if work.on_gpu else 0]
-        shown: list[object] = ["-ub", setting.piece_tokens] if work.on_gpu else []
+        shown: list[object] = ["-ub", setting.ubatch_tokens] if work.on_gpu else []
         if setting.cpu_layers:
             shown += ["--n-cpu-moe", setting.cpu_layers]
         if work.on_gpu:
-            arguments += ["-b", max(setting.piece_tokens, DEFAULT_BATCH_TOKENS), *shown]
+            arguments += ["-b", max(setting.ubatch_tokens, DEFAULT_BATCH_TOKENS), *shown]
         settings = " ".join(map(str, shown)) + (", mmap" if setting.maps_file else "")
 
-        # This one takes a long prompt only once, and a context apart from its length.
+        # llama-batched-bench runs a long prompt only once, and lets the context be set apart from the prompt.
         if work.on_gpu and self.metric in (Metric.DECODE, Metric.PROMPT):
             program = self.folder / "llama-batched-bench"
             arguments += self.batched_test(usage_of(program), is_probe)
@@ -97,14 +97,14 @@ class LlamaTest:
 
 
 class Tuner:
-    """For one work, whose rows share the probes."""
+    """Finds llama.cpp's best setting within a limit on VRAM. The rows of one work share a tuner, and its probes."""
 
-    def __init__(self, limit_bytes: int, layer_bytes: int, piece_sizes: Sequence[int]) -> None:
-        self.limit_bytes, self.layer_bytes, self.piece_sizes = limit_bytes, layer_bytes, piece_sizes
+    def __init__(self, limit_bytes: int, layer_bytes: int, ubatch_sizes: Sequence[int]) -> None:
+        self.limit_bytes, self.layer_bytes, self.ubatch_sizes = limit_bytes, layer_bytes, ubatch_sizes
         self.samples: dict[Run, Sample | None] = {}
 
     def room_bytes(self, run: Run) -> int:
-        """Below 0 when it takes too much, or fails, as it does when the card is full."""
+        """The VRAM that the run leaves under the limit. Below 0 also when it fails, as it does on a full card."""
         if run not in self.samples:
             print(f"trying llama.cpp with {run.settings}", file=sys.stderr)
             try:
@@ -115,18 +115,19 @@ class Tuner:
         return self.limit_bytes - sample[PEAK] if sample else -1
 
     def fitted(self, test: LlamaTest, setting: Setting, is_probe: bool) -> Setting:
+        """Moves layers to the CPU until the test fits."""
         while setting.cpu_layers < test.model.layer_count and self.room_bytes(test.run(setting, is_probe)) < 0:
             setting = replace(setting, cpu_layers=setting.cpu_layers + 1)
         return setting
 
-    def fewest_layers(self, test: LlamaTest, piece_tokens: int) -> Setting | None:
-        """Guesses from the mean size of a layer's experts, and corrects the guess a layer at a time."""
-        setting = Setting(test.model.layer_count, piece_tokens)
+    def fewest_layers(self, test: LlamaTest, ubatch_tokens: int) -> Setting | None:
+        """The fewest CPU layers that fit: estimated from a layer's mean size, and then corrected one at a time."""
+        setting = Setting(test.model.layer_count, ubatch_tokens)
         room = self.room_bytes(test.run(setting, is_probe=True))
         if room < 0:
             return None
-        guess = max(setting.cpu_layers - room // self.layer_bytes, 0)
-        setting = self.fitted(test, replace(setting, cpu_layers=guess), is_probe=True)
+        estimate = max(setting.cpu_layers - room // self.layer_bytes, 0)
+        setting = self.fitted(test, replace(setting, cpu_layers=estimate), is_probe=True)
         while setting.cpu_layers and self.room_bytes(test.run(setting, is_probe=True)) > self.layer_bytes // 2:
             fewer = replace(setting, cpu_layers=setting.cpu_layers - 1)
             if self.room_bytes(test.run(fewer, is_probe=True)) < 0:
@@ -135,13 +136,13 @@ class Tuner:
         return setting
 
     def best(self, test: LlamaTest) -> Setting:
-        """Where nothing fits it gives the leanest, which then has more VRAM than we do."""
+        """Where no setting fits, this gives the leanest, so llama.cpp then has more VRAM than our engine."""
 
         def merit(setting: Setting) -> tuple[float, ...]:
             if test.metric in (Metric.DECODE, Metric.START):
-                return -setting.cpu_layers, setting.piece_tokens
+                return -setting.cpu_layers, setting.ubatch_tokens
             return ((self.samples[test.run(setting, is_probe=True)] or {})[test.metric],)
 
-        found = [setting for size in self.piece_sizes if (setting := self.fewest_layers(test, size))]
-        chosen = max(found, key=merit, default=Setting(test.model.layer_count, min(self.piece_sizes)))
+        found = [setting for size in self.ubatch_sizes if (setting := self.fewest_layers(test, size))]
+        chosen = max(found, key=merit, default=Setting(test.model.layer_count, min(self.ubatch_sizes)))
         return self.fitted(test, chosen, is_probe=False)

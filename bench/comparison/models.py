@@ -22,7 +22,7 @@ class Model:
 
 
 def twin_path(twin: Twin, folder: Path, sparse: bool = False) -> Path:
-    """Writes it unless it is there already."""
+    """Writes the twin unless it is in the folder already."""
     path = folder / f"{twin.name}-{twin.layer_count}.gguf"
     if not path.exists():
         if not sparse:

@@ -13,7 +13,7 @@ from harness.running import BenchError, failure
 
 
 def plan_of(expert: Path, model: Path, *flags: str) -> dict[str, Any]:
-    """Whether or not it fits."""
+    """The output of `expert plan`, whether or not the model fits."""
     try:
         done = subprocess.run([expert.absolute(), "plan", "--json", "-m", model, *flags], capture_output=True)
     except OSError as error:
@@ -45,7 +45,8 @@ class Ours:
         if not work.on_gpu:
             arguments += ["-ngl", 0]
 
-        # Elsewhere the daemon ends with its client, and leaves llama.cpp the RAM.
+        # Only a start is timed against a running daemon. Otherwise the client starts its own, which ends with it and
+        # leaves the RAM to llama.cpp.
         daemon: tuple[object, ...] = ()
         if metric == Metric.START:
             daemon = (*shared, "--listen", f"shm:{self.sockets}/daemon")

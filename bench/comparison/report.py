@@ -104,7 +104,7 @@ def profile_cells(row: Json) -> list[str]:
 
 
 def ceiling_lines(rows: Sequence[Json]) -> list[list[str]]:
-    """The best that each device showed."""
+    """A line for each device, with the best ceilings that any row measured on it."""
     found: dict[str, list[Json]] = {}
     for row in rows:
         if row["profile"]:

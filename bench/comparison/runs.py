@@ -30,11 +30,11 @@ class NoResultError(BenchError):
 
 @dataclass(frozen=True)
 class Run:
-    """Rows that need equal runs share them."""
+    """One command line. Rows that need equal runs share the samples."""
 
     program: Path
     arguments: tuple[object, ...]
-    settings: str  # the few that the table shows
+    settings: str  # the few flags that the table shows
     renames: tuple[tuple[str, Metric], ...] = ()  # from the program's keys to ours
     watches_vram: bool = False
     daemon_arguments: tuple[object, ...] = ()
@@ -45,7 +45,7 @@ class Run:
 
 
 def used_vram_bytes() -> int:
-    """Of all cards, since the driver need not number them as CUDA does."""
+    """Summed over all cards, since the driver need not number them as CUDA does."""
     try:
         cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
         return sum(pynvml.nvmlDeviceGetMemoryInfo(card).used for card in cards)
@@ -77,7 +77,7 @@ def watching_vram(sample: Sample) -> Iterator[None]:
 
 
 def read_report(run: Run) -> Sample:
-    """Every program prints its JSON object before it frees anything, so that moment ends a start."""
+    """Runs the program. Each prints its JSON before it frees anything, so that moment is taken as its start-up time."""
     with tempfile.TemporaryFile() as log:
         start, seconds, text = time.monotonic(), 0.0, b""
         try:

@@ -29,7 +29,7 @@ class Side:
 
 @dataclass
 class Result:
-    """Either both sides and the profiled run, or the reason why not."""
+    """Holds both sides and the profiled run, or else the reason why the row was not measured."""
 
     row: Row
     ours: Side | None = None
@@ -47,7 +47,9 @@ class Result:
     def verdict(self) -> str:
         if self.ratio is None:
             return "unmeasured"
-        return "no goal" if self.row.goal is None else "met" if self.ratio >= self.row.goal else "missed"
+        if self.row.goal is None:
+            return "no goal"
+        return "met" if self.ratio >= self.row.goal else "missed"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Session:
     ours: Ours
     llama_folder: Path
     round_count: int
-    piece_sizes: Sequence[int]
+    ubatch_sizes: Sequence[int]
 
     def baselines(self, row: Row, model: Model, tuner: Tuner) -> list[Run]:
         if not isinstance(row.baseline, Llama):
@@ -64,7 +66,7 @@ class Session:
             raise BenchError(f"the llama.cpp in {self.llama_folder} finds no CUDA card")
         test = LlamaTest(self.llama_folder, self.ours.threads, model, row.work, row.metric)
         setting = tuner.best(test) if row.baseline == Llama.EQUAL_VRAM else Setting()
-        # It may start sooner from a mapped file.
+        # llama.cpp may start sooner from a mapped file, so a start is timed both ways.
         mapped = replace(setting, maps_file=True)
         return [test.run(setting), *([test.run(mapped)] if row.metric == Metric.START else [])]
 
@@ -83,7 +85,7 @@ class Session:
         """A profiled run comes first. It gives the ceilings, the floors and the VRAM to match, but no speed."""
         profiled = measure(self.ours.run(model, rows[0].work, Metric.DECODE, ("--profile",)))
         layer_bytes = plan_of(self.ours.expert, model.path, "-ngl", "0")["daemon_bytes"] // model.layer_count
-        tuner = Tuner(profiled[PEAK], layer_bytes, self.piece_sizes)
+        tuner = Tuner(profiled[PEAK], layer_bytes, self.ubatch_sizes)
 
         sides: dict[Run, Side] = {}
         entrants: dict[Row, list[Side]] = {}

@@ -25,7 +25,7 @@ class Work:
 
 
 class Metric(StrEnum):
-    """Its key in a sample."""
+    """What a row measures. The value is the figure's key in a sample."""
 
     DECODE = "decode_tps"
     PROMPT = "prefill_tps"
@@ -73,8 +73,8 @@ ROWS = [
     Row("D3", Work(QWEN, 4096, cached_share=Fraction(1)), Metric.DECODE, Llama.IN_VRAM, 1.5),
     Row("D4", SMALL_CARD, Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
     Row("D5", LONG_GEMMA, Metric.DECODE, Llama.EQUAL_VRAM, 3.2),
-    Row("D6", Work(QWEN, 7288, 4, cached_share=Fraction(132, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 3.0),
-    Row("D7", Work(QWEN, 3500, 16, cached_share=Fraction(96, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
+    Row("D6", Work(QWEN, 7288, sequences=4, cached_share=Fraction(132, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 3.0),
+    Row("D7", Work(QWEN, 3500, sequences=16, cached_share=Fraction(96, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
     Row("P1", LONG, Metric.PROMPT, Llama.EQUAL_VRAM, 1.2),
     Row("P2", Work(QWEN, 16384, vram="6G"), Metric.PROMPT, Llama.EQUAL_VRAM, 2.0),
     Row("P3", SMALL_CARD, Metric.FOLLOW_UP, Llama.EQUAL_VRAM, 2.0),

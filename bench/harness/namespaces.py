@@ -28,7 +28,7 @@ class Host:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """The calling thread's new sockets, threads and processes are on this host meanwhile."""
+        """Within the block, the calling thread's new sockets, threads and processes are on this host."""
         with Path("/proc/thread-self/ns/net").open() as before, Path("/run/netns", self.namespace).open() as after:
             set_namespace(after.fileno())
             try:
@@ -88,7 +88,7 @@ class Network:
             run(f"tc -n {host.namespace} qdisc replace dev v0 root tbf rate {gigabits}gbit burst 256kb latency 5ms")
 
     def cut(self) -> None:
-        """Packets vanish, and neither side is told: each sends to a card that is not there."""
+        """Packets vanish, and neither side is told: each sends to a MAC address that nobody has."""
         self.address_packets("02:00:00:00:00:ff", "02:00:00:00:00:ff")
 
     def mend(self) -> None:

@@ -24,13 +24,13 @@ def positive(text: str) -> int:
 
 
 def loopback_endpoint() -> str:
-    """With a port that is free now."""
+    """A tcp:// endpoint on a port that is free at this moment."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
 def memory_bytes(pid: int, field: str) -> int:
-    """A process that has ended holds nothing."""
+    """A field of /proc/PID/status, such as VmRSS. It is 0 for a process that has ended."""
     return 1024 * sum(map(int, re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())))
 
 
@@ -40,7 +40,7 @@ def failure(program: object, status: int, log: bytes) -> BenchError:
 
 
 def command_line(program: object, arguments: tuple[object, ...]) -> list[str]:
-    """A Path names a file, even with no folder, and a text a program on the PATH."""
+    """A `program` that is a Path names a file, even with no folder. A string is looked up on the PATH."""
     return [str(program.absolute() if isinstance(program, Path) else program), *map(str, arguments)]
 
 

@@ -51,32 +51,52 @@ static uint64_t matrix_bytes(uint32_t format) {
 }
 
 static void run_ours(const bench *b, const expert_requests *r) {
-    uint32_t f = r->format, job_count = TOP_K, row_tokens[MOST_ROWS];
+    uint32_t format = r->format, job_count = TOP_K, row_tokens[MOST_ROWS];
     expert_layout layout = {
-        WIDTH, FFN_WIDTH, {f, f, f}, {0, r->matrices[1] - r->matrices[0], r->matrices[2] - r->matrices[0]}};
+        .width = WIDTH,
+        .ffn_width = FFN_WIDTH,
+        .formats = {format, format, format},
+        .offsets = {0, r->matrices[1] - r->matrices[0], r->matrices[2] - r->matrices[0]},
+    };
     for (uint32_t row = 0; row < TOP_K * r->token_count; row++) row_tokens[row] = row % r->token_count;
-    op_batch batch = {cpu_context_ops(b->cpu), b->cpu, r->token_count};
+    op_batch batch = {.ops = cpu_context_ops(b->cpu), .context = b->cpu, .token_count = r->token_count};
     for (uint32_t first = 0; first < r->request_count * TOP_K; first += TOP_K) {
         expert_job jobs[TOP_K];
         for (uint32_t j = 0; j < TOP_K; j++) {
-            jobs[j] = (expert_job){r->matrices[0] + (first + j) * matrix_bytes(f), j * r->token_count, r->token_count};
+            jobs[j] = (expert_job){
+                .weights = r->matrices[0] + (first + j) * matrix_bytes(format),
+                .first_row = j * r->token_count,
+                .row_count = r->token_count,
+            };
         }
         cpu_pack(&batch, b->in);
-        batch.ops->expert_ffn(&batch, &(expert_ffn_args){&layout, ACT_SILU, jobs, &job_count, TOP_K, r->token_count,
-                                                         row_tokens, b->in, b->inner, b->rows});
+        batch.ops->expert_ffn(&batch, &(expert_ffn_args){
+                                          .layout = &layout,
+                                          .kind = ACT_SILU,
+                                          .jobs = jobs,
+                                          .job_count = &job_count,
+                                          .most_jobs = TOP_K,
+                                          .most_rows = r->token_count,
+                                          .row_tokens = row_tokens,
+                                          .in = b->in,
+                                          .inner = b->inner,
+                                          .rows = b->rows,
+                                      });
     }
 }
 
-static bool check_results(const bench *b, const expert_requests *r, const float *theirs, error *err) {
-    double apart = 0, size = 0;
+/* Our rows are ordered by expert, and ggml's by token. */
+static bool check_results(const bench *b, const expert_requests *r, const float *their_rows, error *err) {
+    double squared_error = 0, size = 0;
     for (size_t use = 0; use < (size_t)TOP_K * r->token_count; use++) {
         const float *ours = b->rows + (use % TOP_K * r->token_count + use / TOP_K) * WIDTH;
-        for (size_t i = 0; i < WIDTH; i++, theirs++) {
-            apart += pow(ours[i] - *theirs, 2);
-            size += pow(*theirs, 2);
+        const float *theirs = their_rows + use * WIDTH;
+        for (size_t i = 0; i < WIDTH; i++) {
+            squared_error += pow(ours[i] - theirs[i], 2);
+            size += pow(theirs[i], 2);
         }
     }
-    double distance = sqrt(apart / size);
+    double distance = sqrt(squared_error / size);
     return distance <= MOST_DISTANCE || error_set(err, "our results are %.2g away from ggml's", distance);
 }
 
@@ -89,14 +109,19 @@ static double seconds_now(const bench *b) {
 
 static bool time_sides(const bench *b, const expert_requests *r, double *best_seconds, error *err) {
     their_graph *graphs[SIDES] = {0};
-    bool ok = (graphs[PLAIN] = their_graph_create(b->library, r, false, err)) &&
-              (graphs[REPACKED] = their_graph_create(b->library, r, true, err));
+    graphs[PLAIN] = their_graph_create(b->library, r, false, err);
+    if (!graphs[PLAIN]) return false;
+    graphs[REPACKED] = their_graph_create(b->library, r, true, err);
+    bool ok = graphs[REPACKED] != NULL;
     for (uint32_t trial = 0; ok && trial < SIDES * integer_or(b, ROUNDS, 10); trial++) {
         uint32_t side = trial % SIDES;
         if (b->thread_count > 1) tool_let_workers_sleep();
         double start = seconds_now(b);
-        if (side == OURS) run_ours(b, r);
-        ok = side == OURS || their_graph_run(graphs[side], err);
+        if (side == OURS) {
+            run_ours(b, r);
+        } else {
+            ok = their_graph_run(graphs[side], err);
+        }
         best_seconds[side] = fmin(best_seconds[side], seconds_now(b) - start);
     }
     for (int side = PLAIN; side < SIDES; side++) {
@@ -108,21 +133,24 @@ static bool time_sides(const bench *b, const expert_requests *r, double *best_se
 
 static bool compare_format(const bench *b, uint32_t format, bool *is_slower, error *err) {
     uint64_t request_bytes = (uint64_t)EXPERT_PARTS * TOP_K * matrix_bytes(format), seed = format;
-    expert_requests r = {format,
-                         WIDTH,
-                         FFN_WIDTH,
-                         TOP_K,
-                         DIVIDE_UP(integer_or(b, SIZE, 256) * MIB, request_bytes),
-                         integer_or(b, TOKENS, 1),
-                         .inputs = b->in.values};
+    expert_requests r = {
+        .format = format,
+        .width = WIDTH,
+        .ffn_width = FFN_WIDTH,
+        .top_k = TOP_K,
+        .request_count = DIVIDE_UP(integer_or(b, SIZE, 256) * MIB, request_bytes),
+        .token_count = integer_or(b, TOKENS, 1),
+        .inputs = b->in.values,
+    };
     region weights = {0};
     uint64_t bytes = r.request_count * request_bytes, distinct_count = 7;
     if (!region_map_private(&weights, bytes, err)) return false;
-    /* Drawing all of them would take longer than the trials. */
+    /* A few random matrices are repeated, since drawing all the weights would take longer than the trials. */
     uint64_t distinct_bytes = distinct_count * matrix_bytes(format);
     ref_randomise(format, weights.data, distinct_count * WIDTH * FFN_WIDTH, 0.03f, &seed);
-    for (uint64_t at = distinct_bytes; at < bytes; at += distinct_bytes)
+    for (uint64_t at = distinct_bytes; at < bytes; at += distinct_bytes) {
         memcpy(weights.data + at, weights.data, MIN(distinct_bytes, bytes - at));
+    }
     for (int part = 0; part < EXPERT_PARTS; part++) r.matrices[part] = weights.data + part * (bytes / EXPERT_PARTS);
 
     double best[SIDES] = {INFINITY, INFINITY, INFINITY};
@@ -142,11 +170,16 @@ static bool is_chosen(const setting *settings, uint32_t format) {
            (!settings[FORMAT].source || strcasecmp(settings[FORMAT].text, block_format_find(format)->name) == 0);
 }
 
+static activation take_activation(arena *a, uint32_t row_count, uint32_t width) {
+    activation rows = {.width = width};
+    rows.values = arena_take(a, row_count, sizeof(float) * width);
+    rows.packed = arena_take(a, row_count, packed_bytes(width));
+    return rows;
+}
+
 static void lay_out(bench *b, arena *a) {
-    b->in = (activation){arena_take(a, MOST_TOKENS, sizeof(float[WIDTH])),
-                         arena_take(a, MOST_TOKENS, packed_bytes(WIDTH)), WIDTH};
-    b->inner = (activation){arena_take(a, MOST_ROWS, sizeof(float[FFN_WIDTH])),
-                            arena_take(a, MOST_ROWS, packed_bytes(FFN_WIDTH)), FFN_WIDTH};
+    b->in = take_activation(a, MOST_TOKENS, WIDTH);
+    b->inner = take_activation(a, MOST_ROWS, FFN_WIDTH);
     b->rows = arena_take(a, MOST_ROWS, sizeof(float[WIDTH]));
 }
 
@@ -155,25 +188,26 @@ static bool run(const setting *settings, error *err) {
     while (first < FORMAT_ID_LIMIT && !is_chosen(settings, first)) first++;
     if (first == FORMAT_ID_LIMIT) return error_set(err, "--format: %s has no kernels", settings[FORMAT].text);
 
-    bench b = {settings};
+    bench b = {.settings = settings};
     b.thread_count = integer_or(&b, THREADS, host_cpu_count());
     cpu_level level = settings[AVX2].integer ? MIN(cpu_best_level(), CPU_AVX2) : cpu_best_level();
     arena measured = {0};
     lay_out(&b, &measured);
     region memory = {0};
     bool is_slower = false;
-    bool ok = (b.library = their_library_open(settings[GGML].text, b.thread_count, err)) &&
-              (b.cpu = cpu_context_create(level, b.thread_count, err)) &&
-              region_map_private(&memory, measured.peak_bytes, err);
+    b.library = their_library_open(settings[GGML].text, b.thread_count, err);
+    if (!b.library) return false;
+    b.cpu = cpu_context_create(level, b.thread_count, err);
+    bool ok = b.cpu && region_map_private(&memory, measured.peak_bytes, err);
     if (ok) {
-        lay_out(&b, &(arena){memory.data});
+        lay_out(&b, &(arena){.base = memory.data});
         ref_randomise(FORMAT_F32, (uint8_t *)b.in.values, (uint64_t)MOST_TOKENS * WIDTH, 1.0f, &(uint64_t){1});
         printf("%s, -t %u, -n %u, GB of experts a second, best of %u\n\n| Format | expertd | ggml | Ratio "
                "|\n|---|---|---|---|\n",
                cpu_level_name(level), b.thread_count, integer_or(&b, TOKENS, 1), integer_or(&b, ROUNDS, 10));
     }
     for (uint32_t format = first; ok && format < FORMAT_ID_LIMIT; format++) {
-        ok = !is_chosen(settings, format) || compare_format(&b, format, &is_slower, err);
+        if (is_chosen(settings, format)) ok = compare_format(&b, format, &is_slower, err);
     }
     region_unmap(&memory);
     cpu_context_destroy(b.cpu);
@@ -182,12 +216,15 @@ static bool run(const setting *settings, error *err) {
 }
 
 int main(int argc, char **argv) {
-    tool t = {"compare_formats",
-              "--ggml DIR",
-              "Compares the speed of COMPUTE's kernels with ggml's, which may repack the weights, in every format.",
-              {flags, COUNT_OF(flags)},
-              GGML,
-              HELP,
-              run};
+    tool t = {
+        .name = "compare_formats",
+        .needed_usage = "--ggml DIR",
+        .purpose =
+            "Compares the speed of COMPUTE's kernels with ggml's, which may repack the weights, in every format.",
+        .flags = {.flags = flags, .count = COUNT_OF(flags)},
+        .needed_flag = GGML,
+        .help_flag = HELP,
+        .run = run,
+    };
     return tool_main(&t, argc, argv);
 }

@@ -37,7 +37,7 @@ static void choose_experts(requester *r, wire_compute *request) {
     bool is_chosen[MOST_EXPERTS] = {0};
     while (request->use_count < r->top_k) {
         uint32_t expert = (uint32_t)(random_next(&r->seed) % r->catalog->expert_count);
-        if (!is_chosen[expert]) request->uses[request->use_count++] = (wire_use){expert, 0};
+        if (!is_chosen[expert]) request->uses[request->use_count++] = (wire_use){.expert = expert};
         is_chosen[expert] = true;
     }
 }
@@ -50,10 +50,13 @@ static bool measure_compute(requester *r, double *rate, error *err) {
         if (!c->layers[layer].has_experts) continue;
         wire_compute request = {.layer = layer, .kind = ACT_SILU, .token_count = 1};
         choose_experts(r, &request);
-        if (!remote_begin_compute(r->daemon, &request, &input, 1, err) || !remote_end_compute(r->daemon, r->rows, err))
+        if (!remote_begin_compute(r->daemon, &request, &input, 1, err) ||
+            !remote_end_compute(r->daemon, r->rows, err)) {
             return false;
-        for (uint32_t part = 0; part < EXPERT_PARTS; part++)
+        }
+        for (uint32_t part = 0; part < EXPERT_PARTS; part++) {
             bytes += r->top_k * catalog_extent(c, layer, 0, part).bytes;
+        }
     }
     *rate = (double)bytes / clock_seconds_since(start_ns);
     return true;
@@ -74,17 +77,18 @@ static bool read_top_k(const catalog *c, uint32_t *top_k, error *err) {
 static bool prepare_requests(requester *r, uint32_t thread_count, error *err) {
     const catalog *c = r->catalog;
     if (!read_top_k(c, &r->top_k, err)) return false;
-    if (!(r->input = alloc_array((size_t)(1 + r->top_k) * c->width, sizeof(float), err))) return false;
+    r->input = alloc_array((size_t)(1 + r->top_k) * c->width, sizeof(float), err);
+    if (!r->input) return false;
     r->rows = r->input + c->width;
     for (uint32_t i = 0; i < c->width; i++) r->input[i] = (float)(2 * random_fraction(&r->seed) - 1);
 
-    remote_config config = {c, .may_start = true, .thread_count = thread_count, .timeout_ns = 60 * NS_PER_SECOND};
+    remote_config config = {
+        .catalog = c, .may_start = true, .thread_count = thread_count, .timeout_ns = 60 * NS_PER_SECOND};
+    r->daemon = remote_open(&config, err);
+    if (!r->daemon || !remote_join(r->daemon, err)) return false;
     wire_status status;
     slice path;
-    if (!(r->daemon = remote_open(&config, err)) || !remote_join(r->daemon, err) ||
-        !remote_status(r->daemon, &status, &path, err)) {
-        return false;
-    }
+    if (!remote_status(r->daemon, &status, &path, err)) return false;
     return status.model.thread_count == thread_count ||
            error_set(err, "both sides need the same threads: pass -t %u", status.model.thread_count);
 }
@@ -114,12 +118,13 @@ static bool run(const setting *settings, error *err) {
     uint32_t thread_count = settings[THREADS].source ? (uint32_t)settings[THREADS].integer : host_cpu_count();
     gguf *file = gguf_open(settings[MODEL].text, err);
     catalog *c = file ? catalog_create(file, err) : NULL;
-    requester r = {c};
+    requester r = {.catalog = c};
     region memory = {0};
-    thread_pool *readers = NULL;
-    bool ok = c && prepare_requests(&r, thread_count, err) && host_check_memory(ROUND_BYTES, err) &&
-              region_map_private(&memory, ROUND_BYTES, err) && (readers = thread_pool_create(thread_count, err)) &&
-              compare(&r, readers, memory, settings[ROUNDS].source ? settings[ROUNDS].integer : DEFAULT_ROUNDS, err);
+    bool is_prepared = c && prepare_requests(&r, thread_count, err) && host_check_memory(ROUND_BYTES, err) &&
+                       region_map_private(&memory, ROUND_BYTES, err);
+    thread_pool *readers = is_prepared ? thread_pool_create(thread_count, err) : NULL;
+    int64_t rounds = settings[ROUNDS].source ? settings[ROUNDS].integer : DEFAULT_ROUNDS;
+    bool ok = readers && compare(&r, readers, memory, rounds, err);
     thread_pool_destroy(readers);
     region_unmap(&memory);
     remote_close(r.daemon);
@@ -130,12 +135,14 @@ static bool run(const setting *settings, error *err) {
 }
 
 int main(int argc, char **argv) {
-    tool t = {"compute_bandwidth",
-              "-m FILE",
-              "Compares the rate at which expertd's COMPUTE reads experts with the machine's read bandwidth.",
-              {flags, COUNT_OF(flags)},
-              MODEL,
-              HELP,
-              run};
+    tool t = {
+        .name = "compute_bandwidth",
+        .needed_usage = "-m FILE",
+        .purpose = "Compares the rate at which expertd's COMPUTE reads experts with the machine's read bandwidth.",
+        .flags = {.flags = flags, .count = COUNT_OF(flags)},
+        .needed_flag = MODEL,
+        .help_flag = HELP,
+        .run = run,
+    };
     return tool_main(&t, argc, argv);
 }

@@ -1,4 +1,4 @@
-/* Times a running daemon from a client's seat: one token's COMPUTE, and FETCH of whole experts. Prints JSON. */
+/* Times a running daemon as a client sees it: one token's COMPUTE, and FETCH of whole experts. Prints JSON. */
 #include "experts/daemons/remote.h"
 #include "ops/ops.h"
 #include "tool/tool.h"
@@ -22,38 +22,38 @@ typedef struct {
     const catalog *catalog;
     uint32_t layer;
     uint64_t seed;
-} seat;
+} requester;
 
-static uint32_t any_expert(seat *s) {
-    return (uint32_t)(random_next(&s->seed) % s->catalog->expert_count);
+static uint32_t any_expert(requester *r) {
+    return (uint32_t)(random_next(&r->seed) % r->catalog->expert_count);
 }
 
-static bool read_compute_us(const seat *s, double *total_us, error *err) {
+static bool read_compute_us(const requester *r, double *total_us, error *err) {
     wire_status status = {0};
     slice path;
-    bool ok = remote_status(s->daemon, &status, &path, err);
+    bool ok = remote_status(r->daemon, &status, &path, err);
     *total_us = (double)status.compute_ns / 1e3;
     return ok;
 }
 
 /* The daemon tells only its total time, so each round gives a mean, and the result is the median of those. */
-static bool measure_compute(seat *s, uint32_t misses, float *rows, error *err) {
-    wire_compute request = {.layer = s->layer, .kind = ACT_SILU, .token_count = 1, .use_count = misses};
-    slice input = {(const char *)rows, sizeof(float) * s->catalog->width};
-    for (uint32_t i = 0; i < s->catalog->width; i++) rows[i] = (float)(random_fraction(&s->seed) - 0.5);
+static bool measure_compute(requester *r, uint32_t misses, float *rows, error *err) {
+    wire_compute request = {.layer = r->layer, .kind = ACT_SILU, .token_count = 1, .use_count = misses};
+    slice input = {(const char *)rows, sizeof(float) * r->catalog->width};
+    for (uint32_t i = 0; i < r->catalog->width; i++) rows[i] = (float)(random_fraction(&r->seed) - 0.5);
     double trip_us[ROUNDS], compute_us[ROUNDS], before_us, after_us;
     for (int round = 0; round < ROUNDS; round++) {
-        if (!read_compute_us(s, &before_us, err)) return false;
+        if (!read_compute_us(r, &before_us, err)) return false;
         uint64_t start_ns = clock_now_ns();
         for (int i = 0; i < REQUESTS_A_ROUND; i++) {
-            for (uint32_t use = 0; use < misses; use++) request.uses[use].expert = any_expert(s);
-            if (!remote_begin_compute(s->daemon, &request, &input, 1, err) ||
-                !remote_end_compute(s->daemon, rows + s->catalog->width, err)) {
+            for (uint32_t use = 0; use < misses; use++) request.uses[use].expert = any_expert(r);
+            if (!remote_begin_compute(r->daemon, &request, &input, 1, err) ||
+                !remote_end_compute(r->daemon, rows + r->catalog->width, err)) {
                 return false;
             }
         }
         trip_us[round] = 1e6 * clock_seconds_since(start_ns) / REQUESTS_A_ROUND;
-        if (!read_compute_us(s, &after_us, err)) return false;
+        if (!read_compute_us(r, &after_us, err)) return false;
         compute_us[round] = (after_us - before_us) / REQUESTS_A_ROUND;
     }
     printf("{\"request_bytes\": %zu, \"reply_bytes\": %zu, \"round_trip_us\": %.1f, \"compute_us\": %.1f, ",
@@ -62,10 +62,11 @@ static bool measure_compute(seat *s, uint32_t misses, float *rows, error *err) {
     return true;
 }
 
-static bool measure_fetch(seat *s, uint8_t *to, error *err) {
+static bool measure_fetch(requester *r, uint8_t *to, error *err) {
     uint64_t bytes = 0, start_ns = clock_now_ns();
-    for (; clock_seconds_since(start_ns) < 1; bytes += s->catalog->layers[s->layer].layout.bytes) {
-        if (!remote_fetch(s->daemon, s->layer, any_expert(s), to, err)) return false;
+    while (clock_seconds_since(start_ns) < 1) {
+        if (!remote_fetch(r->daemon, r->layer, any_expert(r), to, err)) return false;
+        bytes += r->catalog->layers[r->layer].layout.bytes;
     }
     printf("\"fetch_bytes_per_second\": %.0f}\n", (double)bytes / clock_seconds_since(start_ns));
     return true;
@@ -74,11 +75,11 @@ static bool measure_fetch(seat *s, uint8_t *to, error *err) {
 static bool measure(remote *daemon, const catalog *c, uint32_t misses, error *err) {
     remote_set_catalog(daemon, c);
     if (!remote_join(daemon, err)) return false;
-    seat s = {daemon, c, remote_welcome(daemon)->last_layer};
-    while (s.layer && !c->layers[s.layer].has_experts) s.layer--;
-    void *room = alloc_zeroed(MAX(c->layers[s.layer].layout.bytes, sizeof(float) * (1 + misses) * c->width), err);
-    bool ok = room && measure_compute(&s, misses, room, err) && measure_fetch(&s, room, err);
-    free(room);
+    requester r = {.daemon = daemon, .catalog = c, .layer = remote_welcome(daemon)->last_layer};
+    while (r.layer && !c->layers[r.layer].has_experts) r.layer--;
+    void *scratch = alloc_zeroed(MAX(c->layers[r.layer].layout.bytes, sizeof(float) * (1 + misses) * c->width), err);
+    bool ok = scratch && measure_compute(&r, misses, scratch, err) && measure_fetch(&r, scratch, err);
+    free(scratch);
     return ok;
 }
 
@@ -99,7 +100,14 @@ static bool run(const setting *settings, error *err) {
 }
 
 int main(int argc, char **argv) {
-    static const char purpose[] = "Times a daemon's COMPUTE and FETCH, over any transport.";
-    return tool_main(&(tool){"link_speed", "--experts ENDPOINT", purpose, {flags, COUNT_OF(flags)}, EXPERTS, HELP, run},
-                     argc, argv);
+    tool t = {
+        .name = "link_speed",
+        .needed_usage = "--experts ENDPOINT",
+        .purpose = "Times a daemon's COMPUTE and FETCH, over any transport.",
+        .flags = {.flags = flags, .count = COUNT_OF(flags)},
+        .needed_flag = EXPERTS,
+        .help_flag = HELP,
+        .run = run,
+    };
+    return tool_main(&t, argc, argv);
 }

@@ -50,7 +50,9 @@ static bool measure(void *socket, const setting *settings, char *bytes, double *
         memcpy(bytes, &reply_bytes, sizeof reply_bytes);
         uint64_t start_ns = clock_now_ns();
         if (zmq_send(socket, bytes, request_bytes, 0) < 0 || zmq_recv(socket, bytes, reply_bytes, 0) < 0) return false;
-        if (i >= 0) total_us += times_us[i] = 1e6 * clock_seconds_since(start_ns);
+        if (i < 0) continue;
+        times_us[i] = 1e6 * clock_seconds_since(start_ns);
+        total_us += times_us[i];
     }
     printf("{\"request_bytes\": %" PRIu64 ", \"reply_bytes\": %" PRIu64 ", \"count\": %" PRIu64
            ", \"mean_us\": %.1f, \"median_us\": %.1f}\n",
@@ -61,8 +63,9 @@ static bool measure(void *socket, const setting *settings, char *bytes, double *
 static bool check_settings(const setting *settings, error *err) {
     for (int i = REQUEST; i <= COUNT; i++) {
         uint64_t value = value_of(&settings[i], DEFAULT_BYTES);
-        if (settings[SERVE].integer && settings[i].source)
+        if (settings[SERVE].integer && settings[i].source) {
             return error_set(err, "%s is for the client", settings[i].name);
+        }
         if (i == COUNT || (value >= sizeof value && value <= MOST_BYTES)) continue;
         return error_set(err, "%s must be from 8 bytes to %s", settings[i].name, size_format(MOST_BYTES).text);
     }
@@ -89,7 +92,14 @@ static bool run(const setting *settings, error *err) {
 }
 
 int main(int argc, char **argv) {
-    static const char purpose[] = "Times a bare ZeroMQ round trip, and prints JSON.";
-    return tool_main(&(tool){"zmq_round_trip", "--at ENDPOINT", purpose, {flags, COUNT_OF(flags)}, AT, HELP, run}, argc,
-                     argv);
+    tool t = {
+        .name = "zmq_round_trip",
+        .needed_usage = "--at ENDPOINT",
+        .purpose = "Times a bare ZeroMQ round trip, and prints JSON.",
+        .flags = {.flags = flags, .count = COUNT_OF(flags)},
+        .needed_flag = AT,
+        .help_flag = HELP,
+        .run = run,
+    };
+    return tool_main(&t, argc, argv);
 }

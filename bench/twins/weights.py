@@ -77,9 +77,10 @@ class TwinWeights:
         pool = self.pools[block_format, std]
         block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[block_format]][1]
         while byte_count:
-            piece = pool[int(self.random.integers(len(pool) // block_bytes // 2)) * block_bytes :][:byte_count]
-            byte_count -= len(piece)
-            yield piece
+            start = int(self.random.integers(len(pool) // block_bytes // 2)) * block_bytes
+            chunk = pool[start : start + byte_count]
+            byte_count -= len(chunk)
+            yield chunk
 
     def normal(self, *shape: int) -> Floats:
         return self.random.standard_normal(shape, np.float32)

@@ -118,11 +118,11 @@ def test_a_peak_is_the_rise_over_what_was_in_use(monkeypatch):
 def test_llama_cpp_gets_its_best_setting_within_our_peak(monkeypatch, name, limit, layer_bytes, expected):
     def on_a_card(run):
         flags = dict(zip(run.arguments, run.arguments[1:], strict=False))
-        layers, piece = flags.get("--n-cpu-moe", 0), flags["-ub"]
-        peak = 1100 + 100 * (40 - layers) + piece // 4 + 100 * (flags["-npp"] == 64000)
+        layers, ubatch = flags.get("--n-cpu-moe", 0), flags["-ub"]
+        peak = 1100 + 100 * (40 - layers) + ubatch // 4 + 100 * (flags["-npp"] == 64000)
         if peak > 4700:
             raise BenchError("out of memory")
-        return {runs.PEAK: peak, Metric.PROMPT: -abs(piece - 1024)}
+        return {runs.PEAK: peak, Metric.PROMPT: -abs(ubatch - 1024)}
 
     monkeypatch.setattr(llama, "measure", on_a_card)
     monkeypatch.setattr(llama, "usage_of", lambda _: "")

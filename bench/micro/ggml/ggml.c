@@ -12,10 +12,10 @@ enum { TYPE_F32 = 0, TYPE_I32 = 26, MOST_REQUESTS = 256 };
 typedef struct {
     size_t bytes;
     void *memory;
-    bool takes_no_data;
+    bool no_alloc;
 } context_settings;
 
-/* Each is ggml_NAME. */
+/* X(result, NAME, parameters), for the function ggml_NAME. */
 #define FUNCTIONS(X)                                                                                                   \
     X(void *, init, (context_settings))                                                                                \
     X(void, free, (void *))                                                                                            \
@@ -51,8 +51,9 @@ struct their_library {
 };
 
 struct their_graph {
-    const their_library *l;
-    void *context, *graph, *last_result, *buffers[4];
+    const their_library *library;
+    void *context, *graph, *last_result;
+    void *buffers[4]; /* of gate, up and down, and then of all other tensors */
 };
 
 static void drop_message(int level, const char *text, void *argument) {
@@ -67,6 +68,14 @@ static void *find_repacking_type(const their_library *l) {
     return NULL;
 }
 
+static bool load_functions(their_library *l, void *handle) {
+#define LOAD(result, name, parameters)                                                                                 \
+    l->name = dlsym(handle, "ggml_" #name);                                                                            \
+    if (!l->name) return false;
+    FUNCTIONS(LOAD)
+    return true;
+}
+
 /* The library stays loaded, since OpenMP's threads outlive it. */
 their_library *their_library_open(const char *folder, uint32_t thread_count, error *err) {
     char path[PATH_MAX];
@@ -74,8 +83,7 @@ their_library *their_library_open(const char *folder, uint32_t thread_count, err
     their_library *l = alloc_zeroed(sizeof *l, err);
     if (!l) return NULL;
     void *handle = dlopen(path, RTLD_NOW);
-#define LOAD(result, name, parameters) &&(l->name = dlsym(handle, "ggml_" #name))
-    if (!(handle FUNCTIONS(LOAD))) {
+    if (!handle || !load_functions(l, handle)) {
         error_set(err, "%s", dlerror());
         free(l);
         return NULL;
@@ -92,43 +100,48 @@ void their_library_close(their_library *l) {
     free(l);
 }
 
-/* The copy serves only where ggml says that it can multiply it, as llama.cpp asks before it loads a tensor. */
+/* A repacked copy is used only where ggml says that it can multiply it, which llama.cpp also asks before it loads a
+ * tensor. */
 static void *add_matrix(their_graph *g, const expert_requests *r, int part, bool repacks) {
-    const their_library *l = g->l;
+    const their_library *l = g->library;
     int64_t columns = part < 2 ? r->width : r->ffn_width, rows = part < 2 ? r->ffn_width : r->width;
-    void *data = (void *)r->matrices[part], **home = &g->buffers[part];
+    void *data = (void *)r->matrices[part];
+    void **storage = &g->buffers[part];
     void *m = l->new_tensor_3d(g->context, (int)r->format, columns, rows, (int64_t)r->top_k * r->request_count);
     size_t bytes = l->nbytes(m);
-    *home =
+    *storage =
         repacks ? l->backend_buft_alloc_buffer(l->repacking_type, bytes) : l->backend_cpu_buffer_from_ptr(data, bytes);
-    if (!*home || l->backend_tensor_alloc(*home, m, l->backend_buffer_get_base(*home)) != 0) return NULL;
+    if (!*storage || l->backend_tensor_alloc(*storage, m, l->backend_buffer_get_base(*storage)) != 0) return NULL;
     if (!repacks) return m;
 
-    void *in = l->new_tensor_3d(g->context, TYPE_F32, columns, 1, 1),
-         *ids = l->new_tensor_3d(g->context, TYPE_I32, 1, 1, 1);
+    void *in = l->new_tensor_3d(g->context, TYPE_F32, columns, 1, 1);
+    void *ids = l->new_tensor_3d(g->context, TYPE_I32, 1, 1, 1);
     if (l->backend_supports_op(l->backend, l->mul_mat_id(g->context, m, in, ids))) {
         l->backend_tensor_set(m, data, 0, bytes);
         return m;
     }
-    l->backend_buffer_free(*home);
+    l->backend_buffer_free(*storage);
     return add_matrix(g, r, part, false);
 }
 
 static bool build(their_graph *g, const expert_requests *r, bool repacks) {
-    const their_library *l = g->l;
+    const their_library *l = g->library;
     void *c = g->context, *m[3], *ids[MOST_REQUESTS];
     if (!c || r->request_count > MOST_REQUESTS) return false;
     for (int part = 0; part < 3; part++) {
-        if (!(m[part] = add_matrix(g, r, part, repacks && l->repacking_type))) return false;
+        m[part] = add_matrix(g, r, part, repacks && l->repacking_type);
+        if (!m[part]) return false;
     }
     void *in = l->new_tensor_3d(c, TYPE_F32, r->width, 1, r->token_count);
     g->graph = l->new_graph(c);
     for (uint32_t i = 0; i < r->request_count; i++) {
         ids[i] = l->new_tensor_3d(c, TYPE_I32, r->top_k, r->token_count, 1);
         void *inner = l->swiglu_split(c, l->mul_mat_id(c, m[0], in, ids[i]), l->mul_mat_id(c, m[1], in, ids[i]));
-        l->build_forward_expand(g->graph, g->last_result = l->mul_mat_id(c, m[2], inner, ids[i]));
+        g->last_result = l->mul_mat_id(c, m[2], inner, ids[i]);
+        l->build_forward_expand(g->graph, g->last_result);
     }
-    if (!(g->buffers[3] = l->backend_alloc_ctx_tensors(c, l->backend))) return false;
+    g->buffers[3] = l->backend_alloc_ctx_tensors(c, l->backend);
+    if (!g->buffers[3]) return false;
 
     l->backend_tensor_set(in, r->inputs, 0, l->nbytes(in));
     for (uint32_t i = 0; i < r->request_count; i++) {
@@ -141,7 +154,8 @@ static bool build(their_graph *g, const expert_requests *r, bool repacks) {
 their_graph *their_graph_create(const their_library *l, const expert_requests *r, bool repacks, error *err) {
     their_graph *g = alloc_zeroed(sizeof *g, err);
     if (!g) return NULL;
-    *g = (their_graph){l, l->init((context_settings){4 * MIB, NULL, true})};
+    g->library = l;
+    g->context = l->init((context_settings){.bytes = 4 * MIB, .no_alloc = true});
     if (build(g, r, repacks)) return g;
     error_set(err, "ggml has no room for a graph of %u requests", r->request_count);
     their_graph_destroy(g);
@@ -150,16 +164,16 @@ their_graph *their_graph_create(const their_library *l, const expert_requests *r
 
 void their_graph_destroy(their_graph *g) {
     if (!g) return;
-    for (size_t i = 0; i < COUNT_OF(g->buffers); i++) g->l->backend_buffer_free(g->buffers[i]);
-    g->l->free(g->context);
+    for (size_t i = 0; i < COUNT_OF(g->buffers); i++) g->library->backend_buffer_free(g->buffers[i]);
+    g->library->free(g->context);
     free(g);
 }
 
 bool their_graph_run(their_graph *g, error *err) {
-    int status = g->l->backend_graph_compute(g->l->backend, g->graph);
+    int status = g->library->backend_graph_compute(g->library->backend, g->graph);
     return status == 0 || error_set(err, "ggml failed with status %d", status);
 }
 
 const float *their_graph_results(const their_graph *g) {
-    return g->l->get_data(g->last_result);
+    return g->library->get_data(g->last_result);
 }

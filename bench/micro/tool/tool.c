@@ -37,7 +37,8 @@ void tool_let_workers_sleep(void) {
 }
 
 static int compare_values(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
 }
 
 double tool_median(double *values, size_t count) {

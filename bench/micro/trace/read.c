@@ -15,7 +15,8 @@ typedef struct {
 } reader;
 
 static bool next_line(reader *r) {
-    while ((r->line = strsep(&r->rest, "\n"))) {
+    while (r->rest) {
+        r->line = strsep(&r->rest, "\n");
         r->line_number++;
         if (r->line[strspn(r->line, blanks)]) return true;
     }
@@ -25,12 +26,14 @@ static bool next_line(reader *r) {
 /* The line must hold exactly `count` numbers, each from `least` to `most`. */
 static bool read_numbers(char *line, uint32_t *out, size_t count, int64_t least, int64_t most, error *err) {
     size_t found = 0;
-    for (char *rest, *word = strtok_r(line, blanks, &rest); word; word = strtok_r(NULL, blanks, &rest), found++) {
+    char *rest;
+    for (char *word = strtok_r(line, blanks, &rest); word; word = strtok_r(NULL, blanks, &rest)) {
         int64_t number;
         if (!parse_integer(word, least, most, &number)) {
             return error_set(err, "'%.40s' is not a whole number from %" PRId64 " to %" PRId64, word, least, most);
         }
         if (found < count) out[found] = (uint32_t)number;
+        found++;
     }
     return found == count || error_set(err, "it has %zu numbers, and needs %zu", found, count);
 }
@@ -41,14 +44,15 @@ static bool read_shape(trace *t, reader *r, size_t file_bytes, error *err) {
     if (!read_numbers(r->line, shape, COUNT_OF(shape), 1, INT32_MAX, err)) {
         return error_prefix(err, "expected TOKENS LAYERS EXPERTS TOP_K");
     }
-    *t = (trace){shape[0], shape[1], shape[2], shape[3]};
+    *t = (trace){.token_count = shape[0], .layer_count = shape[1], .expert_count = shape[2], .top_k = shape[3]};
     if (t->layer_count > MOST_LAYERS || t->expert_count > MOST_EXPERTS || t->top_k > t->expert_count) {
         return error_set(err, "the limits are %d layers, %d experts, and a TOP_K of all of them", MOST_LAYERS,
                          MOST_EXPERTS);
     }
     uint64_t use_count = (uint64_t)t->token_count * t->layer_count * t->top_k;
     if (use_count > file_bytes) return error_set(err, "the file is too short for %u tokens", t->token_count);
-    return (t->items = alloc_array(use_count, sizeof *t->items, err)) != NULL;
+    t->items = alloc_array(use_count, sizeof *t->items, err);
+    return t->items != NULL;
 }
 
 static bool read_tokens(trace *t, reader *r, error *err) {
@@ -62,20 +66,21 @@ static bool read_tokens(trace *t, reader *r, error *err) {
     return !next_line(r) || error_set(err, "there are more tokens than the %u of the first line", t->token_count);
 }
 
-bool trace_read(trace *t, const char *path, error *err) {
+static bool parse_trace(trace *t, buffer *text, const char *path, error *err) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
+    reader r = {.rest = text->data};
+    if (text->size) {
+        if (strlen(text->data) != text->size) return error_set(err, "%s: not UTF-8 text", path);
+        if (strncmp(r.rest, byte_order_mark, strlen(byte_order_mark)) == 0) r.rest += strlen(byte_order_mark);
+    }
+    if (read_shape(t, &r, text->size, err) && read_tokens(t, &r, err)) return true;
+    return error_prefix(err, "%s: line %u", path, MAX(r.line_number, 1));
+}
+
+bool trace_read(trace *t, const char *path, error *err) {
     *t = (trace){0};
     buffer text = {0};
-    bool ok = buffer_read_file(&text, path, MOST_TRACE_BYTES, err) &&
-              (!text.size || strlen(text.data) == text.size || error_set(err, "%s: not UTF-8 text", path));
-    if (ok) {
-        reader r = {text.data};
-        if (text.size && strncmp(r.rest, byte_order_mark, strlen(byte_order_mark)) == 0) {
-            r.rest += strlen(byte_order_mark);
-        }
-        ok = (read_shape(t, &r, text.size, err) && read_tokens(t, &r, err)) ||
-             error_prefix(err, "%s: line %u", path, MAX(r.line_number, 1));
-    }
+    bool ok = buffer_read_file(&text, path, MOST_TRACE_BYTES, err) && parse_trace(t, &text, path, err);
     buffer_free(&text);
     return ok;
 }
