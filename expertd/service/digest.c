@@ -5,7 +5,8 @@
 static bool start_digester(service *s, error *err) {
     uint32_t counts[MOST_LAYERS];
     store_count_first_experts(s->experts, counts);
-    return (s->digester = digester_create(s->catalog, s->fingerprint, counts, err)) != NULL;
+    s->digester = digester_create(s->catalog, s->fingerprint, counts, err);
+    return s->digester != NULL;
 }
 
 /* With digest_lock held. The digester reads the rest of the file only after loading, so that the two do not compete for
