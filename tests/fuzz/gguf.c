@@ -63,7 +63,7 @@ static void try_text(const gguf *g) {
 
 void fuzz_one(slice input) {
     error err;
-    /* A gguf maps its copy of the header, where AddressSanitizer would miss an overrun. */
+    /* The input is parsed where it lies, so that AddressSanitizer sees a read past its end. */
     header head = {0};
     bool parses = header_parse(&head, (region){(uint8_t *)input.data, input.size}, FILE_BYTES, &err);
     header_free(&head);
