@@ -72,7 +72,7 @@ static void run_ours(const bench *b, const expert_requests *r) {
         cpu_pack(&batch, b->in);
         batch.ops->expert_ffn(&batch, &(expert_ffn_args){
                                           .layout = &layout,
-                                          .kind = ACT_SILU,
+                                          .act = {.kind = ACT_SILU},
                                           .jobs = jobs,
                                           .job_count = &job_count,
                                           .most_jobs = TOP_K,

@@ -38,7 +38,7 @@ static bool read_compute_us(const requester *r, double *total_us, error *err) {
 
 /* The daemon tells only its total time, so each round gives a mean, and the result is the median of those. */
 static bool measure_compute(requester *r, uint32_t misses, float *rows, error *err) {
-    wire_compute request = {.layer = r->layer, .kind = ACT_SILU, .token_count = 1, .use_count = misses};
+    wire_compute request = {.layer = r->layer, .act = {.kind = ACT_SILU}, .token_count = 1, .use_count = misses};
     slice input = {(const char *)rows, sizeof(float) * r->catalog->width};
     for (uint32_t i = 0; i < r->catalog->width; i++) rows[i] = (float)(random_fraction(&r->seed) - 0.5);
     double trip_us[ROUNDS], compute_us[ROUNDS], before_us, after_us;

@@ -29,7 +29,7 @@ store *store_open(const catalog *c, const store_config *config, uint64_t other_b
     pthread_mutex_init(&s->claim_lock, NULL);
     pthread_mutex_init(&s->progress_lock, NULL);
     pthread_cond_init(&s->has_progress, NULL);
-    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_scales(s, err) && create_tier(s, err) &&
+    if (check_layers(s, err) && take_memory(s, other_bytes, err) && read_vectors(s, err) && create_tier(s, err) &&
         start_readers(s, err)) {
         return s;
     }
@@ -46,7 +46,7 @@ void store_close(store *s) {
     pthread_cond_destroy(&s->has_progress);
     pthread_mutex_destroy(&s->progress_lock);
     pthread_mutex_destroy(&s->claim_lock);
-    free(s->scales);
+    free_vectors(s);
     free(s);
 }
 
