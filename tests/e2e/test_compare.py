@@ -62,7 +62,7 @@ def test_both_engines_take_the_command_lines_of_each_kind_of_gpu_row(compare, pr
         (programs.home / "bin" / name).symlink_to(programs.build / "bin" / built)
     small = [replace(row, work=replace(row.work, vram="60M", follow_up_tokens=2)) for row in ROWS]
     monkeypatch.setattr(program, "ROWS", small)
-    monkeypatch.setattr(program, "SHORT_PIECE_SIZES", (512,))
+    monkeypatch.setattr(program, "SHORT_UBATCH_SIZES", (512,))
     monkeypatch.setattr(session, "has_cuda", lambda _: True)
     monkeypatch.setattr(runs, "pynvml", fake_driver([0]))
 
@@ -127,7 +127,7 @@ def test_llama_cpp_gets_its_best_setting_within_our_peak(monkeypatch, name, limi
     monkeypatch.setattr(llama, "measure", on_a_card)
     monkeypatch.setattr(llama, "usage_of", lambda _: "")
     test = llama.LlamaTest(Path(), 1, Model(Path(), True, 40, 256, 1 << 18), ROW[name].work, ROW[name].metric)
-    assert llama.Tuner(limit, layer_bytes, llama.PIECE_SIZES).best(test) == llama.Setting(*expected)
+    assert llama.Tuner(limit, layer_bytes, llama.UBATCH_SIZES).best(test) == llama.Setting(*expected)
 
 
 def test_a_goal_is_judged_against_the_best_baseline():
