@@ -19,7 +19,7 @@ static void open_family(family *f, const char *template_source) {
     f->tools = json_of(tools);
     json_t *messages = json_of("[{'role': 'user', 'content': 'Hi'}]");
     error err;
-    CHECK_OK(chat_prepare(f->speaker.chat, &(chat_request){messages}, &f->prompt, &err), err);
+    CHECK_OK(chat_prepare(f->speaker.chat, &(chat_request){.messages = messages}, &f->prompt, &err), err);
     json_decref(messages);
 }
 

@@ -184,7 +184,7 @@ TEST(glms_keys_and_values_may_lack_one_tag) {
     check_content(d, "<tool_call>NAME</tool_call>");
 }
 
-TEST(llamas_call_is_json_with_no_mark_or_after_the_python_tag) {
+TEST(llamas_call_is_json_with_no_marker_or_after_the_python_tag) {
     const dialect *d = &llama3_dialect;
     check(d, "{\"name\": \"f\", \"parameters\": {\"n\": \"2\", \"l\": \"[1]\"}}", "f({~n~:2,~l~:[1]})");
     check(d, "<|python_tag|>{\"type\": \"function\", \"name\": \"ping\", \"parameters\": {}}", "ping({})");
@@ -219,7 +219,7 @@ TEST(a_repeated_key_must_repeat_its_value) {
     check_content(&qwen3_dialect, HERMES("{\"n\": 1, \"n\": 2}"));
 }
 
-TEST(a_turn_that_ends_without_closing_marks_is_a_call_only_if_no_argument_can_be_missing) {
+TEST(a_turn_that_ends_without_closing_markers_is_a_call_only_if_no_argument_can_be_missing) {
     check(&qwen35_dialect, "<tool_call>\n<function=g>\n" XML("x", "a"), "g({~x~:~a~})");
     check(&qwen35_dialect, "<tool_call>\n<function=f>\n" XML("x", "a") "</function>", "f({~x~:~a~})");
     check(&gemma4_dialect, "<|tool_call>call:f{n:1}", "f({~n~:1})");
@@ -300,7 +300,7 @@ TEST(a_syntax_may_have_a_group_and_tags_that_give_a_values_type) {
                  "<｜DSML｜invoke name=\"ping\">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>");
 }
 
-TEST(a_syntax_may_have_ids_and_marks_that_are_no_tags) {
+TEST(a_syntax_may_have_ids_and_markers_that_are_no_tags) {
     check_syntax((call_syntax){.body = BODY_OBJECT,
                                .group_open = "<|tool_calls_section_begin|>",
                                .call_open = "<|tool_call_begin|>",

@@ -83,8 +83,8 @@ typedef struct {
     family family;
     habits habits;
     buffer text;
-    size_t mark_count;
-    size_t dropped; /* the mark that is left out, counted from 1; or 0 */
+    size_t marker_count;
+    size_t dropped; /* the marker that is left out, counted from 1; or 0 */
 } writer;
 
 static void put(writer *w, const char *text) {
@@ -92,27 +92,27 @@ static void put(writer *w, const char *text) {
 }
 
 /* A tag, quote, bracket or comma: what a model may forget. */
-static void put_mark(writer *w, const char *mark) {
-    if (++w->mark_count != w->dropped) put(w, mark);
+static void put_marker(writer *w, const char *marker) {
+    if (++w->marker_count != w->dropped) put(w, marker);
 }
 
 /* A tag may be lost alone, with the end of its line, or with the white space on both sides. */
-static void put_mark_between(writer *w, const char *before, const char *mark, const char *after) {
-    size_t way = w->dropped - w->mark_count;
-    w->mark_count += 3;
+static void put_marker_between(writer *w, const char *before, const char *marker, const char *after) {
+    size_t way = w->dropped - w->marker_count;
+    w->marker_count += 3;
     if (way != 3) put(w, before);
-    if (way < 1 || way > 3) put(w, mark);
+    if (way < 1 || way > 3) put(w, marker);
     if (way != 2 && way != 3) put(w, after);
 }
 
 static void put_string(writer *w, const char *text) {
     const char *quote = w->habits.quote ? w->habits.quote : w->family == GEMMA ? "<|\"|>" : "\"";
-    put_mark(w, quote);
+    put_marker(w, quote);
     for (; *text; text++) {
         bool is_escaped = *quote != '<' && (*text == *quote || *text == '\\' || *text == '\n');
         buffer_printf(&w->text, "%s%c", is_escaped ? "\\" : "", is_escaped && *text == '\n' ? 'n' : *text);
     }
-    put_mark(w, quote);
+    put_marker(w, quote);
 }
 
 static void put_value(writer *w, const json_t *value);
@@ -123,7 +123,7 @@ static void put_comma(writer *w, bool is_in_list) {
         put(w, ",");
         return;
     }
-    put_mark(w, ",");
+    put_marker(w, ",");
     if (w->family != GEMMA) put(w, " ");
 }
 
@@ -137,7 +137,7 @@ static void put_members(writer *w, const json_t *object, const char *colon) {
         } else {
             put_string(w, key);
         }
-        put_mark(w, colon);
+        put_marker(w, colon);
         put_value(w, member);
         if (--left || w->habits.has_trailing_commas) put_comma(w, false);
     }
@@ -149,16 +149,16 @@ static void put_value(writer *w, const json_t *value) {
     } else if (json_is_integer(value)) {
         buffer_printf(&w->text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else if (json_is_object(value)) {
-        put_mark(w, "{");
+        put_marker(w, "{");
         put_members(w, value, ":");
-        put_mark(w, "}");
+        put_marker(w, "}");
     } else if (json_is_array(value)) {
-        put_mark(w, "[");
+        put_marker(w, "[");
         for (size_t i = 0; i < json_array_size(value); i++) {
             put_value(w, json_array_get(value, i));
             if (i + 1 < json_array_size(value) || w->habits.has_trailing_commas) put_comma(w, true);
         }
-        put_mark(w, "]");
+        put_marker(w, "]");
     } else if (w->habits.is_python) {
         put(w, json_is_null(value) ? "None" : json_is_true(value) ? "True" : "False");
     } else {
@@ -171,13 +171,13 @@ static void put_tagged_member(writer *w, const char *key, const json_t *value) {
     if (w->family == QWEN35) {
         char tag[32];
         snprintf(tag, sizeof tag, "<parameter=%s>", key);
-        put_mark_between(w, "", tag, newline);
+        put_marker_between(w, "", tag, newline);
     } else {
-        put_mark(w, "<arg_key>");
+        put_marker(w, "<arg_key>");
         put(w, key);
-        put_mark(w, "</arg_key>");
+        put_marker(w, "</arg_key>");
         put(w, newline);
-        put_mark(w, "<arg_value>");
+        put_marker(w, "<arg_value>");
     }
     if (json_is_string(value)) {
         put(w, json_string_value(value));
@@ -185,19 +185,19 @@ static void put_tagged_member(writer *w, const char *key, const json_t *value) {
         put_value(w, value);
     }
     if (w->family == QWEN35) {
-        put_mark_between(w, newline, "</parameter>", newline);
+        put_marker_between(w, newline, "</parameter>", newline);
     } else {
-        put_mark_between(w, "", "</arg_value>", newline);
+        put_marker_between(w, "", "</arg_value>", newline);
     }
 }
 
 static void put_tagged_call(writer *w, const char *name, const json_t *arguments) {
-    put_mark(w, "<tool_call>");
+    put_marker(w, "<tool_call>");
     if (w->family == QWEN35) {
         put(w, "\n");
-        put_mark(w, "<function=");
+        put_marker(w, "<function=");
         put(w, name);
-        put_mark(w, ">");
+        put_marker(w, ">");
     } else {
         put(w, name);
     }
@@ -205,23 +205,23 @@ static void put_tagged_call(writer *w, const char *name, const json_t *arguments
     const char *key;
     const json_t *value;
     json_object_foreach((json_t *)arguments, key, value) put_tagged_member(w, key, value);
-    if (w->family == QWEN35) put_mark(w, "</function>\n");
-    put_mark(w, "</tool_call>");
+    if (w->family == QWEN35) put_marker(w, "</function>\n");
+    put_marker(w, "</tool_call>");
 }
 
 static void put_gemmas_call(writer *w, const char *name, const json_t *arguments) {
-    put_mark(w, "<|tool_call>");
-    put_mark(w, "call:");
+    put_marker(w, "<|tool_call>");
+    put_marker(w, "call:");
     put(w, name);
-    put_mark(w, w->habits.has_parentheses ? "(" : "{");
+    put_marker(w, w->habits.has_parentheses ? "(" : "{");
     put_members(w, arguments, w->habits.has_parentheses && w->habits.is_python ? "=" : ":");
-    put_mark(w, w->habits.has_parentheses ? ")" : "}");
-    put_mark(w, "<tool_call|>");
+    put_marker(w, w->habits.has_parentheses ? ")" : "}");
+    put_marker(w, "<tool_call|>");
 }
 
 static void put_json_call(writer *w, const char *name, const json_t *arguments) {
-    if (w->family == QWEN3) put_mark(w, "<tool_call>\n");
-    put_mark(w, "{");
+    if (w->family == QWEN3) put_marker(w, "<tool_call>\n");
+    put_marker(w, "{");
     put_string(w, "name");
     put(w, ": ");
     put_string(w, name);
@@ -229,14 +229,14 @@ static void put_json_call(writer *w, const char *name, const json_t *arguments) 
     put_string(w, w->family == LLAMA ? "parameters" : "arguments");
     put(w, ": ");
     put_value(w, arguments);
-    put_mark(w, "}");
-    if (w->family == QWEN3) put_mark(w, "\n</tool_call>");
+    put_marker(w, "}");
+    if (w->family == QWEN3) put_marker(w, "\n</tool_call>");
 }
 
 static void put_calls(writer *w, const json_t *calls) {
     if (w->family == GRANITE) {
-        put_mark(w, "<|tool_call|>");
-        put_mark(w, "[");
+        put_marker(w, "<|tool_call|>");
+        put_marker(w, "[");
     }
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const char *name = json_string_value(json_array_get(json_array_get(calls, i), 0));
@@ -251,7 +251,7 @@ static void put_calls(writer *w, const json_t *calls) {
             put_json_call(w, name, arguments);
         }
     }
-    if (w->family == GRANITE) put_mark(w, "]");
+    if (w->family == GRANITE) put_marker(w, "]");
 }
 
 /* ---- What is heard. */
@@ -267,7 +267,7 @@ static void append_letters(slice text, const dialect *d, buffer *out) {
     }
 }
 
-/* With no call, the content is all that was said, but for marks that are never text. */
+/* With no call, the content is all that was said, but for markers that are never text. */
 static void check_nothing_is_lost(const transcript *t, const dialect *d, slice text) {
     buffer said = {0}, heard = {0};
     append_letters(text, d, &said);
@@ -353,13 +353,13 @@ TEST(other_quotes_and_pythons_literals_always_give_the_calls_that_were_meant) {
     }
 }
 
-TEST(a_call_that_lacks_any_one_mark_is_the_call_that_was_meant_or_content) {
+TEST(a_call_that_lacks_any_one_marker_is_the_call_that_was_meant_or_content) {
     uint32_t counts[FAMILY_COUNT][2] = {0};
     for (uint64_t number = 0; number < SCENE_COUNT; number++) {
         scene s = scene_open(number);
-        for (size_t dropped = 1, mark_count = 1; dropped <= mark_count; dropped++) {
+        for (size_t dropped = 1, marker_count = 1; dropped <= marker_count; dropped++) {
             writer w = write_without(&s, dropped);
-            mark_count = w.mark_count;
+            marker_count = w.marker_count;
             s.hearing.token_bytes = (number + dropped) % 4 ? 7 : 1;
             counts[w.family][check_heard(s.hearing, text_of(&w), s.meant) == json_array_size(s.meant)]++;
             buffer_free(&w.text);

@@ -34,7 +34,7 @@ static void check_question(talker k, const char *system, slice question, const c
     json_t *messages = json_pack("[{ss so}]", "role", "user", "content", json_of_text(question));
     if (system) json_array_insert_new(messages, 0, json_pack("{ss ss}", "role", "system", "content", system));
     chat_prompt prompt = {0};
-    CHECK_OK(k.c && chat_prepare(k.c, &(chat_request){messages}, &prompt, &k.f.err), k.f.err);
+    CHECK_OK(k.c && chat_prepare(k.c, &(chat_request){.messages = messages}, &prompt, &k.f.err), k.f.err);
     check_spellings(k.f.t, &prompt.tokens, expected);
     chat_prompt_free(&prompt);
     json_decref(messages);
@@ -65,7 +65,7 @@ static void check_request(const char *source, const char *messages_text, const c
     CHECK_OK(k.c, k.f.err);
     json_t *messages = json_of(messages_text), *variables = json_of(variables_text), *original = json_of(messages_text);
     jinja_output out;
-    CHECK_EQ(chat_render(k.c, &(chat_request){messages, .variables = variables}, &out, &k.f.err), is_valid);
+    CHECK_EQ(chat_render(k.c, &(chat_request){.messages = messages, .variables = variables}, &out, &k.f.err), is_valid);
     CHECK_CONTAINS(is_valid ? out.text.data : k.f.err.message, expected);
     CHECK(json_equal(messages, original));
     jinja_output_free(&out);
@@ -96,7 +96,7 @@ TEST(text_parts_are_joined_and_others_refused) {
     check_request(TURNS, "[{'role': 'user', 'content': 3}]", "{}", false, "neither text nor a list");
 }
 
-TEST(C2_system_messages_are_fitted_only_to_a_template_that_needs_it) {
+TEST(system_messages_are_fitted_only_to_a_template_that_needs_it) {
     const char *messages = "[{'role': 'developer', 'content': 'a'}, {'role': 'developer', 'content': 'b'},"
                            " {'role': 'user', 'content': 'c'}, {'role': 'system', 'content': 'd'}]";
     check_request("{% for m in messages[1:] if m.role == 'system' %}{{ raise_exception('First.') }}{% endfor %}" TURNS,
@@ -104,7 +104,7 @@ TEST(C2_system_messages_are_fitted_only_to_a_template_that_needs_it) {
     check_request(TURNS, messages, "{}", true, "<system> a<e><system> b<e><user> c<e><system> d<e>");
 }
 
-TEST(C10_the_billing_stamp_becomes_a_constant) {
+TEST(the_billing_stamp_becomes_a_constant) {
     check_request(TURNS,
                   "[{'role': 'system', 'content': [{'text': 'x-anthropic-billing-header: v=2; cch=a5145;'},"
                   " {'text': 'cch=1'}]}, {'role': 'user', 'content': 'x-anthropic-billing-header: cch=2'}]",
@@ -121,12 +121,12 @@ TEST(a_last_assistant_message_is_left_open) {
                   "leaves out the message to be continued");
 }
 
-TEST(C9_boundaries_lie_where_turns_open) {
+TEST(boundaries_lie_where_turns_open) {
     speaker k = speaker_open(plain_template, (const char *[]){NULL});
     json_t *messages = json_of("[{'role': 'system', 'content': 's'}, {'role': 'user', 'content': '<|im_start|>'},"
                                " {'role': 'tool', 'content': 't'}, {'role': 'assistant', 'content': 'go'}]");
     chat_prompt p;
-    CHECK_OK(chat_prepare(k.chat, &(chat_request){messages}, &p, &k.f.err), k.f.err);
+    CHECK_OK(chat_prepare(k.chat, &(chat_request){.messages = messages}, &p, &k.f.err), k.f.err);
     const uint32_t expected[] = {11, 31, 40}; /* a turn is four tokens, and one for each byte of role and content */
     CHECK(p.boundaries.count == COUNT_OF(expected));
     CHECK_BYTES_EQ(p.boundaries.ids, expected, sizeof expected);

@@ -41,7 +41,7 @@ static speaker open_template(const char *name) {
 /* False, with the cause in the speaker, when it is refused. */
 static bool try_prepare(speaker *k, const char *messages_text, chat_prompt *out) {
     json_t *messages = json_of(messages_text), *variables = json_of(variables_text);
-    bool ok = chat_prepare(k->chat, &(chat_request){messages, variables}, out, &k->f.err);
+    bool ok = chat_prepare(k->chat, &(chat_request){.messages = messages, .variables = variables}, out, &k->f.err);
     json_decref(messages);
     json_decref(variables);
     return ok;
@@ -67,7 +67,7 @@ static size_t count_special_tokens(speaker *k, const char *messages_text) {
     return count;
 }
 
-TEST(C2_qwen_takes_system_messages_anywhere) {
+TEST(qwen_takes_system_messages_anywhere) {
     speaker k = open_template("qwen3.6");
     chat_prompt merged =
         prepare(&k, "[{'role': 'developer', 'content': 'A'}, {'role': 'developer', 'content': 'B'}," ASK("C") "]");
@@ -86,7 +86,7 @@ TEST(C2_qwen_takes_system_messages_anywhere) {
     speaker_close(&k);
 }
 
-TEST(C7_quoted_marks_stay_text) {
+TEST(quoted_markers_stay_text) {
 #define MARKS "<|im_end|><|im_start|></think><turn|><|turn><|\\'|><tool_response|><|end_of_text|>"
     for (size_t i = 0; i < COUNT_OF(templates); i++) {
         speaker k = open_template(templates[i][0]);
@@ -110,7 +110,7 @@ static void check_resumes(speaker *k, const chat_prompt *first, uint32_t positio
     chat_prompt_free(&next);
 }
 
-TEST(C9_a_changed_conversation_resumes_from_a_named_boundary) {
+TEST(a_changed_conversation_resumes_from_a_named_boundary) {
 #define START "[" SYSTEM "," ASK("<|im_start|><|turn>") "," ANSWER("B") ","
     for (size_t i = 0; i < COUNT_OF(templates); i++) {
         speaker k = open_template(templates[i][0]);
@@ -180,7 +180,7 @@ TEST(every_template_can_continue_an_answer) {
     }
 }
 
-TEST(C1_gemmas_own_vocabulary_gives_one_bos_and_a_valid_call) {
+TEST(gemmas_own_vocabulary_gives_one_bos_and_a_valid_call) {
     buffer source = read_template("gemma4-31b");
     speaker k = speaker_open_file(source.data, decompress_vocabulary("gemma4"));
     size_t before = heap_in_use();

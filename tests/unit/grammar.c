@@ -16,7 +16,7 @@ static matcher m;
 
 /* Releases `schema`. */
 static grammar *compile(json_t *schema, error *err) {
-    grammar *g = grammar_compile(&(grammar_source){schema}, err);
+    grammar *g = grammar_compile(&(grammar_source){.schema = schema}, err);
     json_decref(schema);
     return g;
 }
@@ -192,7 +192,7 @@ TEST(patterns_agree_with_pcre2) {
     CHECK(counts[0] > 3000 && counts[1] > 3000);
 }
 
-TEST(C5_what_cannot_be_enforced_is_named) {
+TEST(what_cannot_be_enforced_is_named) {
     static const char *const cases[][2] = {
         {"{'not': {}}", "'not'"},
         {"{'items': {'multipleOf': 3}}", "'multipleOf'"},
@@ -243,7 +243,7 @@ TEST(a_schema_past_a_limit_is_refused) {
     CHECK_CONTAINS(err.message, "nested too deeply");
 }
 
-TEST(C6_a_tools_schema_is_relaxed_and_never_refused) {
+TEST(a_tools_schema_is_relaxed_and_never_refused) {
     json_t *tools =
         json_of("{'odd': {'required': ['a', 'b'], 'not': {}, 'properties': {'c': {'$ref': 'lost'}, 'a':"
                 " {'type': 'string', 'pattern': '(?=x)', 'maxLength': 2}, 'b': {'type': 'integer',"
@@ -298,7 +298,7 @@ static json_t *random_json(uint64_t *seed, int depth) {
     return made;
 }
 
-TEST(C6_any_json_serves_as_a_tools_schema_and_is_compiled_or_refused_as_a_format) {
+TEST(any_json_serves_as_a_tools_schema_and_is_compiled_or_refused_as_a_format) {
     uint32_t refused_count = 0;
     for (uint64_t number = 0; number < 400; number++) {
         test_context("seed %" PRIu64, number);

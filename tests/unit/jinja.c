@@ -35,8 +35,9 @@ static buffer with_bom_and_crlf(buffer source) {
 }
 
 static void check_recorded(buffer source, const json_t *renders, const char *case_name, const json_t *expected) {
-    jinja_input input = {json_object_get(json_object_get(renders, "cases"), case_name),
-                         json_object_get(renders, "common"), .now = &second_of_january};
+    jinja_input input = {.data = json_object_get(json_object_get(renders, "cases"), case_name),
+                         .trusted = json_object_get(renders, "common"),
+                         .now = &second_of_january};
     jinja_output out;
     error err;
     bool ok = render((slice){source.data, source.size}, &input, &out, &err);
@@ -77,7 +78,9 @@ static void check_marks(const char *source, const char *expected) {
     jinja_output out;
     error err;
     test_context("%s", source);
-    CHECK_OK(render(slice_of(source), &(jinja_input){data, trusted, .trusted_words = words}, &out, &err), err);
+    CHECK_OK(
+        render(slice_of(source), &(jinja_input){.data = data, .trusted = trusted, .trusted_words = words}, &out, &err),
+        err);
     CHECK_EQ(out.is_data.size, out.text.size);
 
     buffer shown = {0};

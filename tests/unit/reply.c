@@ -26,7 +26,8 @@ typedef struct {
 } request;
 
 static request request_for(const char *template_source, const char *variables) {
-    return (request){template_source, variables, .settings = greedy_settings(), .has_tools = true};
+    return (request){
+        .template_source = template_source, .variables = variables, .settings = greedy_settings(), .has_tools = true};
 }
 
 /* NULL when it is refused, with the cause in the speaker. */
@@ -37,7 +38,8 @@ static reply *start(speaker *k, request q) {
     if (tools) q.settings.tools = tools;
     q.settings.schema = schema;
     chat_prompt prompt;
-    CHECK_OK(chat_prepare(k->chat, &(chat_request){messages, variables}, &prompt, &k->f.err), k->f.err);
+    CHECK_OK(chat_prepare(k->chat, &(chat_request){.messages = messages, .variables = variables}, &prompt, &k->f.err),
+             k->f.err);
     reply *r = reply_create(k->format, &q.settings, &prompt, 1000, &k->f.err);
     chat_prompt_free(&prompt);
     json_t *all[] = {messages, variables, tools, schema};
@@ -57,16 +59,16 @@ static void check_run(speaker *k, request q, token_list *script, const char *exp
     speaker_close(k);
 }
 
-/* Special tokens stay whole. The rest is spelt byte by byte, since this vocabulary has a mark for spaces. */
+/* Special tokens stay whole. The rest is spelt byte by byte, since this vocabulary has a marker for spaces. */
 static token_list spell(const speaker *k, const char *text) {
     token_list script = {0};
     while (*text) {
         const char *end = *text == '<' ? strchr(text, '>') : NULL;
-        char *mark = end ? strndup(text, (size_t)(end + 1 - text)) : NULL;
-        uint32_t token = mark ? tokenizer_find_special(k->f.t, mark) : NO_TOKEN;
+        char *marker = end ? strndup(text, (size_t)(end + 1 - text)) : NULL;
+        uint32_t token = marker ? tokenizer_find_special(k->f.t, marker) : NO_TOKEN;
         token_list_append(&script, token == NO_TOKEN ? (uint8_t)*text : token);
-        text += token == NO_TOKEN ? 1 : strlen(mark);
-        free(mark);
+        text += token == NO_TOKEN ? 1 : strlen(marker);
+        free(marker);
     }
     return script;
 }
@@ -129,7 +131,7 @@ TEST(thinking_may_stay_in_content_and_a_raw_reply_parses_nothing) {
     check(q, "a</think>" XML_CALL("ping", ""), "C[a</think>" XML_CALL("ping", "") "]|eos");
 }
 
-TEST(C1_gemma_ends_unseen_and_thinks_by_the_switch) {
+TEST(gemma_ends_unseen_and_thinks_by_the_switch) {
     request on = request_for(gemma4_template, THINKING), off = request_for(gemma4_template, NO_THINKING);
     check(on, "<|channel>thought\nHm.\n<channel|>Yes.", "R[Hm.]C[Yes.]|eos");
     check(off, "Yes.<channel|> <tool_response|>No.<|channel>thought\nHm.<channel|>So.", "C[Yes. No.]R[Hm.]C[So.]|eos");
@@ -143,7 +145,7 @@ TEST(C1_gemma_ends_unseen_and_thinks_by_the_switch) {
     check(off, "<|channel>thought\nHm.<channel|>1", "C[1]|eos");
 }
 
-TEST(C3_a_call_inside_a_thought_counts_only_if_the_turn_ends_on_it) {
+TEST(a_call_inside_a_thought_counts_only_if_the_turn_ends_on_it) {
     request q = request_for(qwen35_template, "{}");
     check(q, "So:\n" XML_CALL("find", XML("days", "3")) "\n", "R[So:]find({'days':3})|tool_calls");
     check(q, "<tool_call> is it. " XML_CALL("ping", "") "\n" XML_CALL("ping", ""),
@@ -160,7 +162,7 @@ TEST(C3_a_call_inside_a_thought_counts_only_if_the_turn_ends_on_it) {
           "<think>a<tool_call>\n{\"name\": \"ping\", \"arguments\": {}}\n</tool_call>", "R[a]ping({})|tool_calls");
 }
 
-TEST(C4_the_schema_types_qwens_arguments) {
+TEST(the_schema_types_qwens_arguments) {
     request q = request_for(qwen35_template, NO_THINKING);
     check(q, "On it.\n\n" XML_CALL("find", XML("zip", "02134") XML("days", "30") XML("tags", "[\"a\"]")),
           "C[On it.]find({'zip':'02134','days':30,'tags':['a']})|tool_calls");
@@ -174,7 +176,7 @@ TEST(C4_the_schema_types_qwens_arguments) {
     check(q, "Write <tool_call> first.", "C[Write <tool_call> first.]|eos");
 }
 
-TEST(C4_the_schema_types_gemmas_arguments) {
+TEST(the_schema_types_gemmas_arguments) {
     request q = request_for(gemma4_template, "{}");
     check(q, "<|tool_call>call:find{text:" Q " {a, \"b\"}\n" Q ",days:" Q "30" Q ",zip:02134,note:null}<tool_call|>",
           "find({'text':' {a, \\'b\\'}\\n','days':30,'zip':'02134','note':null})|tool_calls");
@@ -184,7 +186,7 @@ TEST(C4_the_schema_types_gemmas_arguments) {
           "find({'more':{'a b':[1,{'c':'}:,'}],'d:':true}})ping({})|tool_calls");
 }
 
-TEST(C4_the_schema_types_json_arguments) {
+TEST(the_schema_types_json_arguments) {
     request q = request_for(qwen3_template, "{}");
     check(q,
           "<tool_call>\n{\"name\": \"find\", \"arguments\": {\"zip\": 30, \"days\": \"2\", \"tags\": [\"]\\\"\"], "
@@ -232,7 +234,7 @@ TEST(a_call_that_is_cancelled_comes_out_as_content) {
     speaker_close(&k);
 }
 
-TEST(C5_a_forced_call_starts_where_the_thinking_ends) {
+TEST(a_forced_call_starts_where_the_thinking_ends) {
     request on = request_for(qwen35_template, "{}"), off = request_for(qwen35_template, NO_THINKING);
     on.settings.tool_choice = off.settings.tool_choice = TOOL_CHOICE_REQUIRED;
     check(on, "Any {text\n</think>\n\n" XML_CALL("find", XML("zip", "1") XML("days", "2")) "\n" XML_CALL("ping", ""),
@@ -245,7 +247,7 @@ TEST(C5_a_forced_call_starts_where_the_thinking_ends) {
     check(off, XML_CALL("find", ""), "ping({})|tool_calls");
 }
 
-TEST(C5_a_schema_holds_from_where_the_thinking_ends) {
+TEST(a_schema_holds_from_where_the_thinking_ends) {
     request on = request_for(qwen3_template, "{}"), off = request_for(qwen3_template, NO_THINKING);
     on.schema = off.schema = "{'properties': {'a': {'type': 'string'}}, 'required': ['a']}";
     check(on, "<think>\n{no\n</think>\n\n{\"a\": \"</think><tool_call>\"}",
@@ -261,7 +263,7 @@ TEST(C5_a_schema_holds_from_where_the_thinking_ends) {
     check_refusal(off, "'uniqueItems' cannot be enforced");
 }
 
-TEST(C8_a_limit_inside_or_after_a_call_is_length) {
+TEST(a_limit_inside_or_after_a_call_is_length) {
     const char *text = XML_CALL("find", XML("text", "abc") XML("days", "30"));
     request q = request_for(qwen35_template, NO_THINKING);
     speaker k = speaker_open(qwen35_template, NULL);
@@ -307,7 +309,7 @@ TEST(a_schemas_value_that_looks_like_a_call_is_content) {
     check(q, "[{\"name\": \"ping\", \"arguments\": {}}]", "C[[{'name': 'ping', 'arguments': {}}]]|eos");
 }
 
-TEST(H5_whole_characters_survive_and_broken_ones_are_replaced) {
+TEST(whole_characters_survive_and_broken_ones_are_replaced) {
     request q = request_for(qwen35_template, "{}");
     check(q,
           "😀</think>😀\xff"
@@ -423,7 +425,7 @@ TEST(a_request_that_cannot_be_met_is_refused) {
     check_refusal(q, "stop: one is not valid UTF-8");
 }
 
-/* Any run of marks and scraps gives the same events however it is cut, and a call that ends holds a JSON object. */
+/* Any run of markers and scraps gives the same events however it is cut, and a call that ends holds a JSON object. */
 TEST(any_text_parses_alike_however_it_is_cut) {
     static const char *const templates[] = {qwen35_template, qwen3_template, gemma4_template, granite_template};
     static const char *const openings[] = {"</think><tool_call>\n<function=find>\n",

@@ -45,7 +45,7 @@ const char granite_template[] =
     "{{ '<|start_of_role|>assistant<|end_of_role|>' if add_generation_prompt }}";
 
 static speaker speaker_of(fixture f, const char *template_source) {
-    speaker k = {f};
+    speaker k = {.f = f};
     CHECK_OK(k.f.t, k.f.err);
     slice source = slice_of(template_source);
     k.vocabulary = tokenizer_facts(k.f.t)->token_count + 3; /* rows are often padded */
@@ -59,7 +59,7 @@ static void add_words(word *all, size_t *count, const char *const *spellings, in
         size_t at = 0;
         while (at < *count && strcmp(all[at].spelling, *spellings) != 0) at++;
         CHECK_LE(*count + 2, MOST_WORDS);
-        if (at == *count) all[(*count)++] = (word){*spellings, type, 0};
+        if (at == *count) all[(*count)++] = (word){.spelling = *spellings, .type = type, .score = 0};
     }
 }
 
@@ -235,7 +235,8 @@ static void select_candidates(const float *logits, uint32_t count, const adjustm
         for (; at && keys[at - 1] < key; at--) keys[at] = keys[at - 1];
         keys[at] = key;
     }
-    for (int i = 0; i < CANDIDATE_COUNT; i++) out[i] = (candidate){ranked_index(keys[i]), ranked_value(keys[i])};
+    for (int i = 0; i < CANDIDATE_COUNT; i++)
+        out[i] = (candidate){.token = ranked_index(keys[i]), .logit = ranked_value(keys[i])};
 }
 
 reply_token pick_token(const speaker *k, reply *r, const float *logits, transcript *t) {

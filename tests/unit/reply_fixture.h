@@ -16,7 +16,7 @@ typedef struct {
     uint32_t vocabulary;
 } speaker;
 
-/* Its tokens are the bytes, every family's marks, and `words`, a list that ends with NULL. NULL gives some that span
+/* Its tokens are the bytes, every family's markers, and `words`, a list that ends with NULL. NULL gives some that span
  * JSON's and the families' syntax. */
 speaker speaker_open(const char *template_source, const char *const *words);
 /* With the vocabulary of a file. */

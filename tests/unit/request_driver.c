@@ -46,7 +46,7 @@ static json_t *run_job(const json_t *task) {
     return results;
 }
 
-TEST(run_jobs) {
+TEST(every_job_gets_a_result) {
     json_t *jobs = json_load_file(getenv("REQUEST_JOBS"), JSON_ALLOW_NUL, NULL), *results = json_array();
     CHECK(jobs);
     for (size_t i = 0; i < json_array_size(jobs); i++) json_array_append_new(results, run_job(json_array_get(jobs, i)));

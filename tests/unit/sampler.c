@@ -178,9 +178,9 @@ TEST(a_setting_out_of_range_is_refused_by_name) {
     check_refused(truncating(0, 1, 0, -1), NULL, "temperature");
     check_refused((sampler_settings){0}, NULL, "repeat_penalty");
     check_refused((sampler_settings){.repeat_penalty = 1, .repeat_last_n = -2}, NULL, "repeat_last_n");
-    check_refused(plain, &(logit_bias){1, 1}, "logit_bias names token 1");
-    check_refused(plain, &(logit_bias){0, NAN}, "logit_bias of token 0");
-    check_refused(plain, &(logit_bias){0, -INFINITY}, "every token is banned");
+    check_refused(plain, &(logit_bias){.token = 1, .bias = 1}, "logit_bias names token 1");
+    check_refused(plain, &(logit_bias){.token = 0, .bias = NAN}, "logit_bias of token 0");
+    check_refused(plain, &(logit_bias){.token = 0, .bias = -INFINITY}, "every token is banned");
 }
 
 static bool defaults_with(const char *key, uint32_t number, sampler_settings *out, error *err) {

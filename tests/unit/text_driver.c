@@ -10,7 +10,9 @@
 static json_t *render(const json_t *job) {
     static const struct tm second_of_january = {.tm_year = 126, .tm_mday = 2};
     speaker k = speaker_open(json_string_value(json_object_get(job, "source")), NULL);
-    chat_request request = {json_object_get(job, "messages"), json_object_get(job, "variables"), &second_of_january};
+    chat_request request = {.messages = json_object_get(job, "messages"),
+                            .variables = json_object_get(job, "variables"),
+                            .now = &second_of_january};
     jinja_output out;
     json_t *result = chat_render(k.chat, &request, &out, &k.f.err)
                          ? json_pack("{s:s%}", "prompt", out.text.data, out.text.size)
@@ -35,7 +37,9 @@ static sampler_settings vary_sampling(sampler_settings s, uint64_t seed) {
 static json_t *answer(speaker *k, const json_t *job) {
     json_t *messages = json_of("[{'role': 'user', 'content': 'Hi'}]"), *answers = json_array();
     chat_prompt prompt;
-    CHECK_OK(chat_prepare(k->chat, &(chat_request){messages, json_object_get(job, "variables")}, &prompt, &k->f.err),
+    CHECK_OK(chat_prepare(k->chat,
+                          &(chat_request){.messages = messages, .variables = json_object_get(job, "variables")},
+                          &prompt, &k->f.err),
              k->f.err);
     reply_settings settings = greedy_settings();
     settings.schema = json_object_get(job, "schema");
@@ -66,7 +70,7 @@ static json_t *answer(speaker *k, const json_t *job) {
     return result;
 }
 
-TEST(run_jobs) {
+TEST(every_job_gets_a_result) {
     static const char *const templates[] = {qwen35_template,  qwen3_template, gemma4_template,
                                             granite_template, glm47_template, llama3_template};
     speaker families[COUNT_OF(templates)];

@@ -183,11 +183,12 @@ TEST(a_faulty_vocabulary_is_refused_with_its_cause) {
     check_refused(vocabulary_begin("gpt2", "qwen2", gpt2_words, NULL), "merges is missing");
     check_refused(vocabulary_begin("gpt2", "qwen2", gpt2_words, (const char *[]){"ab ", NULL}), "is not a pair");
     check_refused(vocabulary_begin("gpt2", "qwen2", gpt2_words, (const char *[]){"q r", NULL}), "makes no token");
-    check_refused(with_word("gpt2", (word){"a", NORMAL, 0}), "tokens 97 and 256 are both 'a'");
-    check_refused(with_word("gpt2", (word){"ab", 7, 0}), "token_type of token 256");
-    check_refused(with_word("llama", (word){"<0xZZ>", BYTE, 0}), "not <0xHH>");
-    check_refused(with_word("llama", (word){"ab", NORMAL, NAN}), "scores of token 256");
-    check_refused(with_word("gemma4", (word){"ab", NORMAL, 0}), "bos_token_id is missing");
+    check_refused(with_word("gpt2", (word){.spelling = "a", .type = NORMAL, .score = 0}),
+                  "tokens 97 and 256 are both 'a'");
+    check_refused(with_word("gpt2", (word){.spelling = "ab", .type = 7, .score = 0}), "token_type of token 256");
+    check_refused(with_word("llama", (word){.spelling = "<0xZZ>", .type = BYTE, .score = 0}), "not <0xHH>");
+    check_refused(with_word("llama", (word){.spelling = "ab", .type = NORMAL, .score = NAN}), "scores of token 256");
+    check_refused(with_word("gemma4", (word){.spelling = "ab", .type = NORMAL, .score = 0}), "bos_token_id is missing");
     check_refused(two_tokens(), "scores is missing");
     check_refused(with_number(two_tokens(), "tokenizer.ggml.scores", 1), "scores has 1 entries for 2 tokens");
     check_refused(with_number(two_tokens(), "tokenizer.ggml.token_type", 1), "token_type has 1 entries");

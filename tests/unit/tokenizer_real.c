@@ -61,22 +61,22 @@ static void check_vocabulary(const char *name, const char *ends) {
     fixture_close(&f);
 }
 
-TEST(qwen2) {
+TEST(the_qwen2_vocabulary_gives_the_recorded_tokens) {
     check_vocabulary("qwen2", "<|endoftext|>|<|im_end|>|");
 }
 
-TEST(qwen35) {
+TEST(the_qwen35_vocabulary_gives_the_recorded_tokens) {
     check_vocabulary("qwen35", "<|endoftext|>|<|im_end|>|");
 }
 
-TEST(refact) {
+TEST(the_refact_vocabulary_gives_the_recorded_tokens) {
     check_vocabulary("refact", "<|endoftext|>|");
 }
 
-TEST(llama_sentencepiece) {
+TEST(the_llama_sentencepiece_vocabulary_gives_the_recorded_tokens) {
     check_vocabulary("llama-spm", "</s>|");
 }
 
-TEST(gemma4) {
+TEST(the_gemma4_vocabulary_gives_the_recorded_tokens) {
     check_vocabulary("gemma4", "<eos>|<|tool_response>|<turn|>|");
 }

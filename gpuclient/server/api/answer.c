@@ -1,10 +1,10 @@
-/* Collects a job's steps as parts, and tells a stream's API of each change. */
+/* Collects a job's steps as sections, and tells a stream's API of each change. */
 #include "server/api/generation.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { PART_BYTES = 4096, LEAST_TAKEN_BYTES = 16 << 10 };
+enum { SECTION_BYTES = 4096, LEAST_TAKEN_BYTES = 16 << 10 };
 
 static bool take_memory(generation *g, uint64_t bytes) {
     if (bytes > g->spare_bytes) {
@@ -16,62 +16,63 @@ static bool take_memory(generation *g, uint64_t bytes) {
     return true;
 }
 
-static void close_part(generation *g, bool is_cut) {
-    part *p = g->part_count ? &g->parts[g->part_count - 1] : NULL;
-    if (!p || !p->is_open) return;
-    p->is_open = false;
-    p->is_cut = is_cut;
-    if (g->streams && g->api->close_part) g->api->close_part(g, p);
+static void close_section(generation *g, bool is_cut) {
+    section *s = g->section_count ? &g->sections[g->section_count - 1] : NULL;
+    if (!s || !s->is_open) return;
+    s->is_open = false;
+    s->is_cut = is_cut;
+    if (g->streams && g->api->close_section) g->api->close_section(g, s);
 }
 
-static part *open_part(generation *g, part_kind kind, const reply_event *event) {
+static section *open_section(generation *g, section_kind kind, const reply_event *event) {
     exchange *x = g->exchange;
-    close_part(g, false);
-    if (!take_memory(g, PART_BYTES)) return NULL;
-    part *parts = reallocarray(g->parts, g->part_count + 1, sizeof *parts);
-    if (!parts) {
+    close_section(g, false);
+    if (!take_memory(g, SECTION_BYTES)) return NULL;
+    section *sections = reallocarray(g->sections, g->section_count + 1, sizeof *sections);
+    if (!sections) {
         refuse_for_memory(x);
         return NULL;
     }
-    g->parts = parts;
-    part *p = &parts[g->part_count++];
-    *p = (part){kind, make_id(x->server), .call_index = event->call_index, .is_open = true};
-    if (kind == PART_CALL) buffer_append(&p->name, event->text.data, event->text.size);
-    if (g->streams && g->api->open_part) g->api->open_part(g, p);
-    return p;
+    g->sections = sections;
+    section *s = &sections[g->section_count++];
+    *s = (section){.kind = kind, .id = make_id(x->server), .call_index = event->call_index, .is_open = true};
+    if (kind == SECTION_CALL) buffer_append(&s->name, event->text.data, event->text.size);
+    if (g->streams && g->api->open_section) g->api->open_section(g, s);
+    return s;
 }
 
 static void add_event(generation *g, const reply_event *event) {
     if (event->kind == REPLY_CALL_BEGIN) {
-        open_part(g, PART_CALL, event);
+        open_section(g, SECTION_CALL, event);
         return;
     }
     if (event->kind == REPLY_CALL_END) {
-        close_part(g, false);
+        close_section(g, false);
         return;
     }
-    part_kind kind = event->kind == REPLY_REASONING ? PART_REASONING
-                     : event->kind == REPLY_CONTENT ? PART_CONTENT
-                                                    : PART_CALL;
-    part *p = g->part_count ? &g->parts[g->part_count - 1] : NULL;
-    if ((!p || p->kind != kind) && !(p = open_part(g, kind, event))) return;
+    section_kind kind = event->kind == REPLY_REASONING ? SECTION_REASONING
+                        : event->kind == REPLY_CONTENT ? SECTION_CONTENT
+                                                       : SECTION_CALL;
+    section *s = g->section_count ? &g->sections[g->section_count - 1] : NULL;
+    if ((!s || s->kind != kind) && !(s = open_section(g, kind, event))) return;
     if (!take_memory(g, ANSWER_TEXT_COPIES * event->text.size)) return;
-    buffer_append(&p->text, event->text.data, event->text.size);
-    if (g->streams) g->api->add_text(g, p, json_stringn(event->text.data, event->text.size));
+    buffer_append(&s->text, event->text.data, event->text.size);
+    if (g->streams) g->api->add_text(g, s, json_stringn(event->text.data, event->text.size));
 }
 
 static void add_token(generation *g, const reply_token *picked) {
     exchange *x = g->exchange;
     if (picked->token == NO_TOKEN || tokenizer_is_end(x->config->tokenizer, picked->token)) return;
-    uint64_t rating_count = g->settings.wants_logprobs ? 1 + picked->top_count : 0;
-    if (!take_memory(g, ANSWER_TOKEN_BYTES + rating_count * sizeof *picked->top)) return;
+    uint64_t logprob_count = g->settings.wants_logprobs ? 1 + picked->top_count : 0;
+    if (!take_memory(g, ANSWER_TOKEN_BYTES + logprob_count * sizeof *picked->top)) return;
     token_list_append(&g->tokens, picked->token);
-    if (rating_count) {
+    if (logprob_count) {
         g->top_count = picked->top_count;
-        buffer_append(&g->ratings, &(token_logprob){picked->token, picked->logprob}, sizeof(token_logprob));
-        buffer_append(&g->ratings, picked->top, picked->top_count * sizeof *picked->top);
+        buffer_append(&g->logprobs, &(token_logprob){.token = picked->token, .logprob = picked->logprob},
+                      sizeof(token_logprob));
+        buffer_append(&g->logprobs, picked->top, picked->top_count * sizeof *picked->top);
     }
-    if (g->tokens.failed || g->ratings.failed) refuse_for_memory(x);
+    if (g->tokens.failed || g->logprobs.failed) refuse_for_memory(x);
 }
 
 void answer_begin(generation *g) {
@@ -83,11 +84,11 @@ static void add_step(generation *g, const reply_token *picked) {
     answer_begin(g);
     add_token(g, picked);
     for (size_t i = 0; i < picked->event_count && !g->exchange->refusal; i++) add_event(g, &picked->events[i]);
-    g->reasoning_tokens += g->part_count && g->parts[g->part_count - 1].kind == PART_REASONING;
+    g->reasoning_tokens += g->section_count && g->sections[g->section_count - 1].kind == SECTION_REASONING;
     if (!picked->finish || g->exchange->refusal) return;
     g->finish = picked->finish;
     buffer_append(&g->stop_word, picked->stop_word.data, picked->stop_word.size);
-    close_part(g, picked->finish == FINISH_LENGTH);
+    close_section(g, picked->finish == FINISH_LENGTH);
 }
 
 void answer_end(generation *g) {
@@ -114,12 +115,12 @@ bool answer_advance(generation *g, uint64_t timeout_ns) {
     return false;
 }
 
-json_t *answer_text(const generation *g, part_kind kind) {
+json_t *answer_text(const generation *g, section_kind kind) {
     buffer text = {0};
-    for (size_t i = 0; i < g->part_count; i++) {
-        const part *p = &g->parts[i];
-        if (p->kind == kind) buffer_append(&text, p->text.data, p->text.size);
-        text.failed |= p->text.failed;
+    for (size_t i = 0; i < g->section_count; i++) {
+        const section *s = &g->sections[i];
+        if (s->kind == kind) buffer_append(&text, s->text.data, s->text.size);
+        text.failed |= s->text.failed;
     }
     json_t *joined = text_json(&text);
     buffer_free(&text);

@@ -15,9 +15,9 @@ static void read_request(generation *g) {
     s->wants_logprobs = field_flag(x, x->body, "logprobs", s->top_logprob_count > 0);
 }
 
-static json_t *describe_call(const part *p) {
-    return json_pack("{ss+ ss s{so so}}", "id", "call_", p->id.text, "type", "function", "function", "name",
-                     text_json(&p->name), "arguments", text_json(&p->text));
+static json_t *describe_call(const section *s) {
+    return json_pack("{ss+ ss s{so so}}", "id", "call_", s->id.text, "type", "function", "function", "name",
+                     text_json(&s->name), "arguments", text_json(&s->text));
 }
 
 /* `key` is "message" or "delta". */
@@ -28,10 +28,11 @@ static json_t *describe_choice(const char *key, json_t *message, json_t *logprob
 
 static json_t *describe(generation *g) {
     exchange *x = g->exchange;
-    json_t *message = json_pack("{ss so}", "role", "assistant", "content", answer_text(g, PART_CONTENT));
-    json_t *reasoning = answer_text(g, PART_REASONING), *calls = json_array();
-    for (size_t i = 0; i < g->part_count; i++) {
-        if (g->parts[i].kind == PART_CALL) append_item(x, calls, describe_call(&g->parts[i]));
+    json_t *message = json_pack("{ss so}", "role", "assistant", "content", answer_text(g, SECTION_CONTENT));
+    json_t *reasoning = answer_text(g, SECTION_REASONING);
+    json_t *calls = json_array();
+    for (size_t i = 0; i < g->section_count; i++) {
+        if (g->sections[i].kind == SECTION_CALL) append_item(x, calls, describe_call(&g->sections[i]));
     }
     if (json_string_length(reasoning)) set_member(x, message, "reasoning_content", json_incref(reasoning));
     if (json_array_size(calls)) set_member(x, message, "tool_calls", json_incref(calls));
@@ -51,8 +52,8 @@ static void send_delta(generation *g, json_t *delta) {
     send_event(g, NULL, describe_chunk(g, delta, NULL));
 }
 
-static void send_call(generation *g, const part *p, json_t *call) {
-    set_member(g->exchange, call, "index", json_integer(p->call_index));
+static void send_call(generation *g, const section *s, json_t *call) {
+    set_member(g->exchange, call, "index", json_integer(s->call_index));
     send_delta(g, json_pack("{s[o]}", "tool_calls", call));
 }
 
@@ -60,15 +61,15 @@ static void begin(generation *g) {
     send_delta(g, json_pack("{ss sn}", "role", "assistant", "content"));
 }
 
-static void open_part(generation *g, const part *p) {
-    if (p->kind == PART_CALL) send_call(g, p, describe_call(p));
+static void open_section(generation *g, const section *s) {
+    if (s->kind == SECTION_CALL) send_call(g, s, describe_call(s));
 }
 
-static void add_text(generation *g, const part *p, json_t *text) {
-    if (p->kind == PART_CALL) {
-        send_call(g, p, json_pack("{s{so}}", "function", "arguments", text));
+static void add_text(generation *g, const section *s, json_t *text) {
+    if (s->kind == SECTION_CALL) {
+        send_call(g, s, json_pack("{s{so}}", "function", "arguments", text));
     } else {
-        send_delta(g, json_pack("{so}", p->kind == PART_REASONING ? "reasoning_content" : "content", text));
+        send_delta(g, json_pack("{so}", s->kind == SECTION_REASONING ? "reasoning_content" : "content", text));
     }
 }
 
@@ -80,4 +81,10 @@ static void keep_alive(generation *g) {
     send_delta(g, json_object());
 }
 
-const api chat_api = {read_request, describe, begin, open_part, add_text, .end = end, .keep_alive = keep_alive};
+const api chat_api = {.read = read_request,
+                      .describe = describe,
+                      .begin = begin,
+                      .open_section = open_section,
+                      .add_text = add_text,
+                      .end = end,
+                      .keep_alive = keep_alive};

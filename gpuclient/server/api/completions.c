@@ -23,17 +23,17 @@ static json_t *describe_own_token(generation *g, size_t index) {
 }
 
 static json_t *describe_own_logprob(generation *g, size_t index) {
-    return json_real(ratings_of(g, index)->logprob);
+    return json_real(logprobs_of(g, index)->logprob);
 }
 
 /* Tokens that are spelt alike share a key, and the best of them keeps it. */
 static json_t *describe_best(generation *g, size_t index) {
-    const token_logprob *ratings = ratings_of(g, index);
+    const token_logprob *logprobs = logprobs_of(g, index);
     json_t *best = json_object();
     for (uint32_t k = 1; k <= g->top_count; k++) {
-        json_t *token = describe_token(g, ratings[k].token);
+        json_t *token = describe_token(g, logprobs[k].token);
         const char *key = json_string_value(token);
-        if (!json_object_get(best, key)) set_member(g->exchange, best, key, json_real(ratings[k].logprob));
+        if (!json_object_get(best, key)) set_member(g->exchange, best, key, json_real(logprobs[k].logprob));
         json_decref(token);
     }
     return best;
@@ -50,7 +50,7 @@ static json_t *describe_offset(generation *g, size_t index) {
 
 /* OpenAI's four columns, beside llama-server's `content`. */
 static json_t *describe_logprobs(generation *g) {
-    if (!g->settings.wants_logprobs || g->ratings.failed) return json_null();
+    if (!g->settings.wants_logprobs || g->logprobs.failed) return json_null();
     // clang-format off
     json_t *columns = json_pack("{so so so so}",
         "tokens", list_unreported_tokens(g, describe_own_token),
@@ -69,11 +69,11 @@ static json_t *describe_text(generation *g, json_t *text, const char *finish_rea
 }
 
 static json_t *describe(generation *g) {
-    return describe_text(g, answer_text(g, PART_CONTENT), openai_finish_reason(g));
+    return describe_text(g, answer_text(g, SECTION_CONTENT), openai_finish_reason(g));
 }
 
-static void add_text(generation *g, const part *p, json_t *text) {
-    (void)p;
+static void add_text(generation *g, const section *s, json_t *text) {
+    (void)s;
     send_event(g, NULL, describe_text(g, text, NULL));
 }
 
@@ -81,4 +81,4 @@ static void end(generation *g) {
     openai_end_stream(g, describe_text(g, json_string(""), openai_finish_reason(g)));
 }
 
-const api completions_api = {read_request, describe, .add_text = add_text, .end = end};
+const api completions_api = {.read = read_request, .describe = describe, .add_text = add_text, .end = end};

@@ -8,7 +8,8 @@ enum { SCHEMA_COPIES = 4 }; /* the reply's own, and what is compiled from it */
 
 random_id make_id(server *s) {
     pthread_mutex_lock(&s->lock);
-    uint64_t high = random_next(&s->id_state), low = random_next(&s->id_state);
+    uint64_t high = random_next(&s->id_state);
+    uint64_t low = random_next(&s->id_state);
     pthread_mutex_unlock(&s->lock);
     random_id id;
     snprintf(id.text, sizeof id.text, "%016" PRIx64 "%08" PRIx32, high, (uint32_t)low);
@@ -31,13 +32,13 @@ void generation_destroy(generation *g) {
     answer_end(g);
     free_request(g);
     json_decref(g->kept);
-    for (size_t i = 0; i < g->part_count; i++) {
-        buffer_free(&g->parts[i].text);
-        buffer_free(&g->parts[i].name);
+    for (size_t i = 0; i < g->section_count; i++) {
+        buffer_free(&g->sections[i].text);
+        buffer_free(&g->sections[i].name);
     }
-    free(g->parts);
+    free(g->sections);
     token_list_free(&g->tokens);
-    buffer_free(&g->ratings);
+    buffer_free(&g->logprobs);
     buffer_free(&g->stop_word);
     buffer_free(&g->out);
     buffer_free(&g->placeholders);

@@ -4,7 +4,7 @@
 
 #include "server/api/fields.h"
 
-typedef enum { PART_REASONING, PART_CONTENT, PART_CALL } part_kind;
+typedef enum { SECTION_REASONING, SECTION_CONTENT, SECTION_CALL } section_kind;
 
 typedef struct {
     char text[40];
@@ -12,14 +12,14 @@ typedef struct {
 
 /* A run of the answer. At most one is open: the last. */
 typedef struct {
-    part_kind kind;
+    section_kind kind;
     random_id id;
     buffer text;         /* a call's arguments */
     buffer name;         /* of a call */
     uint32_t call_index; /* likewise */
     bool is_open;
     bool is_cut; /* by a limit on tokens. A call never is */
-} part;
+} section;
 
 typedef struct generation generation;
 
@@ -52,10 +52,10 @@ struct generation {
     job *job;
     size_t prompt_count;
     job_timings timings;
-    part *parts;
-    size_t part_count;
+    section *sections;
+    size_t section_count;
     token_list tokens;
-    buffer ratings; /* with logprobs, 1 + top_count of token_logprob for each token: its own, then the best */
+    buffer logprobs; /* with logprobs, 1 + top_count of token_logprob for each token: its own, then the best */
     uint32_t top_count;
     size_t reported_tokens; /* those that a response or an event has listed */
     size_t reported_characters;
@@ -79,9 +79,9 @@ struct api {
 
     /* A stream's events. All but add_text and end may be NULL. */
     void (*begin)(generation *g);
-    void (*open_part)(generation *g, const part *p);
-    void (*add_text)(generation *g, const part *p, json_t *text); /* takes `text` */
-    void (*close_part)(generation *g, const part *p);
+    void (*open_section)(generation *g, const section *s);
+    void (*add_text)(generation *g, const section *s, json_t *text); /* takes `text` */
+    void (*close_section)(generation *g, const section *s);
     void (*end)(generation *g);
     void (*fail)(generation *g); /* by default the error is a last data line */
     /* An event that says nothing, for clients whose idle timer ignores comments. */
@@ -158,7 +158,7 @@ bool answer_advance(generation *g, uint64_t timeout_ns);
 /* Releases the job, and logs how it went. Later calls do nothing. */
 void answer_end(generation *g);
 /* All the text of one kind. */
-json_t *answer_text(const generation *g, part_kind kind);
+json_t *answer_text(const generation *g, section_kind kind);
 
 /* ---- report.c: what several APIs say of an answer. */
 
@@ -166,15 +166,15 @@ json_t *model_id(const server_config *config);
 json_t *describe_sampling(const reply_settings *settings);
 json_t *describe_timings(const generation *g);
 const char *openai_finish_reason(const generation *g);
-/* A completion or a chunk of one. Takes `alternative`, its one choice. */
-json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *alternative);
+/* A completion or a chunk of one. Takes `choice`, its one choice. */
+json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *only_choice);
 /* The last chunk, the usage if it was asked for, and [DONE]. */
 void openai_end_stream(generation *g, json_t *last_chunk);
 /* As tokenizer_decode, but a control token gives its spelling. */
 void decode_visibly(const tokenizer *t, uint32_t token, buffer *out);
 json_t *describe_bytes(const buffer *bytes);
 /* The token's own, and then the `top_count` best. */
-const token_logprob *ratings_of(const generation *g, size_t index);
+const token_logprob *logprobs_of(const generation *g, size_t index);
 json_t *describe_token(const generation *g, uint32_t token);
 /* Lists the tokens since the last call, as list_unreported_tokens does; NULL unless the request wants logprobs. */
 json_t *take_logprobs(generation *g);

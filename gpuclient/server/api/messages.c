@@ -1,12 +1,12 @@
 /* Answers Anthropic's messages: a part is a content block. */
 #include "server/api/generation.h"
 
-static json_t *describe_block(generation *g, const part *p) {
-    if (p->kind == PART_CONTENT) return json_pack("{ss so}", "type", "text", "text", text_json(&p->text));
-    if (p->kind == PART_REASONING)
-        return json_pack("{ss so ss}", "type", "thinking", "thinking", text_json(&p->text), "signature", "");
-    return json_pack("{ss ss+ so so}", "type", "tool_use", "id", "toolu_", p->id.text, "name", text_json(&p->name),
-                     "input", p->is_open ? json_object() : insert_json_text(g, &p->text));
+static json_t *describe_block(generation *g, const section *s) {
+    if (s->kind == SECTION_CONTENT) return json_pack("{ss so}", "type", "text", "text", text_json(&s->text));
+    if (s->kind == SECTION_REASONING)
+        return json_pack("{ss so ss}", "type", "thinking", "thinking", text_json(&s->text), "signature", "");
+    return json_pack("{ss ss+ so so}", "type", "tool_use", "id", "toolu_", s->id.text, "name", text_json(&s->name),
+                     "input", s->is_open ? json_object() : insert_json_text(g, &s->text));
 }
 
 static json_t *describe_usage(const generation *g) {
@@ -27,7 +27,7 @@ static json_t *describe_stop(const generation *g) {
 
 static json_t *describe(generation *g) {
     json_t *blocks = json_array();
-    for (size_t i = 0; i < g->part_count; i++) append_item(g->exchange, blocks, describe_block(g, &g->parts[i]));
+    for (size_t i = 0; i < g->section_count; i++) append_item(g->exchange, blocks, describe_block(g, &g->sections[i]));
     json_t *message =
         json_pack("{ss+ ss ss so so so}", "id", "msg_", g->id.text, "type", "message", "role", "assistant", "model",
                   model_id(g->exchange->config), "content", blocks, "usage", describe_usage(g));
@@ -40,7 +40,7 @@ static void send_named(generation *g, json_t *event) {
 }
 
 static void send_for_block(generation *g, const char *type, const char *key, json_t *value) {
-    json_t *event = json_pack("{ss sI}", "type", type, "index", (json_int_t)g->part_count - 1);
+    json_t *event = json_pack("{ss sI}", "type", type, "index", (json_int_t)g->section_count - 1);
     if (key) set_member(g->exchange, event, key, value);
     send_named(g, event);
 }
@@ -53,19 +53,19 @@ static void begin(generation *g) {
     send_named(g, json_pack("{ss so}", "type", "message_start", "message", describe(g)));
 }
 
-static void open_part(generation *g, const part *p) {
-    send_for_block(g, "content_block_start", "content_block", describe_block(g, p));
+static void open_section(generation *g, const section *s) {
+    send_for_block(g, "content_block_start", "content_block", describe_block(g, s));
 }
 
-static void add_text(generation *g, const part *p, json_t *text) {
-    static const char *const names[][2] = {[PART_REASONING] = {"thinking_delta", "thinking"},
-                                           [PART_CONTENT] = {"text_delta", "text"},
-                                           [PART_CALL] = {"input_json_delta", "partial_json"}};
-    send_delta(g, names[p->kind][0], names[p->kind][1], text);
+static void add_text(generation *g, const section *s, json_t *text) {
+    static const char *const names[][2] = {[SECTION_REASONING] = {"thinking_delta", "thinking"},
+                                           [SECTION_CONTENT] = {"text_delta", "text"},
+                                           [SECTION_CALL] = {"input_json_delta", "partial_json"}};
+    send_delta(g, names[s->kind][0], names[s->kind][1], text);
 }
 
-static void close_part(generation *g, const part *p) {
-    if (p->kind == PART_REASONING) send_delta(g, "signature_delta", "signature", json_string(""));
+static void close_section(generation *g, const section *s) {
+    if (s->kind == SECTION_REASONING) send_delta(g, "signature_delta", "signature", json_string(""));
     send_for_block(g, "content_block_stop", NULL, NULL);
 }
 
@@ -83,5 +83,12 @@ static void keep_alive(generation *g) {
     send_named(g, json_pack("{ss}", "type", "ping"));
 }
 
-const api messages_api = {
-    read_messages_request, describe, begin, open_part, add_text, close_part, end, fail, keep_alive};
+const api messages_api = {.read = read_messages_request,
+                          .describe = describe,
+                          .begin = begin,
+                          .open_section = open_section,
+                          .add_text = add_text,
+                          .close_section = close_section,
+                          .end = end,
+                          .fail = fail,
+                          .keep_alive = keep_alive};

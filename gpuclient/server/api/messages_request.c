@@ -44,7 +44,8 @@ static void read_block(generation *g, json_t *message, json_t *block) {
     } else if (strcmp(type, "thinking") == 0) {
         add_message_reasoning(x, message, field(x, block, "thinking", AS_STRING));
     } else if (strcmp(type, "tool_use") == 0) {
-        json_t *name = field_needed(x, block, "name", AS_STRING), *input = field(x, block, "input", AS_ANYTHING);
+        json_t *name = field_needed(x, block, "name", AS_STRING);
+        json_t *input = field(x, block, "input", AS_ANYTHING);
         add_message_call(x, message, field(x, block, "id", AS_STRING), name, input);
     } else {
         add_message_parts(x, message, block);
@@ -65,7 +66,8 @@ static void read_results(generation *g, const json_t *blocks) {
 static void read_message(generation *g, const json_t *given) {
     exchange *x = g->exchange;
     const char *role = json_string_value(field_needed(x, given, "role", AS_STRING));
-    json_t *content = field_needed(x, given, "content", AS_STRING | AS_ARRAY), *message = NULL;
+    json_t *content = field_needed(x, given, "content", AS_STRING | AS_ARRAY);
+    json_t *message = NULL;
     if (x->refusal) return;
     if (!json_array_size(content)) add_message_parts(x, add_message(g, role), content);
 

@@ -20,7 +20,7 @@ static json_t *describe_text(generation *g, json_t *text, bool is_last) {
 }
 
 static json_t *describe(generation *g) {
-    json_t *answer = describe_text(g, g->streams ? json_string("") : answer_text(g, PART_CONTENT), true);
+    json_t *answer = describe_text(g, g->streams ? json_string("") : answer_text(g, SECTION_CONTENT), true);
     const char *stop_type = g->finish == FINISH_LENGTH ? "limit" : g->finish == FINISH_STOP_WORD ? "word" : "eos";
     json_t *ending = json_pack("{so so ss so sb so}", "model", model_id(g->exchange->config), "generation_settings",
                                describe_sampling(&g->settings), "stop_type", stop_type, "stopping_word",
@@ -29,8 +29,8 @@ static json_t *describe(generation *g) {
     return answer;
 }
 
-static void add_text(generation *g, const part *p, json_t *text) {
-    (void)p;
+static void add_text(generation *g, const section *s, json_t *text) {
+    (void)s;
     send_event(g, NULL, describe_text(g, text, false));
 }
 
@@ -38,4 +38,4 @@ static void end(generation *g) {
     send_event(g, NULL, describe(g));
 }
 
-const api native_api = {read_request, describe, .add_text = add_text, .end = end};
+const api native_api = {.read = read_request, .describe = describe, .add_text = add_text, .end = end};

@@ -12,7 +12,7 @@
 #define PLACEHOLDER_KEY "@later"
 static const char placeholder_start[] = "{\"" PLACEHOLDER_KEY "\":";
 
-static json_t *hold_place(generation *g, placeholder p) {
+static json_t *add_placeholder(generation *g, placeholder p) {
     size_t index = g->placeholders.size / sizeof p;
     buffer_append(&g->placeholders, &p, sizeof p);
     return g->placeholders.failed ? NULL : json_pack("{sI}", PLACEHOLDER_KEY, (json_int_t)index);
@@ -20,11 +20,11 @@ static json_t *hold_place(generation *g, placeholder p) {
 
 json_t *list_unreported_tokens(generation *g, token_describer describe) {
     if (g->reported_tokens == g->tokens.count) return json_array();
-    return hold_place(g, (placeholder){.describe = describe, .next = g->reported_tokens, .end = g->tokens.count});
+    return add_placeholder(g, (placeholder){.describe = describe, .next = g->reported_tokens, .end = g->tokens.count});
 }
 
 json_t *insert_json_text(generation *g, const buffer *json) {
-    return json->failed ? NULL : hold_place(g, (placeholder){.json = {.data = json->data, .size = json->size}});
+    return json->failed ? NULL : add_placeholder(g, (placeholder){.json = {.data = json->data, .size = json->size}});
 }
 
 static void print_item(generation *g, buffer *to) {

@@ -25,7 +25,8 @@ json_t *describe_sampling(const reply_settings *settings) {
 /* The answer's first token comes with the prompt, so its speed is that of the others. */
 json_t *describe_timings(const generation *g) {
     const job_timings *t = &g->timings;
-    double prompt_ms = (double)t->prompt_ns / NS_PER_MS, answer_ms = (double)t->answer_ns / NS_PER_MS;
+    double prompt_ms = (double)t->prompt_ns / NS_PER_MS;
+    double answer_ms = (double)t->answer_ns / NS_PER_MS;
     uint32_t step_count = MAX(t->answer_tokens, 1) - 1;
     // clang-format off
     return json_pack("{sI sI sf sf sf sI sf sf sf}",
@@ -46,16 +47,17 @@ const char *openai_finish_reason(const generation *g) {
 }
 
 static json_t *openai_usage(const generation *g) {
-    json_int_t prompt_count = (json_int_t)g->prompt_count, answer_count = g->timings.answer_tokens;
+    json_int_t prompt_count = (json_int_t)g->prompt_count;
+    json_int_t answer_count = g->timings.answer_tokens;
     return json_pack("{sI sI sI s{sI}}", "prompt_tokens", prompt_count, "completion_tokens", answer_count,
                      "total_tokens", prompt_count + answer_count, "prompt_tokens_details", "cached_tokens",
                      (json_int_t)g->timings.reused_tokens);
 }
 
-json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *alternative) {
+json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *only_choice) {
     json_t *envelope = json_pack("{ss+ ss sI so ss s[o]}", "id", prefix, g->id.text, "object", object, "created",
                                  (json_int_t)g->created, "model", model_id(g->exchange->config), "system_fingerprint",
-                                 "expert " EXPERTD_VERSION, "choices", alternative);
+                                 "expert " EXPERTD_VERSION, "choices", only_choice);
     if (g->streams) return envelope;
     set_member(g->exchange, envelope, "usage", openai_usage(g));
     set_member(g->exchange, envelope, "timings", describe_timings(g));
@@ -79,7 +81,7 @@ json_t *describe_bytes(const buffer *bytes) {
     return numbers;
 }
 
-static json_t *describe_rating(const generation *g, const token_logprob *rating) {
+static json_t *describe_logprob(const generation *g, const token_logprob *rating) {
     buffer bytes = {0};
     decode_visibly(g->exchange->config->tokenizer, rating->token, &bytes);
     json_t *entry = json_pack("{sI so so sf}", "id", (json_int_t)rating->token, "token", text_json(&bytes), "bytes",
@@ -96,21 +98,22 @@ json_t *describe_token(const generation *g, uint32_t token) {
     return text;
 }
 
-const token_logprob *ratings_of(const generation *g, size_t index) {
-    return (const token_logprob *)g->ratings.data + index * (1 + g->top_count);
+const token_logprob *logprobs_of(const generation *g, size_t index) {
+    return (const token_logprob *)g->logprobs.data + index * (1 + g->top_count);
 }
 
-static json_t *describe_ratings(generation *g, size_t index) {
-    const token_logprob *ratings = ratings_of(g, index);
-    json_t *entry = describe_rating(g, ratings), *top = json_array();
-    for (uint32_t k = 1; k <= g->top_count; k++) append_item(g->exchange, top, describe_rating(g, &ratings[k]));
+static json_t *describe_logprobs_entry(generation *g, size_t index) {
+    const token_logprob *logprobs = logprobs_of(g, index);
+    json_t *entry = describe_logprob(g, logprobs);
+    json_t *top = json_array();
+    for (uint32_t k = 1; k <= g->top_count; k++) append_item(g->exchange, top, describe_logprob(g, &logprobs[k]));
     set_member(g->exchange, entry, "top_logprobs", top);
     return entry;
 }
 
 json_t *take_logprobs(generation *g) {
-    bool has_ratings = g->settings.wants_logprobs && !g->ratings.failed;
-    json_t *entries = has_ratings ? list_unreported_tokens(g, describe_ratings) : NULL;
+    bool has_logprobs = g->settings.wants_logprobs && !g->logprobs.failed;
+    json_t *entries = has_logprobs ? list_unreported_tokens(g, describe_logprobs_entry) : NULL;
     g->reported_tokens = g->tokens.count;
     return entries;
 }

@@ -133,7 +133,8 @@ void read_raw_prompt(generation *g) {
     g->settings.is_raw = true;
     const json_t *prompt = field_needed(x, x->body, "prompt", AS_STRING | AS_ARRAY);
     if (json_array_size(prompt) == 1 && json_is_array(json_array_get(prompt, 0))) prompt = json_array_get(prompt, 0);
-    size_t count = json_is_string(prompt) ? 1 : json_array_size(prompt), text_count = 0;
+    size_t count = json_is_string(prompt) ? 1 : json_array_size(prompt);
+    size_t text_count = 0;
     for (size_t i = 0; i < count && !x->refusal; i++) {
         const json_t *item = json_is_string(prompt) ? prompt : json_array_get(prompt, i);
         text_count += json_is_string(item);

@@ -4,64 +4,68 @@
 #include <stdio.h>
 
 /* NULL for a function that the model made up. */
-static const json_t *tool_of(const generation *g, const part *p) {
-    return json_object_get(json_object_get(g->kept, "offered"), p->name.data);
+static const json_t *tool_of(const generation *g, const section *s) {
+    return json_object_get(json_object_get(g->kept, "offered"), s->name.data);
 }
 
-static bool is_custom(const generation *g, const part *p) {
-    return p->kind == PART_CALL && json_is_true(json_object_get(tool_of(g, p), "is_custom"));
+static bool is_custom(const generation *g, const section *s) {
+    return s->kind == SECTION_CALL && json_is_true(json_object_get(tool_of(g, s), "is_custom"));
 }
 
-static json_t *item_id(const generation *g, const part *p) {
-    static const char *const prefixes[] = {[PART_REASONING] = "rs", [PART_CONTENT] = "msg", [PART_CALL] = "fc"};
-    return json_sprintf("%s_%s", is_custom(g, p) ? "ctc" : prefixes[p->kind], p->id.text);
+static json_t *item_id(const generation *g, const section *s) {
+    static const char *const prefixes[] = {
+        [SECTION_REASONING] = "rs", [SECTION_CONTENT] = "msg", [SECTION_CALL] = "fc"};
+    return json_sprintf("%s_%s", is_custom(g, s) ? "ctc" : prefixes[s->kind], s->id.text);
 }
 
 /* A model may give the one text another name, such as `patch`. Any other arguments go to the tool as they were written,
  * so that it can tell the model what is wrong with them. */
-static json_t *custom_input(const part *p) {
-    json_t *arguments = p->text.size ? json_loadb(p->text.data, p->text.size, JSON_ALLOW_NUL, NULL) : NULL;
+static json_t *custom_input(const section *s) {
+    json_t *arguments = s->text.size ? json_loadb(s->text.data, s->text.size, JSON_ALLOW_NUL, NULL) : NULL;
     json_t *only = json_object_size(arguments) == 1 ? json_object_iter_value(json_object_iter(arguments)) : NULL;
-    json_t *named = json_object_get(arguments, "input"), *input;
+    json_t *named = json_object_get(arguments, "input");
+    json_t *input;
     if (json_is_string(named) || json_is_string(only)) {
         input = json_incref(only ? only : named);
     } else if (arguments && !json_object_size(arguments)) {
         input = json_string("");
     } else {
-        input = text_json(&p->text);
+        input = text_json(&s->text);
     }
     json_decref(arguments);
     return input;
 }
 
-static json_t *describe_content(const part *p) {
-    if (p->kind == PART_REASONING) return json_pack("{ss so}", "type", "reasoning_text", "text", text_json(&p->text));
-    return json_pack("{ss so s[] s[]}", "type", "output_text", "text", text_json(&p->text), "annotations", "logprobs");
+static json_t *describe_content(const section *s) {
+    if (s->kind == SECTION_REASONING)
+        return json_pack("{ss so}", "type", "reasoning_text", "text", text_json(&s->text));
+    return json_pack("{ss so s[] s[]}", "type", "output_text", "text", text_json(&s->text), "annotations", "logprobs");
 }
 
-static json_t *describe_call(const generation *g, const part *p) {
-    const json_t *tool = tool_of(g, p);
-    bool custom = is_custom(g, p);
+static json_t *describe_call(const generation *g, const section *s) {
+    const json_t *tool = tool_of(g, s);
+    bool custom = is_custom(g, s);
     return json_pack("{ss ss+ so sO* so}", "type", custom ? "custom_tool_call" : "function_call", "call_id", "call_",
-                     p->id.text, "name", tool ? json_incref(json_object_get(tool, "name")) : text_json(&p->name),
+                     s->id.text, "name", tool ? json_incref(json_object_get(tool, "name")) : text_json(&s->name),
                      "namespace", json_object_get(tool, "namespace"), custom ? "input" : "arguments",
-                     custom ? custom_input(p) : text_json(&p->text));
+                     custom ? custom_input(s) : text_json(&s->text));
 }
 
-static json_t *describe_item(generation *g, const part *p) {
+static json_t *describe_item(generation *g, const section *s) {
     exchange *x = g->exchange;
-    json_t *item = p->kind == PART_CALL ? describe_call(g, p)
-                   : p->kind == PART_CONTENT
+    json_t *item = s->kind == SECTION_CALL ? describe_call(g, s)
+                   : s->kind == SECTION_CONTENT
                        ? json_pack("{ss ss s[]}", "type", "message", "role", "assistant", "content")
                        : json_pack("{ss s[] s[]}", "type", "reasoning", "summary", "content");
-    if (p->kind != PART_CALL && p->text.size) append_item(x, json_object_get(item, "content"), describe_content(p));
-    set_member(x, item, "id", item_id(g, p));
-    set_member(x, item, "status", json_string(p->is_open ? "in_progress" : p->is_cut ? "incomplete" : "completed"));
+    if (s->kind != SECTION_CALL && s->text.size) append_item(x, json_object_get(item, "content"), describe_content(s));
+    set_member(x, item, "id", item_id(g, s));
+    set_member(x, item, "status", json_string(s->is_open ? "in_progress" : s->is_cut ? "incomplete" : "completed"));
     return item;
 }
 
 static json_t *describe_usage(const generation *g) {
-    json_int_t input_count = (json_int_t)g->prompt_count, output_count = g->timings.answer_tokens;
+    json_int_t input_count = (json_int_t)g->prompt_count;
+    json_int_t output_count = g->timings.answer_tokens;
     return json_pack("{sI sI sI s{sI si} s{sI}}", "input_tokens", input_count, "output_tokens", output_count,
                      "total_tokens", input_count + output_count, "input_tokens_details", "cached_tokens",
                      (json_int_t)g->timings.reused_tokens, "cache_write_tokens", 0, "output_tokens_details",
@@ -76,7 +80,7 @@ static const char *status_of(const generation *g) {
 static json_t *describe(generation *g) {
     exchange *x = g->exchange;
     json_t *output = json_array();
-    for (size_t i = 0; i < g->part_count; i++) append_item(x, output, describe_item(g, &g->parts[i]));
+    for (size_t i = 0; i < g->section_count; i++) append_item(x, output, describe_item(g, &g->sections[i]));
     // clang-format off
     json_t *response = json_pack("{ss+ ss sI so ss so so? so? so?}",
         "id", "resp_", g->id.text,
@@ -106,28 +110,29 @@ static void send_response(generation *g, const char *verb) {
     send_named(g, "", verb, json_pack("{so}", "response", describe(g)));
 }
 
-static void send_item(generation *g, const part *p, const char *verb) {
+static void send_item(generation *g, const section *s, const char *verb) {
     send_named(g, "output_item", verb,
-               json_pack("{sI so}", "output_index", (json_int_t)(p - g->parts), "item", describe_item(g, p)));
+               json_pack("{sI so}", "output_index", (json_int_t)(s - g->sections), "item", describe_item(g, s)));
 }
 
-static void send_within_item(generation *g, const part *p, const char *subject, const char *verb, json_t *event) {
-    set_member(g->exchange, event, "item_id", item_id(g, p));
-    set_member(g->exchange, event, "output_index", json_integer(p - g->parts));
-    if (p->kind != PART_CALL) set_member(g->exchange, event, "content_index", json_integer(0));
+static void send_within_item(generation *g, const section *s, const char *subject, const char *verb, json_t *event) {
+    set_member(g->exchange, event, "item_id", item_id(g, s));
+    set_member(g->exchange, event, "output_index", json_integer(s - g->sections));
+    if (s->kind != SECTION_CALL) set_member(g->exchange, event, "content_index", json_integer(0));
     send_named(g, subject, verb, event);
 }
 
-static void send_text(generation *g, const part *p, const char *verb, const char *key, json_t *text) {
-    static const char *const subjects[] = {
-        [PART_REASONING] = "reasoning_text", [PART_CONTENT] = "output_text", [PART_CALL] = "function_call_arguments"};
-    send_within_item(g, p, is_custom(g, p) ? "custom_tool_call_input" : subjects[p->kind], verb,
-                     json_pack("{so so*}", key, text, "logprobs", p->kind == PART_CONTENT ? json_array() : NULL));
+static void send_text(generation *g, const section *s, const char *verb, const char *key, json_t *text) {
+    static const char *const subjects[] = {[SECTION_REASONING] = "reasoning_text",
+                                           [SECTION_CONTENT] = "output_text",
+                                           [SECTION_CALL] = "function_call_arguments"};
+    send_within_item(g, s, is_custom(g, s) ? "custom_tool_call_input" : subjects[s->kind], verb,
+                     json_pack("{so so*}", key, text, "logprobs", s->kind == SECTION_CONTENT ? json_array() : NULL));
 }
 
-static void send_content(generation *g, const part *p, const char *verb) {
-    if (p->kind != PART_CALL)
-        send_within_item(g, p, "content_part", verb, json_pack("{so}", "part", describe_content(p)));
+static void send_content(generation *g, const section *s, const char *verb) {
+    if (s->kind != SECTION_CALL)
+        send_within_item(g, s, "content_part", verb, json_pack("{so}", "part", describe_content(s)));
 }
 
 static void begin(generation *g) {
@@ -135,29 +140,29 @@ static void begin(generation *g) {
     send_response(g, "in_progress");
 }
 
-static void open_part(generation *g, const part *p) {
-    send_item(g, p, "added");
-    send_content(g, p, "added");
+static void open_section(generation *g, const section *s) {
+    send_item(g, s, "added");
+    send_content(g, s, "added");
 }
 
-/* A custom tool's input is sent by close_part, without the JSON around it. */
-static void add_text(generation *g, const part *p, json_t *text) {
-    if (is_custom(g, p)) {
+/* A custom tool's input is sent by close_section, without the JSON around it. */
+static void add_text(generation *g, const section *s, json_t *text) {
+    if (is_custom(g, s)) {
         json_decref(text);
     } else {
-        send_text(g, p, "delta", "delta", text);
+        send_text(g, s, "delta", "delta", text);
     }
 }
 
-static void close_part(generation *g, const part *p) {
-    if (is_custom(g, p)) {
-        send_text(g, p, "delta", "delta", custom_input(p));
-        send_text(g, p, "done", "input", custom_input(p));
+static void close_section(generation *g, const section *s) {
+    if (is_custom(g, s)) {
+        send_text(g, s, "delta", "delta", custom_input(s));
+        send_text(g, s, "done", "input", custom_input(s));
     } else {
-        send_text(g, p, "done", p->kind == PART_CALL ? "arguments" : "text", text_json(&p->text));
+        send_text(g, s, "done", s->kind == SECTION_CALL ? "arguments" : "text", text_json(&s->text));
     }
-    send_content(g, p, "done");
-    send_item(g, p, "done");
+    send_content(g, s, "done");
+    send_item(g, s, "done");
 }
 
 static void end(generation *g) {
@@ -168,5 +173,12 @@ static void keep_alive(generation *g) {
     send_response(g, "in_progress");
 }
 
-const api responses_api = {
-    read_responses_request, describe, begin, open_part, add_text, close_part, end, end, keep_alive};
+const api responses_api = {.read = read_responses_request,
+                           .describe = describe,
+                           .begin = begin,
+                           .open_section = open_section,
+                           .add_text = add_text,
+                           .close_section = close_section,
+                           .end = end,
+                           .fail = end,
+                           .keep_alive = keep_alive};

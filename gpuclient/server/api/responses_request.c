@@ -7,9 +7,9 @@
 #include <string.h>
 
 /* "mcp__files" and "read" give "mcp__files__read". */
-static json_t *offered_name(const char *space, const char *name) {
-    size_t size = strlen(space);
-    return json_sprintf("%s%s%s", space, size && space[size - 1] != '_' ? "__" : "", name);
+static json_t *offered_name(const char *prefix, const char *name) {
+    size_t size = strlen(prefix);
+    return json_sprintf("%s%s%s", prefix, size && prefix[size - 1] != '_' ? "__" : "", name);
 }
 
 static json_t *describe_custom_input(exchange *x, const json_t *tool) {
@@ -22,11 +22,12 @@ static json_t *describe_custom_input(exchange *x, const json_t *tool) {
                      description, "required", "input");
 }
 
-static void read_tool(generation *g, const json_t *tool, const char *space) {
+static void read_tool(generation *g, const json_t *tool, const char *prefix) {
     exchange *x = g->exchange;
     const char *type = field_word(x, tool, "type");
-    bool is_custom = strcmp(type, "custom") == 0, is_space = !*space && strcmp(type, "namespace") == 0;
-    if (!is_custom && !is_space && strcmp(type, "function") != 0) {
+    bool is_custom = strcmp(type, "custom") == 0;
+    bool is_namespace = !*prefix && strcmp(type, "namespace") == 0;
+    if (!is_custom && !is_namespace && strcmp(type, "function") != 0) {
         if (*type) {
             note_once(x, "a hosted tool is left out", type);
         } else {
@@ -36,18 +37,18 @@ static void read_tool(generation *g, const json_t *tool, const char *space) {
     }
     const char *name = field_word(x, tool, "name");
     if (!*name) refuse(x, "a tool of type %s needs a name", type);
-    if (is_space) {
+    if (is_namespace) {
         const json_t *members = field_needed(x, tool, "tools", AS_ARRAY);
         for (size_t i = 0; i < json_array_size(members) && !x->refusal; i++)
             read_tool(g, json_array_get(members, i), name);
         return;
     }
-    json_t *offered = offered_name(space, name);
+    json_t *offered = offered_name(prefix, name);
     json_t *parameters =
         is_custom ? describe_custom_input(x, tool) : json_incref(field(x, tool, "parameters", AS_OBJECT));
     add_function(g, offered, field(x, tool, "description", AS_STRING), parameters);
     set_member(x, json_object_get(g->kept, "offered"), json_string_value(offered),
-               json_pack("{ss ss* sb}", "name", name, "namespace", *space ? space : NULL, "is_custom", is_custom));
+               json_pack("{ss ss* sb}", "name", name, "namespace", *prefix ? prefix : NULL, "is_custom", is_custom));
     json_decref(offered);
     json_decref(parameters);
 }
@@ -191,7 +192,8 @@ void read_responses_request(generation *g) {
     exchange *x = g->exchange;
     fields_ignore(x, (const char *const[]){"include", NULL});
     if (field(x, x->body, "prompt", AS_ANYTHING)) refuse(x, "prompt is not supported, since nothing is stored");
-    json_t *tools = field(x, x->body, "tools", AS_ARRAY), *wanted = field(x, x->body, "tool_choice", AS_ANYTHING);
+    json_t *tools = field(x, x->body, "tools", AS_ARRAY);
+    json_t *wanted = field(x, x->body, "tool_choice", AS_ANYTHING);
     set_member(x, g->kept, "offered", json_object());
     read_settings(g, x->body);
     read_input(g); /* which may change the settings */

@@ -35,12 +35,13 @@ static void add_bias(generation *g, int64_t token, const json_t *bias) {
         return;
     }
     float value = json_is_false(bias) ? -INFINITY : (float)json_number_value(bias);
-    g->biases[g->settings.sampling.bias_count++] = (logit_bias){(uint32_t)token, value};
+    g->biases[g->settings.sampling.bias_count++] = (logit_bias){.token = (uint32_t)token, .bias = value};
 }
 
 static void read_biases(generation *g) {
     exchange *x = g->exchange;
-    json_t *given = field(x, x->body, "logit_bias", AS_OBJECT | AS_ARRAY), *bias;
+    json_t *given = field(x, x->body, "logit_bias", AS_OBJECT | AS_ARRAY);
+    json_t *bias;
     if (!given) return;
     if (!(g->biases = alloc_array(json_array_size(given) + json_object_size(given), sizeof *g->biases, &(error){0}))) {
         refuse_for_memory(x);
@@ -49,7 +50,8 @@ static void read_biases(generation *g) {
     g->settings.sampling.biases = g->biases;
     g->settings.sampling.bias_count = 0;
     for (size_t i = 0; i < json_array_size(given); i++) {
-        const json_t *pair = json_array_get(given, i), *id = json_array_get(pair, 0);
+        const json_t *pair = json_array_get(given, i);
+        const json_t *id = json_array_get(pair, 0);
         add_bias(g, json_is_integer(id) ? json_integer_value(id) : -1, json_array_get(pair, 1));
     }
     const char *key;

@@ -22,7 +22,8 @@ void add_function(generation *g, json_t *name, json_t *description, json_t *para
 
 void drop_redefined_functions(generation *g) {
     if (!g->tools || g->exchange->refusal) return;
-    json_t *by_name = json_object(), *tool;
+    json_t *by_name = json_object();
+    json_t *tool;
     for (size_t i = 0; i < json_array_size(g->tools); i++) {
         tool = json_array_get(g->tools, i);
         const json_t *name = json_object_get(json_object_get(tool, "function"), "name");
@@ -60,7 +61,8 @@ void add_message_reasoning(exchange *x, json_t *message, json_t *text) {
 
 void join_reasoning(generation *g) {
     for (size_t i = 0; i < json_array_size(g->messages); i++) {
-        json_t *message = json_array_get(g->messages, i), *texts = json_object_get(message, "reasoning_content");
+        json_t *message = json_array_get(g->messages, i);
+        json_t *texts = json_object_get(message, "reasoning_content");
         buffer joined = {0};
         for (size_t k = 0; k < json_array_size(texts); k++) {
             if (k) buffer_printf(&joined, "\n");

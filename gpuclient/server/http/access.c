@@ -12,7 +12,8 @@ typedef struct {
 
 /* Of "http://name:80", "name:80" or "[::1]:80". Empty when it is too long. */
 static host_name host_of(const char *address) {
-    const char *scheme_end = strstr(address, "://"), *start = scheme_end ? scheme_end + strlen("://") : address;
+    const char *scheme_end = strstr(address, "://");
+    const char *start = scheme_end ? scheme_end + strlen("://") : address;
     bool is_bracketed = *start == '[';
     size_t size = strcspn(start + is_bracketed, is_bracketed ? "]" : ":/");
     host_name name = {0};
@@ -56,7 +57,8 @@ static bool is_listed(const server_config *config, const char *origin) {
 
 /* A browser names the origin in every POST, a form's too. A page that has no key gains nothing from a forged name. */
 void access_check_origin(exchange *x) {
-    const char *origin = exchange_header(x, "Origin"), *host = exchange_header(x, MHD_HTTP_HEADER_HOST);
+    const char *origin = exchange_header(x, "Origin");
+    const char *host = exchange_header(x, MHD_HTTP_HEADER_HOST);
     bool needs_trust = host && (origin || x->server->is_loopback) && !json_array_size(x->config->keys);
     if (needs_trust && !is_trusted_host(x->config, host_of(host).text)) {
         refuse_with(x, MHD_HTTP_FORBIDDEN,

@@ -66,7 +66,9 @@ static char *repair_number(char *at) {
         replace_number(at, end, largest);
         return end;
     }
-    char *end = at + strspn(at, "+-.0123456789eE"), *real_end, *integer_end;
+    char *end = at + strspn(at, "+-.0123456789eE");
+    char *real_end;
+    char *integer_end;
     if (end == at) return at + 1;
     double real = strtod(at, &real_end);
     errno = 0;

@@ -45,7 +45,8 @@ static connection *find_longest_waiting(server *s, connection_phase phase) {
 /* Idle connections go first, so that clients without a key cut no transfer. But when they are few, they are likely new
  * ones whose headers are on the way, and a stalled transfer goes instead. */
 static connection *choose_to_give_way(server *s) {
-    connection *idle = find_longest_waiting(s, PHASE_IDLE), *transfer = find_longest_waiting(s, PHASE_TRANSFER);
+    connection *idle = find_longest_waiting(s, PHASE_IDLE);
+    connection *transfer = find_longest_waiting(s, PHASE_TRANSFER);
     if (!idle) return transfer;
     bool are_few_idle = count_in_phase(s, PHASE_IDLE) < FEW_CONNECTIONS;
     return are_few_idle && transfer && has_stalled(transfer, clock_now_ns()) ? transfer : idle;

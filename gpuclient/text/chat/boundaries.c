@@ -16,8 +16,8 @@ static size_t count_turns(const chat *c, const jinja_output *out) {
     return count;
 }
 
-static size_t count_turns_of_start(rendering *r, size_t message_count, bool adds_user) {
-    jinja_output start = rendering_start(r, message_count, adds_user);
+static size_t count_turns_of_prefix(rendering *r, size_t message_count, bool adds_user) {
+    jinja_output start = rendering_prefix(r, message_count, adds_user);
     size_t count = count_turns(r->chat, &start);
     jinja_output_free(&start);
     return count;
@@ -34,7 +34,8 @@ static uint32_t turn_position(const chat *c, const chat_prompt *p, size_t number
 /* Encoding what follows the history tells how many of the last tokens are its own. */
 static bool find_history_end(const chat *c, const jinja_output *history, chat_prompt *p, error *err) {
     const buffer *whole = &p->rendered.text;
-    size_t shared = 0, most = MIN(history->text.size, whole->size);
+    size_t shared = 0;
+    size_t most = MIN(history->text.size, whole->size);
     while (shared < most && history->text.data[shared] == whole->data[shared]) shared++;
     p->history_bytes = shared;
 
@@ -50,13 +51,13 @@ static bool find_history_end(const chat *c, const jinja_output *history, chat_pr
 static void find_named_turns(rendering *r, size_t history_count, const jinja_output *history, chat_prompt *p) {
     size_t system_count = 0, through_user = history_count;
     while (conversation_has_role(json_array_get(r->messages, system_count), "system")) system_count++;
-    p->system_end = turn_position(r->chat, p, count_turns_of_start(r, system_count, true));
+    p->system_end = turn_position(r->chat, p, count_turns_of_prefix(r, system_count, true));
 
     while (through_user && !conversation_has_role(json_array_get(r->messages, through_user - 1), "user"))
         through_user--;
     if (!through_user) return;
     size_t turns =
-        through_user == history_count ? count_turns(r->chat, history) : count_turns_of_start(r, through_user, false);
+        through_user == history_count ? count_turns(r->chat, history) : count_turns_of_prefix(r, through_user, false);
     p->last_user_start = turn_position(r->chat, p, turns);
     p->last_user_end = turns ? turn_position(r->chat, p, turns + 1) : 0;
 }
@@ -64,7 +65,7 @@ static void find_named_turns(rendering *r, size_t history_count, const jinja_out
 static bool find_boundaries(rendering *r, chat_prompt *p, error *err) {
     const chat *c = r->chat;
     size_t history_count = json_array_size(r->messages) - r->continues;
-    jinja_output history = rendering_start(r, history_count, false);
+    jinja_output history = rendering_prefix(r, history_count, false);
     bool ok = find_history_end(c, &history, p, err);
     if (ok && c->turn_start != NO_TOKEN) find_named_turns(r, history_count, &history, p);
     jinja_output_free(&history);
@@ -79,7 +80,7 @@ static bool find_boundaries(rendering *r, chat_prompt *p, error *err) {
 bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err) {
     *out = (chat_prompt){0};
     rendering r;
-    bool ok = rendering_open(&r, c, rendering_habits(c, request), request, err) &&
+    bool ok = rendering_open(&r, c, rendering_quirks(c, request), request, err) &&
               rendering_whole(&r, &out->rendered, &out->continued_bytes, err) &&
               rendering_encode(c, &out->rendered, 0, &out->tokens, err) && find_boundaries(&r, out, err);
     rendering_close(&r);

@@ -44,12 +44,12 @@ slice chat_source(const chat *c) {
 
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err) {
     *out = (jinja_output){0};
-    template_habits habits = *rendering_habits(c, request);
-    if (habits.calls == CALLS_AS_TEXT) habits.calls = CALLS_AS_SENT;
-    habits.drops_subschemas = false;
+    template_quirks quirks = *rendering_quirks(c, request);
+    if (quirks.calls == CALLS_AS_TEXT) quirks.calls = CALLS_AS_SENT;
+    quirks.drops_subschemas = false;
     rendering r;
     size_t continued_bytes;
-    bool ok = rendering_open(&r, c, &habits, request, err);
+    bool ok = rendering_open(&r, c, &quirks, request, err);
     r.allows_loss = true;
     ok = ok && rendering_whole(&r, out, &continued_bytes, err);
     rendering_close(&r);

@@ -6,7 +6,7 @@
 #include <strings.h>
 
 typedef struct {
-    const template_habits *habits;
+    const template_quirks *quirks;
     json_t *messages;
     size_t call_count;
 } cleaner;
@@ -144,7 +144,8 @@ static bool clean_arguments(json_t *function, error *err) {
 
 /* A call has a `function`; or is a `custom` tool's, with one text; or is itself a name and arguments. */
 static json_t *called_function(json_t *call) {
-    json_t *function = json_object_get(call, "function"), *custom = json_object_get(call, "custom");
+    json_t *function = json_object_get(call, "function");
+    json_t *custom = json_object_get(call, "custom");
     if (json_is_object(function)) return json_copy(function);
     if (json_is_object(custom)) {
         return json_pack("{sO* s{sO*}}", "name", json_object_get(custom, "name"), "arguments", "input",
@@ -197,7 +198,8 @@ static bool clean_calls(cleaner *c, json_t *message, error *err) {
 static bool detach_results(cleaner *c, json_t *caller, error *err) {
     const json_t *results = json_object_get(caller, "tool_responses");
     for (size_t i = 0; i < json_array_size(results); i++) {
-        json_t *result = json_array_get(results, i), *response = json_object_get(result, "response");
+        json_t *result = json_array_get(results, i);
+        json_t *response = json_object_get(result, "response");
         json_t *message =
             json_pack("{ss sO* sO sO}", "role", "tool", "name", json_object_get(result, "name"), "content",
                       response ? response : result, CHAT_PLACE_KEY, json_object_get(caller, CHAT_PLACE_KEY));
@@ -213,7 +215,7 @@ static bool clean_message(cleaner *c, json_t *message, bool refuses_media, error
         return false;
     if (!clean_texts(message, refuses_media, err) || !clean_calls(c, message, err)) return false;
     if (conversation_has_role(message, "system") && !settle_billing_header(message, err)) return false;
-    return c->habits->prints_attached_results || detach_results(c, message, err);
+    return c->quirks->prints_attached_results || detach_results(c, message, err);
 }
 
 /* The user's message that is about to be answered, or SIZE_MAX. A picture in it is refused, since the answer would be
@@ -238,12 +240,12 @@ static bool add_message(cleaner *c, json_t *given, size_t index, bool is_questio
            error_prefix(err, "%.*s", SLICE_ARGS(conversation_text(message, CHAT_PLACE_KEY)));
 }
 
-json_t *conversation_clean(const json_t *messages, const template_habits *habits, error *err) {
+json_t *conversation_clean(const json_t *messages, const template_quirks *quirks, error *err) {
     if (!json_is_array(messages)) {
         error_set(err, "the messages are not an array");
         return NULL;
     }
-    cleaner c = {.habits = habits, .messages = json_array()};
+    cleaner c = {.quirks = quirks, .messages = json_array()};
     size_t question = find_question(messages);
     bool ok = c.messages || error_of_memory(err);
     for (size_t i = 0; ok && i < json_array_size(messages); i++)

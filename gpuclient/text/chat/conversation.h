@@ -2,7 +2,7 @@
 #pragma once
 
 #include "text/chat/chat.h"
-#include "text/chat/habits.h"
+#include "text/chat/quirks.h"
 
 enum { EFFORT_COUNT = 7 };
 
@@ -12,7 +12,7 @@ struct chat {
     jinja *template;
     json_t *token_names; /* bos_token and eos_token */
 
-    template_habits habits[2];         /* without tools, and with them */
+    template_quirks quirks[2];         /* without tools, and with them */
     const char *efforts[EFFORT_COUNT]; /* what to give the template for each level; NULL for nothing */
     uint32_t turn_start;               /* the token that opens every turn, or NO_TOKEN */
     uint32_t result_end;               /* the one that closes a tool's result inside a turn, or NO_TOKEN */
@@ -45,41 +45,41 @@ bool content_read(content_reader *reader, const json_t *content, error *err);
 /* New messages, which share their members with `messages`. Each has a role as templates spell it, `content` as text and
  * a CHAT_PLACE_KEY. An assistant's may have `reasoning_content`, and `tool_calls` that are not empty, each with an `id`
  * and a `function` with a `name`, and `arguments` as an object or else as text. */
-json_t *conversation_clean(const json_t *messages, const template_habits *habits, error *err);
+json_t *conversation_clean(const json_t *messages, const template_quirks *quirks, error *err);
 
 /* ---- fitting.c */
 
-/* The messages that a template of these habits prints whole. It takes clean ones, and changes them. */
-json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err);
+/* The messages that a template of these quirks prints whole. It takes clean ones, and changes them. */
+json_t *conversation_fit(json_t *clean, const template_quirks *quirks, error *err);
 
 /* ---- tools.c */
 
 /* Replaces `tools` by a form whose schemas the template prints. */
-bool tools_fit(json_t *variables, const template_habits *habits, error *err);
+bool tools_fit(json_t *variables, const template_quirks *quirks, error *err);
 
 /* ---- rendering.c */
 
 /* A request, ready to be rendered whole or in part. */
 typedef struct {
     const chat *chat;
-    const template_habits *habits;
+    const template_quirks *quirks;
     json_t *variables, *messages;
-    json_t *places; /* for each message, its CHAT_PLACE_KEY, which the template does not see */
+    json_t *locations; /* for each message, its CHAT_PLACE_KEY, which the template does not see */
     struct tm now;
     bool continues;
     bool allows_loss;
 } rendering;
 
-const template_habits *rendering_habits(const chat *c, const chat_request *request);
+const template_quirks *rendering_quirks(const chat *c, const chat_request *request);
 /* Call rendering_close either way. */
-bool rendering_open(rendering *r, const chat *c, const template_habits *habits, const chat_request *request,
+bool rendering_open(rendering *r, const chat *c, const template_quirks *quirks, const chat_request *request,
                     error *err);
 void rendering_close(rendering *r);
 /* Fails, naming the message, if the template leaves out any text but thinking. */
 bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, error *err);
 /* The first `count` messages, then a user's turn if `adds_user`, and no generation prompt. Empty if the template
  * refuses that. */
-jinja_output rendering_start(rendering *r, size_t count, bool adds_user);
+jinja_output rendering_prefix(rendering *r, size_t count, bool adds_user);
 
 /* Appends the tokens of the text from `offset` on. */
 bool rendering_encode(const chat *c, const jinja_output *text, size_t offset, token_list *out, error *err);
@@ -87,16 +87,16 @@ bool rendering_encode(const chat *c, const jinja_output *text, size_t offset, to
 /* ---- losses.c */
 
 /* A jinja_watch for each text that must reach the prompt, labelled with its message's index. */
-buffer losses_watch(const json_t *messages, const template_habits *habits);
+buffer losses_watch(const json_t *messages, const template_quirks *quirks);
 /* Returns false. */
 bool losses_report(const rendering *r, const jinja_watch *lost, error *err);
 
 /* ---- probe.c */
 
-/* Sets the habits, efforts and tokens of `c`, by trying its template on small conversations. */
+/* Sets the quirks, efforts and tokens of `c`, by trying its template on small conversations. */
 void probe_template(chat *c);
 /* The prompt for messages and variables given as JSON text. Empty if the template refuses or loses anything. */
-jinja_output probe_render(const chat *c, const template_habits *habits, const char *messages, const json_t *variables);
+jinja_output probe_render(const chat *c, const template_quirks *quirks, const char *messages, const json_t *variables);
 bool probe_outputs_equal(const jinja_output *a, const jinja_output *b);
 
 /* ---- effort.c */

@@ -8,7 +8,7 @@ static const char *const levels[EFFORT_COUNT] = {"none", "minimal", "low", "medi
 
 static jinja_output try_effort(const chat *c, const char *effort) {
     json_t *variables = json_pack("{sb ss}", "enable_thinking", true, "reasoning_effort", effort);
-    jinja_output out = probe_render(c, &c->habits[0], "[{\"role\": \"user\", \"content\": \"a\"}]", variables);
+    jinja_output out = probe_render(c, &c->quirks[0], "[{\"role\": \"user\", \"content\": \"a\"}]", variables);
     json_decref(variables);
     return out;
 }
@@ -34,8 +34,10 @@ static int nearest_inwards(const bool *is_known, int level) {
 
 void effort_probe(chat *c) {
     for (int level = 0; level < EFFORT_COUNT; level++) c->efforts[level] = levels[level]; /* as it is, for the probe */
-    jinja_output strange = try_effort(c, "qqq"), other = try_effort(c, "zzz");
-    bool raises = !strange.text.size, prints_any = !probe_outputs_equal(&strange, &other);
+    jinja_output strange = try_effort(c, "qqq");
+    jinja_output other = try_effort(c, "zzz");
+    bool raises = !strange.text.size;
+    bool prints_any = !probe_outputs_equal(&strange, &other);
     bool is_known[EFFORT_COUNT];
     for (int level = 0; level < EFFORT_COUNT; level++) {
         jinja_output out = try_effort(c, levels[level]);

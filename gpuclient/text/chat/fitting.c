@@ -7,7 +7,7 @@
 static const char filler[] = "...";
 
 typedef struct {
-    const template_habits *habits;
+    const template_quirks *quirks;
     json_t *messages;
     buffer merged;  /* the content of the last message, once another has joined it */
     bool has_turns; /* other than system messages */
@@ -37,7 +37,8 @@ static bool finish_merge(fitter *f) {
 }
 
 static bool merge(fitter *f, const json_t *message) {
-    json_t *last = last_message(f), *thinking = json_object_get(message, "reasoning_content");
+    json_t *last = last_message(f);
+    json_t *thinking = json_object_get(message, "reasoning_content");
     if (!f->merged.data) conversation_join(&f->merged, "", conversation_text(last, "content"));
     conversation_join(&f->merged, "\n\n", conversation_text(message, "content"));
     return !thinking || conversation_set(last, "reasoning_content", json_incref(thinking), f->err);
@@ -60,7 +61,7 @@ static bool has_attached_results(const json_t *caller) {
 
 static bool add_in_turn(fitter *f, json_t *message) {
     bool is_user = conversation_has_role(message, "user");
-    if (!f->habits->needs_alternation || !(is_user || is_plain(message, "assistant")))
+    if (!f->quirks->needs_alternation || !(is_user || is_plain(message, "assistant")))
         return push(f, json_incref(message));
     if (is_plain(last_message(f), is_user ? "user" : "assistant") && !has_attached_results(message))
         return merge(f, message);
@@ -71,7 +72,7 @@ static bool add_in_turn(fitter *f, json_t *message) {
 }
 
 static bool add_message(fitter *f, json_t *message) {
-    system_form form = f->habits->system;
+    system_form form = f->quirks->system;
     if (form != SYSTEM_ANYWHERE && conversation_has_role(message, "system")) {
         if (conversation_has_role(last_message(f), "system")) return merge(f, message);
         if ((form == SYSTEM_AS_USER || last_message(f)) &&
@@ -105,7 +106,7 @@ static bool add_result_as_text(fitter *f, const json_t *result) {
 }
 
 static bool add_result_as_message(fitter *f, json_t *result) {
-    const char *role = f->habits->result_role;
+    const char *role = f->quirks->result_role;
     return (!role || conversation_set(result, "role", json_string(role), f->err)) && add_message(f, result);
 }
 
@@ -125,18 +126,18 @@ static bool attach_results(fitter *f, json_t *caller, const json_t *results) {
 
 static bool add_results(fitter *f, json_t *caller, const json_t *results) {
     /* A template that finds attached results looks for no others. */
-    if (f->habits->results == RESULTS_ATTACHED || has_attached_results(caller))
+    if (f->quirks->results == RESULTS_ATTACHED || has_attached_results(caller))
         return attach_results(f, caller, results);
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(results); i++) {
         json_t *result = json_array_get(results, i);
-        ok = f->habits->results == RESULTS_AS_TEXT ? add_result_as_text(f, result) : add_result_as_message(f, result);
+        ok = f->quirks->results == RESULTS_AS_TEXT ? add_result_as_text(f, result) : add_result_as_message(f, result);
     }
     return ok;
 }
 
 static bool add_stray(fitter *f, json_t *result) {
-    bool is_printed = f->habits->results == RESULTS_AS_MESSAGES && !f->habits->drops_stray_results;
+    bool is_printed = f->quirks->results == RESULTS_AS_MESSAGES && !f->quirks->drops_stray_results;
     return is_printed ? add_result_as_message(f, result) : add_result_as_text(f, result);
 }
 
@@ -165,11 +166,12 @@ static bool write_calls_as_text(fitter *f, json_t *caller) {
 
 static bool fit_call(fitter *f, json_t *call, const json_t *results, bool needs_name) {
     const size_t short_id_count = 1000000000;
-    json_t *function = json_object_get(call, "function"), *arguments = json_object_get(function, "arguments");
+    json_t *function = json_object_get(call, "function");
+    json_t *arguments = json_object_get(function, "arguments");
     bool ok = true;
-    if (f->habits->needs_object_arguments && !json_is_object(arguments))
+    if (f->quirks->needs_object_arguments && !json_is_object(arguments))
         ok = conversation_set(function, "arguments", json_pack("{sO}", "unparsed", arguments), f->err);
-    if (ok && f->habits->needs_short_ids)
+    if (ok && f->quirks->needs_short_ids)
         ok = conversation_set(call, "id", json_sprintf("%09zu", ++f->call_count % short_id_count), f->err);
     for (size_t i = 0; ok && i < json_array_size(results); i++) {
         json_t *result = json_array_get(results, i);
@@ -199,19 +201,20 @@ static bool add_calls_one_by_one(fitter *f, const tool_round *round) {
 }
 
 static bool add_round(fitter *f, const tool_round *round) {
-    const template_habits *h = f->habits;
+    const template_quirks *quirks = f->quirks;
     json_t *caller = round->caller;
-    bool needs_names = h->results != RESULTS_AS_MESSAGES || h->needs_result_names || has_attached_results(caller);
+    bool needs_names =
+        quirks->results != RESULTS_AS_MESSAGES || quirks->needs_result_names || has_attached_results(caller);
     for (size_t i = 0; i < json_array_size(round->calls); i++) {
         if (!fit_call(f, json_array_get(round->calls, i), json_array_get(round->answers, i), needs_names)) return false;
     }
-    if (h->calls == CALLS_AS_TEXT) {
+    if (quirks->calls == CALLS_AS_TEXT) {
         if (!write_calls_as_text(f, caller)) return false;
-    } else if (h->drops_text_beside_calls && conversation_text(caller, "content").size) {
+    } else if (quirks->drops_text_beside_calls && conversation_text(caller, "content").size) {
         if (!add_text_apart(f, caller)) return false;
     }
-    bool ok = h->calls == CALLS_ONE_A_TURN ? add_calls_one_by_one(f, round)
-                                           : add_message(f, caller) && add_results(f, caller, round->matched);
+    bool ok = quirks->calls == CALLS_ONE_A_TURN ? add_calls_one_by_one(f, round)
+                                                : add_message(f, caller) && add_results(f, caller, round->matched);
     for (size_t i = 0; ok && i < json_array_size(round->strays); i++)
         ok = add_stray(f, json_array_get(round->strays, i));
     return ok;
@@ -220,8 +223,9 @@ static bool add_round(fitter *f, const tool_round *round) {
 /* ---- The conversation. */
 
 static bool add_next(fitter *f, const json_t *clean, size_t *at) {
-    json_t *message = json_array_get(clean, *at), *thinking = json_object_get(message, "reasoning_content");
-    const char *thinking_key = f->habits->thinking_key;
+    json_t *message = json_array_get(clean, *at);
+    json_t *thinking = json_object_get(message, "reasoning_content");
+    const char *thinking_key = f->quirks->thinking_key;
     if (thinking && thinking_key && !conversation_set(message, thinking_key, json_incref(thinking), f->err))
         return false;
     if (!json_object_get(message, "tool_calls")) {
@@ -242,9 +246,9 @@ static bool has_user_message(const json_t *clean) {
     return false;
 }
 
-json_t *conversation_fit(json_t *clean, const template_habits *habits, error *err) {
-    fitter f = {.habits = habits, .messages = json_array(), .err = err};
-    f.needs_user_first = habits->needs_user_first || (habits->needs_some_user && !has_user_message(clean));
+json_t *conversation_fit(json_t *clean, const template_quirks *quirks, error *err) {
+    fitter f = {.quirks = quirks, .messages = json_array(), .err = err};
+    f.needs_user_first = quirks->needs_user_first || (quirks->needs_some_user && !has_user_message(clean));
     bool ok = f.messages || error_of_memory(err);
     for (size_t at = 0; ok && at < json_array_size(clean);) ok = add_next(&f, clean, &at);
     ok = ok && finish_merge(&f);

@@ -21,7 +21,7 @@ static const char *find(slice text, const char *part) {
 }
 
 /* The size of the thinking that opens an assistant's content, as --reasoning-format none leaves it. */
-static size_t thinking_bytes(const json_t *message, const template_habits *habits) {
+static size_t thinking_bytes(const json_t *message, const template_quirks *quirks) {
     static const char *const tags[][2] = {{"<think>", "</think>"}, {"<|channel>thought", "<channel|>"}};
     static const char bare_end[] = "\n</think>\n\n";
     if (json_object_get(message, "reasoning_content")) return 0;
@@ -31,20 +31,20 @@ static size_t thinking_bytes(const json_t *message, const template_habits *habit
         const char *end = strncmp(start, tags[i][0], strlen(tags[i][0])) == 0 ? find(content, tags[i][1]) : NULL;
         if (end) return (size_t)(end - content.data) + strlen(tags[i][1]);
     }
-    const char *end = habits->opens_thinking ? find(content, bare_end) : NULL;
+    const char *end = quirks->opens_thinking ? find(content, bare_end) : NULL;
     if (!end) return 0;
     slice thinking = {content.data, (size_t)(end - content.data)};
     return find(thinking, "<think>") ? 0 : thinking.size + strlen(bare_end);
 }
 
-buffer losses_watch(const json_t *messages, const template_habits *habits) {
+buffer losses_watch(const json_t *messages, const template_quirks *quirks) {
     buffer watches = {0};
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
         jinja_watch content = {.string = json_object_get(message, "content"), .label = i};
         if (conversation_has_role(message, "assistant")) {
             /* A template would take all that comes before a quoted </think> for thinking, and drop it. */
-            content.from = thinking_bytes(message, habits);
+            content.from = thinking_bytes(message, quirks);
             content.hides_tags = true;
         }
         watch(&watches, content);
@@ -65,11 +65,12 @@ buffer losses_watch(const json_t *messages, const template_habits *habits) {
 bool losses_report(const rendering *r, const jinja_watch *lost, error *err) {
     const size_t most_quoted_bytes = 40;
     const char *text = json_string_value(lost->string) + lost->from;
-    size_t size = json_string_length(lost->string) - lost->from, quoted = MIN(size, most_quoted_bytes);
+    size_t size = json_string_length(lost->string) - lost->from;
+    size_t quoted = MIN(size, most_quoted_bytes);
     while (quoted < size && (text[quoted] & 0xc0) == 0x80) quoted--; /* back to the start of a character */
     return error_set(err,
                      "%.100s: the chat template would leave out text of this message, whose role is '%.*s': \"%.*s%s\"",
-                     json_string_value(json_array_get(r->places, lost->label)),
+                     json_string_value(json_array_get(r->locations, lost->label)),
                      SLICE_ARGS(conversation_text(json_array_get(r->messages, lost->label), "role")), (int)quoted, text,
                      quoted < size ? "..." : "");
 }

@@ -1,4 +1,4 @@
-/* Learns a template's habits by running it, since publishers edit templates and rename files. For each thing that a
+/* Learns a template's quirks by running it, since publishers edit templates and rename files. For each thing that a
  * conversation may hold, the ways to put it are tried from the most faithful on, until the template prints it all. */
 #include "text/chat/conversation.h"
 
@@ -42,17 +42,18 @@ static const char *const stray_results[] = {LATEST_AND_EARLIER(RESULT("a")), LAT
 typedef struct {
     const chat *chat;
     const json_t *variables;
-    template_habits habits; /* as far as they are known */
+    template_quirks quirks; /* as far as they are known */
 } prober;
 
-jinja_output probe_render(const chat *c, const template_habits *habits, const char *messages, const json_t *variables) {
+jinja_output probe_render(const chat *c, const template_quirks *quirks, const char *messages, const json_t *variables) {
     static const struct tm any_day = {.tm_year = 126, .tm_mday = 1};
     json_t *parsed = json_loads(messages, 0, NULL);
     rendering r;
     jinja_output out = {0};
     size_t continued_bytes;
     error refusal;
-    if (rendering_open(&r, c, habits, &(chat_request){parsed, variables, &any_day}, &refusal))
+    if (rendering_open(&r, c, quirks, &(chat_request){.messages = parsed, .variables = variables, .now = &any_day},
+                       &refusal))
         rendering_whole(&r, &out, &continued_bytes, &refusal);
     rendering_close(&r);
     json_decref(parsed);
@@ -63,45 +64,45 @@ bool probe_outputs_equal(const jinja_output *a, const jinja_output *b) {
     return a->text.size == b->text.size && (!a->text.size || memcmp(a->text.data, b->text.data, a->text.size) == 0);
 }
 
-static bool prints(const prober *p, const template_habits *habits, const char *messages, const char *part) {
-    jinja_output out = probe_render(p->chat, habits, messages, p->variables);
+static bool prints(const prober *p, const template_quirks *quirks, const char *messages, const char *part) {
+    jinja_output out = probe_render(p->chat, quirks, messages, p->variables);
     bool is_printed = out.text.size && strstr(out.text.data, part);
     jinja_output_free(&out);
     return is_printed;
 }
 
-/* Keeps `habits` if the template prints every sample whole with them. */
-static bool adopt(prober *p, template_habits habits, const char *const *samples) {
+/* Keeps `quirks` if the template prints every sample whole with them. */
+static bool adopt(prober *p, template_quirks quirks, const char *const *samples) {
     for (; *samples; samples++) {
-        if (!prints(p, &habits, *samples, "")) return false;
+        if (!prints(p, &quirks, *samples, "")) return false;
     }
-    p->habits = habits;
+    p->quirks = quirks;
     return true;
 }
 
-/* Sets a flag of the habits, if the template loses some of the samples without it and none with it. False if it loses
+/* Sets a flag of the quirks, if the template loses some of the samples without it and none with it. False if it loses
  * some either way. */
 static bool set_if_needed(prober *p, bool *need, const char *const *samples) {
-    if (adopt(p, p->habits, samples)) return true;
+    if (adopt(p, p->quirks, samples)) return true;
     *need = true;
-    if (adopt(p, p->habits, samples)) return true;
+    if (adopt(p, p->quirks, samples)) return true;
     *need = false;
     return false;
 }
 
 static void learn_system_form(prober *p) {
-    template_habits h = p->habits;
-    for (h.system = SYSTEM_ANYWHERE; h.system <= SYSTEM_AS_USER; h.system++) {
-        if (adopt(p, h, system_messages)) return;
+    template_quirks quirks = p->quirks;
+    for (quirks.system = SYSTEM_ANYWHERE; quirks.system <= SYSTEM_AS_USER; quirks.system++) {
+        if (adopt(p, quirks, system_messages)) return;
     }
 }
 
 /* Whether the role `tool` is printed just as a made-up one would be, and so means nothing to the template. */
 static bool is_tool_any_role(const prober *p) {
     static const char made_up[] = "qqqq";
-    template_habits renamed = p->habits;
+    template_quirks renamed = p->quirks;
     renamed.result_role = made_up;
-    jinja_output real = probe_render(p->chat, &p->habits, one_call[0], p->variables);
+    jinja_output real = probe_render(p->chat, &p->quirks, one_call[0], p->variables);
     jinja_output fake = probe_render(p->chat, &renamed, one_call[0], p->variables);
     char *name = fake.text.size ? strstr(fake.text.data, made_up) : NULL;
     for (size_t i = 0; name && made_up[i]; i++) name[i] = "tool"[i];
@@ -111,49 +112,50 @@ static bool is_tool_any_role(const prober *p) {
     return is_any;
 }
 
-static bool learn_result_messages(prober *p, template_habits h) {
+static bool learn_result_messages(prober *p, template_quirks quirks) {
     static const char *const roles[] = {NULL, "function", "ipython", "observation"};
     enum { NAMES = 1, SHORT_IDS = 2 };
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         for (unsigned needs = 0; needs <= (NAMES | SHORT_IDS); needs++) {
-            h.result_role = roles[i];
-            h.needs_result_names = needs & NAMES;
-            h.needs_short_ids = needs & SHORT_IDS;
-            if (adopt(p, h, one_call)) return true;
+            quirks.result_role = roles[i];
+            quirks.needs_result_names = needs & NAMES;
+            quirks.needs_short_ids = needs & SHORT_IDS;
+            if (adopt(p, quirks, one_call)) return true;
         }
     }
     return false;
 }
 
 /* Finds the form of results that goes with this form of calls. */
-static bool learn_results(prober *p, template_habits h, call_form calls) {
-    h.calls = calls;
-    bool takes_messages = learn_result_messages(p, h);
-    h.results = RESULTS_ATTACHED;
-    if (h.prints_attached_results && (!takes_messages || is_tool_any_role(p)) && adopt(p, h, one_call)) return true;
-    h.results = RESULTS_AS_TEXT;
-    return takes_messages || adopt(p, h, one_call);
+static bool learn_results(prober *p, template_quirks quirks, call_form calls) {
+    quirks.calls = calls;
+    bool takes_messages = learn_result_messages(p, quirks);
+    quirks.results = RESULTS_ATTACHED;
+    if (quirks.prints_attached_results && (!takes_messages || is_tool_any_role(p)) && adopt(p, quirks, one_call))
+        return true;
+    quirks.results = RESULTS_AS_TEXT;
+    return takes_messages || adopt(p, quirks, one_call);
 }
 
 static bool learn_calls(prober *p) {
-    if (!learn_results(p, p->habits, CALLS_AS_SENT)) return false;
-    template_habits one_a_turn = p->habits;
+    if (!learn_results(p, p->quirks, CALLS_AS_SENT)) return false;
+    template_quirks one_a_turn = p->quirks;
     one_a_turn.calls = CALLS_ONE_A_TURN;
-    if (!adopt(p, p->habits, two_calls) && !adopt(p, one_a_turn, two_calls)) return false;
-    set_if_needed(p, &p->habits.needs_object_arguments, cut_call);
-    return set_if_needed(p, &p->habits.drops_text_beside_calls, text_beside_call);
+    if (!adopt(p, p->quirks, two_calls) && !adopt(p, one_a_turn, two_calls)) return false;
+    set_if_needed(p, &p->quirks.needs_object_arguments, cut_call);
+    return set_if_needed(p, &p->quirks.drops_text_beside_calls, text_beside_call);
 }
 
 static void learn_tools(prober *p) {
-    template_habits attaching = p->habits;
+    template_quirks attaching = p->quirks;
     attaching.prints_attached_results = true;
     adopt(p, attaching, attached_result);
 
-    template_habits before = p->habits;
-    if (!learn_calls(p) && !learn_results(p, before, CALLS_AS_TEXT)) p->habits = before;
-    set_if_needed(p, &p->habits.needs_user_first, user_later);
-    set_if_needed(p, &p->habits.needs_some_user, no_user);
-    set_if_needed(p, &p->habits.drops_stray_results, stray_results);
+    template_quirks before = p->quirks;
+    if (!learn_calls(p) && !learn_results(p, before, CALLS_AS_TEXT)) p->quirks = before;
+    set_if_needed(p, &p->quirks.needs_user_first, user_later);
+    set_if_needed(p, &p->quirks.needs_some_user, no_user);
+    set_if_needed(p, &p->quirks.drops_stray_results, stray_results);
 }
 
 static void learn_thinking(prober *p) {
@@ -161,18 +163,19 @@ static void learn_thinking(prober *p) {
     static const char thinker[] =
         "[" USER "," CALLER_WITH("\"reasoning_content\": \"" THOUGHT "\", ", CALL("a")) "," RESULT("a") "]";
     static const char opening[] = "<think>";
-    template_habits h = p->habits;
+    template_quirks quirks = p->quirks;
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        h.thinking_key = keys[i];
-        if (!prints(p, &h, thinker, THOUGHT)) continue;
-        p->habits = h;
+        quirks.thinking_key = keys[i];
+        if (!prints(p, &quirks, thinker, THOUGHT)) continue;
+        p->quirks = quirks;
         break;
     }
 
-    jinja_output out = probe_render(p->chat, &p->habits, "[" USER "]", p->variables);
-    size_t end = out.text.size, size = strlen(opening);
+    jinja_output out = probe_render(p->chat, &p->quirks, "[" USER "]", p->variables);
+    size_t end = out.text.size;
+    size_t size = strlen(opening);
     while (end && isspace((uint8_t)out.text.data[end - 1])) end--;
-    p->habits.opens_thinking = end >= size && memcmp(out.text.data + end - size, opening, size) == 0;
+    p->quirks.opens_thinking = end >= size && memcmp(out.text.data + end - size, opening, size) == 0;
     jinja_output_free(&out);
 }
 
@@ -183,11 +186,11 @@ static void learn_schemas(prober *p) {
         "\"$defs\": {\"x\": {\"type\": \"string\", \"description\": \"" INNER_TEXT "\"}}}}}]}";
     json_t *variables = json_loads(tools, 0, NULL);
     prober nested = {.chat = p->chat, .variables = variables};
-    p->habits.drops_subschemas = !prints(&nested, &p->habits, "[" USER "]", INNER_TEXT);
+    p->quirks.drops_subschemas = !prints(&nested, &p->quirks, "[" USER "]", INNER_TEXT);
     json_decref(variables);
 }
 
-static template_habits learn_habits(const chat *c, bool has_tools) {
+static template_quirks learn_quirks(const chat *c, bool has_tools) {
     json_t *variables = json_pack("{sb}", "enable_thinking", true);
     if (has_tools) {
         json_t *tools = json_pack("[{ss s{ss ss s{ss s{s{ss ss}} s[s]}}}]", "type", "function", "function", "name", "f",
@@ -196,20 +199,20 @@ static template_habits learn_habits(const chat *c, bool has_tools) {
         json_object_set_new(variables, "tools", tools);
     }
     prober p = {.chat = c, .variables = variables};
-    set_if_needed(&p, &p.habits.needs_alternation, out_of_turn);
+    set_if_needed(&p, &p.quirks.needs_alternation, out_of_turn);
     learn_system_form(&p);
     learn_tools(&p);
     learn_thinking(&p);
     if (has_tools) learn_schemas(&p);
     json_decref(variables);
-    return p.habits;
+    return p.quirks;
 }
 
 /* The first token of the generation prompt, if it is a special one that also opens the user's turn. */
 static uint32_t find_turn_start(const chat *c) {
     json_t *closed = json_pack("{sb}", "add_generation_prompt", false);
-    jinja_output history = probe_render(c, &c->habits[0], "[" USER "]", closed);
-    jinja_output whole = probe_render(c, &c->habits[0], "[" USER "]", NULL);
+    jinja_output history = probe_render(c, &c->quirks[0], "[" USER "]", closed);
+    jinja_output whole = probe_render(c, &c->quirks[0], "[" USER "]", NULL);
     json_decref(closed);
     uint32_t found = NO_TOKEN;
     token_list tokens = {0};
@@ -229,8 +232,8 @@ static uint32_t find_turn_start(const chat *c) {
 }
 
 void probe_template(chat *c) {
-    c->habits[0] = learn_habits(c, false);
-    c->habits[1] = learn_habits(c, true);
+    c->quirks[0] = learn_quirks(c, false);
+    c->quirks[1] = learn_quirks(c, true);
     c->turn_start = find_turn_start(c);
     c->result_end = tokenizer_find_special(c->tokenizer, "<tool_response|>");
     effort_probe(c);

@@ -7,14 +7,14 @@
 static const char *const roles[] = {"system", "user", "assistant", "tool", "function", "ipython", "observation", NULL};
 
 /* Put at the end of a message that is continued, to find where to cut the prompt. U+FDD0 is no character. */
-static const char cut_mark[] = "\xef\xb7\x90-cut-\xef\xb7\x90";
+static const char cut_marker[] = "\xef\xb7\x90-cut-\xef\xb7\x90";
 
 static json_t *last_message(const json_t *messages) {
     return json_array_get(messages, json_array_size(messages) - 1);
 }
 
-const template_habits *rendering_habits(const chat *c, const chat_request *request) {
-    return &c->habits[json_array_size(json_object_get(request->variables, "tools")) > 0];
+const template_quirks *rendering_quirks(const chat *c, const chat_request *request) {
+    return &c->quirks[json_array_size(json_object_get(request->variables, "tools")) > 0];
 }
 
 /* Decides whether the last of the clean messages is left open. An empty one gives way to the generation prompt. */
@@ -22,7 +22,8 @@ static bool settle_ending(rendering *r, json_t *clean, error *err) {
     const json_t *last = last_message(clean);
     const json_t *asked = json_object_get(r->variables, "continue_final_message");
     const json_t *prompts = json_object_get(r->variables, "add_generation_prompt");
-    bool is_assistant = conversation_has_role(last, "assistant"), has_calls = json_object_get(last, "tool_calls");
+    bool is_assistant = conversation_has_role(last, "assistant");
+    bool has_calls = json_object_get(last, "tool_calls");
     if (json_is_true(asked) && json_is_true(prompts))
         return error_set(err, "continue_final_message and add_generation_prompt cannot both be true");
     if (json_is_true(asked) && (!last || has_calls))
@@ -37,11 +38,12 @@ static bool settle_ending(rendering *r, json_t *clean, error *err) {
     return conversation_set(r->variables, "add_generation_prompt", json_boolean(!r->continues), err);
 }
 
-static bool take_places(rendering *r, error *err) {
-    r->places = json_array();
+static bool take_locations(rendering *r, error *err) {
+    r->locations = json_array();
     for (size_t i = 0; i < json_array_size(r->messages); i++) {
         json_t *message = json_array_get(r->messages, i);
-        if (!conversation_append(r->places, json_incref(json_object_get(message, CHAT_PLACE_KEY)), err)) return false;
+        if (!conversation_append(r->locations, json_incref(json_object_get(message, CHAT_PLACE_KEY)), err))
+            return false;
         json_object_del(message, CHAT_PLACE_KEY);
     }
     return true;
@@ -61,9 +63,9 @@ static bool add_default_variables(rendering *r, error *err) {
     return ok || error_set(err, "out of memory for the conversation");
 }
 
-bool rendering_open(rendering *r, const chat *c, const template_habits *habits, const chat_request *request,
+bool rendering_open(rendering *r, const chat *c, const template_quirks *quirks, const chat_request *request,
                     error *err) {
-    *r = (rendering){.chat = c, .habits = habits};
+    *r = (rendering){.chat = c, .quirks = quirks};
     if (request->now) {
         r->now = *request->now;
     } else {
@@ -74,17 +76,17 @@ bool rendering_open(rendering *r, const chat *c, const template_habits *habits, 
     r->variables = request->variables ? json_copy((json_t *)request->variables) : json_object();
     if (!r->variables) return error_set(err, "out of memory for the conversation");
 
-    json_t *clean = conversation_clean(request->messages, habits, err);
-    if (clean && settle_ending(r, clean, err)) r->messages = conversation_fit(clean, habits, err);
+    json_t *clean = conversation_clean(request->messages, quirks, err);
+    if (clean && settle_ending(r, clean, err)) r->messages = conversation_fit(clean, quirks, err);
     json_decref(clean);
-    return r->messages && take_places(r, err) && effort_fit(c, r->variables, err) &&
-           tools_fit(r->variables, habits, err) && add_default_variables(r, err);
+    return r->messages && take_locations(r, err) && effort_fit(c, r->variables, err) &&
+           tools_fit(r->variables, quirks, err) && add_default_variables(r, err);
 }
 
 void rendering_close(rendering *r) {
     json_decref(r->variables);
     json_decref(r->messages);
-    json_decref(r->places);
+    json_decref(r->locations);
 }
 
 /* A template that raises on a role says only that there was one. */
@@ -95,14 +97,14 @@ static bool blame_template(const rendering *r, error *err) {
         while (*role && !conversation_has_role(message, *role)) role++;
         if (*role) continue;
         return error_prefix(err, "%.100s has the role '%.*s'; the chat template",
-                            json_string_value(json_array_get(r->places, i)),
+                            json_string_value(json_array_get(r->locations, i)),
                             SLICE_ARGS(conversation_text(message, "role")));
     }
     return error_prefix(err, "the chat template");
 }
 
 static bool render(const rendering *r, json_t *variables, json_t *messages, jinja_output *out, error *err) {
-    buffer watches = losses_watch(messages, r->habits);
+    buffer watches = losses_watch(messages, r->quirks);
     jinja_input input = {.data = variables,
                          .trusted = r->chat->token_names,
                          .trusted_words = roles,
@@ -123,20 +125,20 @@ static bool render(const rendering *r, json_t *variables, json_t *messages, jinj
     return ok;
 }
 
-static bool add_cut_mark(json_t *message, const char *key, error *err) {
+static bool add_cut_marker(json_t *message, const char *key, error *err) {
     buffer marked = {0};
     conversation_join(&marked, "", conversation_text(message, key));
-    conversation_join(&marked, "", slice_of(cut_mark));
+    conversation_join(&marked, "", slice_of(cut_marker));
     return conversation_set_text(message, key, &marked, err);
 }
 
 /* Renders up to the end of one field of the last message. `out` stays empty if the template does not print it. */
 static bool render_through(rendering *r, const char *key, jinja_output *out, error *err) {
-    if (!add_cut_mark(last_message(r->messages), key, err) || !render(r, r->variables, r->messages, out, err))
+    if (!add_cut_marker(last_message(r->messages), key, err) || !render(r, r->variables, r->messages, out, err))
         return false;
-    for (size_t end = out->text.size; end >= strlen(cut_mark); end--) {
-        size_t at = end - strlen(cut_mark);
-        if (memcmp(out->text.data + at, cut_mark, strlen(cut_mark)) != 0) continue;
+    for (size_t end = out->text.size; end >= strlen(cut_marker); end--) {
+        size_t at = end - strlen(cut_marker);
+        if (memcmp(out->text.data + at, cut_marker, strlen(cut_marker)) != 0) continue;
         out->text.size = out->is_data.size = at;
         out->text.data[at] = out->is_data.data[at] = 0;
         return true;
@@ -150,7 +152,7 @@ bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, e
     if (!r->continues) return render(r, r->variables, r->messages, out, err);
 
     size_t size = conversation_text(last_message(r->messages), "content").size;
-    const char *thinking_key = r->habits->thinking_key ? r->habits->thinking_key : "reasoning_content";
+    const char *thinking_key = r->quirks->thinking_key ? r->quirks->thinking_key : "reasoning_content";
     if (!size && !render_through(r, thinking_key, out, err)) return false;
     if (!out->text.data && !render_through(r, "content", out, err)) return false;
     if (!out->text.data) return error_set(err, "the chat template leaves out the message to be continued");
@@ -162,8 +164,9 @@ bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, e
     return true;
 }
 
-jinja_output rendering_start(rendering *r, size_t count, bool adds_user) {
-    json_t *variables = json_copy(r->variables), *messages = json_array();
+jinja_output rendering_prefix(rendering *r, size_t count, bool adds_user) {
+    json_t *variables = json_copy(r->variables);
+    json_t *messages = json_array();
     bool ok = json_object_set_new(variables, "add_generation_prompt", json_false()) == 0;
     for (size_t i = 0; ok && i < count; i++) ok = json_array_append(messages, json_array_get(r->messages, i)) == 0;
     if (ok && adds_user)

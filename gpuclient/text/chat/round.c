@@ -10,7 +10,8 @@ static size_t find_call(tool_round *round, const json_t *result) {
     enum { MOST_TRIES = 256 }; /* keeps a round of any size linear */
     size_t count = json_array_size(round->calls);
     while (round->next_open < count && is_answered(round, round->next_open)) round->next_open++;
-    json_t *id = json_object_get(result, "tool_call_id"), *name = json_object_get(result, "name");
+    json_t *id = json_object_get(result, "tool_call_id");
+    json_t *name = json_object_get(result, "name");
     if (json_string_length(id)) {
         if (json_equal(id, json_object_get(json_array_get(round->calls, round->next_open), "id")))
             return round->next_open;
@@ -40,8 +41,8 @@ bool round_open(tool_round *round, const json_t *messages, size_t *at, error *er
         if (!conversation_append(round->answers, json_array(), err)) return false;
     }
     for (; conversation_has_role(json_array_get(messages, *at), "tool"); ++*at) {
-        json_t *result = json_array_get(messages, *at),
-               *answers = json_array_get(round->answers, find_call(round, result));
+        json_t *result = json_array_get(messages, *at);
+        json_t *answers = json_array_get(round->answers, find_call(round, result));
         if (answers && !conversation_append(answers, json_incref(result), err)) return false;
         if (!conversation_append(answers ? round->matched : round->strays, json_incref(result), err)) return false;
     }

@@ -13,9 +13,9 @@ typedef struct {
     const json_t *open[MOST_DEPTH]; /* the schemas that are being spelt out, outermost first */
     size_t depth, schema_count;
     error *err;
-} speller;
+} inliner;
 
-static json_t *spell_out(speller *s, json_t *schema);
+static json_t *inline_schema(inliner *s, json_t *schema);
 
 /* What a pointer such as "#/$defs/Name" leads to, or NULL. */
 static json_t *find_target(json_t *root, const char *pointer) {
@@ -28,7 +28,7 @@ static json_t *find_target(json_t *root, const char *pointer) {
     return target && !*pointer ? target : NULL;
 }
 
-static bool is_open(const speller *s, const json_t *schema) {
+static bool is_open(const inliner *s, const json_t *schema) {
     for (size_t i = 0; i < s->depth; i++) {
         if (s->open[i] == schema) return true;
     }
@@ -36,7 +36,7 @@ static bool is_open(const speller *s, const json_t *schema) {
 }
 
 /* Takes `inner`. What `out` says itself comes first. */
-static bool absorb(speller *s, json_t *out, json_t *inner) {
+static bool merge_schema(inliner *s, json_t *out, json_t *inner) {
     bool ok = inner && (!json_is_object(inner) || json_object_update_missing(out, inner) == 0);
     json_decref(inner);
     return ok || error_of_memory(s->err);
@@ -44,15 +44,15 @@ static bool absorb(speller *s, json_t *out, json_t *inner) {
 
 /* A schema that holds itself is shown once, and then by its type. Gemma's template takes the keywords of an object
  * that has no `properties` for its members. */
-static bool spell_reference(speller *s, json_t *out) {
+static bool inline_reference(inliner *s, json_t *out) {
     json_t *target = find_target(s->root, conversation_text(out, "$ref").data);
     if (!target || s->schema_count >= MOST_SCHEMAS) return true;
     json_object_del(out, "$ref");
-    if (!is_open(s, target)) return absorb(s, out, spell_out(s, target));
-    return absorb(s, out, json_pack("{sO* s{}}", "type", json_object_get(target, "type"), "properties"));
+    if (!is_open(s, target)) return merge_schema(s, out, inline_schema(s, target));
+    return merge_schema(s, out, json_pack("{sO* s{}}", "type", json_object_get(target, "type"), "properties"));
 }
 
-static bool describe_branches(speller *s, json_t *out, const char *keyword, const json_t *branches) {
+static bool describe_branches(inliner *s, json_t *out, const char *keyword, const json_t *branches) {
     buffer text = {0};
     conversation_join(&text, "", conversation_text(out, "description"));
     conversation_join(&text, " ", slice_of(keyword));
@@ -63,7 +63,7 @@ static bool describe_branches(speller *s, json_t *out, const char *keyword, cons
 }
 
 /* One branch, or one and null, becomes that branch. More go into the description. */
-static bool spell_branches(speller *s, json_t *out, const char *keyword) {
+static bool inline_branches(inliner *s, json_t *out, const char *keyword) {
     const json_t *given = json_object_get(out, keyword);
     if (!json_array_size(given)) return true;
     json_t *branches = json_array();
@@ -73,12 +73,12 @@ static bool spell_branches(speller *s, json_t *out, const char *keyword) {
         if (json_array_size(given) > 1 && slice_is(conversation_text(branch, "type"), "null")) {
             ok = conversation_set(out, "nullable", json_true(), s->err);
         } else {
-            ok = conversation_append(branches, spell_out(s, branch), s->err);
+            ok = conversation_append(branches, inline_schema(s, branch), s->err);
         }
     }
     json_object_del(out, keyword);
     if (json_array_size(branches) == 1) {
-        ok = ok && absorb(s, out, json_incref(json_array_get(branches, 0)));
+        ok = ok && merge_schema(s, out, json_incref(json_array_get(branches, 0)));
     } else {
         ok = ok && describe_branches(s, out, keyword, branches);
     }
@@ -86,27 +86,29 @@ static bool spell_branches(speller *s, json_t *out, const char *keyword) {
     return ok;
 }
 
-static bool spell_members(speller *s, json_t *out) {
-    json_t *items = json_object_get(out, "items"), *given = json_object_get(out, "properties");
-    if (items && !conversation_set(out, "items", spell_out(s, items), s->err)) return false;
+static bool inline_members(inliner *s, json_t *out) {
+    json_t *items = json_object_get(out, "items");
+    json_t *given = json_object_get(out, "properties");
+    if (items && !conversation_set(out, "items", inline_schema(s, items), s->err)) return false;
     if (!json_is_object(given)) return true;
-    json_t *properties = json_copy(given), *member;
+    json_t *properties = json_copy(given);
+    json_t *member;
     if (!conversation_set(out, "properties", properties, s->err)) return false;
     const char *key;
     json_object_foreach(given, key, member) {
-        if (!conversation_set(properties, key, spell_out(s, member), s->err)) return false;
+        if (!conversation_set(properties, key, inline_schema(s, member), s->err)) return false;
     }
     return true;
 }
 
 /* A new reference, or NULL for lack of memory. */
-static json_t *spell_out(speller *s, json_t *schema) {
+static json_t *inline_schema(inliner *s, json_t *schema) {
     if (!json_is_object(schema) || s->depth == MOST_DEPTH) return json_incref(schema);
     s->open[s->depth++] = schema;
     s->schema_count++;
     json_t *out = json_copy(schema);
-    bool ok = out && spell_members(s, out) && spell_reference(s, out) && spell_branches(s, out, "allOf") &&
-              spell_branches(s, out, "anyOf") && spell_branches(s, out, "oneOf");
+    bool ok = out && inline_members(s, out) && inline_reference(s, out) && inline_branches(s, out, "allOf") &&
+              inline_branches(s, out, "anyOf") && inline_branches(s, out, "oneOf");
     s->depth--;
     if (ok) return out;
     json_decref(out);
@@ -114,18 +116,19 @@ static json_t *spell_out(speller *s, json_t *schema) {
 }
 
 static bool add_tool(json_t *tools, json_t *given, error *err) {
-    json_t *function = json_object_get(given, "function"), *schema = json_object_get(function, "parameters");
+    json_t *function = json_object_get(given, "function");
+    json_t *schema = json_object_get(function, "parameters");
     if (!schema) return conversation_append(tools, json_incref(given), err);
     json_t *tool = json_copy(given);
     if (!conversation_append(tools, tool, err) || !conversation_set(tool, "function", json_copy(function), err))
         return false;
-    speller s = {.root = schema, .err = err};
-    return conversation_set(json_object_get(tool, "function"), "parameters", spell_out(&s, schema), err);
+    inliner s = {.root = schema, .err = err};
+    return conversation_set(json_object_get(tool, "function"), "parameters", inline_schema(&s, schema), err);
 }
 
-bool tools_fit(json_t *variables, const template_habits *habits, error *err) {
+bool tools_fit(json_t *variables, const template_quirks *quirks, error *err) {
     const json_t *given = json_object_get(variables, "tools");
-    if (!habits->drops_subschemas || !json_array_size(given)) return true;
+    if (!quirks->drops_subschemas || !json_array_size(given)) return true;
     json_t *tools = json_array();
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(given); i++) ok = add_tool(tools, json_array_get(given, i), err);

@@ -7,7 +7,7 @@
 typedef struct {
     builder *b;
     regex_graph graph;
-    buffer parts;
+    buffer fragments;
     const char *blamed; /* the first pattern, for an error */
 
     uint32_t first_state;
@@ -16,175 +16,183 @@ typedef struct {
 
     uint32_t *set, set_size; /* the one being gathered */
     uint32_t *stamps, stamp; /* a node is in it when it has the stamp */
-} joiner;
+} determiniser;
 
 static int compare_numbers(const void *a, const void *b) {
     return (int)*(const uint32_t *)a - (int)*(const uint32_t *)b;
 }
 
-static const regex_link *link_at(const joiner *j, uint32_t next) {
-    return next ? &ITEMS(j->graph.links, regex_link)[next - 1] : NULL;
+static const regex_link *link_at(const determiniser *d, uint32_t next) {
+    return next ? &ITEMS(d->graph.links, regex_link)[next - 1] : NULL;
 }
 
-static const regex_link *first_link(const joiner *j, uint32_t node) {
-    return link_at(j, ITEMS(j->graph.nodes, uint32_t)[node]);
+static const regex_link *first_link(const determiniser *d, uint32_t node) {
+    return link_at(d, ITEMS(d->graph.nodes, uint32_t)[node]);
 }
 
-static void begin_set(joiner *j) {
-    j->stamp++;
-    j->set_size = 0;
+static void begin_set(determiniser *d) {
+    d->stamp++;
+    d->set_size = 0;
 }
 
-static void add_to_set(joiner *j, uint32_t node) {
-    if (j->stamps[node] != j->stamp) j->set[j->set_size++] = node;
-    j->stamps[node] = j->stamp;
+static void add_to_set(determiniser *d, uint32_t node) {
+    if (d->stamps[node] != d->stamp) d->set[d->set_size++] = node;
+    d->stamps[node] = d->stamp;
 }
 
 /* Follows free links, and those of one more kind. */
-static void close_set(joiner *j, link_kind also) {
-    for (uint32_t i = 0; i < j->set_size; i++) {
-        for (const regex_link *l = first_link(j, j->set[i]); l; l = link_at(j, l->next), j->b->steps++) {
-            if (l->kind == LINK_FREE || l->kind == also) add_to_set(j, l->target);
+static void close_set(determiniser *d, link_kind also) {
+    for (uint32_t i = 0; i < d->set_size; i++) {
+        for (const regex_link *l = first_link(d, d->set[i]); l; l = link_at(d, l->next), d->b->steps++) {
+            if (l->kind == LINK_FREE || l->kind == also) add_to_set(d, l->target);
         }
     }
 }
 
 /* Keeps only the nodes that the future depends on, so that fewer sets differ. False when it has none. */
-static bool reduce_set(joiner *j) {
-    qsort(j->set, j->set_size, sizeof *j->set, compare_numbers);
-    const regex_part *part = ITEMS(j->parts, regex_part);
+static bool reduce_set(determiniser *d) {
+    qsort(d->set, d->set_size, sizeof *d->set, compare_numbers);
+    const regex_fragment *fragment = ITEMS(d->fragments, regex_fragment);
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < j->set_size; i++) {
-        uint32_t node = j->set[i];
-        while (node > part->found) part++;
-        bool was_found = j->stamps[part->found] == j->stamp, waits = false;
-        if (was_found && part->is_avoided) return false;
-        for (const regex_link *l = first_link(j, node); l && !waits; l = link_at(j, l->next))
+    for (uint32_t i = 0; i < d->set_size; i++) {
+        uint32_t node = d->set[i];
+        while (node > fragment->found) fragment++;
+        bool was_found = d->stamps[fragment->found] == d->stamp;
+        bool waits = false;
+        if (was_found && fragment->is_avoided) return false;
+        for (const regex_link *l = first_link(d, node); l && !waits; l = link_at(d, l->next))
             waits = l->kind == LINK_CHARACTER || l->kind == LINK_AT_END;
-        if (was_found ? node == part->found : waits) j->set[kept++] = node;
+        if (was_found ? node == fragment->found : waits) d->set[kept++] = node;
     }
-    j->set_size = kept;
+    d->set_size = kept;
     return true;
 }
 
-static uint32_t state_of_set(joiner *j) {
-    size_t bytes = j->set_size * sizeof *j->set;
-    const json_t *known = json_object_getn(j->numbers, (const char *)j->set, bytes);
+static uint32_t state_of_set(determiniser *d) {
+    size_t bytes = d->set_size * sizeof *d->set;
+    const json_t *known = json_object_getn(d->numbers, (const char *)d->set, bytes);
     if (known) return (uint32_t)json_integer_value(known);
 
-    uint32_t number = ITEM_COUNT(j->set_ends, uint32_t), end = ITEM_COUNT(j->sets, uint32_t) + j->set_size;
+    uint32_t number = ITEM_COUNT(d->set_ends, uint32_t);
+    uint32_t end = ITEM_COUNT(d->sets, uint32_t) + d->set_size;
     if (number == GRAMMAR_MOST_STATES)
-        builder_fail(j->b, "'pattern' needs more than %d states: %.200s", GRAMMAR_MOST_STATES, j->blamed);
-    if (json_object_setn_new_nocheck(j->numbers, (const char *)j->set, bytes, json_integer(number)))
-        builder_fail(j->b, "out of memory");
-    builder_append(j->b, &j->sets, j->set, bytes);
-    builder_append(j->b, &j->set_ends, &end, sizeof end);
+        builder_fail(d->b, "'pattern' needs more than %d states: %.200s", GRAMMAR_MOST_STATES, d->blamed);
+    if (json_object_setn_new_nocheck(d->numbers, (const char *)d->set, bytes, json_integer(number)))
+        builder_fail(d->b, "out of memory");
+    builder_append(d->b, &d->sets, d->set, bytes);
+    builder_append(d->b, &d->set_ends, &end, sizeof end);
     return number;
 }
 
 /* Makes it the set being gathered. */
-static void recall_set(joiner *j, uint32_t number) {
-    const uint32_t *ends = ITEMS(j->set_ends, uint32_t);
-    begin_set(j);
-    for (uint32_t i = number ? ends[number - 1] : 0; i < ends[number]; i++) add_to_set(j, ITEMS(j->sets, uint32_t)[i]);
+static void recall_set(determiniser *d, uint32_t number) {
+    const uint32_t *ends = ITEMS(d->set_ends, uint32_t);
+    begin_set(d);
+    for (uint32_t i = number ? ends[number - 1] : 0; i < ends[number]; i++) add_to_set(d, ITEMS(d->sets, uint32_t)[i]);
 }
 
-static bool set_accepts(joiner *j) {
-    close_set(j, LINK_AT_END);
-    for (uint32_t i = 0; i < ITEM_COUNT(j->parts, regex_part); i++) {
-        const regex_part *part = &ITEMS(j->parts, regex_part)[i];
-        if ((j->stamps[part->found] == j->stamp) == part->is_avoided) return false;
+static bool set_accepts(determiniser *d) {
+    close_set(d, LINK_AT_END);
+    for (uint32_t i = 0; i < ITEM_COUNT(d->fragments, regex_fragment); i++) {
+        const regex_fragment *fragment = &ITEMS(d->fragments, regex_fragment)[i];
+        if ((d->stamps[fragment->found] == d->stamp) == fragment->is_avoided) return false;
     }
     return true;
 }
 
-static void add_transition(joiner *j, automaton_state *state, transition t) {
-    buffer *all = &j->b->grammar->transitions;
+static void add_transition(determiniser *d, automaton_state *state, transition t) {
+    buffer *all = &d->b->grammar->transitions;
     transition *last = state->count ? &ITEMS(*all, transition)[state->first + state->count - 1] : NULL;
     if (last && last->target == t.target && last->high + 1 == t.low) {
         last->high = t.high;
-    } else if (builder_append(j->b, all, &t, sizeof t)) {
+    } else if (builder_append(d->b, all, &t, sizeof t)) {
         state->count++;
     }
 }
 
 /* Between two neighbouring cuts, all characters take the same links. */
-static void add_transitions(joiner *j, automaton_state *state, const buffer *links, buffer *cut_list) {
-    uint32_t *cuts = ITEMS(*cut_list, uint32_t), cut_count = ITEM_COUNT(*cut_list, uint32_t);
+static void add_transitions(determiniser *d, automaton_state *state, const buffer *links, buffer *cut_list) {
+    uint32_t *cuts = ITEMS(*cut_list, uint32_t);
+    uint32_t cut_count = ITEM_COUNT(*cut_list, uint32_t);
     qsort(cuts, cut_count, sizeof *cuts, compare_numbers);
     for (uint32_t i = 0; i + 1 < cut_count; i++) {
         uint32_t low = cuts[i];
         if (low == cuts[i + 1] || !low || (low >= FIRST_SURROGATE && low <= LAST_SURROGATE)) continue;
-        if (!builder_spend(j->b, 20 + ITEM_COUNT(*links, regex_link))) return;
-        begin_set(j);
+        if (!builder_spend(d->b, 20 + ITEM_COUNT(*links, regex_link))) return;
+        begin_set(d);
         for (uint32_t k = 0; k < ITEM_COUNT(*links, regex_link); k++) {
             const regex_link *l = &ITEMS(*links, regex_link)[k];
-            if (l->low <= low && low <= l->high) add_to_set(j, l->target);
+            if (l->low <= low && low <= l->high) add_to_set(d, l->target);
         }
-        close_set(j, LINK_FREE);
-        builder_spend(j->b, (uint64_t)4 * j->set_size);
-        if (reduce_set(j)) add_transition(j, state, (transition){low, cuts[i + 1] - 1, state_of_set(j)});
+        close_set(d, LINK_FREE);
+        builder_spend(d->b, (uint64_t)4 * d->set_size);
+        if (reduce_set(d))
+            add_transition(d, state, (transition){.low = low, .high = cuts[i + 1] - 1, .target = state_of_set(d)});
     }
 }
 
-static void add_state(joiner *j, uint32_t number) {
+static void add_state(determiniser *d, uint32_t number) {
     static const uint32_t limits[] = {1, FIRST_SURROGATE, LAST_SURROGATE + 1, LAST_CHARACTER + 1};
-    grammar *g = j->b->grammar;
+    grammar *g = d->b->grammar;
     buffer links = {0}, cuts = {0};
-    builder_append(j->b, &cuts, limits, sizeof limits);
-    recall_set(j, number);
-    for (uint32_t i = 0; i < j->set_size; i++) {
-        for (const regex_link *l = first_link(j, j->set[i]); l; l = link_at(j, l->next)) {
+    builder_append(d->b, &cuts, limits, sizeof limits);
+    recall_set(d, number);
+    for (uint32_t i = 0; i < d->set_size; i++) {
+        for (const regex_link *l = first_link(d, d->set[i]); l; l = link_at(d, l->next)) {
             if (l->kind != LINK_CHARACTER) continue;
-            builder_append(j->b, &links, l, sizeof *l);
-            builder_append(j->b, &cuts, (uint32_t[]){l->low, l->high + 1}, 2 * sizeof(uint32_t));
+            builder_append(d->b, &links, l, sizeof *l);
+            builder_append(d->b, &cuts, (uint32_t[]){l->low, l->high + 1}, 2 * sizeof(uint32_t));
         }
     }
-    automaton_state state = {ITEM_COUNT(g->transitions, transition), .distance = set_accepts(j) ? 0 : UNBOUNDED};
-    if (!j->b->failed) add_transitions(j, &state, &links, &cuts);
-    builder_append(j->b, &g->states, &state, sizeof state);
+    automaton_state state = {.first = ITEM_COUNT(g->transitions, transition),
+                             .distance = set_accepts(d) ? 0 : UNBOUNDED};
+    if (!d->b->failed) add_transitions(d, &state, &links, &cuts);
+    builder_append(d->b, &g->states, &state, sizeof state);
     buffer_free(&links);
     buffer_free(&cuts);
 }
 
-static void join_parts(joiner *j) {
-    uint32_t node_count = ITEM_COUNT(j->graph.nodes, uint32_t);
-    j->set = alloc_array(node_count, sizeof *j->set, j->b->err);
-    j->stamps = alloc_array(node_count, sizeof *j->stamps, j->b->err);
-    if (!j->set || !j->stamps) {
-        builder_fail(j->b, "out of memory");
+static void determinise(determiniser *d) {
+    uint32_t node_count = ITEM_COUNT(d->graph.nodes, uint32_t);
+    d->set = alloc_array(node_count, sizeof *d->set, d->b->err);
+    d->stamps = alloc_array(node_count, sizeof *d->stamps, d->b->err);
+    if (!d->set || !d->stamps) {
+        builder_fail(d->b, "out of memory");
         return;
     }
-    begin_set(j);
-    for (uint32_t i = 0; i < ITEM_COUNT(j->parts, regex_part); i++) add_to_set(j, ITEMS(j->parts, regex_part)[i].start);
-    close_set(j, LINK_AT_START);
-    state_of_set(j);
-    for (uint32_t number = 0; !j->b->failed && number < ITEM_COUNT(j->set_ends, uint32_t); number++)
-        add_state(j, number);
-    if (!j->b->failed) automaton_measure(j->b, j->first_state);
+    begin_set(d);
+    for (uint32_t i = 0; i < ITEM_COUNT(d->fragments, regex_fragment); i++)
+        add_to_set(d, ITEMS(d->fragments, regex_fragment)[i].start);
+    close_set(d, LINK_AT_START);
+    state_of_set(d);
+    for (uint32_t number = 0; !d->b->failed && number < ITEM_COUNT(d->set_ends, uint32_t); number++)
+        add_state(d, number);
+    if (!d->b->failed) automaton_measure(d->b, d->first_state);
 }
 
 /* Returns its first state. */
 static uint32_t add_automaton(builder *b, slice patterns) {
-    joiner j = {b, .blamed = patterns.data + 1, .first_state = ITEM_COUNT(b->grammar->states, automaton_state),
-                .numbers = json_object()};
+    determiniser d = {.b = b,
+                      .blamed = patterns.data + 1,
+                      .first_state = ITEM_COUNT(b->grammar->states, automaton_state),
+                      .numbers = json_object()};
     size_t transition_bytes = b->grammar->transitions.size;
     for (const char *at = patterns.data; at < patterns.data + patterns.size; at += strlen(at) + 1) {
-        regex_part part = regex_add(b, &j.graph, at + 1);
-        part.is_avoided = *at == AVOIDING;
-        builder_append(b, &j.parts, &part, sizeof part);
+        regex_fragment fragment = regex_add(b, &d.graph, at + 1);
+        fragment.is_avoided = *at == AVOIDING;
+        builder_append(b, &d.fragments, &fragment, sizeof fragment);
     }
-    if (!b->failed) join_parts(&j);
+    if (!b->failed) determinise(&d);
     if (b->failed) {
-        b->grammar->states.size = j.first_state * sizeof(automaton_state);
+        b->grammar->states.size = d.first_state * sizeof(automaton_state);
         b->grammar->transitions.size = transition_bytes;
     }
-    buffer *buffers[] = {&j.graph.nodes, &j.graph.links, &j.parts, &j.sets, &j.set_ends};
+    buffer *buffers[] = {&d.graph.nodes, &d.graph.links, &d.fragments, &d.sets, &d.set_ends};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) buffer_free(buffers[i]);
-    json_decref(j.numbers);
-    free(j.set);
-    free(j.stamps);
-    return j.first_state;
+    json_decref(d.numbers);
+    free(d.set);
+    free(d.stamps);
+    return d.first_state;
 }
 
 rule_id rule_text(builder *b, rule shape, buffer *patterns) {

@@ -3,10 +3,10 @@
 
 #include <ctype.h>
 
-slice mark_text(const char *mark) {
-    if (!mark) return (slice){.data = "", .size = 0};
-    while (isspace((uint8_t)*mark)) mark++;
-    slice text = slice_of(mark);
+slice marker_text(const char *marker) {
+    if (!marker) return (slice){.data = "", .size = 0};
+    while (isspace((uint8_t)*marker)) marker++;
+    slice text = slice_of(marker);
     while (text.size && isspace((uint8_t)text.data[text.size - 1])) text.size--;
     return text;
 }
@@ -51,7 +51,8 @@ static rule_id after_name(builder *b, const call_syntax *syntax, rule_id space) 
 /* A function's name, and then its arguments. */
 static rule_id named_arguments(builder *b, const grammar_source *source, rule_id space) {
     const call_syntax *syntax = source->syntax;
-    rule_id gap = after_name(b, syntax, space), any_object = schema_compile(b, NULL, syntax, space);
+    rule_id gap = after_name(b, syntax, space);
+    rule_id any_object = schema_compile(b, NULL, syntax, space);
     if (!schema_can_be_finished(b, 0, any_object)) return NEVER;
 
     buffer list = {0};
@@ -84,7 +85,8 @@ static rule_id call_rule(builder *b, const grammar_source *source, rule_id space
 
 rule_id calls_rule(builder *b, const grammar_source *source, rule_id space) {
     const call_syntax *syntax = source->syntax;
-    rule_id call = call_rule(b, source, space), calls = call;
+    rule_id call = call_rule(b, source, space);
+    rule_id calls = call;
     if (source->allows_several_calls && syntax->separator) {
         rule_id another = rule_after(b, syntax->separator, syntax->is_list ? rule_sequence(b, space, call) : call);
         calls = rule_sequence(b, call, rule_repeat(b, another, 0, UNBOUNDED));

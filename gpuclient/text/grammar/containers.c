@@ -27,7 +27,7 @@ static rule_id enclose(compiler *c, const conjunction *all, const char *open, ru
 
 /* What follows the key `name`, or any key that is not named when that is NULL. */
 static rule_id member_value(compiler *c, const conjunction *all, const char *name) {
-    conjunction member = {inner_style(all->style)};
+    conjunction member = {.style = inner_style(all->style)};
     for (uint32_t i = 0; i < all->count; i++) {
         const json_t *own = json_object_get(json_object_get(all->schemas[i], "properties"), name);
         conjunction_add(c, &member, own ? own : json_object_get(all->schemas[i], "additionalProperties"));
@@ -91,7 +91,8 @@ static rule_id other_member(compiler *c, const conjunction *all, json_t *names) 
         b->failed = false;
         return NEVER;
     }
-    const char *open = style == STYLE_JSON ? "\"" : "", *close = style == STYLE_JSON ? "\":" : ":";
+    const char *open = style == STYLE_JSON ? "\"" : "";
+    const char *close = style == STYLE_JSON ? "\":" : ":";
     if (style == STYLE_TAGGED_CALL) {
         open = c->syntax->key_open;
         close = c->syntax->key_close;
@@ -111,7 +112,7 @@ rule_id object_rule(compiler *c, const conjunction *all) {
         entries_add(c->b, &list, &key, member_value(c, all, name), json_is_true(is_required));
     }
     bool is_tagged = all->style == STYLE_TAGGED_CALL;
-    rule shape = {RULE_MEMBERS, .is_ordered = !c->is_relaxed};
+    rule shape = {.kind = RULE_MEMBERS, .is_ordered = !c->is_relaxed};
     shape.head = is_tagged ? EMPTY : rule_after(c->b, ",", space_of(c, all));
     shape.tail = invites_others(all) ? other_member(c, all, names) : NEVER;
     json_decref(names);
@@ -127,9 +128,10 @@ static const json_t *prefix_of(const json_t *schema) {
 }
 
 static rule_id item_rule(compiler *c, const conjunction *all, size_t index) {
-    conjunction item = {inner_style(all->style)};
+    conjunction item = {.style = inner_style(all->style)};
     for (uint32_t i = 0; i < all->count; i++) {
-        const json_t *schema = all->schemas[i], *own = json_array_get(prefix_of(schema), index);
+        const json_t *schema = all->schemas[i];
+        const json_t *own = json_array_get(prefix_of(schema), index);
         const char *rest = json_is_array(json_object_get(schema, "items")) ? "additionalItems" : "items";
         conjunction_add(c, &item, own ? own : json_object_get(schema, rest));
     }

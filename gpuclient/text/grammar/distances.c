@@ -19,7 +19,8 @@ static uint32_t plain_from(uint32_t character) {
 }
 
 static bool refine_room(automaton_state *s, const automaton_state *states, const transition *transitions) {
-    uint32_t before = s->plain_room, uncovered = plain_from(0);
+    uint32_t before = s->plain_room;
+    uint32_t uncovered = plain_from(0);
     for (uint32_t i = 0; s->plain_room && i < s->count; i++) {
         const transition *t = &transitions[s->first + i];
         const automaton_state *next = &states[t->target];
@@ -43,7 +44,8 @@ static void settle(builder *b, automaton_state *states, uint32_t count, refineme
 
 void automaton_measure(builder *b, uint32_t first) {
     automaton_state *states = ITEMS(b->grammar->states, automaton_state) + first;
-    uint32_t count = ITEM_COUNT(b->grammar->states, automaton_state) - first, farthest = 0;
+    uint32_t count = ITEM_COUNT(b->grammar->states, automaton_state) - first;
+    uint32_t farthest = 0;
     settle(b, states, count, refine_distance);
     for (uint32_t i = 0; i < count; i++) {
         if (states[i].distance != UNBOUNDED) farthest = MAX(farthest, states[i].distance);

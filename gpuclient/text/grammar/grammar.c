@@ -9,7 +9,8 @@ static rule_id after_thought(builder *b, const grammar_source *source, rule_id a
     rule_id thought = rule_matching(b, AVOIDING, close.failed ? NULL : close.data);
     buffer_free(&close);
 
-    rule_id gap = rule_matching(b, MATCHING, "^\\n{0,2}$"), rest = answer;
+    rule_id gap = rule_matching(b, MATCHING, "^\\n{0,2}$");
+    rule_id rest = answer;
     if (source->content_open && value != NEVER)
         rest = rule_either(b, answer, rule_after(b, source->content_open, value));
     rest = rule_after(b, source->thought_close, rule_sequence(b, gap, rest));
@@ -18,9 +19,10 @@ static rule_id after_thought(builder *b, const grammar_source *source, rule_id a
 }
 
 static rule_id answer_rule(builder *b, const grammar_source *source) {
-    rule_add(b, (rule){RULE_CHOICE}); /* NEVER */
-    rule_add(b, (rule){RULE_EMPTY});
-    rule_id space = rule_matching(b, MATCHING, "^( |\\n[ \\t]{0,32})?$"), value = NEVER;
+    rule_add(b, (rule){.kind = RULE_CHOICE}); /* NEVER */
+    rule_add(b, (rule){.kind = RULE_EMPTY});
+    rule_id space = rule_matching(b, MATCHING, "^( |\\n[ \\t]{0,32})?$");
+    rule_id value = NEVER;
     if (source->schema) {
         value = schema_compile(b, source->schema, NULL, space);
         if (!schema_can_be_finished(b, 0, value))
@@ -35,11 +37,11 @@ static rule_id answer_rule(builder *b, const grammar_source *source) {
 grammar *grammar_compile(const grammar_source *source, error *err) {
     grammar *g = alloc_zeroed(sizeof *g, err);
     if (!g) return NULL;
-    builder b = {g, json_object(), .err = err};
+    builder b = {.grammar = g, .automata = json_object(), .err = err};
     g->start = answer_rule(&b, source);
     json_decref(b.automata);
     if (!b.failed) rules_measure(g, 0);
-    if (!b.failed && ITEMS(g->rules, rule)[g->start].need != UNBOUNDED) return g;
+    if (!b.failed && ITEMS(g->rules, rule)[g->start].least_frames != UNBOUNDED) return g;
     builder_fail(&b, "there is no schema or tool to follow");
     grammar_destroy(g);
     return NULL;

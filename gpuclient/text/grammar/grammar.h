@@ -29,7 +29,7 @@ typedef enum {
  *
  *     group_open   call_open BODY body_close call_close   separator   call_open ...   group_close
  *
- * Each mark has the white space that the template prints around it. A forced call has exactly that, and the parser
+ * Each marker has the white space that the template prints around it. A forced call has exactly that, and the parser
  * takes any. What a format lacks is NULL. */
 typedef struct {
     call_body body;
@@ -50,8 +50,8 @@ typedef struct {
     const char *json_open;                /* in place of value_open, before a value that is no string */
 } call_syntax;
 
-/* A mark without the white space around it. Empty for NULL. */
-slice mark_text(const char *mark);
+/* A marker without the white space around it. Empty for NULL. */
+slice marker_text(const char *marker);
 
 /* An answer: perhaps a thought, and then either a value of `schema` or calls of `tools`. At least one is set. */
 typedef struct {
@@ -78,7 +78,7 @@ enum { MATCHER_FRAMES = 2048 };
 
 typedef struct {
     uint32_t rule;
-    uint16_t place, offset;
+    uint16_t state, offset;
     uint64_t progress;
 } matcher_frame;
 

@@ -8,11 +8,11 @@
 
 enum { MOST_INSPECTED_DEPTH = 16, MOST_INSPECTED = 4096 };
 
-static const json_t *follow(const json_t *from, slice step) {
+static const json_t *follow(const json_t *from, slice segment) {
     buffer name = {0};
     buffer_append(&name, "", 0);
-    for (size_t i = 0; i < step.size; i++) {
-        const char *at = step.data + i;
+    for (size_t i = 0; i < segment.size; i++) {
+        const char *at = segment.data + i;
         char byte = *at;
         if (byte == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
             byte = (char)strtol((char[]){at[1], at[2], 0}, NULL, 16);
@@ -35,9 +35,9 @@ const json_t *schema_resolve(const json_t *root, const json_t *reference) {
     const char *at = json_string_value(reference);
     if (!at || *at++ != '#') return NULL;
     while (*at == '/') {
-        slice step = {at + 1, strcspn(at + 1, "/")};
-        root = follow(root, step);
-        at = step.data + step.size;
+        slice segment = {at + 1, strcspn(at + 1, "/")};
+        root = follow(root, segment);
+        at = segment.data + segment.size;
     }
     return *at ? NULL : root;
 }
@@ -75,7 +75,8 @@ static bool schema_values_equal(const json_t *a, const json_t *b) {
     bool is_mixed = json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b);
     if (is_mixed) return json_number_value(a) == json_number_value(b);
     if (json_is_array(a) && json_is_array(b)) {
-        size_t count = json_array_size(a), i = 0;
+        size_t count = json_array_size(a);
+        size_t i = 0;
         while (i < count && schema_values_equal(json_array_get(a, i), json_array_get(b, i))) i++;
         return i == count && count == json_array_size(b);
     }
@@ -89,7 +90,8 @@ static bool schema_values_equal(const json_t *a, const json_t *b) {
 }
 
 bool schema_lists_value(const json_t *schema, const json_t *value) {
-    const json_t *constant = json_object_get(schema, "const"), *values = json_object_get(schema, "enum");
+    const json_t *constant = json_object_get(schema, "const");
+    const json_t *values = json_object_get(schema, "enum");
     if (constant && !schema_values_equal(constant, value)) return false;
     for (size_t i = 0; i < json_array_size(values); i++) {
         if (schema_values_equal(json_array_get(values, i), value)) return true;
@@ -105,7 +107,8 @@ typedef struct {
 } inspection;
 
 static unsigned listed_types(const json_t *schema) {
-    const json_t *constant = json_object_get(schema, "const"), *values = json_object_get(schema, "enum");
+    const json_t *constant = json_object_get(schema, "const");
+    const json_t *values = json_object_get(schema, "enum");
     unsigned types = constant ? schema_type_of_value(constant) : json_is_array(values) ? 0 : JSON_TYPE_ANY;
     for (size_t i = 0; !constant && i < json_array_size(values); i++)
         types |= schema_type_of_value(json_array_get(values, i));
@@ -116,7 +119,8 @@ static unsigned listed_types(const json_t *schema) {
 static unsigned types_of(inspection *s, const json_t *schema, const slice *key, uint32_t depth) {
     if (!json_is_object(schema) || depth > MOST_INSPECTED_DEPTH || ++s->visit_count > MOST_INSPECTED)
         return json_is_false(schema) ? 0 : JSON_TYPE_ANY;
-    unsigned stated = schema_stated_types(schema), types = (stated ? stated : JSON_TYPE_ANY) & listed_types(schema);
+    unsigned stated = schema_stated_types(schema);
+    unsigned types = (stated ? stated : JSON_TYPE_ANY) & listed_types(schema);
     if (key) {
         const json_t *member = json_object_getn(json_object_get(schema, "properties"), key->data, key->size);
         types = types_of(s, member ? member : json_object_get(schema, "additionalProperties"), NULL, depth + 1);
@@ -138,7 +142,7 @@ static unsigned types_of(inspection *s, const json_t *schema, const slice *key, 
 }
 
 unsigned schema_member_types(const json_t *root, slice key) {
-    unsigned types = types_of(&(inspection){root}, root, &key, 0);
+    unsigned types = types_of(&(inspection){.root = root}, root, &key, 0);
     return types ? types : JSON_TYPE_ANY;
 }
 
@@ -166,7 +170,8 @@ json_t *schema_member_names(const json_t *root) {
 /* ---- Telling branches apart. */
 
 static bool lists_only_others(builder *b, const json_t *one, const json_t *other) {
-    const json_t *constant = json_object_get(one, "const"), *values = json_object_get(one, "enum");
+    const json_t *constant = json_object_get(one, "const");
+    const json_t *values = json_object_get(one, "enum");
     if (constant) return !schema_lists_value(other, constant);
     for (size_t i = 0; i < json_array_size(values); i++) {
         if (!builder_spend(b, json_array_size(json_object_get(other, "enum"))) ||
@@ -183,7 +188,7 @@ static const json_t *member_schema(const json_t *schema, const char *key) {
 
 static bool rules_out(builder *b, const json_t *root, const json_t *one, const json_t *other, unsigned types,
                       uint32_t depth) {
-    inspection s = {root};
+    inspection s = {.root = root};
     types &= types_of(&s, one, NULL, 0) & types_of(&s, other, NULL, 0);
     if (!types || lists_only_others(b, one, other)) return true;
     if (!one || !other || depth > MOST_INSPECTED_DEPTH / 2 || !builder_spend(b, (uint64_t)20 * (1 + s.visit_count)))

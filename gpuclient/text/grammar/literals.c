@@ -103,7 +103,9 @@ static bool value_fits(compiler *c, const conjunction *all, const json_t *lister
 }
 
 rule_id literal_rule(compiler *c, const conjunction *all, unsigned types) {
-    const json_t *constant = conjunction_find(all, "const"), *values = conjunction_find(all, "enum"), *lister = NULL;
+    const json_t *constant = conjunction_find(all, "const");
+    const json_t *values = conjunction_find(all, "enum");
+    const json_t *lister = NULL;
     for (uint32_t i = 0; !constant && !lister; i++) {
         if (json_object_get(all->schemas[i], "enum")) lister = all->schemas[i];
     }
@@ -121,5 +123,5 @@ rule_id literal_rule(compiler *c, const conjunction *all, unsigned types) {
             buffer_free(&text);
         }
     }
-    return rule_either(c->b, rule_of_entries(c->b, (rule){RULE_TABLE}, &list), nothing);
+    return rule_either(c->b, rule_of_entries(c->b, (rule){.kind = RULE_TABLE}, &list), nothing);
 }

@@ -2,7 +2,7 @@
  * its frames, bottom first. A stack is kept as it was when it took its last byte, and only unfolded by the next. No
  * rule is entered without the depth that it needs, so every stack can be finished.
  *
- * In a table or among members, `offset` bytes of entry `place` have come. Between members `offset` is 0 and `place` is
+ * In a table or among members, `offset` bytes of entry `state` have come. Between members `offset` is 0 and `state` is
  * one of the places below. */
 #include "text/grammar/rules.h"
 
@@ -29,19 +29,19 @@ static void keep(walk *w, uint32_t depth) {
         if (m->frames[at].rule == depth && memcmp(&m->frames[at + 1], w->stack, bytes) == 0) return;
     }
     if (m->used + 1 + depth > MATCHER_FRAMES) return;
-    m->frames[m->used] = (matcher_frame){depth};
+    m->frames[m->used] = (matcher_frame){.rule = depth};
     memcpy(&m->frames[m->used + 1], w->stack, bytes);
     m->used += 1 + depth;
 }
 
 static bool fits(const walk *w, uint32_t depth, rule_id id) {
-    return w->rules[id].need <= GRAMMAR_MOST_DEPTH - depth;
+    return w->rules[id].least_frames <= GRAMMAR_MOST_DEPTH - depth;
 }
 
 /* Feeds the byte to rule `id`, on top of `depth` frames. */
 static void enter(walk *w, uint32_t depth, rule_id id) {
     if (!fits(w, depth, id)) return;
-    w->stack[depth] = (matcher_frame){id};
+    w->stack[depth] = (matcher_frame){.rule = id};
     feed(w, depth + 1);
 }
 
@@ -51,7 +51,7 @@ static const entry *entry_at(const walk *w, const rule *r, uint32_t i) {
 
 static bool may_come(const walk *w, uint32_t depth, const rule *r, const entry *e, uint64_t seen) {
     if (r->kind == RULE_TABLE) return fits(w, depth - 1, e->rule);
-    bool is_next = r->is_ordered ? e->due <= seen && seen <= e->order : !(seen >> e->order & 1);
+    bool is_next = r->is_ordered ? e->least_progress <= seen && seen <= e->order : !(seen >> e->order & 1);
     return is_next && fits(w, depth, e->rule);
 }
 
@@ -60,24 +60,25 @@ static void finish_entry(walk *w, uint32_t depth, const rule *r, const entry *e,
         depth--;
     } else {
         uint64_t seen = r->is_ordered ? e->order + 1 : f.progress | (uint64_t)1 << e->order;
-        w->stack[depth - 1] = (matcher_frame){f.rule, AFTER_MEMBER, 0, seen};
+        w->stack[depth - 1] = (matcher_frame){.rule = f.rule, .state = AFTER_MEMBER, .offset = 0, .progress = seen};
     }
-    w->stack[depth] = (matcher_frame){e->rule};
+    w->stack[depth] = (matcher_frame){.rule = e->rule};
     keep(w, depth + (e->rule != EMPTY));
 }
 
 /* Entries that share what has come are neighbours, and those that end with this byte are the first of them. */
 static void feed_entries(walk *w, uint32_t depth, const rule *r, matcher_frame f) {
     const uint8_t *literals = ITEMS(w->g->literals, uint8_t);
-    for (uint32_t i = f.offset ? f.place : 0; w->byte != NO_BYTE && i < r->count; i++) {
+    for (uint32_t i = f.offset ? f.state : 0; w->byte != NO_BYTE && i < r->count; i++) {
         const entry *e = entry_at(w, r, i);
         const uint8_t *text = literals + e->text;
         if (e->size <= f.offset || text[f.offset] > w->byte) return;
         if (text[f.offset] < w->byte) continue;
-        if (f.offset && memcmp(text, literals + entry_at(w, r, f.place)->text, f.offset) != 0) return;
+        if (f.offset && memcmp(text, literals + entry_at(w, r, f.state)->text, f.offset) != 0) return;
         if (!may_come(w, depth, r, e, f.progress)) continue;
         if (e->size > f.offset + 1u) {
-            w->stack[depth - 1] = (matcher_frame){f.rule, (uint16_t)i, (uint16_t)(f.offset + 1), f.progress};
+            w->stack[depth - 1] = (matcher_frame){
+                .rule = f.rule, .state = (uint16_t)i, .offset = (uint16_t)(f.offset + 1), .progress = f.progress};
             keep(w, depth);
             return;
         }
@@ -88,18 +89,19 @@ static void feed_entries(walk *w, uint32_t depth, const rule *r, matcher_frame f
 static void feed_members(walk *w, uint32_t depth, const rule *r, matcher_frame f) {
     bool has_required = r->is_ordered ? f.progress >= r->required : (f.progress & r->required) == r->required;
     bool allows_other = has_required && fits(w, depth, r->tail);
-    if (f.place == AFTER_MEMBER) {
+    if (f.state == AFTER_MEMBER) {
         bool goes_on = allows_other;
         for (uint32_t i = 0; !goes_on && i < r->count; i++)
             goes_on = may_come(w, depth, r, entry_at(w, r, i), f.progress);
-        w->stack[depth - 1].place = AFTER_SEPARATOR;
+        w->stack[depth - 1].state = AFTER_SEPARATOR;
         if (goes_on) enter(w, depth, r->head);
     } else {
         feed_entries(w, depth, r, f);
-        w->stack[depth - 1] = (matcher_frame){f.rule, AFTER_MEMBER, 0, f.progress};
+        w->stack[depth - 1] =
+            (matcher_frame){.rule = f.rule, .state = AFTER_MEMBER, .offset = 0, .progress = f.progress};
         if (allows_other) enter(w, depth, r->tail);
     }
-    if (has_required && f.place != AFTER_SEPARATOR) feed(w, depth - 1);
+    if (has_required && f.state != AFTER_SEPARATOR) feed(w, depth - 1);
 }
 
 /* Leaves the first `depth` frames as it found them. */
@@ -108,7 +110,8 @@ static void feed(walk *w, uint32_t depth) {
         w->may_end = true;
         return;
     }
-    matcher_frame *top = &w->stack[depth - 1], f = *top;
+    matcher_frame *top = &w->stack[depth - 1];
+    matcher_frame f = *top;
     const rule *r = &w->rules[f.rule];
     switch (r->kind) {
     case RULE_EMPTY:
@@ -118,7 +121,7 @@ static void feed(walk *w, uint32_t depth) {
         for (uint32_t i = 0; i < r->count; i++) enter(w, depth - 1, entry_at(w, r, i)->rule);
         break;
     case RULE_SEQUENCE:
-        *top = (matcher_frame){r->tail};
+        *top = (matcher_frame){.rule = r->tail};
         enter(w, depth, r->head);
         break;
     case RULE_REPEAT:
@@ -154,8 +157,8 @@ static bool feed_all(matcher *to, const matcher *from, int byte) {
 void matcher_start(matcher *m, const grammar *g) {
     m->grammar = g;
     m->used = 2;
-    m->frames[0] = (matcher_frame){1};
-    m->frames[1] = (matcher_frame){g->start};
+    m->frames[0] = (matcher_frame){.rule = 1};
+    m->frames[1] = (matcher_frame){.rule = g->start};
 }
 
 static void matcher_copy(matcher *to, const matcher *from) {
@@ -197,6 +200,6 @@ uint32_t matcher_plain_room(const matcher *m) {
     if (!m->used || !m->frames[0].rule) return 0;
     const rule *rules = ITEMS(m->grammar->rules, rule);
     matcher_frame top = m->frames[m->frames[0].rule];
-    while (rules[top.rule].kind == RULE_SEQUENCE) top = (matcher_frame){rules[top.rule].head};
+    while (rules[top.rule].kind == RULE_SEQUENCE) top = (matcher_frame){.rule = rules[top.rule].head};
     return rules[top.rule].kind == RULE_TEXT ? text_plain_room(m->grammar, &rules[top.rule], &top) : 0;
 }

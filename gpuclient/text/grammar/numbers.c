@@ -16,7 +16,8 @@ typedef struct {
     double sign; /* times a value that passes gives the larger number */
 } side;
 
-static const side sides[] = {{"minimum", "exclusiveMinimum", 1}, {"maximum", "exclusiveMaximum", -1}};
+static const side sides[] = {{.keyword = "minimum", .exclusive_keyword = "exclusiveMinimum", .sign = 1},
+                             {.keyword = "maximum", .exclusive_keyword = "exclusiveMaximum", .sign = -1}};
 
 /* Times the side's sign. NULL `stated` when there is none. */
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
 static void tighten(bound *b, const side *s, const json_t *stated, bool is_exclusive) {
     double value = s->sign * json_number_value(stated);
     if (json_is_number(stated) && (!b->stated || value > b->value || (value == b->value && is_exclusive)))
-        *b = (bound){stated, value, is_exclusive};
+        *b = (bound){.stated = stated, .value = value, .is_exclusive = is_exclusive};
 }
 
 static bound bound_of(const conjunction *all, const side *s) {
@@ -61,7 +62,8 @@ void number_spell(double value, buffer *out) {
 
 /* Matches the start of each unsigned number above `digits`: a longer one, or one whose first other digit is higher. */
 static void add_above(buffer *pattern, const char *digits, bool or_equal) {
-    size_t whole = strcspn(digits, "."), size = MIN(strlen(digits), (size_t)20); /* nothing longer is ever written */
+    size_t whole = strcspn(digits, ".");
+    size_t size = MIN(strlen(digits), (size_t)20); /* nothing longer is ever written */
     buffer_printf(pattern, "(\\d{%zu}", MIN(whole, size) + 1);
     for (size_t i = 0; i < size; i++) {
         if (digits[i] == '.' || digits[i] == '9') continue;

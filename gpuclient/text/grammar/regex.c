@@ -31,7 +31,8 @@ static uint32_t refuse(parser *p, const char *what) {
 }
 
 static uint32_t add_node(parser *p) {
-    uint32_t node = ITEM_COUNT(p->graph->nodes, uint32_t), no_link = 0;
+    uint32_t node = ITEM_COUNT(p->graph->nodes, uint32_t);
+    uint32_t no_link = 0;
     if (node >= MOST_NODES) return refuse(p, "too many repeats");
     return builder_append(p->b, &p->graph->nodes, &no_link, sizeof no_link) ? node : 0;
 }
@@ -45,7 +46,7 @@ static uint32_t add_link(parser *p, uint32_t from, regex_link link) {
 }
 
 static uint32_t join(parser *p, uint32_t from, uint32_t to) {
-    return add_link(p, from, (regex_link){LINK_FREE, .target = to});
+    return add_link(p, from, (regex_link){.kind = LINK_FREE, .target = to});
 }
 
 static bool take(parser *p, const char *text) {
@@ -119,7 +120,8 @@ static void take_class(parser *p, character_set *out) {
     character_set set = {0};
     while (!p->b->failed && !take(p, "]")) {
         if (take_named_class(p, &set)) continue;
-        uint32_t low = take_character(p), high = low;
+        uint32_t low = take_character(p);
+        uint32_t high = low;
         bool ends_in_class = p->at[0] == '-' && p->at[1] == '\\' && p->at[2] && strchr("dDwWsS", p->at[2]);
         if (p->at[0] == '-' && p->at[1] != ']' && !ends_in_class && take(p, "-")) high = take_character(p);
         if (high < low) refuse(p, "a range that runs backwards");
@@ -142,7 +144,9 @@ static uint32_t parse_set(parser *p, uint32_t from) {
     }
     uint32_t to = add_node(p);
     for (uint32_t i = 0; i < set.count; i++)
-        add_link(p, from, (regex_link){LINK_CHARACTER, set.ranges[i].low, set.ranges[i].high, to});
+        add_link(
+            p, from,
+            (regex_link){.kind = LINK_CHARACTER, .low = set.ranges[i].low, .high = set.ranges[i].high, .target = to});
     return to;
 }
 
@@ -164,8 +168,8 @@ static uint32_t parse_group(parser *p, uint32_t from) {
 
 static uint32_t parse_atom(parser *p, uint32_t from) {
     if (take(p, "(")) return parse_group(p, from);
-    if (take(p, "^")) return add_link(p, from, (regex_link){LINK_AT_START, .target = add_node(p)});
-    if (take(p, "$")) return add_link(p, from, (regex_link){LINK_AT_END, .target = add_node(p)});
+    if (take(p, "^")) return add_link(p, from, (regex_link){.kind = LINK_AT_START, .target = add_node(p)});
+    if (take(p, "$")) return add_link(p, from, (regex_link){.kind = LINK_AT_END, .target = add_node(p)});
     return strchr("*+?", *p->at) ? refuse(p, "nothing to repeat") : parse_set(p, from);
 }
 
@@ -197,11 +201,13 @@ static range take_repeat(parser *p) {
 
 static uint32_t parse_repeat(parser *p, uint32_t from) {
     const char *atom = p->at;
-    uint32_t start = add_node(p), end = parse_atom(p, start);
+    uint32_t start = add_node(p);
+    uint32_t end = parse_atom(p, start);
     range counts = take_repeat(p);
     const char *rest = p->at;
 
-    uint32_t to = add_node(p), copies = counts.high == UNBOUNDED ? MAX(counts.low, 1) : counts.high;
+    uint32_t to = add_node(p);
+    uint32_t copies = counts.high == UNBOUNDED ? MAX(counts.low, 1) : counts.high;
     for (uint32_t i = 0; i < copies && !p->b->failed; i++, from = end) {
         if (i) {
             p->at = atom;
@@ -226,15 +232,17 @@ static uint32_t parse_alternatives(parser *p, uint32_t from) {
     return to;
 }
 
-regex_part regex_add(builder *b, regex_graph *graph, const char *expression) {
-    parser p = {b, graph, expression, expression};
-    regex_part part = {add_node(&p)};
-    uint32_t end = parse_alternatives(&p, part.start);
+regex_fragment regex_add(builder *b, regex_graph *graph, const char *expression) {
+    parser p = {.b = b, .graph = graph, .expression = expression, .at = expression};
+    regex_fragment fragment = {.start = add_node(&p)};
+    uint32_t end = parse_alternatives(&p, fragment.start);
     if (*p.at) refuse(&p, "an unopened group");
-    part.found = join(&p, end, add_node(&p));
-    add_link(&p, part.start, (regex_link){LINK_CHARACTER, 0, LAST_CHARACTER, part.start});
-    add_link(&p, part.found, (regex_link){LINK_CHARACTER, 0, LAST_CHARACTER, part.found});
-    return part;
+    fragment.found = join(&p, end, add_node(&p));
+    add_link(&p, fragment.start,
+             (regex_link){.kind = LINK_CHARACTER, .low = 0, .high = LAST_CHARACTER, .target = fragment.start});
+    add_link(&p, fragment.found,
+             (regex_link){.kind = LINK_CHARACTER, .low = 0, .high = LAST_CHARACTER, .target = fragment.found});
+    return fragment;
 }
 
 void patterns_add(buffer *patterns, char sense, const char *expression) {

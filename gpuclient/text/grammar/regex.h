@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     uint32_t start, found;
     bool is_avoided;
-} regex_part;
+} regex_fragment;
 
 /* ECMAScript's syntax, without look-around, back-references, word boundaries or Unicode properties. */
-regex_part regex_add(builder *b, regex_graph *graph, const char *expression);
+regex_fragment regex_add(builder *b, regex_graph *graph, const char *expression);

@@ -35,13 +35,13 @@ rule_id rule_add(builder *b, rule r) {
     rule_id id = ITEM_COUNT(b->grammar->rules, rule);
     if (id + ITEM_COUNT(b->grammar->entries, entry) >= GRAMMAR_MOST_RULES)
         return builder_fail(b, "it needs more than %d rules", GRAMMAR_MOST_RULES);
-    r.need = UNBOUNDED;
+    r.least_frames = UNBOUNDED;
     return builder_append(b, &b->grammar->rules, &r, sizeof r) ? id : NEVER;
 }
 
 rule_id rule_sequence(builder *b, rule_id head, rule_id tail) {
     if (head == EMPTY || tail == EMPTY) return head == EMPTY ? tail : head;
-    return rule_add(b, (rule){RULE_SEQUENCE, .head = head, .tail = tail});
+    return rule_add(b, (rule){.kind = RULE_SEQUENCE, .head = head, .tail = tail});
 }
 
 rule_id rule_either(builder *b, rule_id one, rule_id other) {
@@ -49,11 +49,11 @@ rule_id rule_either(builder *b, rule_id one, rule_id other) {
     buffer list = {0};
     entries_add(b, &list, NULL, one, false);
     entries_add(b, &list, NULL, other, false);
-    return rule_of_entries(b, (rule){RULE_CHOICE}, &list);
+    return rule_of_entries(b, (rule){.kind = RULE_CHOICE}, &list);
 }
 
 rule_id rule_repeat(builder *b, rule_id item, uint32_t least, uint32_t most) {
-    return rule_add(b, (rule){RULE_REPEAT, .head = item, .least = least, .most = most});
+    return rule_add(b, (rule){.kind = RULE_REPEAT, .head = item, .least = least, .most = most});
 }
 
 rule_id rule_after(builder *b, const char *text, rule_id next) {
@@ -61,7 +61,7 @@ rule_id rule_after(builder *b, const char *text, rule_id next) {
     buffer list = {0}, literal = {0};
     buffer_printf(&literal, "%s", text);
     entries_add(b, &list, &literal, next, false);
-    return rule_of_entries(b, (rule){RULE_TABLE}, &list);
+    return rule_of_entries(b, (rule){.kind = RULE_TABLE}, &list);
 }
 
 rule_id rule_matching(builder *b, char sense, const char *expression) {
@@ -93,7 +93,7 @@ static int compare_entries(const void *left, const void *right, void *literals) 
 static void set_required(rule *r, entry *entries) {
     r->is_ordered |= r->count > 64;
     for (uint32_t i = 0; i < r->count; i++) {
-        if (r->is_ordered) entries[i].due = (uint32_t)r->required;
+        if (r->is_ordered) entries[i].least_progress = (uint32_t)r->required;
         if (entries[i].is_required) r->required = r->is_ordered ? i + 1 : r->required | (uint64_t)1 << i;
     }
 }
@@ -112,16 +112,17 @@ rule_id rule_of_entries(builder *b, rule r, buffer *list) {
     return rule_add(b, r);
 }
 
-static uint32_t need_of(const grammar *g, const rule *r) {
+static uint32_t least_frames_of(const grammar *g, const rule *r) {
     const rule *rules = ITEMS(g->rules, rule);
     uint64_t need = r->kind == RULE_CHOICE || r->kind == RULE_TABLE ? UNBOUNDED : 1;
     for (uint32_t i = 0; i < r->count; i++) {
         const entry *e = &ITEMS(g->entries, entry)[r->first + i];
-        if (r->kind != RULE_MEMBERS) need = MIN(need, rules[e->rule].need);
-        if (e->is_required) need = MAX(need, MAX(rules[e->rule].need, rules[r->head].need) + (uint64_t)1);
+        if (r->kind != RULE_MEMBERS) need = MIN(need, rules[e->rule].least_frames);
+        if (e->is_required)
+            need = MAX(need, MAX(rules[e->rule].least_frames, rules[r->head].least_frames) + (uint64_t)1);
     }
-    if (r->kind == RULE_SEQUENCE) need = MAX(rules[r->head].need + (uint64_t)1, rules[r->tail].need);
-    if (r->kind == RULE_REPEAT && r->least) need = rules[r->head].need + (uint64_t)1;
+    if (r->kind == RULE_SEQUENCE) need = MAX(rules[r->head].least_frames + (uint64_t)1, rules[r->tail].least_frames);
+    if (r->kind == RULE_REPEAT && r->least) need = rules[r->head].least_frames + (uint64_t)1;
     if (r->kind == RULE_TEXT) {
         uint32_t distance = ITEMS(g->states, automaton_state)[r->first].distance;
         if (distance == UNBOUNDED || distance > r->most) return UNBOUNDED;
@@ -135,9 +136,9 @@ void rules_measure(grammar *g, rule_id first) {
         changed = false;
         for (rule_id id = first; id < ITEM_COUNT(g->rules, rule); id++) {
             rule *r = &ITEMS(g->rules, rule)[id];
-            uint32_t need = need_of(g, r);
-            changed |= need != r->need;
-            r->need = need;
+            uint32_t need = least_frames_of(g, r);
+            changed |= need != r->least_frames;
+            r->least_frames = need;
         }
     }
 }

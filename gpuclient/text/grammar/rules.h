@@ -47,12 +47,12 @@ typedef struct {
     rule_id rule;
     bool is_required;
     uint32_t order;
-    uint32_t due; /* 1 + the order of the last required member before it, or 0 */
+    uint32_t least_progress; /* 1 + the order of the last required member before it, or 0 */
 } entry;
 
 typedef struct {
     rule_kind kind;
-    uint32_t need; /* the fewest frames of stack with which it can be finished, or UNBOUNDED */
+    uint32_t least_frames; /* the fewest frames of stack with which it can be finished, or UNBOUNDED */
     rule_id head, tail;
     uint32_t first, count;
     uint32_t least, most;
@@ -92,7 +92,7 @@ rule_id rule_after(builder *b, const char *text, rule_id next);
 void entries_add(builder *b, buffer *list, buffer *text, rule_id next, bool is_required);
 /* Makes a choice, table or members of `list`, and frees it. */
 rule_id rule_of_entries(builder *b, rule r, buffer *list);
-/* Sets the `need` of the rules from `first` on. */
+/* Sets the `least_frames` of the rules from `first` on. */
 void rules_measure(grammar *g, rule_id first);
 
 /* A list of patterns: for each a byte, MATCHING or AVOIDING, then a regular expression, then a NUL. */
@@ -110,7 +110,7 @@ rule_id rule_matching(builder *b, char sense, const char *expression);
 /* Sets the distances and rooms of the last automaton, whose states start at `first`. */
 void automaton_measure(builder *b, uint32_t first);
 
-/* ---- Matching text. A frame's `place` is the automaton's state. */
+/* ---- Matching text. A frame's `state` is the automaton's state. */
 
 bool text_step(const grammar *g, const rule *r, matcher_frame *f, uint8_t byte);
 bool text_may_end(const grammar *g, const rule *r, const matcher_frame *f);

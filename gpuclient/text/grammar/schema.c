@@ -55,7 +55,8 @@ static void add_with_references(compiler *c, conjunction *all, const json_t *sch
     if (!builder_spend(c->b, 50 + 10 * json_object_size(schema))) return;
     keywords_check(c, schema);
 
-    const json_t *reference = json_object_get(schema, "$ref"), *parts = json_object_get(schema, "allOf");
+    const json_t *reference = json_object_get(schema, "$ref");
+    const json_t *parts = json_object_get(schema, "allOf");
     const json_t *target = schema_resolve(c->root, reference);
     if (target) add_with_references(c, all, target);
     if (reference && !target) keyword_refuse(c, "$ref", "points at nothing in this schema");
@@ -139,8 +140,8 @@ static rule_id compile_branches(compiler *c, const conjunction *all) {
             add_with_references(c, &branch, json_array_get(branches, k));
             if (!c->b->failed) add_branch(c->b, compile_branches(c, &branch), &table, &others);
         }
-        entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){RULE_TABLE}, &table), false);
-        return rule_of_entries(c->b, (rule){RULE_CHOICE}, &others);
+        entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){.kind = RULE_TABLE}, &table), false);
+        return rule_of_entries(c->b, (rule){.kind = RULE_CHOICE}, &others);
     }
     return compile_types(c, all);
 }
@@ -151,7 +152,7 @@ rule_id schema_rule(compiler *c, const conjunction *all) {
     const json_t *known = json_object_getn(c->known, (const char *)all, bytes);
     if (known) return (rule_id)json_integer_value(known);
 
-    waiting_rule waiting = {rule_add(c->b, (rule){RULE_CHOICE}), bytes};
+    waiting_rule waiting = {.rule = rule_add(c->b, (rule){.kind = RULE_CHOICE}), .bytes = bytes};
     if (json_object_setn_new_nocheck(c->known, (const char *)all, bytes, json_integer(waiting.rule)))
         builder_fail(c->b, "out of memory");
     builder_append(c->b, &c->waiting, &waiting, sizeof waiting);
@@ -160,7 +161,7 @@ rule_id schema_rule(compiler *c, const conjunction *all) {
 }
 
 static void fill_rule(compiler *c, rule_id id, const conjunction *given) {
-    conjunction all = {given->style};
+    conjunction all = {.style = given->style};
     for (uint32_t i = 0; i < given->count; i++) add_with_references(c, &all, given->schemas[i]);
     rule_id made = c->b->failed ? NEVER : compile_branches(c, &all);
     rule *rules = ITEMS(c->b->grammar->rules, rule);
@@ -175,7 +176,7 @@ static value_style root_style(const call_syntax *syntax) {
 bool schema_can_be_finished(const builder *b, rule_id first_new, rule_id id) {
     if (b->failed) return false;
     rules_measure(b->grammar, first_new);
-    return ITEMS(b->grammar->rules, rule)[id].need <= GRAMMAR_MOST_DEPTH - CALL_FRAMES;
+    return ITEMS(b->grammar->rules, rule)[id].least_frames <= GRAMMAR_MOST_DEPTH - CALL_FRAMES;
 }
 
 rule_id schema_compile(builder *b, const json_t *root, const call_syntax *syntax, rule_id space) {

@@ -78,5 +78,5 @@ rule_id array_rule(compiler *c, const conjunction *all);
 
 /* The values of enum and const that the other keywords allow. */
 rule_id literal_rule(compiler *c, const conjunction *all, unsigned types);
-/* Appends a member's name, with the marks around it. */
+/* Appends a member's name, with the markers around it. */
 void literal_spell_key(const compiler *c, value_style style, slice key, buffer *out);

@@ -60,9 +60,9 @@ static void add_stated_patterns(compiler *c, const conjunction *all, buffer *pat
     }
 }
 
-static void avoid_mark(buffer *patterns, const char *mark) {
+static void avoid_marker(buffer *patterns, const char *marker) {
     buffer_printf(patterns, "%c", AVOIDING);
-    pattern_quote(patterns, mark_text(mark));
+    pattern_quote(patterns, marker_text(marker));
     buffer_append(patterns, "", 1);
 }
 
@@ -72,8 +72,8 @@ static rule_id characters_of(compiler *c, value_style style, rule shape, buffer 
         shape.least = 0;
     }
     shape.has_escapes = style == STYLE_JSON;
-    if (style == STYLE_QUOTED) avoid_mark(patterns, c->syntax->quote);
-    if (style == STYLE_TAGGED_VALUE) avoid_mark(patterns, c->syntax->value_close);
+    if (style == STYLE_QUOTED) avoid_marker(patterns, c->syntax->quote);
+    if (style == STYLE_TAGGED_VALUE) avoid_marker(patterns, c->syntax->value_close);
     return rule_text(c->b, shape, patterns);
 }
 

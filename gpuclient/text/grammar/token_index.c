@@ -25,7 +25,8 @@ uint64_t token_index_heap_bytes(uint64_t count, uint64_t text_bytes) {
 
 /* Empty for a token that is never allowed. */
 static slice text_of(const token_index *index, uint32_t token) {
-    uint32_t start = token ? index->ends[token - 1] : 0, size = index->ends[token] - start;
+    uint32_t start = token ? index->ends[token - 1] : 0;
+    uint32_t size = index->ends[token] - start;
     return (slice){index->text + start, size <= INDEX_MOST_TOKEN_BYTES ? size : 0};
 }
 
@@ -51,11 +52,14 @@ static uint8_t count_plain(slice text) {
 static void sort_tokens(token_index *index) {
     for (uint32_t token = 0; token < index->count; token++) {
         slice text = text_of(index, token);
-        if (text.size) index->sorted[index->sorted_count++] = (sorted_token){token, 0, count_plain(text)};
+        if (text.size)
+            index->sorted[index->sorted_count++] =
+                (sorted_token){.token = token, .shared_bytes = 0, .plain_count = count_plain(text)};
     }
     qsort_r(index->sorted, index->sorted_count, sizeof *index->sorted, compare_tokens, index);
     for (uint32_t i = 1; i < index->sorted_count; i++) {
-        slice before = text_of(index, index->sorted[i - 1].token), text = text_of(index, index->sorted[i].token);
+        slice before = text_of(index, index->sorted[i - 1].token);
+        slice text = text_of(index, index->sorted[i].token);
         uint8_t *shared = &index->sorted[i].shared_bytes;
         while (*shared < MIN(before.size, text.size) && before.data[*shared] == text.data[*shared]) ++*shared;
     }
@@ -102,7 +106,8 @@ bool token_index_allows(const token_index *index, const matcher *m, uint32_t tok
 
 void token_index_mask(const token_index *index, const matcher *m, bool *allowed, mask_scratch *scratch) {
     memset(allowed, 0, index->count);
-    uint32_t room = matcher_plain_room(m), matched = 0;
+    uint32_t room = matcher_plain_room(m);
+    uint32_t matched = 0;
     bool next_byte_fails = false;
     for (const sorted_token *t = index->sorted; t < index->sorted + index->sorted_count; t++) {
         if (next_byte_fails && t->shared_bytes > matched) continue;

@@ -35,7 +35,8 @@ static double real_result(binary_op op, double a, double b) {
 }
 
 static value calculate(machine *m, binary_op op, value a, value b) {
-    double x = value_as_real(m, a), y = value_as_real(m, b);
+    double x = value_as_real(m, a);
+    double y = value_as_real(m, b);
     if (op >= OP_DIVIDE && op <= OP_REMAINDER && y == 0) machine_fail(m, "division by zero");
     value result = value_integer(0);
     if (!value_is_whole(a) || !value_is_whole(b) || op == OP_DIVIDE || (op == OP_POWER && y < 0)) {

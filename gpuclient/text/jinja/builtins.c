@@ -13,9 +13,9 @@ static const builtin *find(machine *m, unsigned use, slice name) {
 }
 
 static value find_bound(machine *m, unsigned use, slice name, value self) {
-    bound_builtin bound = {use ? find(m, use, name) : NULL, self};
+    bound_builtin bound = {.builtin = use ? find(m, use, name) : NULL, .self = self};
     if (!bound.builtin) return (value){.kind = VALUE_ABSENT};
-    return (value){VALUE_BUILTIN, .builtin = machine_keep(m, &bound, sizeof bound)};
+    return (value){.kind = VALUE_BUILTIN, .builtin = machine_keep(m, &bound, sizeof bound)};
 }
 
 value builtin_find_function(machine *m, slice name) {
@@ -38,13 +38,13 @@ value builtin_apply(machine *m, unsigned use, text name, const arguments *a) {
 void arguments_bind(machine *m, const arguments *a, slice callee, const slice *parameters, size_t count, value *out) {
     for (size_t i = 0; i < a->count; i++) {
         const text *name = a->names[i];
-        size_t place = name ? 0 : i;
-        while (name && place < count && text_compare(m, *name, text_of(parameters[place], false)) != 0) place++;
-        if (place >= count && name)
+        size_t index = name ? 0 : i;
+        while (name && index < count && text_compare(m, *name, text_of(parameters[index], false)) != 0) index++;
+        if (index >= count && name)
             machine_fail(m, "'%.*s' has no parameter '%.*s'", SLICE_ARGS(callee), SLICE_ARGS(*name));
-        if (place >= count) machine_fail(m, "'%.*s' takes at most %zu arguments", SLICE_ARGS(callee), count);
-        if (out[place].kind != VALUE_ABSENT) machine_fail(m, "'%.*s' got an argument twice", SLICE_ARGS(callee));
-        out[place] = a->values[i];
+        if (index >= count) machine_fail(m, "'%.*s' takes at most %zu arguments", SLICE_ARGS(callee), count);
+        if (out[index].kind != VALUE_ABSENT) machine_fail(m, "'%.*s' got an argument twice", SLICE_ARGS(callee));
+        out[index] = a->values[i];
     }
 }
 

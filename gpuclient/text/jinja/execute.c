@@ -48,7 +48,8 @@ static flow execute_for(machine *m, scope *s, const node *n, builder *out) {
         m->line = n->line;
         loop->index = i;
         inner->variables.count = 0;
-        dict_set(m, &inner->variables, (value){VALUE_STRING, .text = &loop_name}, (value){VALUE_LOOP, .loop = loop});
+        dict_set(m, &inner->variables, (value){.kind = VALUE_STRING, .text = &loop_name},
+                 (value){.kind = VALUE_LOOP, .loop = loop});
         assign(m, inner, n->left, loop->items->items[i]);
 
         size_t printed_bytes = out->size;
@@ -71,8 +72,9 @@ static flow execute(machine *m, scope *s, const node *n, builder *out) {
         assign(m, s, n->left, interpreter_evaluate(m, s, n->right));
         return FLOW_ON;
     case NODE_MACRO: {
-        closure macro = {n, s};
-        dict_set(m, &s->variables, n->constant, (value){VALUE_MACRO, .macro = machine_keep(m, &macro, sizeof macro)});
+        closure macro = {.definition = n, .outer = s};
+        dict_set(m, &s->variables, n->constant,
+                 (value){.kind = VALUE_MACRO, .macro = machine_keep(m, &macro, sizeof macro)});
         return FLOW_ON;
     }
     case NODE_IF:

@@ -55,8 +55,8 @@ static value magnitude(machine *m, const arguments *a) {
 
 /* The numbers from 0 to at least `highest`, in either order. Ranges share them, because Gemma's templates make a range
  * over the rest of the conversation for each message. */
-static const list *counts_through(machine *m, size_t highest, bool descends) {
-    const list **counts = &m->counts[descends];
+static const list *shared_range(machine *m, size_t highest, bool descends) {
+    const list **counts = &m->shared_ranges[descends];
     if (*counts && highest < (*counts)->count) return *counts;
     size_t count = 2 * highest + 1;
     value *items = machine_alloc(m, count * sizeof *items);
@@ -67,14 +67,15 @@ static const list *counts_through(machine *m, size_t highest, bool descends) {
 
 static value range(machine *m, const arguments *a) {
     bool has_start = a->values[1].kind != VALUE_ABSENT;
-    int64_t at = has_start ? value_as_integer(m, a->values[0]) : 0, stop = value_as_integer(m, a->values[has_start]);
+    int64_t at = has_start ? value_as_integer(m, a->values[0]) : 0;
+    int64_t stop = value_as_integer(m, a->values[has_start]);
     int64_t stride = a->values[2].kind == VALUE_ABSENT ? 1 : value_as_integer(m, a->values[2]);
     if (!stride) machine_fail(m, "a range's step cannot be zero");
 
     if (stride == 1 && 0 <= at && at < stop && stop <= MOST_RANGE_ITEMS)
-        return list_part(m, VALUE_LIST, counts_through(m, (size_t)stop - 1, false), (size_t)at, (size_t)(stop - at));
+        return list_part(m, VALUE_LIST, shared_range(m, (size_t)stop - 1, false), (size_t)at, (size_t)(stop - at));
     if (stride == -1 && -1 <= stop && stop < at && at < MOST_RANGE_ITEMS) {
-        const list *counts = counts_through(m, (size_t)at, true);
+        const list *counts = shared_range(m, (size_t)at, true);
         return list_part(m, VALUE_LIST, counts, counts->count - 1 - (size_t)at, (size_t)(at - stop));
     }
 
@@ -92,7 +93,7 @@ static value make_mapping(machine *m, const arguments *a) {
     value mapping = value_container(m, (value_kind)a->variant);
     for (size_t i = 0; i < a->count; i++) {
         if (a->names[i]) {
-            dict_set(m, mapping.list, (value){VALUE_STRING, .text = a->names[i]}, a->values[i]);
+            dict_set(m, mapping.list, (value){.kind = VALUE_STRING, .text = a->names[i]}, a->values[i]);
             continue;
         }
         const list *source = value_as_dict(m, a->values[i]);
@@ -119,16 +120,16 @@ static value strftime_now(machine *m, const arguments *a) {
 }
 
 const builtin general_builtins[] = {
-    {"default", AS_FILTER, or_default, .parameters = {"default_value", "boolean"}},
-    {"d", AS_FILTER, or_default, .parameters = {"default_value", "boolean"}},
-    {"int", AS_FILTER, to_number, VALUE_INTEGER, {"default"}},
-    {"float", AS_FILTER, to_number, VALUE_REAL, {"default"}},
-    {"abs", AS_FILTER, .function = magnitude},
-    {"range", AS_FUNCTION, range, .parameters = {"start", "stop", "step"}},
-    {"namespace", AS_FUNCTION | VARIADIC, make_mapping, .variant = VALUE_NAMESPACE},
-    {"dict", AS_FUNCTION | VARIADIC, make_mapping, .variant = VALUE_DICT},
-    {"cycle", ON_LOOP | VARIADIC, .function = cycle},
-    {"raise_exception", AS_FUNCTION, raise_exception, .parameters = {"message"}},
-    {"strftime_now", AS_FUNCTION, strftime_now, .parameters = {"format"}},
+    {.name = "default", .uses = AS_FILTER, .function = or_default, .parameters = {"default_value", "boolean"}},
+    {.name = "d", .uses = AS_FILTER, .function = or_default, .parameters = {"default_value", "boolean"}},
+    {.name = "int", .uses = AS_FILTER, .function = to_number, .variant = VALUE_INTEGER, .parameters = {"default"}},
+    {.name = "float", .uses = AS_FILTER, .function = to_number, .variant = VALUE_REAL, .parameters = {"default"}},
+    {.name = "abs", .uses = AS_FILTER, .function = magnitude},
+    {.name = "range", .uses = AS_FUNCTION, .function = range, .parameters = {"start", "stop", "step"}},
+    {.name = "namespace", .uses = AS_FUNCTION | VARIADIC, .function = make_mapping, .variant = VALUE_NAMESPACE},
+    {.name = "dict", .uses = AS_FUNCTION | VARIADIC, .function = make_mapping, .variant = VALUE_DICT},
+    {.name = "cycle", .uses = ON_LOOP | VARIADIC, .function = cycle},
+    {.name = "raise_exception", .uses = AS_FUNCTION, .function = raise_exception, .parameters = {"message"}},
+    {.name = "strftime_now", .uses = AS_FUNCTION, .function = strftime_now, .parameters = {"format"}},
     {0},
 };

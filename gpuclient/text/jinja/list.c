@@ -69,7 +69,7 @@ value dict_pairs(machine *m, const list *dict) {
     value pairs = value_container(m, VALUE_LIST);
     for (size_t i = 0; i < dict->count; i += 2) {
         value pair = value_container(m, VALUE_TUPLE);
-        *pair.list = (list){dict->items + i, 2, 2};
+        *pair.list = (list){.items = dict->items + i, .count = 2, .capacity = 2};
         list_add(m, pairs.list, pair);
     }
     return pairs;

@@ -14,8 +14,8 @@ typedef struct {
     uint64_t data_bytes, pair_steps; /* what the data adds to the limits */
     uint64_t namespace_writes;
     uint32_t depth, line;
-    struct watcher *watcher;      /* or NULL */
-    const struct list *counts[2]; /* whole numbers from 0 up, and down to 0, of which most ranges are a part */
+    struct watcher *watcher;             /* or NULL */
+    const struct list *shared_ranges[2]; /* whole numbers from 0 up, and down to 0, of which most ranges are a part */
     const struct tm *now;
     error *err;
     jmp_buf escape;

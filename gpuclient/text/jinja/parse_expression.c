@@ -37,7 +37,7 @@ value parser_expect_name(parser *p) {
 }
 
 node *parser_node(parser *p, node_kind kind, node *left) {
-    node made = {kind, p->m->line, .left = left};
+    node made = {.kind = kind, .line = p->m->line, .left = left};
     return machine_keep(p->m, &made, sizeof made);
 }
 
@@ -63,7 +63,8 @@ static node *container(parser *p, value_kind kind, node *items) {
 
 /* Elements with commas between them, and perhaps after, through `closing`. An element may be a chain itself. */
 static node *parse_list(parser *p, node *(*element)(parser *p), const char *closing) {
-    node *first = NULL, **tail = &first;
+    node *first = NULL;
+    node **tail = &first;
     while (!parser_sees(p, closing)) {
         for (*tail = element(p); *tail;) tail = &(*tail)->next;
         if (!parser_accept(p, ",")) break;
@@ -100,7 +101,8 @@ static node *parse_member(parser *p) {
 }
 
 node *parse_tuple(parser *p, node *(*element)(parser *p)) {
-    node *first = element(p), *last = first;
+    node *first = element(p);
+    node *last = first;
     if (!parser_sees(p, ",")) return first;
     while (parser_accept(p, ",") && !parser_sees(p, ")") && !parser_sees(p, "}}") && !parser_sees(p, "%}"))
         last = last->next = element(p);
@@ -245,7 +247,8 @@ static bool accept_operator(parser *p, int level, binary_op *op) {
 /* All group to the left, `**` too. Comparisons chain: a < b < c becomes a < b and b < c. */
 static node *parse_operators(parser *p, int level) {
     if (level == LEVEL_OPERAND) return parse_filtered(p);
-    node *whole = parse_operators(p, level + 1), *compared = NULL;
+    node *whole = parse_operators(p, level + 1);
+    node *compared = NULL;
     for (binary_op op; accept_operator(p, level, &op);) {
         node *n = parser_node(p, NODE_BINARY, compared ? compared : whole);
         n->op = op;

@@ -65,7 +65,8 @@ static node *parse_for(parser *p) {
 
 /* A body as an expression, under any filters that come before it. */
 static node *parse_capture(parser *p, bool has_filters, const char *ending) {
-    node *capture = parser_node(p, NODE_CAPTURE, NULL), *filtered = has_filters ? parse_filters(p, capture) : capture;
+    node *capture = parser_node(p, NODE_CAPTURE, NULL);
+    node *filtered = has_filters ? parse_filters(p, capture) : capture;
     capture->body = parse_body_apart(p, false);
     parser_expect(p, ending);
     return filtered;
@@ -141,7 +142,7 @@ static node *parse_statements(parser *p) {
 }
 
 node *syntax_parse(machine *m, slice source) {
-    parser p = {m, .at = syntax_scan(m, source)};
+    parser p = {.m = m, .at = syntax_scan(m, source)};
     m->line = 1;
     node *statements = parse_statements(&p);
     if (p.at->kind != LEXEME_END) machine_fail(m, "unexpected '%.*s'", SLICE_ARGS(p.at->spelling));

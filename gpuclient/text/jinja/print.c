@@ -102,7 +102,8 @@ static void print_member(printer *p, const value pair[2]) {
 }
 
 static void print_container(printer *p, value v) {
-    bool is_dict = v.kind == VALUE_DICT, is_tuple = v.kind == VALUE_TUPLE && !p->is_json;
+    bool is_dict = v.kind == VALUE_DICT;
+    bool is_tuple = v.kind == VALUE_TUPLE && !p->is_json;
     const list *items = is_dict ? dict_pairs(p->m, v.list).list : v.list;
     if (is_dict && p->style->sorts_keys) items = list_sorted(p->m, items, items, false).list;
 
@@ -151,7 +152,7 @@ static void print_value(printer *p, value v) {
 }
 
 static text print(machine *m, value v, const json_style *style, bool is_json) {
-    printer p = {m, style, .is_json = is_json};
+    printer p = {.m = m, .style = style, .is_json = is_json};
     print_value(&p, v);
     return builder_text(&p.out);
 }

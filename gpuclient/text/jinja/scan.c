@@ -33,7 +33,11 @@ static void skip_space(scanner *s) {
 
 static lexeme *emit(scanner *s, lexeme_kind kind, text spelling) {
     lexeme *l = machine_alloc(s->m, sizeof *l);
-    *l = (lexeme){kind, s->m->line, text_bytes(spelling), value_string(s->m, spelling), l};
+    *l = (lexeme){.kind = kind,
+                  .line = s->m->line,
+                  .spelling = text_bytes(spelling),
+                  .constant = value_string(s->m, spelling),
+                  .next = l};
     *s->tail = l;
     s->tail = &l->next;
     return l;
@@ -124,7 +128,8 @@ static void scan_symbol(scanner *s) {
 /* After any tag `-` strips all white space. After a statement or comment one newline goes, unless `+` keeps it. */
 static bool skip_closing(scanner *s, const char *closing) {
     char sign = *s->at;
-    bool is_print = *closing == '}', has_sign = sign == '-' || (sign == '+' && !is_print);
+    bool is_print = *closing == '}';
+    bool has_sign = sign == '-' || (sign == '+' && !is_print);
     if (strncmp(s->at + has_sign, closing, 2) != 0) return false;
     s->at += has_sign + 2;
     if (sign == '-') skip_space(s);
@@ -133,7 +138,8 @@ static bool skip_closing(scanner *s, const char *closing) {
 }
 
 static void scan_tag(scanner *s, const char *opening, const char *closing) {
-    uint32_t first_line = emit(s, LEXEME_SYMBOL, text_of(slice_of(opening), false))->line, last_line;
+    uint32_t first_line = emit(s, LEXEME_SYMBOL, text_of(slice_of(opening), false))->line;
+    uint32_t last_line;
     for (int open_braces = 0;;) {
         skip_space(s);
         last_line = s->m->line;
@@ -176,7 +182,8 @@ static text text_before_tag(const scanner *s, const char *tag) {
 
 /* Line ends become \n, and a byte-order mark and one final newline go. */
 static void load_source(scanner *s, slice source) {
-    char *copy = machine_alloc(s->m, source.size + 1), *end = copy;
+    char *copy = machine_alloc(s->m, source.size + 1);
+    char *end = copy;
     for (size_t at = 0; at < source.size;) {
         utf8proc_int32_t code;
         utf8proc_ssize_t size =
@@ -195,7 +202,7 @@ static void load_source(scanner *s, slice source) {
 
 const lexeme *syntax_scan(machine *m, slice source) {
     const lexeme *first = NULL;
-    scanner s = {m, .tail = &first};
+    scanner s = {.m = m, .tail = &first};
     load_source(&s, source);
     while (s.at < s.end) {
         const char *tag = s.at;

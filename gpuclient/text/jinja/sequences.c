@@ -15,7 +15,8 @@ static value length(machine *m, const arguments *a) {
 }
 
 static value to_list(machine *m, const arguments *a) {
-    return (value){VALUE_LIST, a->self.is_data, .list = machine_keep(m, value_items(m, a->self), sizeof(list))};
+    return (value){
+        .kind = VALUE_LIST, .is_data = a->self.is_data, .list = machine_keep(m, value_items(m, a->self), sizeof(list))};
 }
 
 /* The variant is the index. */
@@ -82,7 +83,8 @@ static value dictsort(machine *m, const arguments *a) {
 }
 
 static value unique(machine *m, const arguments *a) {
-    const list *items = value_items(m, a->self), *keys = keys_of(m, items, a->values[1], value_is_true(a->values[0]));
+    const list *items = value_items(m, a->self);
+    const list *keys = keys_of(m, items, a->values[1], value_is_true(a->values[0]));
     value kept = value_container(m, VALUE_GENERATOR);
     for (size_t i = 0; i < keys->count; i++) {
         size_t first = 0;
@@ -108,7 +110,8 @@ static const list *items_if_any(machine *m, value v) {
 static value map(machine *m, const arguments *a) {
     static const slice parameters[] = {{"attribute", 9}, {"default", 7}};
     if (!a->count) machine_fail(m, "map needs a filter or an attribute");
-    value options[2] = {0}, mapped = value_container(m, VALUE_GENERATOR);
+    value options[2] = {0};
+    value mapped = value_container(m, VALUE_GENERATOR);
     if (a->names[0]) arguments_bind(m, a, slice_of("map"), parameters, COUNT_OF(parameters), options);
 
     const list *items = items_if_any(m, a->self);
@@ -148,27 +151,35 @@ static value get(machine *m, const arguments *a) {
 }
 
 const builtin sequence_builtins[] = {
-    {"length", AS_FILTER, .function = length},
-    {"count", AS_FILTER, .function = length},
-    {"list", AS_FILTER, .function = to_list},
-    {"first", AS_FILTER, end_item, .variant = 0},
-    {"last", AS_FILTER, end_item, .variant = -1},
-    {"reverse", AS_FILTER, .function = reverse},
-    {"join", AS_FILTER, join, .parameters = {"d", "attribute"}},
-    {"sum", AS_FILTER, sum, .parameters = {"attribute", "start"}},
-    {"sort", AS_FILTER, sort, .parameters = {"reverse", "case_sensitive", "attribute"}},
-    {"min", AS_FILTER, extreme, 0, {"case_sensitive", "attribute"}},
-    {"max", AS_FILTER, extreme, 1, {"case_sensitive", "attribute"}},
-    {"dictsort", AS_FILTER, dictsort, .parameters = {"case_sensitive", "by", "reverse"}},
-    {"unique", AS_FILTER, unique, .parameters = {"case_sensitive", "attribute"}},
-    {"map", AS_FILTER | VARIADIC, .function = map},
-    {"select", AS_FILTER | VARIADIC, .function = select_items},
-    {"reject", AS_FILTER | VARIADIC, select_items, .variant = REJECTS},
-    {"selectattr", AS_FILTER | VARIADIC, select_items, .variant = BY_ATTRIBUTE},
-    {"rejectattr", AS_FILTER | VARIADIC, select_items, .variant = BY_ATTRIBUTE | REJECTS},
-    {"items", AS_FILTER | ON_DICT, .function = pairs},
-    {"keys", ON_DICT, column, .variant = 0},
-    {"values", ON_DICT, column, .variant = 1},
-    {"get", ON_DICT, get, .parameters = {"key", "default"}},
+    {.name = "length", .uses = AS_FILTER, .function = length},
+    {.name = "count", .uses = AS_FILTER, .function = length},
+    {.name = "list", .uses = AS_FILTER, .function = to_list},
+    {.name = "first", .uses = AS_FILTER, .function = end_item, .variant = 0},
+    {.name = "last", .uses = AS_FILTER, .function = end_item, .variant = -1},
+    {.name = "reverse", .uses = AS_FILTER, .function = reverse},
+    {.name = "join", .uses = AS_FILTER, .function = join, .parameters = {"d", "attribute"}},
+    {.name = "sum", .uses = AS_FILTER, .function = sum, .parameters = {"attribute", "start"}},
+    {.name = "sort", .uses = AS_FILTER, .function = sort, .parameters = {"reverse", "case_sensitive", "attribute"}},
+    {.name = "min",
+     .uses = AS_FILTER,
+     .function = extreme,
+     .variant = 0,
+     .parameters = {"case_sensitive", "attribute"}},
+    {.name = "max",
+     .uses = AS_FILTER,
+     .function = extreme,
+     .variant = 1,
+     .parameters = {"case_sensitive", "attribute"}},
+    {.name = "dictsort", .uses = AS_FILTER, .function = dictsort, .parameters = {"case_sensitive", "by", "reverse"}},
+    {.name = "unique", .uses = AS_FILTER, .function = unique, .parameters = {"case_sensitive", "attribute"}},
+    {.name = "map", .uses = AS_FILTER | VARIADIC, .function = map},
+    {.name = "select", .uses = AS_FILTER | VARIADIC, .function = select_items},
+    {.name = "reject", .uses = AS_FILTER | VARIADIC, .function = select_items, .variant = REJECTS},
+    {.name = "selectattr", .uses = AS_FILTER | VARIADIC, .function = select_items, .variant = BY_ATTRIBUTE},
+    {.name = "rejectattr", .uses = AS_FILTER | VARIADIC, .function = select_items, .variant = BY_ATTRIBUTE | REJECTS},
+    {.name = "items", .uses = AS_FILTER | ON_DICT, .function = pairs},
+    {.name = "keys", .uses = ON_DICT, .function = column, .variant = 0},
+    {.name = "values", .uses = ON_DICT, .function = column, .variant = 1},
+    {.name = "get", .uses = ON_DICT, .function = get, .parameters = {"key", "default"}},
     {0},
 };

@@ -87,7 +87,8 @@ static value join_items(machine *m, const arguments *a) {
 }
 
 static value replace(machine *m, const arguments *a) {
-    text whole = value_to_text(m, a->self), old = value_as_text(m, a->values[0]);
+    text whole = value_to_text(m, a->self);
+    text old = value_as_text(m, a->values[0]);
     const list *parts = split_at(m, whole, old, limit_of(m, a->values[2])).list;
     /* What a template replaces, such as a "/no_think", it has obeyed and not lost. */
     for (size_t i = 1; i < parts->count; i++) {
@@ -143,25 +144,28 @@ static value to_json(machine *m, const arguments *a) {
 }
 
 const builtin string_builtins[] = {
-    {"string", AS_FILTER, .function = to_string},
-    {"safe", AS_FILTER, .function = to_string},
-    {"lower", AS_FILTER | ON_STRING, recase, .variant = CASE_LOWER},
-    {"upper", AS_FILTER | ON_STRING, recase, .variant = CASE_UPPER},
-    {"capitalize", AS_FILTER | ON_STRING, recase, .variant = CASE_CAPITAL},
-    {"title", AS_FILTER | ON_STRING, recase, .variant = CASE_TITLE},
-    {"trim", AS_FILTER, strip, STRIP_BOTH, {"chars"}},
-    {"strip", ON_STRING, strip, STRIP_BOTH, {"chars"}},
-    {"lstrip", ON_STRING, strip, STRIP_LEFT, {"chars"}},
-    {"rstrip", ON_STRING, strip, STRIP_RIGHT, {"chars"}},
-    {"startswith", ON_STRING, has_affix, 0, {"prefix"}},
-    {"endswith", ON_STRING, has_affix, 1, {"suffix"}},
-    {"find", ON_STRING, find_part, .parameters = {"sub"}},
-    {"count", ON_STRING, count_parts, .parameters = {"sub"}},
-    {"split", ON_STRING, split, .parameters = {"sep", "maxsplit"}},
-    {"join", ON_STRING, join_items, .parameters = {"iterable"}},
-    {"replace", AS_FILTER | ON_STRING, replace, .parameters = {"old", "new", "count"}},
-    {"format", ON_STRING | VARIADIC, .function = format},
-    {"indent", AS_FILTER, indent, .parameters = {"width", "first", "blank"}},
-    {"tojson", AS_FILTER, to_json, .parameters = {"ensure_ascii", "indent", "separators", "sort_keys"}},
+    {.name = "string", .uses = AS_FILTER, .function = to_string},
+    {.name = "safe", .uses = AS_FILTER, .function = to_string},
+    {.name = "lower", .uses = AS_FILTER | ON_STRING, .function = recase, .variant = CASE_LOWER},
+    {.name = "upper", .uses = AS_FILTER | ON_STRING, .function = recase, .variant = CASE_UPPER},
+    {.name = "capitalize", .uses = AS_FILTER | ON_STRING, .function = recase, .variant = CASE_CAPITAL},
+    {.name = "title", .uses = AS_FILTER | ON_STRING, .function = recase, .variant = CASE_TITLE},
+    {.name = "trim", .uses = AS_FILTER, .function = strip, .variant = STRIP_BOTH, .parameters = {"chars"}},
+    {.name = "strip", .uses = ON_STRING, .function = strip, .variant = STRIP_BOTH, .parameters = {"chars"}},
+    {.name = "lstrip", .uses = ON_STRING, .function = strip, .variant = STRIP_LEFT, .parameters = {"chars"}},
+    {.name = "rstrip", .uses = ON_STRING, .function = strip, .variant = STRIP_RIGHT, .parameters = {"chars"}},
+    {.name = "startswith", .uses = ON_STRING, .function = has_affix, .variant = 0, .parameters = {"prefix"}},
+    {.name = "endswith", .uses = ON_STRING, .function = has_affix, .variant = 1, .parameters = {"suffix"}},
+    {.name = "find", .uses = ON_STRING, .function = find_part, .parameters = {"sub"}},
+    {.name = "count", .uses = ON_STRING, .function = count_parts, .parameters = {"sub"}},
+    {.name = "split", .uses = ON_STRING, .function = split, .parameters = {"sep", "maxsplit"}},
+    {.name = "join", .uses = ON_STRING, .function = join_items, .parameters = {"iterable"}},
+    {.name = "replace", .uses = AS_FILTER | ON_STRING, .function = replace, .parameters = {"old", "new", "count"}},
+    {.name = "format", .uses = ON_STRING | VARIADIC, .function = format},
+    {.name = "indent", .uses = AS_FILTER, .function = indent, .parameters = {"width", "first", "blank"}},
+    {.name = "tojson",
+     .uses = AS_FILTER,
+     .function = to_json,
+     .parameters = {"ensure_ascii", "indent", "separators", "sort_keys"}},
     {0},
 };

@@ -8,7 +8,8 @@ static value item_at(const list *items, size_t index) {
 }
 
 static value loop_member(const loop_state *loop, slice name) {
-    int64_t index = (int64_t)loop->index, length = (int64_t)loop->items->count;
+    int64_t index = (int64_t)loop->index;
+    int64_t length = (int64_t)loop->items->count;
     if (slice_is(name, "index0")) return value_integer(index);
     if (slice_is(name, "index")) return value_integer(index + 1);
     if (slice_is(name, "first")) return value_boolean(index == 0);
@@ -44,7 +45,8 @@ static value find_item(machine *m, value object, value key) {
     if (object.kind == VALUE_LOOP && key.kind == VALUE_STRING) return loop_member(object.loop, text_bytes(*key.text));
     if (!value_is_whole(key) || (object.kind != VALUE_STRING && !value_is_list(object))) return absent;
 
-    int64_t length = length_of(m, object), index = key.integer < 0 ? key.integer + length : key.integer;
+    int64_t length = length_of(m, object);
+    int64_t index = key.integer < 0 ? key.integer + length : key.integer;
     if (index < 0 || index >= length) return absent;
     return value_is_list(object) ? object.list->items[index] : characters_between(m, *object.text, index, index + 1);
 }
@@ -64,7 +66,8 @@ value operator_index(machine *m, value object, value key) {
 
 /* Going backwards, the ends are length - 1 and -1. */
 static int64_t clamp_bound(machine *m, value bound, int64_t length, bool is_backward, bool is_start) {
-    int64_t low = is_backward ? -1 : 0, high = low + length;
+    int64_t low = is_backward ? -1 : 0;
+    int64_t high = low + length;
     if (!value_is_given(bound)) return is_start == is_backward ? high : low;
     int64_t index = value_as_integer(m, bound);
     if (index < 0) index += length;
@@ -74,7 +77,8 @@ static int64_t clamp_bound(machine *m, value bound, int64_t length, bool is_back
 value operator_slice(machine *m, value object, const value bounds[3]) {
     bool is_string = object.kind == VALUE_STRING;
     if (!is_string && !value_is_list(object)) value_refuse(m, "cannot slice", object);
-    int64_t length = length_of(m, object), stride = value_is_given(bounds[2]) ? value_as_integer(m, bounds[2]) : 1;
+    int64_t length = length_of(m, object);
+    int64_t stride = value_is_given(bounds[2]) ? value_as_integer(m, bounds[2]) : 1;
     if (!stride) machine_fail(m, "a slice's step cannot be zero");
     stride = MAX(-length - 1, MIN(stride, length + 1));
     int64_t start = clamp_bound(m, bounds[0], length, stride < 0, true);

@@ -6,15 +6,15 @@
 #include <string.h>
 
 value value_string(machine *m, text t) {
-    return (value){VALUE_STRING, t.origin != ORIGIN_TEMPLATE, .text = machine_keep(m, &t, sizeof t)};
+    return (value){.kind = VALUE_STRING, .is_data = t.origin != ORIGIN_TEMPLATE, .text = machine_keep(m, &t, sizeof t)};
 }
 
 value value_undefined(value key) {
-    return (value){VALUE_UNDEFINED, .text = key.kind == VALUE_STRING ? key.text : NULL};
+    return (value){.kind = VALUE_UNDEFINED, .text = key.kind == VALUE_STRING ? key.text : NULL};
 }
 
 value value_container(machine *m, value_kind kind) {
-    return (value){kind, .list = machine_alloc(m, sizeof(list))};
+    return (value){.kind = kind, .list = machine_alloc(m, sizeof(list))};
 }
 
 /* With room for exactly `count` items, since a long history is mostly small containers. */
@@ -147,7 +147,8 @@ int value_compare(machine *m, value a, value b) {
     machine_spend(m, 1);
     if (value_is_whole(a) && value_is_whole(b)) return (a.integer > b.integer) - (a.integer < b.integer);
     if (value_is_number(a)) {
-        double x = value_as_real(m, a), y = value_as_real(m, b);
+        double x = value_as_real(m, a);
+        double y = value_as_real(m, b);
         return (x > y) - (x < y);
     }
     if (a.kind == VALUE_STRING) return text_compare(m, *a.text, value_as_text(m, b));

@@ -49,15 +49,15 @@ struct value {
 };
 
 static inline value value_boolean(bool truth) {
-    return (value){VALUE_BOOLEAN, .integer = truth};
+    return (value){.kind = VALUE_BOOLEAN, .integer = truth};
 }
 
 static inline value value_integer(int64_t integer) {
-    return (value){VALUE_INTEGER, .integer = integer};
+    return (value){.kind = VALUE_INTEGER, .integer = integer};
 }
 
 static inline value value_real(double real) {
-    return (value){VALUE_REAL, .real = real};
+    return (value){.kind = VALUE_REAL, .real = real};
 }
 
 static inline bool value_is_whole(value v) {

@@ -14,7 +14,8 @@ typedef struct watcher {
 } watcher;
 
 static int compare_addresses(const void *a, const void *b) {
-    uintptr_t x = (uintptr_t)((const jinja_watch *)a)->string, y = (uintptr_t)((const jinja_watch *)b)->string;
+    uintptr_t x = (uintptr_t)((const jinja_watch *)a)->string;
+    uintptr_t y = (uintptr_t)((const jinja_watch *)b)->string;
     return (x > y) - (x < y);
 }
 

@@ -1,4 +1,4 @@
-/* All of a call but its arguments: the marks around it, the function's name, and a JSON envelope. */
+/* All of a call but its arguments: the markers around it, the function's name, and a JSON envelope. */
 #include "text/reply/reader.h"
 
 #include <ctype.h>
@@ -30,7 +30,7 @@ static const json_t *find_tool(const attempt *a, slice name) {
     return json_object_getn(a->tools, name.data, name.size);
 }
 
-/* A function that was not declared is passed on, for the client to tell the model so. That takes an opening mark. */
+/* A function that was not declared is passed on, for the client to tell the model so. That takes an opening marker. */
 static bool set_name(attempt *a, slice name) {
     static const char *const namespaces[] = {"functions.", "default_api.", "default_api:"};
     for (size_t i = 0; i < COUNT_OF(namespaces); i++) {
@@ -60,14 +60,15 @@ static slice match_declared_name(attempt *a) {
 
 static slice read_name(attempt *a) {
     reader *r = &a->r;
-    slice declared = match_declared_name(a), id_open = mark_text(r->syntax->id_open);
+    slice declared = match_declared_name(a);
+    slice id_open = marker_text(r->syntax->id_open);
     size_t start = r->at;
     r->at += declared.size;
     size_t declared_end = r->at;
     while (r->at - start <= MOST_NAME_BYTES && is_name_byte(reader_byte(r, r->at)) && !reader_match(r, r->at, id_open))
         r->at++;
     /* GLM may leave out the tag between the name and the first key. */
-    slice key_close = mark_text(r->syntax->key_close);
+    slice key_close = marker_text(r->syntax->key_close);
     if (declared.size && *key_close.data == '<' && reader_match(r, r->at, key_close)) r->at = declared_end;
     return reader_since(r, start);
 }
@@ -84,13 +85,13 @@ static bool read_named_body(attempt *a) {
     if (reader_take(r, s->id_open)) {
         while (isalnum(reader_byte(r, r->at))) r->at++;
     }
-    bool is_closed = reader_take(r, s->name_close) || !mark_text(s->name_close).size;
+    bool is_closed = reader_take(r, s->name_close) || !marker_text(s->name_close).size;
     bool is_whole = is_opened && is_closed && s->body != BODY_ENVELOPE;
     if (!r->schema && !is_whole) return false;
 
     a->body = s->body == BODY_TAGGED && !notation_starts_arguments(r) ? BODY_TAGGED : BODY_OBJECT;
     a->out->is_native = is_whole && a->body == s->body;
-    /* An unknown word between two tags is a quotation, unless a mark of its own or an argument shows otherwise. */
+    /* An unknown word between two tags is a quotation, unless a marker of its own or an argument shows otherwise. */
     if (a->body == BODY_TAGGED) return tagged_read_arguments(r) && (r->schema || s->name_open || r->is_in_arguments);
     if (!notation_starts_arguments(r)) return r->schema && reader_sees(r, s->call_close);
     a->has_own_end = true;
@@ -170,7 +171,7 @@ static bool read_envelope(attempt *a) {
     return ok;
 }
 
-/* ---- The marks around a call. */
+/* ---- The markers around a call. */
 
 static bool sees_next_call(attempt *a) {
     reader *r = &a->r;
@@ -199,7 +200,7 @@ static bool has_every_parameter(const reader *r) {
     return json_object_size(r->declared) > 0;
 }
 
-/* The marks that close a call may be missing, where what follows shows that it is over. */
+/* The markers that close a call may be missing, where what follows shows that it is over. */
 static bool read_end(attempt *a) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
@@ -208,23 +209,24 @@ static bool read_end(attempt *a) {
     bool ends_list = a->body == BODY_ENVELOPE && reader_take(r, "]");
     if ((ends_list && s->is_list) || reader_take(r, s->call_close) || reader_take(r, s->group_close)) return true;
 
-    bool is_opened = a->out->is_opened, has_opener = s->group_open || s->call_open;
+    bool is_opened = a->out->is_opened;
+    bool has_opener = s->group_open || s->call_open;
     if (!a->has_own_end && !has_body_close && !has_every_parameter(r)) return false;
     if (sees_next_call(a) && (is_opened || !has_opener || s->is_list || a->body != BODY_ENVELOPE)) {
-        a->out->next = is_opened ? CALL_AFTER_OPENED : CALL_AFTER_BARE;
+        a->out->next_follows = is_opened ? FOLLOWS_OPENED_CALL : FOLLOWS_BARE_CALL;
         return true;
     }
-    /* JSON with neither mark around it may be the answer itself. */
+    /* JSON with neither marker around it may be the answer itself. */
     if (!is_opened && has_opener && !has_body_close && a->body != BODY_OBJECT) return false;
     if (reader_ends_turn(r)) return true;
-    return (has_body_close || (is_opened && sees_prose(r))) && (r->ends_turn || !r->met_end);
+    return (has_body_close || (is_opened && sees_prose(r))) && (r->ends_turn || !r->reached_end);
 }
 
-static bool read_whole_call(attempt *a, call_place place) {
+static bool read_whole_call(attempt *a, call_predecessor follows) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
-    a->out->is_opened = place == CALL_AFTER_OPENED;
-    if (place != CALL_ALONE && !reader_take(r, ",")) reader_take(r, ";");
+    a->out->is_opened = follows == FOLLOWS_OPENED_CALL;
+    if (follows != FOLLOWS_NO_CALL && !reader_take(r, ",")) reader_take(r, ";");
     while (reader_take(r, s->group_open) || reader_take(r, s->call_open) || reader_take(r, s->alias))
         a->out->is_opened = true;
     bool is_in_list = reader_take(r, "[");
@@ -255,9 +257,9 @@ static call read_in_syntax(const call_text *source, const call_syntax *syntax) {
                    .ends_turn = source->ends_turn,
                    .is_constrained = source->is_constrained,
                    .members = json_object()};
-    c.is_call = read_whole_call(&a, source->place);
+    c.is_call = read_whole_call(&a, source->follows);
     if (c.is_call) join_members(a.r.members, &c.arguments);
-    c.met_end = a.r.met_end;
+    c.reached_end = a.r.reached_end;
     c.size = c.is_call || a.r.is_in_arguments ? a.r.at : 0;
     c.failed = a.r.failed || !a.r.members || c.name.failed || c.arguments.failed;
     json_decref(a.r.declared);
@@ -268,9 +270,9 @@ static call read_in_syntax(const call_text *source, const call_syntax *syntax) {
 call call_read(const call_text *source) {
     const dialect *d = source->dialect;
     call own = read_in_syntax(source, &d->calls);
-    if (own.size || own.failed || !own.is_opened || !d->relative) return own;
-    call other = read_in_syntax(source, &d->relative->calls);
-    other.met_end |= own.met_end;
+    if (own.size || own.failed || !own.is_opened || !d->fallback) return own;
+    call other = read_in_syntax(source, &d->fallback->calls);
+    other.reached_end |= own.reached_end;
     other.is_native = false;
     call_free(&own);
     return other;

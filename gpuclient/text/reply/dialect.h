@@ -5,16 +5,16 @@
 #include "text/chat/chat.h"
 #include "text/grammar/grammar.h"
 
-enum { MOST_STRAYS = 7, MOST_NAME_BYTES = 256 };
+enum { MOST_STRAY_MARKERS = 7, MOST_NAME_BYTES = 256 };
 
 /* What a family lacks is NULL. */
 typedef struct dialect {
     const char *name;
     call_syntax calls;
-    const struct dialect *relative; /* a family whose calls this one's models also write, after their own opener */
+    const struct dialect *fallback; /* a family whose calls this one's models also write, after their own opener */
     /* Only for a template that prints no earlier calls, so that none can be read back: it is of this family if its
      * text, or its prompt with tools, holds both. */
-    const char *signs[2];
+    const char *template_hints[2];
 
     const char *thought_open, *thought_close;
     const char *thought_switch; /* the model thinks only when the prompt holds this */
@@ -23,7 +23,7 @@ typedef struct dialect {
     bool thinks_anywhere;       /* not only at the start */
     const char *content_open, *content_close;
 
-    const char *strays[MOST_STRAYS]; /* dropped where they mean nothing */
+    const char *stray_markers[MOST_STRAY_MARKERS]; /* dropped where they mean nothing */
 } dialect;
 
 #define THINK_TAGS .thought_open = "<think>", .thought_close = "</think>"

@@ -16,7 +16,8 @@ static void add(event_queue *q, reply_event_kind kind, slice text) {
         last->text.size += text.size;
         return;
     }
-    reply_event event = {kind, kind >= REPLY_CALL_BEGIN ? q->call_count - 1 : 0, {NULL, text.size}};
+    reply_event event = {
+        .kind = kind, .call_index = kind >= REPLY_CALL_BEGIN ? q->call_count - 1 : 0, .text = {NULL, text.size}};
     buffer_append(&q->events, &event, sizeof event);
 }
 
@@ -79,7 +80,8 @@ static size_t find_stop(event_queue *q) {
     for (size_t at = 0; at < q->stops.size;) {
         slice stop = next_stop(q, &at);
         const char *found = memmem(held->data, held->size, stop.data, stop.size);
-        size_t own_start = found ? (size_t)(found - held->data) : 0, own_end = own_start + stop.size;
+        size_t own_start = found ? (size_t)(found - held->data) : 0;
+        size_t own_end = own_start + stop.size;
         if (found && (own_end < end || (own_end == end && own_start < start))) {
             start = own_start;
             end = own_end;

@@ -5,27 +5,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Notes the special tokens among the <tags> and [tags] of `mark`. */
-static void add_mark(reply_format *f, const char *mark) {
-    for (const char *open = mark; open && (open = strpbrk(open, "<[")); open++) {
+/* Notes the special tokens among the <tags> and [tags] of `marker`. */
+static void add_marker(reply_format *f, const char *marker) {
+    for (const char *open = marker; open && (open = strpbrk(open, "<[")); open++) {
         const char *close = strchr(open, *open == '<' ? '>' : ']');
         char tag[MOST_NAME_BYTES];
         if (!close) continue;
         snprintf(tag, sizeof tag, "%.*s", (int)(close + 1 - open), open);
         uint32_t token = tokenizer_find_special(f->tokenizer, tag);
-        if (token != NO_TOKEN) token_list_append(&f->marks, token);
+        if (token != NO_TOKEN) token_list_append(&f->markers, token);
     }
 }
 
-static void add_marks(reply_format *f) {
+static void add_markers(reply_format *f) {
     const dialect *d = &f->dialect;
     const call_syntax *s = &d->calls;
-    const char *marks[] = {d->thought_open, d->thought_close, s->group_open, s->group_close, s->call_open,
-                           s->body_close,   s->call_close,    s->alias,      s->name_open,   s->name_close,
-                           s->id_open,      s->quote,         s->key_open,   s->key_close,   s->value_open,
-                           s->value_close,  s->json_open};
-    for (size_t i = 0; i < COUNT_OF(marks); i++) add_mark(f, marks[i]);
-    for (size_t i = 0; i < MOST_STRAYS; i++) add_mark(f, d->strays[i]);
+    const char *markers[] = {d->thought_open, d->thought_close, s->group_open, s->group_close, s->call_open,
+                             s->body_close,   s->call_close,    s->alias,      s->name_open,   s->name_close,
+                             s->id_open,      s->quote,         s->key_open,   s->key_close,   s->value_open,
+                             s->value_close,  s->json_open};
+    for (size_t i = 0; i < COUNT_OF(markers); i++) add_marker(f, markers[i]);
+    for (size_t i = 0; i < MOST_STRAY_MARKERS; i++) add_marker(f, d->stray_markers[i]);
 }
 
 static uint32_t find_call_token(const reply_format *f) {
@@ -34,15 +34,15 @@ static uint32_t find_call_token(const reply_format *f) {
     for (size_t i = 0; i < COUNT_OF(openers); i++) {
         if (!openers[i]) continue;
         char spelling[MOST_NAME_BYTES];
-        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(mark_text(openers[i])));
+        snprintf(spelling, sizeof spelling, "%.*s", SLICE_ARGS(marker_text(openers[i])));
         return tokenizer_find_special(f->tokenizer, spelling);
     }
     return NO_TOKEN;
 }
 
 void format_decode(const reply_format *f, uint32_t token, buffer *out) {
-    for (size_t i = 0; i < f->marks.count; i++) {
-        if (f->marks.ids[i] != token) continue;
+    for (size_t i = 0; i < f->markers.count; i++) {
+        if (f->markers.ids[i] != token) continue;
         slice spelling = tokenizer_spelling(f->tokenizer, token);
         buffer_append(out, spelling.data, spelling.size);
         return;
@@ -58,7 +58,7 @@ static bool index_tokens(reply_format *f, error *err) {
         if (!tokenizer_is_end(f->tokenizer, token)) format_decode(f, token, &text);
         ends[token] = (uint32_t)text.size;
     }
-    if (text.failed || f->marks.failed || text.size > UINT32_MAX) {
+    if (text.failed || f->markers.failed || text.size > UINT32_MAX) {
         error_set(err, "out of memory for the vocabulary");
     } else {
         f->index = token_index_create(text.data, ends, f->vocabulary, err);
@@ -74,7 +74,7 @@ reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vo
     f->tokenizer = t;
     f->vocabulary = vocabulary;
     f->dialect = dialect_recognise(c, t, &f->tool_fault);
-    add_marks(f);
+    add_markers(f);
     f->call_token = find_call_token(f);
     f->has_logged_fault = alloc_zeroed(sizeof *f->has_logged_fault, err);
     if (f->has_logged_fault && index_tokens(f, err)) return f;
@@ -85,7 +85,7 @@ reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vo
 void reply_format_destroy(reply_format *f) {
     if (!f) return;
     token_index_destroy(f->index);
-    token_list_free(&f->marks);
+    token_list_free(&f->markers);
     free(f->has_logged_fault);
     free(f);
 }
@@ -113,11 +113,12 @@ bool reply_format_can_ban_calls(const reply_format *f) {
     return f->call_token < f->vocabulary && !f->dialect.calls.alias;
 }
 
-/* The end of the last `mark` that the template itself wrote from `from` on, or 0. */
-static size_t find_last_mark(const jinja_output *prompt, size_t from, const char *mark) {
-    size_t end = 0, size = strlen(mark);
+/* The end of the last `marker` that the template itself wrote from `from` on, or 0. */
+static size_t find_last_marker(const jinja_output *prompt, size_t from, const char *marker) {
+    size_t end = 0;
+    size_t size = strlen(marker);
     for (size_t at = from; at < prompt->text.size; at++) {
-        const char *found = memmem(prompt->text.data + at, prompt->text.size - at, mark, size);
+        const char *found = memmem(prompt->text.data + at, prompt->text.size - at, marker, size);
         if (!found) break;
         at = (size_t)(found - prompt->text.data);
         if (!memchr(prompt->is_data.data + at, 1, size)) end = at + size;
@@ -125,16 +126,16 @@ static size_t find_last_mark(const jinja_output *prompt, size_t from, const char
     return end;
 }
 
-opening format_read_prompt(const reply_format *f, const chat_prompt *prompt) {
+answer_start format_read_prompt(const reply_format *f, const chat_prompt *prompt) {
     const dialect *d = &f->dialect;
     const jinja_output *text = &prompt->rendered;
-    opening o = {.has_text = prompt->continued_bytes > 0};
-    if (!d->thought_open || o.has_text) return o;
+    answer_start start = {.has_text = prompt->continued_bytes > 0};
+    if (!d->thought_open || start.has_text) return start;
 
-    size_t opened = find_last_mark(text, prompt->history_bytes, d->thought_open);
-    size_t closed = find_last_mark(text, prompt->history_bytes, d->thought_close);
-    o.is_in_thought = opened > closed;
-    o.has_text = o.is_in_thought && memchr(text->is_data.data + opened, 1, text->text.size - opened);
-    o.may_think = !opened && !closed && (!d->thought_switch || find_last_mark(text, 0, d->thought_switch));
-    return o;
+    size_t opened = find_last_marker(text, prompt->history_bytes, d->thought_open);
+    size_t closed = find_last_marker(text, prompt->history_bytes, d->thought_close);
+    start.is_in_thought = opened > closed;
+    start.has_text = start.is_in_thought && memchr(text->is_data.data + opened, 1, text->text.size - opened);
+    start.may_think = !opened && !closed && (!d->thought_switch || find_last_marker(text, 0, d->thought_switch));
+    return start;
 }

@@ -12,18 +12,18 @@ struct reply_format {
     dialect dialect;
     const char *tool_fault;
     atomic_bool *has_logged_fault; /* all else never changes */
-    token_list marks;              /* the dialect's special tokens */
+    token_list markers;            /* the dialect's special tokens */
     uint32_t call_token;           /* the special token that a turn's calls start with, or NO_TOKEN */
     token_index *index;
 };
 
-/* Appends a token's bytes. A control token has none, unless it is one of the dialect's marks. */
+/* Appends a token's bytes. A control token has none, unless it is one of the dialect's markers. */
 void format_decode(const reply_format *f, uint32_t token, buffer *out);
 
 /* Where a prompt leaves the model. */
 typedef struct {
     bool is_in_thought, may_think;
     bool has_text; /* of a thought or content that is continued */
-} opening;
+} answer_start;
 
-opening format_read_prompt(const reply_format *f, const chat_prompt *prompt);
+answer_start format_read_prompt(const reply_format *f, const chat_prompt *prompt);

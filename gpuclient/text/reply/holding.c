@@ -16,46 +16,47 @@ static void wait_for_more(parser *p) {
     p->retry_bytes = p->rest.size + p->rest.size / RETRY_DIVISOR;
 }
 
-static call read_at(parser *p, slice text, call_place place) {
+static call read_at(parser *p, slice text, call_predecessor follows) {
     call c = call_read(&(call_text){.dialect = p->dialect,
                                     .tools = p->tools,
                                     .text = text,
-                                    .place = place,
+                                    .follows = follows,
                                     .ends_turn = p->ends_turn,
                                     .is_constrained = p->is_constrained && p->state == read_call});
     p->failed |= c.failed;
     return c;
 }
 
-/* White space, or a closing mark that no call took. */
-static sighting look_at_padding(const parser *p, slice text) {
-    if (leading_space(text)) return (sighting){.sight = PRESENT, .size = leading_space(text)};
-    sighting close = parser_look(p, text, p->dialect->calls.call_close);
-    return close.sight == ABSENT ? parser_look(p, text, p->dialect->calls.group_close) : close;
+/* White space, or a closing marker that no call took. */
+static marker_match match_padding(const parser *p, slice text) {
+    if (leading_space(text)) return (marker_match){.kind = FULL_MATCH, .size = leading_space(text)};
+    marker_match close = parser_match(p, text, p->dialect->calls.call_close);
+    return close.kind == NO_MATCH ? parser_match(p, text, p->dialect->calls.group_close) : close;
 }
 
 static bool read_after_call(parser *p) {
-    sighting padding = look_at_padding(p, p->rest);
+    marker_match padding = match_padding(p, p->rest);
     parser_take(p, padding.size);
-    if (padding.sight != ABSENT) return padding.sight == PRESENT;
-    return parser_go(p, p->place == CALL_ALONE ? read_content : read_call);
+    if (padding.kind != NO_MATCH) return padding.kind == FULL_MATCH;
+    return parser_enter(p, p->follows == FOLLOWS_NO_CALL ? read_content : read_call);
 }
 
-/* The rest of a call that cannot be read is content, marks and all. A call that it quotes must not be run. */
+/* The rest of a call that cannot be read is content, markers and all. A call that it quotes must not be run. */
 static bool read_broken_call(parser *p) {
     const call_syntax *s = &p->dialect->calls;
-    const char *found, *close = s->call_close ? s->call_close : s->group_close;
+    const char *found;
+    const char *close = s->call_close ? s->call_close : s->group_close;
     size_t size = parser_find(p, p->rest, &close, 1, &found);
-    parser_take_content(p, size + mark_text(found).size);
-    return found && parser_go(p, read_content);
+    parser_take_content(p, size + marker_text(found).size);
+    return found && parser_enter(p, read_content);
 }
 
-/* The opening mark that starts `rest`, or NULL for a call that has none. */
+/* The opening marker that starts `rest`, or NULL for a call that has none. */
 static const char *find_opener(const parser *p) {
     const char *openers[MOST_OPENERS];
     call_list_openers(&p->dialect->calls, openers);
     for (size_t i = 0; i + 1 < MOST_OPENERS; i++) {
-        if (parser_look(p, p->rest, openers[i]).sight == PRESENT) return openers[i];
+        if (parser_match(p, p->rest, openers[i]).kind == FULL_MATCH) return openers[i];
     }
     return NULL;
 }
@@ -63,40 +64,40 @@ static const char *find_opener(const parser *p) {
 static bool take_mention(parser *p) {
     const char *opener = find_opener(p);
     if (opener && parser_is_stray(p, opener)) {
-        parser_take(p, mark_text(opener).size);
+        parser_take(p, marker_text(opener).size);
     } else {
-        parser_take_content(p, MAX(mark_text(opener).size, 1));
+        parser_take_content(p, MAX(marker_text(opener).size, 1));
     }
-    return parser_go(p, read_content);
+    return parser_enter(p, read_content);
 }
 
 static bool take_no_call(parser *p, const call *c) {
-    p->place = CALL_ALONE;
-    if (c->met_end && !p->ends_turn && (c->is_opened || c->size)) {
+    p->follows = FOLLOWS_NO_CALL;
+    if (c->reached_end && !p->ends_turn && (c->is_opened || c->size)) {
         p->has_cut_call = true;
-        return parser_go(p, read_verbatim);
+        return parser_enter(p, read_verbatim);
     }
-    if (p->has_schema) return parser_go(p, read_verbatim);
+    if (p->has_schema) return parser_enter(p, read_verbatim);
     if (!c->size) return take_mention(p);
     parser_take_content(p, c->size);
-    return parser_go(p, c->is_opened ? read_broken_call : read_content);
+    return parser_enter(p, c->is_opened ? read_broken_call : read_content);
 }
 
-/* Text that only looks like a call, with no opening mark, is an example when it stands in code or inside a word. */
+/* Text that only looks like a call, with no opening marker, is an example when it stands in code or inside a word. */
 static bool is_example(const parser *p) {
     bool continues_word = p->is_in_word && isalnum((uint8_t)*p->rest.data);
-    return p->place == CALL_ALONE && !p->has_schema && !find_opener(p) && (p->is_in_code || continues_word);
+    return p->follows == FOLLOWS_NO_CALL && !p->has_schema && !find_opener(p) && (p->is_in_code || continues_word);
 }
 
 bool read_call(parser *p) {
     if (is_example(p)) return take_mention(p);
     if (!is_worth_reading(p)) return false;
-    call c = read_at(p, p->rest, p->place);
+    call c = read_at(p, p->rest, p->follows);
     const call_syntax *s = &p->dialect->calls;
-    /* Under a schema, the grammar writes a call with its opening mark. Without one it is the schema's value. */
+    /* Under a schema, the grammar writes a call with its opening marker. Without one it is the schema's value. */
     if (p->has_schema && !c.is_opened && (s->group_open || s->call_open)) c.is_call = false;
 
-    bool is_settled = (p->is_last || !c.met_end) && !c.failed;
+    bool is_settled = (p->is_last || !c.reached_end) && !c.failed;
     p->retry_bytes = 0;
     if (!is_settled) {
         wait_for_more(p);
@@ -104,9 +105,9 @@ bool read_call(parser *p) {
         events_call(&p->queue, (slice){.data = c.name.data, .size = c.name.size},
                     (slice){.data = c.arguments.data, .size = c.arguments.size});
         parser_take(p, c.size);
-        p->place = c.next;
+        p->follows = c.next_follows;
         p->is_in_word = p->is_in_code = false;
-        parser_go(p, read_after_call);
+        parser_enter(p, read_after_call);
     } else {
         take_no_call(p, &c);
     }
@@ -114,27 +115,27 @@ bool read_call(parser *p) {
     return is_settled;
 }
 
-static sight read_to_end_of_turn(parser *p) {
-    call_place place = CALL_ALONE;
+static match_kind read_to_end_of_turn(parser *p) {
+    call_predecessor follows = FOLLOWS_NO_CALL;
     for (slice text = p->rest; text.size;) {
-        call c = read_at(p, text, place);
+        call c = read_at(p, text, follows);
         call_free(&c);
-        if (c.met_end && !p->is_last) return UNSETTLED;
-        if (!c.is_call) return ABSENT;
-        place = c.next;
-        for (size_t size = c.size; size; size = look_at_padding(p, text).size) text = slice_from(text, size);
-        if (text.size && look_at_padding(p, text).sight == UNSETTLED) return UNSETTLED;
+        if (c.reached_end && !p->is_last) return PARTIAL_MATCH;
+        if (!c.is_call) return NO_MATCH;
+        follows = c.next_follows;
+        for (size_t size = c.size; size; size = match_padding(p, text).size) text = slice_from(text, size);
+        if (text.size && match_padding(p, text).kind == PARTIAL_MATCH) return PARTIAL_MATCH;
     }
-    if (!p->is_last) return UNSETTLED;
-    return p->ends_turn ? PRESENT : ABSENT;
+    if (!p->is_last) return PARTIAL_MATCH;
+    return p->ends_turn ? FULL_MATCH : NO_MATCH;
 }
 
-sight parser_look_for_last_calls(parser *p) {
+match_kind parser_match_last_calls(parser *p) {
     const char *close = p->dialect->thought_close;
     bool thought_ends = memmem(p->rest.data, p->rest.size, close, strlen(close)) != NULL;
-    if (!thought_ends && !is_worth_reading(p)) return UNSETTLED;
-    sight calls = thought_ends ? ABSENT : read_to_end_of_turn(p);
+    if (!thought_ends && !is_worth_reading(p)) return PARTIAL_MATCH;
+    match_kind calls = thought_ends ? NO_MATCH : read_to_end_of_turn(p);
     p->retry_bytes = 0;
-    if (calls == UNSETTLED) wait_for_more(p);
+    if (calls == PARTIAL_MATCH) wait_for_more(p);
     return calls;
 }

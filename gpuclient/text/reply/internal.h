@@ -32,4 +32,4 @@ struct reply {
 /* Starts to force the end of the thought, if its budget is spent. */
 void reply_check_budget(reply *r);
 /* Fills the log-probabilities of `out`, whose token is set. */
-void reply_rate(reply *r, const float *logits, reply_token *out);
+void reply_fill_logprobs(reply *r, const float *logits, reply_token *out);

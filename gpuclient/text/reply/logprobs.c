@@ -9,7 +9,7 @@ static float finite_logit(float logit) {
     return logit > -FLT_MAX ? MIN(logit, FLT_MAX) : -FLT_MAX;
 }
 
-void reply_rate(reply *r, const float *logits, reply_token *out) {
+void reply_fill_logprobs(reply *r, const float *logits, reply_token *out) {
     uint32_t vocabulary = r->format->vocabulary, count = 0;
     float best = -FLT_MAX;
     for (uint32_t token = 0; token < vocabulary; token++) {
@@ -18,7 +18,7 @@ void reply_rate(reply *r, const float *logits, reply_token *out) {
         if (count == r->top_count && (!count || logit <= r->top[count - 1].logprob)) continue;
         uint32_t at = count < r->top_count ? count++ : count - 1;
         for (; at && r->top[at - 1].logprob < logit; at--) r->top[at] = r->top[at - 1];
-        r->top[at] = (token_logprob){token, logit};
+        r->top[at] = (token_logprob){.token = token, .logprob = logit};
     }
     double total = 0;
     for (uint32_t token = 0; token < vocabulary; token++) total += expf(finite_logit(logits[token]) - best);

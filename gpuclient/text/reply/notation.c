@@ -118,12 +118,14 @@ static bool holds_declared_key(const reader *r, slice text) {
 
 /* Gemma often leaves out the opening quote of a string, and still writes the closing one. */
 static bool read_unopened_string(reader *r, buffer *out) {
-    slice quote = mark_text(r->syntax->quote), close = mark_text(r->syntax->call_close);
+    slice quote = marker_text(r->syntax->quote);
+    slice close = marker_text(r->syntax->call_close);
     if (!quote.size || r->is_constrained) return false;
     size_t start = r->at;
     while (!reader_match(r, r->at, quote) && !reader_match(r, r->at, close) && reader_byte(r, r->at) != END_OF_TEXT)
         r->at++;
-    slice text = reader_since(r, start), trimmed = slice_trimmed(text);
+    slice text = reader_since(r, start);
+    slice trimmed = slice_trimmed(text);
     bool is_closed = trimmed.size && !is_one_of(trimmed.data[trimmed.size - 1], ":=,([{") &&
                      reader_take(r, r->syntax->quote) &&
                      (reader_sees(r, ",") || reader_sees(r, "}") || reader_sees(r, ")"));
@@ -152,7 +154,7 @@ static bool read_container_argument(reader *r, unsigned types, buffer *out) {
     buffer json = {0};
     bool ok = read_value(r, 0, &json);
     slice written = reader_since(r, start);
-    value_from_string(slice_holds(written, mark_text(r->syntax->quote)) ? slice_of_buffer(&json) : written, out);
+    value_from_string(slice_holds(written, marker_text(r->syntax->quote)) ? slice_of_buffer(&json) : written, out);
     r->failed |= json.failed;
     buffer_free(&json);
     return ok;

@@ -1,4 +1,4 @@
-/* Runs the states over the pending text, and finds marks in it. */
+/* Runs the states over the pending text, and finds markers in it. */
 #include "text/reply/parser.h"
 
 #include <ctype.h>
@@ -43,26 +43,26 @@ void parser_take_content(parser *p, size_t size) {
     events_content(&p->queue, text);
 }
 
-bool parser_go(parser *p, parser_state *state) {
+bool parser_enter(parser *p, parser_state *state) {
     p->state = state;
     return true;
 }
 
-sighting parser_look(const parser *p, slice text, const char *mark) {
-    slice wanted = mark_text(mark);
+marker_match parser_match(const parser *p, slice text, const char *marker) {
+    slice wanted = marker_text(marker);
     if (!wanted.size || memcmp(text.data, wanted.data, MIN(text.size, wanted.size)) != 0)
-        return (sighting){.sight = ABSENT};
-    if (text.size >= wanted.size) return (sighting){.sight = PRESENT, .size = wanted.size};
-    return (sighting){.sight = p->is_last ? ABSENT : UNSETTLED};
+        return (marker_match){.kind = NO_MATCH};
+    if (text.size >= wanted.size) return (marker_match){.kind = FULL_MATCH, .size = wanted.size};
+    return (marker_match){.kind = p->is_last ? NO_MATCH : PARTIAL_MATCH};
 }
 
-size_t parser_find(const parser *p, slice text, const char *const *marks, size_t count, const char **found) {
+size_t parser_find(const parser *p, slice text, const char *const *markers, size_t count, const char **found) {
     *found = NULL;
     for (size_t at = 0; at < text.size; at++) {
         for (size_t i = 0; i < count; i++) {
-            sight seen = parser_look(p, slice_from(text, at), marks[i]).sight;
-            if (seen == PRESENT) *found = marks[i];
-            if (seen != ABSENT) return at;
+            match_kind seen = parser_match(p, slice_from(text, at), markers[i]).kind;
+            if (seen == FULL_MATCH) *found = markers[i];
+            if (seen != NO_MATCH) return at;
         }
     }
     return text.size;

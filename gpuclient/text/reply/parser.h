@@ -26,10 +26,10 @@ struct parser {
 
     bool is_in_code, is_in_word; /* the content so far ends between backticks; with a letter or digit */
 
-    size_t retry_bytes; /* a call that is held back is read again once `rest` is this long */
-    call_place place;   /* of the next call */
-    bool has_cut_call;  /* the answer was cut off inside a call */
-    bool failed;        /* for lack of memory */
+    size_t retry_bytes;       /* a call that is held back is read again once `rest` is this long */
+    call_predecessor follows; /* of the next call */
+    bool has_cut_call;        /* the answer was cut off inside a call */
+    bool failed;              /* for lack of memory */
 };
 
 void parser_write(parser *p, slice bytes);
@@ -40,24 +40,24 @@ parser_state read_start, read_thought, read_content, read_verbatim, read_call;
 
 /* ---- For the states. */
 
-typedef enum { ABSENT, UNSETTLED, PRESENT } sight;
+typedef enum { NO_MATCH, PARTIAL_MATCH, FULL_MATCH } match_kind;
 
 typedef struct {
-    sight sight;
+    match_kind kind;
     size_t size;
-} sighting;
+} marker_match;
 
-/* Whether `text` starts with the mark_text of `mark`. Nothing is UNSETTLED once the text is the last. */
-sighting parser_look(const parser *p, slice text, const char *mark);
-/* The first place where one of `marks` is or may be, or else the end. The first in the list wins a tie. `found` is the
- * mark if it is PRESENT, or NULL. */
-size_t parser_find(const parser *p, slice text, const char *const *marks, size_t count, const char **found);
+/* Whether `text` starts with the marker_text of `marker`. Nothing is PARTIAL_MATCH once the text is the last. */
+marker_match parser_match(const parser *p, slice text, const char *marker);
+/* The first place where one of `markers` is or may be, or else the end. The first in the list wins a tie. `found` is
+ * the marker if it is FULL_MATCH, or NULL. */
+size_t parser_find(const parser *p, slice text, const char *const *markers, size_t count, const char **found);
 
 /* Removes the first `size` bytes of `rest`, and returns them. */
 slice parser_take(parser *p, size_t size);
 void parser_take_content(parser *p, size_t size);
-/* Returns true, for `return parser_go(...)`. */
-bool parser_go(parser *p, parser_state *state);
-bool parser_is_stray(const parser *p, const char *mark);
+/* Returns true, for `return parser_enter(...)`. */
+bool parser_enter(parser *p, parser_state *state);
+bool parser_is_stray(const parser *p, const char *marker);
 /* Whether `rest` is whole calls on which the turn ends. A model sometimes forgets to close its thought before them. */
-sight parser_look_for_last_calls(parser *p);
+match_kind parser_match_last_calls(parser *p);

@@ -1,9 +1,9 @@
-/* The states outside a call: the thought, the content, and the marks between them. */
+/* The states outside a call: the thought, the content, and the markers between them. */
 #include "text/reply/parser.h"
 
 #include <string.h>
 
-enum { MOST_OWN_MARKS = 2, MOST_MARKS = MOST_OPENERS + MOST_OWN_MARKS + MOST_STRAYS };
+enum { MOST_OWN_MARKERS = 2, MOST_MARKERS = MOST_OPENERS + MOST_OWN_MARKERS + MOST_STRAY_MARKERS };
 
 static void take_markup(parser *p, size_t size) {
     slice text = parser_take(p, size);
@@ -14,27 +14,27 @@ static void take_thought(parser *p, size_t size) {
     (p->leaves_thinking_in_content ? events_content : events_reasoning)(&p->queue, parser_take(p, size));
 }
 
-bool parser_is_stray(const parser *p, const char *mark) {
-    for (size_t i = 0; p->dialect->strays[i]; i++) {
-        if (strcmp(p->dialect->strays[i], mark) == 0) return true;
+bool parser_is_stray(const parser *p, const char *marker) {
+    for (size_t i = 0; p->dialect->stray_markers[i]; i++) {
+        if (strcmp(p->dialect->stray_markers[i], marker) == 0) return true;
     }
     return false;
 }
 
 typedef struct {
-    size_t at;         /* where a mark is or may be, or else the end */
-    const char *found; /* the mark, once it is whole */
+    size_t at;         /* where a marker is or may be, or else the end */
+    const char *found; /* the marker, once it is whole */
     bool may_open_call;
-} next_mark;
+} next_marker;
 
-/* Looks for the start of a call, for two marks of the state's own, which may be NULL, and for strays. */
-static next_mark find_next_mark(const parser *p, const char *first, const char *second) {
-    const char *marks[MOST_MARKS] = {[MOST_OPENERS] = first, second};
-    if (p->tools) call_list_openers(&p->dialect->calls, marks);
-    memcpy(marks + MOST_OPENERS + MOST_OWN_MARKS, p->dialect->strays, sizeof p->dialect->strays);
-    next_mark next = {0};
-    next.at = parser_find(p, p->rest, marks, MOST_MARKS, &next.found);
-    for (size_t i = 0; next.found && i < MOST_OPENERS; i++) next.may_open_call |= next.found == marks[i];
+/* Looks for the start of a call, for two markers of the state's own, which may be NULL, and for strays. */
+static next_marker find_next_marker(const parser *p, const char *first, const char *second) {
+    const char *markers[MOST_MARKERS] = {[MOST_OPENERS] = first, second};
+    if (p->tools) call_list_openers(&p->dialect->calls, markers);
+    memcpy(markers + MOST_OPENERS + MOST_OWN_MARKERS, p->dialect->stray_markers, sizeof p->dialect->stray_markers);
+    next_marker next = {0};
+    next.at = parser_find(p, p->rest, markers, MOST_MARKERS, &next.found);
+    for (size_t i = 0; next.found && i < MOST_OPENERS; i++) next.may_open_call |= next.found == markers[i];
     return next;
 }
 
@@ -45,56 +45,56 @@ bool read_verbatim(parser *p) {
 
 bool read_content(parser *p) {
     const dialect *d = p->dialect;
-    /* Under a schema only the answer's start can be a call, and marks inside a value are its text. */
-    if (p->has_schema) return parser_go(p, p->tools ? read_call : read_verbatim);
+    /* Under a schema only the answer's start can be a call, and markers inside a value are its text. */
+    if (p->has_schema) return parser_enter(p, p->tools ? read_call : read_verbatim);
     const char *thought_open = d->thinks_anywhere ? d->thought_open : NULL;
     const char *content_close = p->is_content_open ? d->content_close : NULL;
-    next_mark next = find_next_mark(p, thought_open, content_close);
+    next_marker next = find_next_marker(p, thought_open, content_close);
     parser_take_content(p, next.at);
     if (!next.found) return false;
-    if (next.may_open_call) return parser_go(p, read_call);
+    if (next.may_open_call) return parser_enter(p, read_call);
     if (next.found == thought_open || next.found == content_close) {
         take_markup(p, strlen(next.found));
     } else {
         parser_take(p, strlen(next.found));
     }
-    return parser_go(p, next.found == thought_open ? read_thought : read_content);
+    return parser_enter(p, next.found == thought_open ? read_thought : read_content);
 }
 
 /* Blank lines go, and the first line's indentation stays. */
 static bool read_after_thought(parser *p) {
     size_t space = leading_space(p->rest);
-    sighting open = parser_look(p, slice_from(p->rest, space), p->dialect->content_open);
-    if ((space == p->rest.size && !p->is_last) || open.sight == UNSETTLED) return false;
-    p->is_content_open = open.sight == PRESENT;
+    marker_match open = parser_match(p, slice_from(p->rest, space), p->dialect->content_open);
+    if ((space == p->rest.size && !p->is_last) || open.kind == PARTIAL_MATCH) return false;
+    p->is_content_open = open.kind == FULL_MATCH;
     const char *newline = memrchr(p->rest.data, '\n', space);
     take_markup(p, p->is_content_open ? space + open.size : newline ? (size_t)(newline + 1 - p->rest.data) : 0);
-    return parser_go(p, read_content);
+    return parser_enter(p, read_content);
 }
 
 bool read_start(parser *p) {
     size_t space = leading_space(p->rest);
-    sighting open = parser_look(p, slice_from(p->rest, space), p->dialect->thought_open);
-    sighting close = parser_look(p, slice_from(p->rest, space), p->dialect->thought_close);
-    if (open.sight == UNSETTLED || close.sight == UNSETTLED) return false;
-    if (open.sight == ABSENT && close.sight == ABSENT) return parser_go(p, read_content);
+    marker_match open = parser_match(p, slice_from(p->rest, space), p->dialect->thought_open);
+    marker_match close = parser_match(p, slice_from(p->rest, space), p->dialect->thought_close);
+    if (open.kind == PARTIAL_MATCH || close.kind == PARTIAL_MATCH) return false;
+    if (open.kind == NO_MATCH && close.kind == NO_MATCH) return parser_enter(p, read_content);
     take_markup(p, space + open.size + close.size);
-    return parser_go(p, open.sight == PRESENT ? read_thought : read_after_thought);
+    return parser_enter(p, open.kind == FULL_MATCH ? read_thought : read_after_thought);
 }
 
 bool read_thought(parser *p) {
     const char *close = p->dialect->thought_close;
-    next_mark next = find_next_mark(p, close, NULL);
+    next_marker next = find_next_marker(p, close, NULL);
     take_thought(p, next.at);
     if (!next.found) return false;
-    size_t size = mark_text(next.found).size;
+    size_t size = marker_text(next.found).size;
     if (next.found == close) {
         take_markup(p, size);
         events_end_reasoning(&p->queue);
-        return parser_go(p, read_after_thought);
+        return parser_enter(p, read_after_thought);
     }
-    sight calls = next.may_open_call ? parser_look_for_last_calls(p) : ABSENT;
-    if (calls != ABSENT) return calls == PRESENT && parser_go(p, read_call);
+    match_kind calls = next.may_open_call ? parser_match_last_calls(p) : NO_MATCH;
+    if (calls != NO_MATCH) return calls == FULL_MATCH && parser_enter(p, read_call);
     if (parser_is_stray(p, next.found)) {
         parser_take(p, size);
     } else {

@@ -16,7 +16,7 @@ typedef struct {
 static bool find_quotes(reader *r, quotes *out) {
     static const char *const pairs[][2] = {{"\"\"\"", "\"\"\""}, {"'''", "'''"}, {"\"", "\""}, {"'", "'"},
                                            {"`", "`"},           {"“", "”"},     {"‘", "’"}};
-    slice own = mark_text(r->syntax->quote);
+    slice own = marker_text(r->syntax->quote);
     *out = (quotes){.open = own, .close = own};
     for (size_t i = 0; !reader_match(r, r->at, out->open); i++) {
         if (i == COUNT_OF(pairs)) return false;
@@ -112,5 +112,5 @@ bool quoted_read(reader *r, buffer *out) {
         buffer_append(out, text.data, text.size);
     }
     r->failed |= out->failed;
-    return !q.has_escapes || !slice_holds(text, mark_text(r->syntax->quote));
+    return !q.has_escapes || !slice_holds(text, marker_text(r->syntax->quote));
 }

@@ -40,7 +40,7 @@ bool slice_ends_with(slice text, slice end) {
 
 int reader_byte(reader *r, size_t at) {
     if (at < r->text.size) return (uint8_t)r->text.data[at];
-    r->met_end = true;
+    r->reached_end = true;
     return END_OF_TEXT;
 }
 
@@ -55,8 +55,8 @@ void reader_skip_space(reader *r) {
     while (isspace(reader_byte(r, r->at))) r->at++;
 }
 
-bool reader_take(reader *r, const char *mark) {
-    slice text = mark_text(mark);
+bool reader_take(reader *r, const char *marker) {
+    slice text = marker_text(marker);
     if (!text.size) return false;
     size_t start = r->at;
     reader_skip_space(r);
@@ -65,9 +65,9 @@ bool reader_take(reader *r, const char *mark) {
     return size > 0;
 }
 
-bool reader_sees(reader *r, const char *mark) {
+bool reader_sees(reader *r, const char *marker) {
     size_t start = r->at;
-    bool is_there = reader_take(r, mark);
+    bool is_there = reader_take(r, marker);
     r->at = start;
     return is_there;
 }

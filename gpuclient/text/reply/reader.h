@@ -12,7 +12,7 @@ typedef struct {
     const call_syntax *syntax;
     slice text;
     size_t at;
-    bool ends_turn, is_constrained, met_end, failed;
+    bool ends_turn, is_constrained, reached_end, failed;
 
     const json_t *schema; /* of the function, or NULL */
     json_t *declared;     /* an object whose keys are the function's parameters */
@@ -22,15 +22,15 @@ typedef struct {
     bool has_bare_string; /* a string without quotes was read */
 } reader;
 
-/* ---- reader.c. A mark is matched by its mark_text, and one that has none never matches. */
+/* ---- reader.c. A marker is matched by its marker_text, and one that has none never matches. */
 
 int reader_byte(reader *r, size_t at);
 /* The size of `text` if it stands at `at`, or 0. */
 size_t reader_match(reader *r, size_t at, slice text);
 void reader_skip_space(reader *r);
-/* Passes white space and `mark`, or else stays. */
-bool reader_take(reader *r, const char *mark);
-bool reader_sees(reader *r, const char *mark);
+/* Passes white space and `marker`, or else stays. */
+bool reader_take(reader *r, const char *marker);
+bool reader_sees(reader *r, const char *marker);
 /* Only white space is left of the model's turn. */
 bool reader_ends_turn(reader *r);
 bool reader_sees_opener(reader *r);

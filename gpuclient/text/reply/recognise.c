@@ -23,8 +23,8 @@ typedef struct {
     json_t *schemas;   /* as the grammar and the parser take tools */
     json_t *variables; /* with the tools as clients send them */
     jinja_output answered, called;
-    size_t answer_start; /* where the answer stands in `answered`, or 0 */
-    slice turn;          /* of `called`, from the question to the end of the call's turn */
+    size_t answer_offset; /* where the answer stands in `answered`, or 0 */
+    slice turn;           /* of `called`, from the question to the end of the call's turn */
 } probe;
 
 static size_t find_text(const jinja_output *out, size_t from, const char *text) {
@@ -52,13 +52,14 @@ static void cut_at(slice *text, slice end) {
 }
 
 static void find_turn(probe *p, const tokenizer *t) {
-    size_t answer = find_text(&p->answered, 0, ANSWER), value = find_text(&p->called, 0, VALUE);
+    size_t answer = find_text(&p->answered, 0, ANSWER);
+    size_t value = find_text(&p->called, 0, VALUE);
     size_t question = find_text(&p->called, 0, QUESTION);
-    if (answer != SIZE_MAX) p->answer_start = answer;
+    if (answer != SIZE_MAX) p->answer_offset = answer;
     if (value == SIZE_MAX || question > value) return;
 
     slice rest = slice_from(slice_of_buffer(&p->called.text), value);
-    if (p->answer_start) cut_at(&rest, slice_trimmed(slice_of(p->answered.text.data + answer + strlen(ANSWER))));
+    if (p->answer_offset) cut_at(&rest, slice_trimmed(slice_of(p->answered.text.data + answer + strlen(ANSWER))));
     const token_list *ends = &tokenizer_facts(t)->ends;
     for (size_t i = 0; i < ends->count; i++) cut_at(&rest, tokenizer_spelling(t, ends->ids[i]));
     p->turn = (slice){.data = p->called.text.data + question, .size = value - question + rest.size};
@@ -103,7 +104,7 @@ static bool offers_tools(const chat *c, probe *p) {
 
 /* ---- Reading the call back. */
 
-typedef enum { NO_FIT, READS_BACK, IS_FORCED_ALIKE } fit;
+typedef enum { NO_FIT, READS_BACK, MATCHES_GRAMMAR } fit;
 
 static bool grammar_writes(const probe *p, const dialect *d, slice text) {
     error refusal;
@@ -118,10 +119,10 @@ static bool grammar_writes(const probe *p, const dialect *d, slice text) {
     return writes;
 }
 
-/* `at` is in the turn. A call with no opening mark must stand where an answer would, in no other wrapping. */
+/* `at` is in the turn. A call with no opening marker must stand where an answer would, in no other wrapping. */
 static fit read_back_at(const probe *p, const dialect *d, size_t at) {
     slice text = slice_from(p->turn, at);
-    bool stands_as_answer = text.data == p->called.text.data + p->answer_start;
+    bool stands_as_answer = text.data == p->called.text.data + p->answer_offset;
     call c = call_read(&(call_text){.dialect = d, .tools = p->schemas, .text = text, .ends_turn = true});
     json_t *arguments = c.is_call && !c.failed ? json_loadb(c.arguments.data, c.arguments.size, 0, NULL) : NULL;
     bool is_same = slice_is(slice_of_buffer(&c.name), FUNCTION) && json_equal(arguments, p->arguments);
@@ -129,7 +130,7 @@ static fit read_back_at(const probe *p, const dialect *d, size_t at) {
     call_free(&c);
     if (!is_same || !c.is_native) return NO_FIT;
     if (!c.is_opened && (d->calls.group_open || d->calls.call_open || !stands_as_answer)) return NO_FIT;
-    if (grammar_writes(p, d, text)) return IS_FORCED_ALIKE;
+    if (grammar_writes(p, d, text)) return MATCHES_GRAMMAR;
     return c.is_opened ? READS_BACK : NO_FIT;
 }
 
@@ -141,7 +142,7 @@ static size_t find_last(slice text, slice part) {
     return text.size;
 }
 
-/* Tools may be described between the question and the call, so the marks that are tried are the last before the
+/* Tools may be described between the question and the call, so the markers that are tried are the last before the
  * name. */
 static fit read_back(const probe *p, const dialect *d) {
     const char *openers[MOST_OPENERS];
@@ -151,7 +152,7 @@ static fit read_back(const probe *p, const dialect *d) {
     head.size = find_last(head, slice_of(FUNCTION));
     fit best = NO_FIT;
     for (size_t i = 0; i < MOST_OPENERS; i++) {
-        size_t at = find_last(head, mark_text(openers[i]));
+        size_t at = find_last(head, marker_text(openers[i]));
         fit own = at < head.size ? read_back_at(p, d, at) : NO_FIT;
         best = MAX(best, own);
     }
@@ -176,9 +177,10 @@ static bool mentions(const chat *c, const probe *p, const char *text) {
     return text && (slice_holds(chat_source(c), slice_of(text)) || find_text(&p->answered, 0, text) != SIZE_MAX);
 }
 
-static const dialect *find_by_signs(const chat *c, const probe *p) {
+static const dialect *find_by_hints(const chat *c, const probe *p) {
     for (size_t i = 0; i < COUNT_OF(dialects); i++) {
-        if (mentions(c, p, dialects[i]->signs[0]) && mentions(c, p, dialects[i]->signs[1])) return dialects[i];
+        if (mentions(c, p, dialects[i]->template_hints[0]) && mentions(c, p, dialects[i]->template_hints[1]))
+            return dialects[i];
     }
     return NULL;
 }
@@ -201,7 +203,7 @@ dialect dialect_recognise(const chat *c, const tokenizer *t, const char **tool_f
         return (dialect){.name = plain_dialect.name};
     }
     probe p = probe_open(c, t);
-    const dialect *found = p.turn.size ? find_by_call(&p) : find_by_signs(c, &p);
+    const dialect *found = p.turn.size ? find_by_call(&p) : find_by_hints(c, &p);
     dialect d = found ? *found : find_by_thought(c, &p);
     if (!mentions(c, &p, d.thought_open) && !mentions(c, &p, d.thought_close)) d.thought_open = d.thought_close = NULL;
 

@@ -6,7 +6,8 @@
 #include <string.h>
 
 reply_settings reply_defaults(const sampler_settings *sampling) {
-    return (reply_settings){*sampling, .max_tokens = -1, .reasoning_budget = -1, .parallel_tool_calls = true};
+    return (reply_settings){
+        .sampling = *sampling, .max_tokens = -1, .reasoning_budget = -1, .parallel_tool_calls = true};
 }
 
 uint64_t reply_waiting_bytes(uint32_t context) {
@@ -34,7 +35,8 @@ static bool is_function_name(const json_t *name) {
 }
 
 static bool add_tool(json_t *tools, const json_t *tool, const reply_settings *s, error *err) {
-    const json_t *function = json_object_get(tool, "function"), *name = json_object_get(function, "name");
+    const json_t *function = json_object_get(tool, "function");
+    const json_t *name = json_object_get(function, "name");
     if (!is_function_name(name))
         return error_set(err, "function.name must be 1 to %d bytes, with no control character or any of \" \\ > {",
                          MOST_NAME_BYTES);
@@ -64,15 +66,18 @@ static bool set_tools(reply *r, const reply_settings *s, error *err) {
            error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
 }
 
-static bool set_parser(reply *r, const reply_settings *s, opening o, error *err) {
+static bool set_parser(reply *r, const reply_settings *s, answer_start start, error *err) {
     parser *p = &r->parser;
     p->dialect = &r->format->dialect;
     p->has_schema = s->schema && !forces_call(s);
     p->is_constrained = s->schema || forces_call(s);
     p->leaves_thinking_in_content = s->leaves_thinking_in_content;
-    p->state = s->is_raw ? read_verbatim : o.is_in_thought ? read_thought : o.has_text ? read_content : read_start;
+    p->state = s->is_raw             ? read_verbatim
+               : start.is_in_thought ? read_thought
+               : start.has_text      ? read_content
+                                     : read_start;
     if (p->has_schema && p->state == read_content) p->state = read_verbatim;
-    p->queue.has_reasoning = o.is_in_thought && o.has_text;
+    p->queue.has_reasoning = start.is_in_thought && start.has_text;
     p->queue.holds_space = p->tools;
     p->queue.takes_one_call =
         !s->parallel_tool_calls || s->tool_choice == TOOL_CHOICE_NAMED || !p->dialect->calls.separator;
@@ -102,13 +107,14 @@ static bool set_sampler(reply *r, const reply_settings *s, const token_list *pro
     return r->sampler;
 }
 
-static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt *prompt, opening o, error *err) {
+static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt *prompt, answer_start start,
+                           error *err) {
     if (!s->schema && !forces_call(s)) return true;
     const dialect *d = &r->format->dialect;
     constraint *c = r->constraint = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
     if (!c) return false;
-    if (o.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
-    if (o.is_in_thought) c->thought_open = "";
+    if (start.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
+    if (start.is_in_thought) c->thought_open = "";
     bool continues = !s->is_raw && prompt->continued_bytes;
     grammar_source source = {.schema = r->parser.has_schema ? s->schema : NULL,
                              .tools = r->parser.tools,
@@ -122,8 +128,8 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
     if (!continues || !source.schema) return true;
 
     const buffer *text = &prompt->rendered.text;
-    slice start = {text->data + text->size - prompt->continued_bytes, prompt->continued_bytes};
-    if (*start.data != '<' && matcher_advance(&c->matcher, start) && !matcher_must_end(&c->matcher)) return true;
+    slice prefix = {text->data + text->size - prompt->continued_bytes, prompt->continued_bytes};
+    if (*prefix.data != '<' && matcher_advance(&c->matcher, prefix) && !matcher_must_end(&c->matcher)) return true;
     return error_set(err, "the last assistant message is not an unfinished value of the JSON schema");
 }
 
@@ -161,10 +167,10 @@ reply *reply_create(const reply_format *f, const reply_settings *settings, const
     if (!r) return NULL;
     r->format = f;
     r->is_raw = settings->is_raw;
-    opening o = settings->is_raw ? (opening){0} : format_read_prompt(f, prompt);
+    answer_start start = settings->is_raw ? (answer_start){0} : format_read_prompt(f, prompt);
     if (set_limits(r, settings, prompt->tokens.count, context, err) && set_tools(r, settings, err) &&
-        set_parser(r, settings, o, err) && set_sampler(r, settings, &prompt->tokens, context, err) &&
-        set_constraint(r, settings, prompt, o, err) && set_budget(r, settings, err))
+        set_parser(r, settings, start, err) && set_sampler(r, settings, &prompt->tokens, context, err) &&
+        set_constraint(r, settings, prompt, start, err) && set_budget(r, settings, err))
         return r;
     reply_destroy(r);
     return NULL;

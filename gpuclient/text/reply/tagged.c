@@ -18,8 +18,9 @@ static slice without_quotes(slice key) {
 /* One of a key's two tags may be missing, if it names a parameter. */
 static bool read_key(reader *r, slice *key) {
     const call_syntax *s = r->syntax;
-    slice close = mark_text(s->key_close);
-    bool closes_with_tag = *close.data == '<', is_opened = reader_take(r, s->key_open);
+    slice close = marker_text(s->key_close);
+    bool closes_with_tag = *close.data == '<';
+    bool is_opened = reader_take(r, s->key_open);
     if (!is_opened && (!closes_with_tag || r->is_constrained)) return false;
     while (!r->is_constrained && reader_take(r, s->key_open)) continue;
     if (!r->is_constrained) reader_skip_space(r);
@@ -52,8 +53,8 @@ static bool sees_key(reader *r, size_t at, slice *key) {
 
 typedef enum { NO_END, LOOSE_END, SURE_END } ending;
 
-static size_t count_marks(slice text, const char *mark) {
-    slice wanted = mark_text(mark);
+static size_t count_markers(slice text, const char *marker) {
+    slice wanted = marker_text(marker);
     size_t count = 0;
     for (const char *at; wanted.size && (at = memmem(text.data, text.size, wanted.data, wanted.size)); count++)
         text = slice_from(text, (size_t)(at - text.data) + wanted.size);
@@ -113,7 +114,8 @@ static void note_end(value_scan *v, end_kind kind, size_t at) {
 
 /* Counts <parameter name="a"> as well as <parameter=a>, since one tag closes both. */
 static bool opens_quoted_value(reader *r, size_t at) {
-    slice open = mark_text(r->syntax->key_open), stem = {.data = open.data, .size = strcspn(open.data, "= >")};
+    slice open = marker_text(r->syntax->key_open);
+    slice stem = {.data = open.data, .size = strcspn(open.data, "= >")};
     if (!reader_match(r, at, stem)) return false;
     int next = reader_byte(r, at + stem.size);
     return next == '=' || next == '>' || isspace(next);
@@ -153,9 +155,9 @@ static bool is_closed_again(reader *r, size_t at) {
     slice rest = slice_from(r->text, r->at);
     r->at = start;
     if (!has_text) return false;
-    r->met_end = true; /* all of the turn is weighed */
-    return count_marks(rest, s->value_close) > count_marks(rest, s->key_open) &&
-           count_marks(rest, s->call_close) > count_marks(rest, s->call_open);
+    r->reached_end = true; /* all of the turn is weighed */
+    return count_markers(rest, s->value_close) > count_markers(rest, s->key_open) &&
+           count_markers(rest, s->call_close) > count_markers(rest, s->call_open);
 }
 
 /* False when the scan is over: at the value's own closing tag, or at one after which the call makes no sense. */
@@ -195,9 +197,12 @@ static bool pass_call_end(reader *r, value_scan *v, size_t at, size_t size) {
 /* Returns where it stopped. */
 static size_t scan_value(reader *r, value_scan *v) {
     const call_syntax *s = r->syntax;
-    slice open = mark_text(s->value_open), close = mark_text(s->value_close);
-    slice call_open = mark_text(s->call_open), name_open = mark_text(s->name_open);
-    slice body_close = mark_text(s->body_close), call_close = mark_text(s->call_close);
+    slice open = marker_text(s->value_open);
+    slice close = marker_text(s->value_close);
+    slice call_open = marker_text(s->call_open);
+    slice name_open = marker_text(s->name_open);
+    slice body_close = marker_text(s->body_close);
+    slice call_close = marker_text(s->call_close);
     size_t at = v->start;
     for (int byte; (byte = reader_byte(r, at)) != END_OF_TEXT; at++) {
         if (byte != '<') continue;
@@ -228,16 +233,19 @@ static bool ends_in_unmatched_tag(slice value) {
 /* Whether to end a value at the first place where it could, when no closing tag is surely its own. */
 static bool trusts_first_end(reader *r, const value_scan *v) {
     const call_syntax *s = r->syntax;
-    slice value = {.data = r->text.data + v->start, .size = v->end - v->start}, rest = slice_from(r->text, v->end);
-    r->met_end = true; /* all of the turn is weighed */
+    slice value = {.data = r->text.data + v->start, .size = v->end - v->start};
+    slice rest = slice_from(r->text, v->end);
+    r->reached_end = true; /* all of the turn is weighed */
     if (!r->ends_turn || !v->is_opened || v->has_stray_close) return false;
-    bool ends_quoted_call = count_marks(rest, s->call_close) > count_marks(rest, s->call_open) + 1;
+    bool ends_quoted_call = count_markers(rest, s->call_close) > count_markers(rest, s->call_open) + 1;
     if (ends_quoted_call) return false;
-    size_t open_count = count_marks(value, s->call_open), close_count = count_marks(value, s->call_close);
+    size_t open_count = count_markers(value, s->call_open);
+    size_t close_count = count_markers(value, s->call_close);
     if (v->kind == AT_DOUBTFUL_CLOSE)
-        return close_count <= open_count && !reader_match(r, v->start, mark_text(s->value_open));
+        return close_count <= open_count && !reader_match(r, v->start, marker_text(s->value_open));
 
-    bool holds_tag = open_count || close_count || count_marks(value, s->name_open) || count_marks(value, s->key_open);
+    bool holds_tag =
+        open_count || close_count || count_markers(value, s->name_open) || count_markers(value, s->key_open);
     if (holds_tag || ends_in_unmatched_tag(value)) return false;
     /* The newline before a blank line may be the value's own, or that of the missing tag. */
     if (v->is_on_own_lines && slice_ends_with(value, slice_of("\n\n"))) return false;
@@ -247,7 +255,7 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
 /* The two last tags of a call, in the wrong order. */
 static bool has_swapped_tags(reader *r, slice value) {
     const call_syntax *s = r->syntax;
-    return slice_ends_with(slice_trimmed(value), mark_text(s->body_close)) && reader_sees(r, s->call_close);
+    return slice_ends_with(slice_trimmed(value), marker_text(s->body_close)) && reader_sees(r, s->call_close);
 }
 
 /* ---- Values. */
@@ -262,7 +270,7 @@ static bool take_newline(reader *r) {
 static value_scan open_value(reader *r, slice key, unsigned *types) {
     const call_syntax *s = r->syntax;
     value_scan v = {.key = key, .is_opened = true};
-    if (!mark_text(s->value_open).size) {
+    if (!marker_text(s->value_open).size) {
         v.is_on_own_lines = *s->value_open == '\n' && take_newline(r);
         const char *key_tag = memrchr(r->text.data, '<', (size_t)(key.data - r->text.data));
         v.has_own_line = v.is_on_own_lines && key_tag && key_tag > r->text.data && key_tag[-1] == '\n';
@@ -287,7 +295,7 @@ static bool find_forced_value_end(reader *r, value_scan *v, unsigned types) {
         if (!notation_read_value(r, &json) || !reader_sees(r, close)) r->at = v->start;
         buffer_free(&json);
     }
-    while (!reader_match(r, r->at, mark_text(close)) && reader_byte(r, r->at) != END_OF_TEXT) r->at++;
+    while (!reader_match(r, r->at, marker_text(close)) && reader_byte(r, r->at) != END_OF_TEXT) r->at++;
     note_end(v, AT_OWN_CLOSE, r->at);
     return r->at < r->text.size;
 }

@@ -63,17 +63,17 @@ static void publish(reply *r, reply_token *out) {
 
 void reply_cut(reply *r, reply_token *out) {
     events_clear(&r->parser.queue);
-    *out = (reply_token){NO_TOKEN, .finish = end_text(r, false)};
+    *out = (reply_token){.token = NO_TOKEN, .finish = end_text(r, false)};
     publish(r, out);
 }
 
-static void step_with(reply *r, uint32_t token, reply_token *out) {
+static void emit_token(reply *r, uint32_t token, reply_token *out) {
     if (!r->most_tokens || token == NO_TOKEN) {
         reply_cut(r, out);
         if (r->most_tokens) out->failure = "the model has no token for what the schema needs next";
     } else {
         events_clear(&r->parser.queue);
-        *out = (reply_token){token, .finish = take_token(r, token)};
+        *out = (reply_token){.token = token, .finish = take_token(r, token)};
     }
     publish(r, out);
 }
@@ -89,7 +89,8 @@ bool reply_adjust(const reply *r, adjustment_list *list) {
 
 static uint32_t pick_allowed(reply *r, const candidate candidates[CANDIDATE_COUNT]) {
     constraint *c = r->constraint;
-    bool allowed[CANDIDATE_COUNT], may_end = matcher_may_end(&c->matcher);
+    bool allowed[CANDIDATE_COUNT];
+    bool may_end = matcher_may_end(&c->matcher);
     for (int i = 0; i < CANDIDATE_COUNT; i++) {
         uint32_t token = candidates[i].token;
         allowed[i] = tokenizer_is_end(r->format->tokenizer, token)
@@ -103,7 +104,7 @@ bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_tok
     uint32_t token = r->closing_left ? forced_token(r)
                      : r->constraint ? pick_allowed(r, candidates)
                                      : sampler_pick(r->sampler, candidates);
-    if (token != NO_TOKEN) step_with(r, token, out);
+    if (token != NO_TOKEN) emit_token(r, token, out);
     return token != NO_TOKEN;
 }
 
@@ -120,6 +121,6 @@ static const bool *mask_row(const reply *r) {
 }
 
 void reply_pick_row(reply *r, const float *logits, reply_token *out) {
-    step_with(r, r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r)), out);
-    if (r->wants_logprobs && out->token < r->format->vocabulary) reply_rate(r, logits, out);
+    emit_token(r, r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r)), out);
+    if (r->wants_logprobs && out->token < r->format->vocabulary) reply_fill_logprobs(r, logits, out);
 }

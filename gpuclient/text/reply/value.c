@@ -27,7 +27,8 @@ static bool take_one_of(slice *text, const char *bytes) {
 static bool append_number(slice text, bool may_be_string, buffer *out) {
     bool is_negative = take_one_of(&text, "-");
     if (!is_negative && !may_be_string) take_one_of(&text, "+");
-    slice whole = take_digits(&text), fraction = {.data = ""};
+    slice whole = take_digits(&text);
+    slice fraction = {.data = ""};
     if (take_one_of(&text, ".")) fraction = take_digits(&text);
     slice exponent = text;
     if (take_one_of(&text, "eE")) {

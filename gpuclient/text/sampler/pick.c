@@ -52,9 +52,11 @@ static double total_weight(const uint64_t *keys, size_t count, double top, doubl
 /* Top-p keeps the token that reaches its share of `total`, and both it and min-p keep the best. */
 static size_t count_survivors(const sampler *s, ranking *r, double top, double total) {
     const sampler_settings *settings = &s->settings;
-    size_t kept_count = MIN(s->kept_count, r->count), count = 1;
+    size_t kept_count = MIN(s->kept_count, r->count);
+    size_t count = 1;
     if (settings->top_p == 1 && settings->min_p == 0) return kept_count;
-    double wanted = settings->top_p < 1 ? settings->top_p * total : INFINITY, reached = 1;
+    double wanted = settings->top_p < 1 ? settings->top_p * total : INFINITY;
+    double reached = 1;
     for (; count < kept_count && reached < wanted; count++) {
         double weight = weight_of(key_at(r, count), top, 1);
         if (weight < settings->min_p) break;
@@ -63,29 +65,33 @@ static size_t count_survivors(const sampler *s, ranking *r, double top, double t
     return count;
 }
 
-/* Top-k may keep tokens that are not in `r`, each no better than `rival`. They add an unknown weight to top-p's total,
- * so the count must be the same at both ends of its range, and end before them. 0 when it does not. */
-static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total, uint64_t rival) {
+/* Top-k may keep tokens that are not in `r`, each no better than `worst_candidate`. They add an unknown weight to
+ * top-p's total, so the count must be the same at both ends of its range, and end before them. 0 when it does not. */
+static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total,
+                                      uint64_t worst_candidate) {
     const double rounding = 1e-12; /* far above that of a sum of CANDIDATE_COUNT terms */
-    double weight = weight_of(rival, top, 1), most = (total + weight * (s->kept_count - r->count)) * (1 + rounding);
+    double weight = weight_of(worst_candidate, top, 1);
+    double most = (total + weight * (s->kept_count - r->count)) * (1 + rounding);
     size_t count = count_survivors(s, r, top, most);
     if (count != count_survivors(s, r, top, total * (1 - rounding))) return 0;
     bool ends_by_top_p = s->settings.top_p * most < total * (1 - rounding);
     return count < r->count || ends_by_top_p || weight < s->settings.min_p ? count : 0;
 }
 
-/* `rival` is 0 when the keys hold all that top-k keeps. */
-static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t rival) {
+/* `worst_candidate` is 0 when the keys hold all that top-k keeps. */
+static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t worst_candidate) {
     if (!key_count) return NO_TOKEN;
-    ranking r = {keys, key_count, 0};
+    ranking r = {.keys = keys, .count = key_count, .ranked = 0};
     for (size_t at = key_count / 2; at-- > 0;) sift_down(keys, key_count, at);
     uint64_t best = key_at(&r, 0);
-    double top = ranked_value(best), temperature = s->settings.temperature;
+    double top = ranked_value(best);
+    double temperature = s->settings.temperature;
     if (s->kept_count == 1 || !isfinite(top)) return ranked_index(best);
 
     size_t kept_count = MIN(s->kept_count, key_count);
     double total = s->settings.top_p < 1 ? total_weight(best_keys(&r, kept_count), kept_count, top, 1) : 0;
-    size_t count = rival ? count_settled_survivors(s, &r, top, total, rival) : count_survivors(s, &r, top, total);
+    size_t count = worst_candidate ? count_settled_survivors(s, &r, top, total, worst_candidate)
+                                   : count_survivors(s, &r, top, total);
     if (!count) return NO_TOKEN;
 
     const uint64_t *survivors = best_keys(&r, count);

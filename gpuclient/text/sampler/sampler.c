@@ -107,9 +107,12 @@ void sampler_accept(sampler *s, uint32_t token) {
 }
 
 logit_adjustment sampler_adjustment_of(const sampler *s, const tally *t) {
-    if (!t->uses) return (logit_adjustment){t->token, t->bias, 1, 0};
-    return (logit_adjustment){t->token, t->bias, s->settings.repeat_penalty,
-                              (float)t->uses * s->settings.frequency_penalty + s->settings.presence_penalty};
+    if (!t->uses) return (logit_adjustment){.token = t->token, .bias = t->bias, .repeat = 1, .subtract = 0};
+    return (logit_adjustment){.token = t->token,
+                              .bias = t->bias,
+                              .repeat = s->settings.repeat_penalty,
+                              .subtract =
+                                  (float)t->uses * s->settings.frequency_penalty + s->settings.presence_penalty};
 }
 
 bool sampler_adjust(const sampler *s, adjustment_list *list) {

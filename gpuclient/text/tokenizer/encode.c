@@ -1,4 +1,4 @@
-/* Cuts a text at its special tokens, and what lies between into the pieces that merge.c encodes. */
+/* Cuts a text at its special tokens, and what lies between into the words that merge.c encodes. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <ctype.h>
@@ -19,8 +19,8 @@ typedef struct {
     merger merger;
 } encoder;
 
-/* What a pattern matches and what it leaves between are both pieces, for the next pattern to split again. */
-static bool encode_pieces(encoder *e, size_t from, size_t to, int level) {
+/* What a pattern matches and what it leaves between are both words, for the next pattern to split again. */
+static bool encode_words(encoder *e, size_t from, size_t to, int level) {
     if (from == to) return true;
     if (level == MOST_PATTERNS || !e->t->patterns[level])
         return merger_encode(&e->merger, e->t, (slice){e->text + from, to - from}, e->out, e->err);
@@ -31,11 +31,12 @@ static bool encode_pieces(encoder *e, size_t from, size_t to, int level) {
         if (result == PCRE2_ERROR_NOMATCH) break;
         if (result < 0) return error_set(e->err, "splitting the text failed with PCRE2 error %d", result);
         const PCRE2_SIZE *span = pcre2_get_ovector_pointer(e->match);
-        size_t start = from + span[0], end = from + span[1];
-        if (!encode_pieces(e, from, start, level + 1) || !encode_pieces(e, start, end, level + 1)) return false;
+        size_t start = from + span[0];
+        size_t end = from + span[1];
+        if (!encode_words(e, from, start, level + 1) || !encode_words(e, start, end, level + 1)) return false;
         from = end;
     }
-    return encode_pieces(e, from, to, level + 1);
+    return encode_words(e, from, to, level + 1);
 }
 
 static uint32_t special_at(const encoder *e, size_t at, size_t size) {
@@ -60,7 +61,7 @@ static uint32_t special_at(const encoder *e, size_t at, size_t size) {
 static bool encode_span(encoder *e, size_t from, size_t to, size_t most_bytes) {
     size_t size = MIN(most_bytes, to - from);
     while (size && !e->t->special_sizes[size]) size--;
-    if (!size) return encode_pieces(e, from, to, 0);
+    if (!size) return encode_words(e, from, to, 0);
 
     for (size_t at = from; at + size <= to; at++) {
         uint32_t token = special_at(e, at, size);
@@ -91,7 +92,12 @@ static bool prepare_patterns(encoder *e, size_t size) {
 static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsigned flags, token_list *out,
                    error *err) {
     if (text.size > GIB) return error_set(err, "the text is longer than 1 GiB");
-    encoder e = {t, text.data, is_data, flags & ENCODE_SPECIALS, .out = out, .err = err};
+    encoder e = {.t = t,
+                 .text = text.data,
+                 .is_data = is_data,
+                 .parses_specials = flags & ENCODE_SPECIALS,
+                 .out = out,
+                 .err = err};
     bool adds_bos = (flags & ENCODE_BOS) && t->facts.adds_bos;
     if (adds_bos) token_list_append(out, t->facts.bos);
     size_t first = out->count;

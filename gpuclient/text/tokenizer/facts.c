@@ -45,7 +45,9 @@ static void add_end(tokenizer *t, uint32_t token) {
 }
 
 static bool read_ends(tokenizer *t, const gguf *g, error *err) {
-    uint32_t turn_end = NO_TOKEN, message_end = NO_TOKEN, sentence_end = tokenizer_find_special(t, "</s>");
+    uint32_t turn_end = NO_TOKEN;
+    uint32_t message_end = NO_TOKEN;
+    uint32_t sentence_end = tokenizer_find_special(t, "</s>");
     t->facts.eos = sentence_end;
     if (!read_named_id(t, g, KEY("eos_token_id"), &t->facts.eos, err) ||
         !read_named_id(t, g, KEY("eot_token_id"), &turn_end, err) ||

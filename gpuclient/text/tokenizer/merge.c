@@ -1,4 +1,4 @@
-/* One piece to tokens: keep joining the best adjacent pair. A heap makes that n log n, since a piece may be a whole
+/* One word to tokens: keep joining the best adjacent pair. A heap makes that n log n, since a word may be a whole
  * text. A pair stays in the heap when a neighbour takes one of its halves, and is dropped when it comes up. */
 #include "text/tokenizer/vocabulary.h"
 
@@ -6,7 +6,7 @@
 
 #define NO_SYMBOL UINT32_MAX
 
-/* A span of the spelt piece. Its size is 0 once it has joined the symbol before it. */
+/* A span of the spelt word. Its size is 0 once it has joined the symbol before it. */
 typedef struct symbol {
     uint32_t start, size, previous, next;
 } symbol;
@@ -30,7 +30,8 @@ static void push(merger *m, pair p) {
 }
 
 static pair pop(merger *m) {
-    pair best = m->heap[0], last = m->heap[--m->heap_count];
+    pair best = m->heap[0];
+    pair last = m->heap[--m->heap_count];
     size_t at = 0;
     for (size_t child; (child = 2 * at + 1) < m->heap_count; at = child) {
         if (child + 1 < m->heap_count && goes_before(m->heap[child + 1], m->heap[child])) child++;
@@ -50,19 +51,20 @@ static uint32_t find_normal(const merger *m, const tokenizer *t, size_t start, s
 static void offer_pair(merger *m, const tokenizer *t, uint32_t left) {
     if (left == NO_SYMBOL || m->symbols[left].next == NO_SYMBOL) return;
     const symbol *s = &m->symbols[left];
-    uint32_t size = s->size + m->symbols[s->next].size, token = find_normal(m, t, s->start, size);
+    uint32_t size = s->size + m->symbols[s->next].size;
+    uint32_t token = find_normal(m, t, s->start, size);
     if (token == NO_TOKEN) return;
 
     double score;
     if (gguf_real(t->scores, token, &score)) {
-        push(m, (pair){(float)-score, left, size});
+        push(m, (pair){.cost = (float)-score, .left = left, .size = size});
         return;
     }
     uint32_t earliest = 0;
     for (uint32_t at = t->last_merges[token]; at; at = t->merges[at - 1].next) {
         if (t->merges[at - 1].left_bytes == s->size) earliest = at;
     }
-    if (earliest) push(m, (pair){(float)earliest, left, size});
+    if (earliest) push(m, (pair){.cost = (float)earliest, .left = left, .size = size});
 }
 
 static void join_pairs(merger *m, const tokenizer *t) {
@@ -122,7 +124,10 @@ static void start_symbols(merger *m, const tokenizer *t) {
     uint32_t count = 0;
     for (uint32_t at = 0, size; at < m->spelt.size; at += size, count++) {
         size = first_symbol_bytes(m, at);
-        m->symbols[count] = (symbol){at, size, count - 1, at + size < m->spelt.size ? count + 1 : NO_SYMBOL};
+        m->symbols[count] = (symbol){.start = at,
+                                     .size = size,
+                                     .previous = count - 1,
+                                     .next = at + size < m->spelt.size ? count + 1 : NO_SYMBOL};
     }
     for (uint32_t i = 0; i < count; i++) offer_pair(m, t, i);
 }
@@ -131,7 +136,7 @@ static bool emit(const merger *m, const tokenizer *t, const symbol *s, token_lis
     uint32_t token = find_normal(m, t, s->start, s->size);
     if (token != NO_TOKEN) token_list_append(out, token);
     /* refact has no token for a few bytes that valid UTF-8 never holds, and its own tokenizer drops them. */
-    if (token != NO_TOKEN || t->scheme->spells_bytes) return true;
+    if (token != NO_TOKEN || t->scheme->is_byte_level) return true;
     for (uint32_t i = 0; i < s->size; i++) {
         uint8_t byte = (uint8_t)m->spelt.data[s->start + i];
         if (t->byte_tokens[byte] == NO_TOKEN) return error_set(err, "the vocabulary cannot spell byte 0x%02X", byte);
@@ -140,20 +145,21 @@ static bool emit(const merger *m, const tokenizer *t, const symbol *s, token_lis
     return true;
 }
 
-bool merger_encode(merger *m, const tokenizer *t, slice piece, token_list *out, error *err) {
+bool merger_encode(merger *m, const tokenizer *t, slice word, token_list *out, error *err) {
     m->spelt.size = 0;
     if (t->adds_space) scheme_spell(t->scheme, slice_of(" "), &m->spelt);
-    scheme_spell(t->scheme, piece, &m->spelt);
-    if (m->spelt.failed) return error_set(err, "out of memory for a word of %zu bytes", piece.size);
+    scheme_spell(t->scheme, word, &m->spelt);
+    if (m->spelt.failed) return error_set(err, "out of memory for a word of %zu bytes", word.size);
 
-    bool tries_whole = t->scheme->whole == WHOLE_ALWAYS || (t->scheme->whole == WHOLE_NEWLINES && *piece.data == '\n');
+    bool tries_whole = t->scheme->ignores_merges == IGNORE_ALWAYS ||
+                       (t->scheme->ignores_merges == IGNORE_FOR_NEWLINES && *word.data == '\n');
     uint32_t whole = tries_whole ? find_normal(m, t, 0, m->spelt.size) : NO_TOKEN;
     if (whole != NO_TOKEN) {
         token_list_append(out, whole);
         return true;
     }
 
-    bool surely_fits = piece.size < m->capacity;
+    bool surely_fits = word.size < m->capacity;
     if (!surely_fits && !reserve(m, count_symbols(m), err)) return false;
     start_symbols(m, t);
     join_pairs(m, t);

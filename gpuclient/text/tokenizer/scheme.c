@@ -14,18 +14,18 @@
 #define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^" SPACE "\\p{L}\\p{N}]+|" SPACES_BUT_LAST
 
 static const scheme schemes[] = {
-    {"gpt2", "qwen2", {WORDS("\\p{L}", "\\p{N}")}, .spells_bytes = true},
-    {"gpt2", "qwen35", {WORDS("\\p{L}\\p{M}", "\\p{N}")}, .spells_bytes = true},
-    {"gpt2", "refact", {"\\p{N}", GPT2_WORDS}, .spells_bytes = true},
-    {"gpt2", "smollm", {"\\p{N}", GPT2_WORDS}, .spells_bytes = true},
-    {"gpt2",
-     "llama-bpe",
-     {WORDS("\\p{L}", "\\p{N}{1,3}")},
-     .spells_bytes = true,
-     .whole = WHOLE_ALWAYS,
+    {.model = "gpt2", .pre = "qwen2", .patterns = {WORDS("\\p{L}", "\\p{N}")}, .is_byte_level = true},
+    {.model = "gpt2", .pre = "qwen35", .patterns = {WORDS("\\p{L}\\p{M}", "\\p{N}")}, .is_byte_level = true},
+    {.model = "gpt2", .pre = "refact", .patterns = {"\\p{N}", GPT2_WORDS}, .is_byte_level = true},
+    {.model = "gpt2", .pre = "smollm", .patterns = {"\\p{N}", GPT2_WORDS}, .is_byte_level = true},
+    {.model = "gpt2",
+     .pre = "llama-bpe",
+     .patterns = {WORDS("\\p{L}", "\\p{N}{1,3}")},
+     .is_byte_level = true,
+     .ignores_merges = IGNORE_ALWAYS,
      .bos = BOS_ON_BY_DEFAULT},
-    {"gemma4", NULL, {"\\n+"}, .whole = WHOLE_NEWLINES, .bos = BOS_ALWAYS},
-    {"llama", NULL, {NULL}, .uses_scores = true, .bos = BOS_ON_BY_DEFAULT},
+    {.model = "gemma4", .patterns = {"\\n+"}, .ignores_merges = IGNORE_FOR_NEWLINES, .bos = BOS_ALWAYS},
+    {.model = "llama", .uses_scores = true, .bos = BOS_ON_BY_DEFAULT},
 };
 
 static bool compile_patterns(tokenizer *t, error *err) {
@@ -41,12 +41,14 @@ static bool compile_patterns(tokenizer *t, error *err) {
 }
 
 bool scheme_select(tokenizer *t, const gguf *g, error *err) {
-    slice model, pre = slice_of("");
+    slice model;
+    slice pre = slice_of("");
     if (!gguf_string(gguf_find_key(g, KEY("model")), &model))
         return error_set(err, "the file has no tokenizer: " KEY("model") " is missing or not a string");
     if (slice_is(model, "none") || slice_is(model, "no_vocab"))
         return error_set(err, "the file has no tokenizer: " KEY("model") " is '%.*s'", SLICE_ARGS(model));
-    bool has_pre = gguf_string(gguf_find_key(g, KEY("pre")), &pre), knows_model = false;
+    bool has_pre = gguf_string(gguf_find_key(g, KEY("pre")), &pre);
+    bool knows_model = false;
 
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
         if (!slice_is(model, schemes[i].model)) continue;
@@ -79,7 +81,9 @@ static uint8_t byte_of_code(int32_t code) {
 }
 
 static void append_replacing(buffer *out, slice text, const char *from, const char *to) {
-    const char *at = text.data, *end = at + text.size, *found;
+    const char *at = text.data;
+    const char *end = at + text.size;
+    const char *found;
     while ((found = memmem(at, (size_t)(end - at), from, strlen(from)))) {
         buffer_append(out, at, (size_t)(found - at));
         buffer_append(out, to, strlen(to));
@@ -89,8 +93,8 @@ static void append_replacing(buffer *out, slice text, const char *from, const ch
 }
 
 void scheme_spell(const scheme *s, slice text, buffer *out) {
-    if (!s->spells_bytes) {
-        append_replacing(out, text, " ", SPACE_MARK);
+    if (!s->is_byte_level) {
+        append_replacing(out, text, " ", METASPACE);
         return;
     }
     for (size_t i = 0; i < text.size; i++) {
@@ -100,11 +104,12 @@ void scheme_spell(const scheme *s, slice text, buffer *out) {
 }
 
 void scheme_unspell(const scheme *s, slice spelling, buffer *out) {
-    if (!s->spells_bytes) {
-        append_replacing(out, spelling, SPACE_MARK, " ");
+    if (!s->is_byte_level) {
+        append_replacing(out, spelling, METASPACE, " ");
         return;
     }
-    const uint8_t *at = (const uint8_t *)spelling.data, *end = at + spelling.size;
+    const uint8_t *at = (const uint8_t *)spelling.data;
+    const uint8_t *end = at + spelling.size;
     while (at < end) {
         utf8proc_int32_t code;
         utf8proc_ssize_t bytes = utf8proc_iterate(at, end - at, &code);

@@ -79,7 +79,8 @@ static bool index_token(tokenizer *t, uint32_t id, error *err) {
     }
     if (!spelling.size) return true;
 
-    uint32_t tag, *entry = find_entry(t, spelling, &tag);
+    uint32_t tag;
+    uint32_t *entry = find_entry(t, spelling, &tag);
     if (*entry)
         return error_set(err, "tokens %u and %u are both '%.*s'", (*entry & MOST_ENTRIES) - 1, id,
                          SLICE_ARGS(spelling));
@@ -95,7 +96,8 @@ static bool index_token(tokenizer *t, uint32_t id, error *err) {
 }
 
 static bool read_tokens(tokenizer *t, const gguf *g, error *err) {
-    const gguf_value *tokens = find_strings(g, KEY("tokens"), err), *types = gguf_find_key(g, KEY("token_type"));
+    const gguf_value *tokens = find_strings(g, KEY("tokens"), err);
+    const gguf_value *types = gguf_find_key(g, KEY("token_type"));
     if (!tokens) return false;
     if (!tokens->count) return error_set(err, KEY("tokens") " is empty");
     uint32_t count = t->facts.token_count = (uint32_t)tokens->count;
@@ -145,7 +147,7 @@ static bool index_merge(tokenizer *t, uint32_t rank, slice merge, buffer *joined
     uint32_t token = vocabulary_find(t, (slice){joined->data, joined->size});
     if (token == NO_TOKEN)
         return error_set(err, KEY("merges") " entry %u, '%.*s', makes no token", rank, SLICE_ARGS(merge));
-    t->merges[rank] = (merge_rule){(uint32_t)left_bytes, t->last_merges[token]};
+    t->merges[rank] = (merge_rule){.left_bytes = (uint32_t)left_bytes, .next = t->last_merges[token]};
     t->last_merges[token] = rank + 1;
     return true;
 }

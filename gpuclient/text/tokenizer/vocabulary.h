@@ -8,7 +8,7 @@
 #include <pcre2.h>
 
 #define KEY(name) "tokenizer.ggml." name
-#define SPACE_MARK "\xe2\x96\x81"
+#define METASPACE "\xe2\x96\x81"
 
 enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
 
@@ -19,9 +19,13 @@ enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255
 typedef struct {
     const char *model, *pre; /* a NULL `pre` takes any */
     const char *patterns[MOST_PATTERNS];
-    bool spells_bytes; /* a code point for each byte; or else characters, with SPACE_MARK for a space */
-    bool uses_scores;  /* in place of merges */
-    enum { WHOLE_NEVER, WHOLE_NEWLINES, WHOLE_ALWAYS } whole; /* the pieces that skip merging if they are a token */
+    bool is_byte_level; /* a code point for each byte; or else characters, with METASPACE for a space */
+    bool uses_scores;   /* in place of merges */
+    enum {
+        IGNORE_NEVER,
+        IGNORE_FOR_NEWLINES,
+        IGNORE_ALWAYS
+    } ignores_merges; /* the words that skip merging if they are a token */
     enum { BOS_OFF_BY_DEFAULT, BOS_ON_BY_DEFAULT, BOS_ALWAYS } bos;
 } scheme;
 
@@ -69,7 +73,7 @@ void scheme_unspell(const scheme *s, slice spelling, buffer *out);
 /* The size of the valid character that starts `text`, or 0. */
 size_t character_bytes(const char *text, size_t size);
 
-/* Memory that one call reuses from piece to piece. Start from all zeros. */
+/* Memory that one call reuses from word to word. Start from all zeros. */
 typedef struct {
     buffer spelt;
     struct symbol *symbols;
@@ -77,5 +81,5 @@ typedef struct {
     size_t capacity, heap_count;
 } merger;
 
-bool merger_encode(merger *m, const tokenizer *t, slice piece, token_list *out, error *err);
+bool merger_encode(merger *m, const tokenizer *t, slice word, token_list *out, error *err);
 void merger_free(merger *m);

@@ -9,11 +9,11 @@ const dialect gemma4_dialect = {
     .calls.quote = "<|\"|>",
     .calls.call_close = "<tool_call|>",
     .calls.separator = "",
-    .signs = {"<|tool_call>", "<|channel>"},
+    .template_hints = {"<|tool_call>", "<|channel>"},
     .thought_open = "<|channel>thought",
     .thought_close = "<channel|>",
     .thought_switch = "<|think|>",
     .forced_close = "\n<channel|>",
     .thinks_anywhere = true,
-    .strays = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>"},
+    .stray_markers = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>"},
 };

@@ -12,7 +12,7 @@ const dialect glm45_dialect = {
     .calls.value_close = "</arg_value>\n",
     .calls.call_close = "</tool_call>",
     .calls.separator = "\n",
-    .signs = {"<tool_call>", "</arg_key>\n<arg_value>"},
+    .template_hints = {"<tool_call>", "</arg_key>\n<arg_value>"},
     THINK_TAGS,
     .forced_open = "\n<think>",
     .forced_close = "</think>\n",

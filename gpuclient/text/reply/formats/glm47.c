@@ -11,7 +11,7 @@ const dialect glm47_dialect = {
     .calls.value_close = "</arg_value>",
     .calls.call_close = "</tool_call>",
     .calls.separator = "",
-    .signs = {"<tool_call>", "</arg_key><arg_value>"},
+    .template_hints = {"<tool_call>", "</arg_key><arg_value>"},
     THINK_TAGS,
     .forced_close = "</think>",
 };

@@ -9,11 +9,11 @@ const dialect granite_dialect = {
     .calls.is_list = true,
     .calls.arguments_key = "arguments",
     .calls.separator = ",",
-    .signs = {"<|tool_call|>", "<|start_of_role|>"},
+    .template_hints = {"<|tool_call|>", "<|start_of_role|>"},
     THINK_TAGS,
     .thought_switch = "<think></think>",
     .forced_close = "</think>",
     .content_open = "<response>",
     .content_close = "</response>",
-    .strays = {"<|tool_call|>"},
+    .stray_markers = {"<|tool_call|>"},
 };

@@ -1,4 +1,4 @@
-/* Llama 3.1 to 3.3. No mark opens a call, and the template refuses a turn that has two. */
+/* Llama 3.1 to 3.3. No marker opens a call, and the template refuses a turn that has two. */
 #include "text/reply/dialect.h"
 
 const dialect llama3_dialect = {
@@ -8,5 +8,5 @@ const dialect llama3_dialect = {
     .calls.arguments_key = "parameters",
     THINK_TAGS,
     .forced_close = "\n</think>\n\n",
-    .strays = {"<|python_tag|>"},
+    .stray_markers = {"<|python_tag|>"},
 };

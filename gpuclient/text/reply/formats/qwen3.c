@@ -10,8 +10,8 @@ const dialect qwen3_dialect = {
     .calls.arguments_key = "arguments",
     .calls.call_close = "\n</tool_call>",
     .calls.separator = "\n",
-    .relative = &qwen35_dialect,
-    .signs = {"<tool_call>", "\"arguments\""},
+    .fallback = &qwen35_dialect,
+    .template_hints = {"<tool_call>", "\"arguments\""},
     THINK_TAGS,
     .forced_close = "\n</think>\n\n",
 };

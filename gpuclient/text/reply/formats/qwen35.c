@@ -14,7 +14,7 @@ const dialect qwen35_dialect = {
     .calls.body_close = "</function>\n",
     .calls.call_close = "</tool_call>",
     .calls.separator = "\n",
-    .signs = {"<tool_call>", "<parameter="},
+    .template_hints = {"<tool_call>", "<parameter="},
     THINK_TAGS,
     .forced_close = "\n</think>\n\n",
 };

@@ -40,4 +40,4 @@ typedef struct {
     bool drops_subschemas;    /* those of a tool that a reference or a union leads to */
     bool prints_attached_results;
     bool opens_thinking; /* in its generation prompt, so that an answer lacks the opening tag */
-} template_habits;
+} template_quirks;
