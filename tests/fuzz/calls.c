@@ -66,7 +66,7 @@ static void hear_as_tokens(const family *f, slice text) {
     token_list_free(&script);
 }
 
-static void hear_in_pieces(const family *f, slice text) {
+static void hear_in_chunks(const family *f, slice text) {
     const json_t *function = json_object_get(json_array_get(f->tools, 0), "function");
     hearing h = {.dialect = &f->speaker.format->dialect,
                  .tools = json_pack("{sO}", "f", json_object_get(function, "parameters")),
@@ -86,5 +86,5 @@ void fuzz_one(slice input) {
     size_t which = take_line(&input).size % COUNT_OF(templates);
     if (!families[which].tools) open_family(&families[which], templates[which]);
     hear_as_tokens(&families[which], input);
-    hear_in_pieces(&families[which], input);
+    hear_in_chunks(&families[which], input);
 }

@@ -16,7 +16,7 @@ void fuzz_one(slice input) {
     jinja *j = jinja_parse(input, &err);
     if (!j) return;
     jinja_output out;
-    bool ok = jinja_render(j, &(jinja_input){.data = data, .now = &(struct tm){.tm_mday = 1}}, &out, &err);
+    bool ok = jinja_render(j, &(jinja_input){.data = data, .now = &(struct tm){.tm_mday = 1}}, &out, NULL, &err);
     CHECK_EQ(out.is_data.size, out.text.size);
     CHECK(ok || (!out.text.size && *err.message));
     jinja_output_free(&out);

@@ -259,9 +259,9 @@ static void put_calls(writer *w, const json_t *calls) {
 static void append_letters(slice text, const dialect *d, buffer *out) {
     buffer_append(out, "", 0);
     for (size_t at = 0; at < text.size; at++) {
-        for (size_t i = 0; i < MOST_STRAYS && d->strays[i]; i++) {
-            size_t size = strlen(d->strays[i]);
-            if (size <= text.size - at && memcmp(text.data + at, d->strays[i], size) == 0) at += size - 1;
+        for (size_t i = 0; i < MOST_STRAY_MARKERS && d->stray_markers[i]; i++) {
+            size_t size = strlen(d->stray_markers[i]);
+            if (size <= text.size - at && memcmp(text.data + at, d->stray_markers[i], size) == 0) at += size - 1;
         }
         if (isalnum((uint8_t)text.data[at])) buffer_append(out, text.data + at, 1);
     }

@@ -121,15 +121,13 @@ TEST(a_last_assistant_message_is_left_open) {
                   "leaves out the message to be continued");
 }
 
-TEST(boundaries_lie_where_turns_open) {
+TEST(resume_positions_lie_where_turns_open) {
     speaker k = speaker_open(plain_template, (const char *[]){NULL});
     json_t *messages = json_of("[{'role': 'system', 'content': 's'}, {'role': 'user', 'content': '<|im_start|>'},"
                                " {'role': 'tool', 'content': 't'}, {'role': 'assistant', 'content': 'go'}]");
     chat_prompt p;
     CHECK_OK(chat_prepare(k.chat, &(chat_request){.messages = messages}, &p, &k.f.err), k.f.err);
-    const uint32_t expected[] = {11, 31, 40}; /* a turn is four tokens, and one for each byte of role and content */
-    CHECK(p.boundaries.count == COUNT_OF(expected));
-    CHECK_BYTES_EQ(p.boundaries.ids, expected, sizeof expected);
+    /* A turn is four tokens, and one for each byte of role and content. */
     CHECK(p.system_end == 11 && p.last_user_start == 11 && p.last_user_end == 31 && p.history_end == 40);
     CHECK_TEXT_EQ(p.rendered.text.data + p.history_bytes, "<|im_start|>assistant\ngo");
     CHECK_EQ(p.continued_bytes, 2);

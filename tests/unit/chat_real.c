@@ -96,16 +96,20 @@ TEST(quoted_markers_stay_text) {
     }
 }
 
-/* `position` must be the last boundary of `first` that `next` still shares. */
+/* A conversation changed to `next_text` must share `first` up to `position`, and no later turn or result of its
+ * history. */
 static void check_resumes(speaker *k, const chat_prompt *first, uint32_t position, const char *next_text) {
     chat_prompt next = prepare(k, next_text);
     size_t shared = shared_tokens(first, &next);
-    uint32_t last = 0;
-    for (size_t i = 0; i < first->boundaries.count && first->boundaries.ids[i] <= shared; i++) {
-        CHECK_GT(first->boundaries.ids[i], last);
-        last = first->boundaries.ids[i];
-    }
     CHECK_GT(position, 0);
+    CHECK_LE(position, shared);
+    uint32_t turn_start = first->tokens.ids[first->system_end];
+    uint32_t result_end = tokenizer_find_special(k->f.t, "<tool_response|>");
+    uint32_t last = 0;
+    for (uint32_t at = 1; at <= MIN(shared, first->history_end); at++) {
+        if (at == first->history_end || first->tokens.ids[at] == turn_start || first->tokens.ids[at - 1] == result_end)
+            last = at;
+    }
     CHECK_EQ(position, last);
     chat_prompt_free(&next);
 }

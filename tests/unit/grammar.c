@@ -33,7 +33,9 @@ static bool accepts(const grammar *g, const char *text) {
 }
 
 static void check_texts(grammar *g, const char *const *good, const char *const *bad) {
-    for (; *good; good++) accepts(g, *good) ? (void)0 : FAIL("%s is refused", *good);
+    for (; *good; good++) {
+        if (!accepts(g, *good)) FAIL("%s is refused", *good);
+    }
     for (; *bad; bad++) accepts(g, *bad) ? FAIL("%s is taken", *bad) : (void)0;
     grammar_destroy(g);
 }

@@ -9,7 +9,7 @@ static const struct tm second_of_january = {.tm_year = 126, .tm_mday = 2};
 static bool render(slice source, const jinja_input *input, jinja_output *out, error *err) {
     *out = (jinja_output){0};
     jinja *j = jinja_parse(source, err);
-    bool ok = j && jinja_render(j, input, out, err);
+    bool ok = j && jinja_render(j, input, out, NULL, err);
     jinja_destroy(j);
     return ok;
 }
@@ -183,7 +183,7 @@ static void check_prints(const char *source, const char *expected) {
     jinja_output_free(&out);
 }
 
-/* Run to their ends, the inner loops would take 5,000 million turns. */
+/* Run to their ends, the inner loops would take 5,000 million iterations. */
 TEST(a_loop_that_idles_behind_a_flag_takes_linear_steps) {
     check_prints("{% set n = namespace(sum=0) %}{% for i in range(99999) %}{% set f = namespace(done=false) %}"
                  "{% for k in range(i, -1, -1) %}{% if not f.done %}{% set n.sum = n.sum + k %}{% set f.done = true %}"
@@ -191,7 +191,7 @@ TEST(a_loop_that_idles_behind_a_flag_takes_linear_steps) {
                  "4999850001");
 }
 
-TEST(a_loop_goes_on_while_a_turn_reads_or_changes_anything) {
+TEST(a_loop_goes_on_while_an_iteration_reads_or_changes_anything) {
     check_prints("{% for i in range(3) %}a{% endfor %}", "aaa");
     check_prints("{% for i in range(3) %}{{ 'a' if i == 2 }}{% endfor %}", "a");
     check_prints("{% for i in range(3) %}{{ 'a' if loop.last }}{% endfor %}", "a");

@@ -12,7 +12,7 @@ static void check(const char *source, const char *expected) {
     error err;
     jinja_output out;
     jinja *j = jinja_parse(slice_of(source), &err);
-    CHECK_OK(j && jinja_render(j, &input, &out, &err), err);
+    CHECK_OK(j && jinja_render(j, &input, &out, NULL, &err), err);
     CHECK_TEXT_EQ(out.text.data, expected);
     jinja_output_free(&out);
     jinja_destroy(j);

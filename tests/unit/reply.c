@@ -59,7 +59,7 @@ static void check_run(speaker *k, request q, token_list *script, const char *exp
     speaker_close(k);
 }
 
-/* Special tokens stay whole. The rest is spelt byte by byte, since this vocabulary has a marker for spaces. */
+/* Special tokens stay whole. The rest is spelt byte by byte, since this vocabulary has a symbol for spaces. */
 static token_list spell(const speaker *k, const char *text) {
     token_list script = {0};
     while (*text) {
@@ -74,17 +74,17 @@ static token_list spell(const speaker *k, const char *text) {
 }
 
 static void check_cut_at_random(request q, const char *text, const char *expected, uint64_t seed) {
-    char *pieces[MOST_WORDS] = {0};
+    char *spellings[MOST_WORDS] = {0};
     size_t count = 0, longest = 2 + random_next(&seed) % 40;
-    for (const char *at = text; *at; at += strlen(pieces[count++]))
-        CHECK(pieces[count] = strndup(at, 1 + random_next(&seed) % longest));
-    speaker k = speaker_open(q.template_source, (const char *const *)pieces);
+    for (const char *at = text; *at; at += strlen(spellings[count++]))
+        CHECK(spellings[count] = strndup(at, 1 + random_next(&seed) % longest));
+    speaker k = speaker_open(q.template_source, (const char *const *)spellings);
     token_list script = {0};
     for (size_t i = 0; i < count; i++) {
         uint32_t token = FIRST_WORD;
-        while (!slice_is(tokenizer_spelling(k.f.t, token), pieces[i])) token++;
+        while (!slice_is(tokenizer_spelling(k.f.t, token), spellings[i])) token++;
         token_list_append(&script, token);
-        free(pieces[i]);
+        free(spellings[i]);
     }
     check_run(&k, q, &script, expected);
 }

@@ -1,4 +1,4 @@
-/* Collects a job's steps as sections, and tells a stream's API of each change. */
+/* Collects a job's tokens into the sections of an answer, and tells a stream's API of each change. */
 #include "server/api/generation.h"
 
 #include <stdlib.h>
@@ -16,8 +16,13 @@ static bool take_memory(generation *g, uint64_t bytes) {
     return true;
 }
 
+/* NULL before the first. */
+static section *last_section(const generation *g) {
+    return g->section_count ? &g->sections[g->section_count - 1] : NULL;
+}
+
 static void close_section(generation *g, bool is_cut) {
-    section *s = g->section_count ? &g->sections[g->section_count - 1] : NULL;
+    section *s = last_section(g);
     if (!s || !s->is_open) return;
     s->is_open = false;
     s->is_cut = is_cut;
@@ -41,23 +46,32 @@ static section *open_section(generation *g, section_kind kind, const reply_event
     return s;
 }
 
-static void add_event(generation *g, const reply_event *event) {
-    if (event->kind == REPLY_CALL_BEGIN) {
-        open_section(g, SECTION_CALL, event);
-        return;
-    }
-    if (event->kind == REPLY_CALL_END) {
-        close_section(g, false);
-        return;
-    }
-    section_kind kind = event->kind == REPLY_REASONING ? SECTION_REASONING
-                        : event->kind == REPLY_CONTENT ? SECTION_CONTENT
-                                                       : SECTION_CALL;
-    section *s = g->section_count ? &g->sections[g->section_count - 1] : NULL;
-    if ((!s || s->kind != kind) && !(s = open_section(g, kind, event))) return;
-    if (!take_memory(g, ANSWER_TEXT_COPIES * event->text.size)) return;
+static void add_text(generation *g, section_kind kind, const reply_event *event) {
+    section *s = last_section(g);
+    if (!s || s->kind != kind) s = open_section(g, kind, event);
+    if (!s || !take_memory(g, ANSWER_TEXT_COPIES * event->text.size)) return;
     buffer_append(&s->text, event->text.data, event->text.size);
     if (g->streams) g->api->add_text(g, s, json_stringn(event->text.data, event->text.size));
+}
+
+static void add_event(generation *g, const reply_event *event) {
+    switch (event->kind) {
+    case REPLY_REASONING:
+        add_text(g, SECTION_REASONING, event);
+        break;
+    case REPLY_CONTENT:
+        add_text(g, SECTION_CONTENT, event);
+        break;
+    case REPLY_CALL_BEGIN:
+        open_section(g, SECTION_CALL, event);
+        break;
+    case REPLY_CALL_ARGUMENTS:
+        add_text(g, SECTION_CALL, event);
+        break;
+    case REPLY_CALL_END:
+        close_section(g, false);
+        break;
+    }
 }
 
 static void add_token(generation *g, const reply_token *picked) {
@@ -84,7 +98,8 @@ static void add_step(generation *g, const reply_token *picked) {
     answer_begin(g);
     add_token(g, picked);
     for (size_t i = 0; i < picked->event_count && !g->exchange->refusal; i++) add_event(g, &picked->events[i]);
-    g->reasoning_tokens += g->section_count && g->sections[g->section_count - 1].kind == SECTION_REASONING;
+    const section *last = last_section(g);
+    if (last && last->kind == SECTION_REASONING) g->reasoning_tokens++;
     if (!picked->finish || g->exchange->refusal) return;
     g->finish = picked->finish;
     buffer_append(&g->stop_word, picked->stop_word.data, picked->stop_word.size);

@@ -6,10 +6,14 @@ static void read_request(generation *g) {
     read_raw_prompt(g);
     read_format(g, field(x, x->body, "response_format", AS_OBJECT));
     const json_t *given = field(x, x->body, "logprobs", AS_NUMBER | AS_FLAG);
-    int64_t count = json_is_boolean(given) ? json_is_true(given) - 1
-                                           : field_integer(x, x->body, "logprobs", 0, REPLY_MOST_TOP_LOGPROBS, -1);
-    g->settings.wants_logprobs = count >= 0;
-    g->settings.top_logprob_count = (uint32_t)MAX(count, 0);
+    if (json_is_boolean(given)) {
+        g->settings.wants_logprobs = json_is_true(given);
+        g->settings.top_logprob_count = 0;
+    } else {
+        int64_t count = field_integer(x, x->body, "logprobs", 0, REPLY_MOST_TOP_LOGPROBS, -1);
+        g->settings.wants_logprobs = count >= 0;
+        g->settings.top_logprob_count = (uint32_t)MAX(count, 0);
+    }
 }
 
 static size_t count_characters(const json_t *text) {
@@ -39,7 +43,7 @@ static json_t *describe_best(generation *g, size_t index) {
     return best;
 }
 
-/* A list's items are described in order, and each token is in one such list. */
+/* A running count gives the offset, since each token is described exactly once, in order. */
 static json_t *describe_offset(generation *g, size_t index) {
     size_t offset = g->reported_characters;
     json_t *token = describe_own_token(g, index);

@@ -1,3 +1,4 @@
+/* Typed reads of a request's members, and the notices about those that are ignored. */
 #include "server/api/fields.h"
 
 #include <math.h>
@@ -6,10 +7,11 @@
 enum { MOST_NOTES = 200 };
 
 static const char *kinds_name(unsigned kinds) {
-    if (kinds & AS_STRING)
-        return kinds & AS_ARRAY ? "text or a list" : kinds & AS_OBJECT ? "text or an object" : "text";
+    if (kinds & AS_STRING && kinds & AS_ARRAY) return "text or a list";
+    if (kinds & AS_STRING) return kinds & AS_OBJECT ? "text or an object" : "text";
     if (kinds & AS_OBJECT) return kinds & AS_ARRAY ? "an object or a list" : "an object";
-    return kinds & AS_ARRAY ? "a list" : kinds & AS_NUMBER ? "a number" : "true or false";
+    if (kinds & AS_ARRAY) return "a list";
+    return kinds & AS_NUMBER ? "a number" : "true or false";
 }
 
 json_t *field(exchange *x, const json_t *object, const char *key, unsigned kinds) {
@@ -75,7 +77,7 @@ void note_once(exchange *x, const char *what, const char *name) {
     error note;
     error_set(&note, "%s: %.100s", what, name);
     server *s = x->server;
-    meter *running = meter_switch(NULL); /* which may wait, and must not under the lock */
+    meter *running = meter_switch(NULL); /* a metered allocation may wait, which it must not do under the lock */
     pthread_mutex_lock(&s->lock);
     bool is_new = json_object_size(s->noted) < MOST_NOTES && !json_object_get(s->noted, note.message);
     if (is_new) json_object_set_new_nocheck(s->noted, note.message, json_true());

@@ -1,10 +1,10 @@
-/* From a body to a job. */
+/* Turns a request's body into a prompt and a reply, and submits them to the scheduler as a job. */
 #include "server/api/generation.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SCHEMA_COPIES = 4 }; /* the reply's own, and what is compiled from it */
+enum { SCHEMA_COPIES = 4 }; /* a constrained reply copies its schemas, and compiles rules from them */
 
 random_id make_id(server *s) {
     pthread_mutex_lock(&s->lock);
@@ -65,7 +65,8 @@ static void drop_history_from_body(exchange *x) {
 }
 
 generation *generation_prepare(exchange *x) {
-    generation *g = x->generation = malloc(sizeof *g);
+    generation *g = malloc(sizeof *g);
+    x->generation = g;
     if (!g) {
         refuse_for_memory(x);
         return NULL;

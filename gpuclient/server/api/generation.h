@@ -1,5 +1,5 @@
-/* One request for text, in the form that every API shares. An API translates its body into the request, and the parts
- * of the answer into its response or its events. */
+/* One request for text, in the form that every API shares. An API translates its body into the request, and the
+ * sections of the answer into its response or its events. */
 #pragma once
 
 #include "server/api/fields.h"
@@ -10,15 +10,15 @@ typedef struct {
     char text[40];
 } random_id;
 
-/* A run of the answer. At most one is open: the last. */
+/* A stretch of the answer that is all reasoning, all content, or one call. Only the last section can be open. */
 typedef struct {
     section_kind kind;
     random_id id;
-    buffer text;         /* a call's arguments */
+    buffer text;         /* for a call, its arguments */
     buffer name;         /* of a call */
-    uint32_t call_index; /* likewise */
+    uint32_t call_index; /* of a call */
     bool is_open;
-    bool is_cut; /* by a limit on tokens. A call never is */
+    bool is_cut; /* a limit on tokens ended it. A call is never cut */
 } section;
 
 typedef struct generation generation;
@@ -26,7 +26,8 @@ typedef struct generation generation;
 /* Gives one item of a list, for the answer's token at `index`. */
 typedef json_t *(*token_describer)(generation *g, size_t index);
 
-/* Stands for a list of the tokens from `next` to `end`; or, without `describe`, for `json`. */
+/* JSON that is printed late; see placeholders.c. It is a list with an item for each token from `next` to `end`; or,
+ * without `describe`, the text `json`. */
 typedef struct {
     token_describer describe;
     size_t next, end;
@@ -39,9 +40,9 @@ struct generation {
     random_id id;
     time_t created;
 
-    /* The request. What it owns is freed once the job has begun. */
+    /* The request. Apart from `kept`, what it owns is freed once the job has begun. */
     json_t *messages, *tools, *variables; /* owned, in the form of chat completions; the first two may be NULL */
-    json_t *kept;                         /* an object, owned until the end: what the API needs later */
+    json_t *kept;                         /* an object of what the API needs of the request while it answers */
     chat_prompt prompt;                   /* without messages, the API fills in its tokens */
     reply_settings settings;
     slice stops[REPLY_MOST_STOPS];
@@ -55,27 +56,27 @@ struct generation {
     section *sections;
     size_t section_count;
     token_list tokens;
-    buffer logprobs; /* with logprobs, 1 + top_count of token_logprob for each token: its own, then the best */
+    buffer logprobs; /* if wanted: for each token its own token_logprob, then those of the top_count best */
     uint32_t top_count;
-    size_t reported_tokens; /* those that a response or an event has listed */
-    size_t reported_characters;
+    size_t reported_tokens;     /* how many of `tokens` a response or an event has listed */
+    size_t reported_characters; /* of those tokens, for text_offset */
     uint32_t reasoning_tokens;
     reply_finish finish;
     buffer stop_word;
-    uint64_t spare_bytes; /* taken from the budget, and not used yet */
+    uint64_t spare_bytes; /* taken from the server's memory budget, and not used yet */
 
     /* Events, or a whole response, that print_output has yet to pass on. */
     buffer out;
     size_t printed_bytes;
-    buffer placeholders; /* those in `out` */
-    placeholder open_list;
+    buffer placeholders;   /* the placeholders that `out` refers to */
+    placeholder open_list; /* the one being printed */
     uint32_t event_count;
     bool has_begun, is_over;
 };
 
 struct api {
-    void (*read)(generation *g);
-    json_t *(*describe)(generation *g);
+    void (*read)(generation *g);        /* fills in the request from the body */
+    json_t *(*describe)(generation *g); /* the whole response */
 
     /* A stream's events. All but add_text and end may be NULL. */
     void (*begin)(generation *g);
@@ -99,23 +100,25 @@ void read_stops(generation *g, const char *key);
 /* llama-server's additions to a chat. */
 void read_template_fields(generation *g);
 void read_effort(generation *g, const json_t *object, const char *key);
-/* OpenAI's. The schema is in `format` or in its json_schema, and the function's name likewise. */
+/* These two read OpenAI's forms. A schema is in `format` or in its json_schema; a function's name is in tool_choice or
+ * in its `function`. */
 void read_format(generation *g, const json_t *format);
 void read_tool_choice(generation *g);
-/* Text and ids, into the prompt's tokens. */
+/* Reads a `prompt` of text and token ids into g->prompt.tokens. */
 void read_raw_prompt(generation *g);
 uint32_t read_token(exchange *x, const json_t *id);
 
-/* ---- translate.c. Each takes references of its own, and refuses a NULL that it needs. */
+/* ---- translate.c: builds g->messages and g->tools. Each takes references of its own, and refuses a NULL that it
+ * needs. */
 
 json_t *add_message(generation *g, const char *role);
 void add_tool_result(generation *g, json_t *call_id, json_t *content);
 void add_function(generation *g, json_t *name, json_t *description, json_t *parameters);
 /* A history may define a function again. The latest definition takes the place of the first. */
 void drop_redefined_functions(generation *g);
-/* Text, a part or a list of parts. */
+/* Appends to the message's content. `content` is text, a part or a list of parts. */
 void add_message_parts(exchange *x, json_t *message, json_t *content);
-/* Call join_reasoning after the last. */
+/* Collects a list of texts. Call join_reasoning once all messages have been added. */
 void add_message_reasoning(exchange *x, json_t *message, json_t *text);
 void join_reasoning(generation *g);
 void add_message_call(exchange *x, json_t *message, json_t *id, json_t *name, json_t *arguments);
@@ -134,12 +137,13 @@ generation *generation_prepare(exchange *x);
 random_id make_id(server *s);
 bool refuse_for_job(exchange *x, job_failure why, const error *cause);
 
-/* ---- stream.c. Takes `data`. `name` may be NULL. */
+/* ---- stream.c */
 
+/* Appends a server-sent event to g->out. Takes `data`. `name` may be NULL. */
 void send_event(generation *g, const char *name, json_t *data);
 void send_done(generation *g);
 
-/* ---- placeholders.c. A placeholder is good only for g->out. */
+/* ---- placeholders.c. A tree that holds a placeholder may be printed only into g->out. */
 
 /* Stands for a list with an item for each token from reported_tokens on. */
 json_t *list_unreported_tokens(generation *g, token_describer describe);
@@ -152,7 +156,7 @@ void print_output(generation *g, buffer *to, size_t wanted_bytes);
 
 /* Sends the first events of a stream. Later calls do nothing. */
 void answer_begin(generation *g);
-/* Waits up to `timeout_ns` for the job's next step, and adds it. False once the answer has ended or failed, or the
+/* Waits up to `timeout_ns` for the job's next token, and adds it. False once the answer has ended or failed, or the
  * client has gone. */
 bool answer_advance(generation *g, uint64_t timeout_ns);
 /* Releases the job, and logs how it went. Later calls do nothing. */
@@ -166,14 +170,14 @@ json_t *model_id(const server_config *config);
 json_t *describe_sampling(const reply_settings *settings);
 json_t *describe_timings(const generation *g);
 const char *openai_finish_reason(const generation *g);
-/* A completion or a chunk of one. Takes `choice`, its one choice. */
+/* A completion or a chunk of one. Takes `only_choice`. */
 json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *only_choice);
 /* The last chunk, the usage if it was asked for, and [DONE]. */
 void openai_end_stream(generation *g, json_t *last_chunk);
 /* As tokenizer_decode, but a control token gives its spelling. */
 void decode_visibly(const tokenizer *t, uint32_t token, buffer *out);
 json_t *describe_bytes(const buffer *bytes);
-/* The token's own, and then the `top_count` best. */
+/* The log-probability of the answer's token at `index`, followed by those of the top_count best. */
 const token_logprob *logprobs_of(const generation *g, size_t index);
 json_t *describe_token(const generation *g, uint32_t token);
 /* Lists the tokens since the last call, as list_unreported_tokens does; NULL unless the request wants logprobs. */

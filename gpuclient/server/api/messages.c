@@ -1,4 +1,4 @@
-/* Answers Anthropic's messages: a part is a content block. */
+/* Answers Anthropic's messages: a section is a content block. */
 #include "server/api/generation.h"
 
 static json_t *describe_block(generation *g, const section *s) {

@@ -19,9 +19,14 @@ static json_t *describe_text(generation *g, json_t *text, bool is_last) {
                      "completion_probabilities", take_logprobs(g));
 }
 
+static const char *stop_type_of(const generation *g) {
+    if (g->finish == FINISH_LENGTH) return "limit";
+    return g->finish == FINISH_STOP_WORD ? "word" : "eos";
+}
+
 static json_t *describe(generation *g) {
     json_t *answer = describe_text(g, g->streams ? json_string("") : answer_text(g, SECTION_CONTENT), true);
-    const char *stop_type = g->finish == FINISH_LENGTH ? "limit" : g->finish == FINISH_STOP_WORD ? "word" : "eos";
+    const char *stop_type = stop_type_of(g);
     json_t *ending = json_pack("{so so ss so sb so}", "model", model_id(g->exchange->config), "generation_settings",
                                describe_sampling(&g->settings), "stop_type", stop_type, "stopping_word",
                                text_json(&g->stop_word), "truncated", false, "timings", describe_timings(g));

@@ -1,4 +1,5 @@
-/* What a response's tree holds only a placeholder for, until it is printed:
+/* Two kinds of JSON are never built as a tree. The response's tree holds a placeholder, which is filled in as it is
+ * printed:
  *
  * - A list with an item for each token, such as log-probabilities. Its JSON is ten times the size of the numbers behind
  *   it as text, and two hundred times as a tree, so the items are printed one by one as the client reads them.

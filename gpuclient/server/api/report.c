@@ -22,7 +22,7 @@ json_t *describe_sampling(const reply_settings *settings) {
                      (json_int_t)settings->max_tokens, "max_tokens", (json_int_t)settings->max_tokens);
 }
 
-/* The answer's first token comes with the prompt, so its speed is that of the others. */
+/* The answer's first token comes out of the prefill, so the speed of decoding counts only the tokens after it. */
 json_t *describe_timings(const generation *g) {
     const job_timings *t = &g->timings;
     double prompt_ms = (double)t->prompt_ns / NS_PER_MS;
@@ -43,7 +43,8 @@ json_t *describe_timings(const generation *g) {
 }
 
 const char *openai_finish_reason(const generation *g) {
-    return g->finish == FINISH_LENGTH ? "length" : g->finish == FINISH_TOOL_CALLS ? "tool_calls" : "stop";
+    if (g->finish == FINISH_LENGTH) return "length";
+    return g->finish == FINISH_TOOL_CALLS ? "tool_calls" : "stop";
 }
 
 static json_t *openai_usage(const generation *g) {

@@ -1,4 +1,4 @@
-/* Fields that several APIs have. */
+/* Reads the fields of a request that several APIs share. */
 #include "server/api/generation.h"
 
 #include <string.h>
@@ -94,7 +94,8 @@ void read_format(generation *g, const json_t *format) {
         if (!schema) set_member(x, g->kept, "any_object", json_pack("{ss}", "type", "object"));
         g->settings.schema = schema ? schema : json_object_get(g->kept, "any_object");
     } else if (field_is(x, format, "type", "json_schema")) {
-        if (!(g->settings.schema = schema)) refuse(x, "a format of type json_schema needs a schema");
+        g->settings.schema = schema;
+        if (!schema) refuse(x, "a format of type json_schema needs a schema");
     } else if (json_object_size(format) && !field_is(x, format, "type", "text")) {
         refuse(x, "a format's type must be text, json_object or json_schema, not '%.100s'",
                field_word(x, format, "type"));

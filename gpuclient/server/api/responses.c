@@ -1,4 +1,4 @@
-/* Answers OpenAI's responses: a part is an output item. */
+/* Answers OpenAI's responses: a section is an output item. */
 #include "server/api/generation.h"
 
 #include <stdio.h>
@@ -18,8 +18,8 @@ static json_t *item_id(const generation *g, const section *s) {
     return json_sprintf("%s_%s", is_custom(g, s) ? "ctc" : prefixes[s->kind], s->id.text);
 }
 
-/* A model may give the one text another name, such as `patch`. Any other arguments go to the tool as they were written,
- * so that it can tell the model what is wrong with them. */
+/* A custom tool takes one text, offered to the model as the parameter `input`. A model may call it something else, such
+ * as `patch`. Any other arguments go to the tool as they were written, so that it can tell the model what is wrong. */
 static json_t *custom_input(const section *s) {
     json_t *arguments = s->text.size ? json_loadb(s->text.data, s->text.size, JSON_ALLOW_NUL, NULL) : NULL;
     json_t *only = json_object_size(arguments) == 1 ? json_object_iter_value(json_object_iter(arguments)) : NULL;
@@ -51,15 +51,23 @@ static json_t *describe_call(const generation *g, const section *s) {
                      custom ? custom_input(s) : text_json(&s->text));
 }
 
+static json_t *begin_item(const generation *g, const section *s) {
+    if (s->kind == SECTION_CALL) return describe_call(g, s);
+    if (s->kind == SECTION_CONTENT) return json_pack("{ss ss s[]}", "type", "message", "role", "assistant", "content");
+    return json_pack("{ss s[] s[]}", "type", "reasoning", "summary", "content");
+}
+
+static const char *item_status(const section *s) {
+    if (s->is_open) return "in_progress";
+    return s->is_cut ? "incomplete" : "completed";
+}
+
 static json_t *describe_item(generation *g, const section *s) {
     exchange *x = g->exchange;
-    json_t *item = s->kind == SECTION_CALL ? describe_call(g, s)
-                   : s->kind == SECTION_CONTENT
-                       ? json_pack("{ss ss s[]}", "type", "message", "role", "assistant", "content")
-                       : json_pack("{ss s[] s[]}", "type", "reasoning", "summary", "content");
+    json_t *item = begin_item(g, s);
     if (s->kind != SECTION_CALL && s->text.size) append_item(x, json_object_get(item, "content"), describe_content(s));
     set_member(x, item, "id", item_id(g, s));
-    set_member(x, item, "status", json_string(s->is_open ? "in_progress" : s->is_cut ? "incomplete" : "completed"));
+    set_member(x, item, "status", json_string(item_status(s)));
     return item;
 }
 

@@ -1,6 +1,8 @@
-/* Reads a request of OpenAI's responses. Every tool is offered to the model as a function. `kept` gets "echo", the
- * members that the response repeats; "reasoning", the latest that names an effort; and "offered": for each function,
- * the tool's name, namespace and kind. */
+/* Reads a request of OpenAI's responses. Every tool is offered to the model as a function. g->kept gets:
+ *
+ *   "echo"        the members that the response repeats
+ *   "reasoning"   the request's latest `reasoning` that names an effort
+ *   "offered"     for each function, the tool's own name and namespace, and whether it is a custom one */
 #include "server/api/generation.h"
 #include "text/chat/chat.h"
 

@@ -43,7 +43,8 @@ static void read_biases(generation *g) {
     json_t *given = field(x, x->body, "logit_bias", AS_OBJECT | AS_ARRAY);
     json_t *bias;
     if (!given) return;
-    if (!(g->biases = alloc_array(json_array_size(given) + json_object_size(given), sizeof *g->biases, &(error){0}))) {
+    g->biases = alloc_array(json_array_size(given) + json_object_size(given), sizeof *g->biases, &(error){0});
+    if (!g->biases) {
         refuse_for_memory(x);
         return;
     }
@@ -61,7 +62,7 @@ static void read_biases(generation *g) {
     }
 }
 
-/* A client that draws 64 random bits may pass the range of an integer. */
+/* A client that draws 64 random bits may send a seed above INT64_MAX, which arrives as a double. */
 static int64_t read_seed(exchange *x, int64_t unset) {
     double real = json_real_value(json_object_get(x->body, "seed"));
     if (fabs(real) < 0x1p63) return field_integer(x, x->body, "seed", INT64_MIN, INT64_MAX, unset);

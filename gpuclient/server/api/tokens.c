@@ -5,12 +5,12 @@ static json_t *describe_piece(const tokenizer *t, uint32_t token) {
     buffer bytes = {0};
     decode_visibly(t, token, &bytes);
     json_t *piece = json_stringn(bytes.size ? bytes.data : "", bytes.size);
-    if (!piece) piece = describe_bytes(&bytes); /* it is a part of a character */
+    if (!piece) piece = describe_bytes(&bytes); /* the token is not valid UTF-8 on its own */
     buffer_free(&bytes);
     return json_pack("{sI so}", "id", (json_int_t)token, "piece", piece);
 }
 
-/* A token at a time, since a tree of them all would be many times the text's size. */
+/* Prints a token at a time, since a tree of them all would be many times the text's size. */
 static void print_tokens(exchange *x, const token_list *tokens, bool with_pieces) {
     buffer out = {.failed = tokens->failed};
     buffer_printf(&out, "{\"tokens\":[");

@@ -10,7 +10,7 @@ typedef struct {
     char text[256];
 } host_name;
 
-/* Of "http://name:80", "name:80" or "[::1]:80". Empty when it is too long. */
+/* The host in "http://name:80", "name:80" or "[::1]:80". Empty when it is too long. */
 static host_name host_of(const char *address) {
     const char *scheme_end = strstr(address, "://");
     const char *start = scheme_end ? scheme_end + strlen("://") : address;
@@ -31,7 +31,8 @@ static bool is_loopback(const char *name) {
     return strcasecmp(name, "localhost") == 0 || ends_with(name, ".localhost") || strcmp(name, "::1") == 0;
 }
 
-/* Whoever owns a public name can point it at this machine, and so make a page of theirs look like the server's own. */
+/* Guards against DNS rebinding: whoever owns a public name can point it at this machine, and so make a page of theirs
+ * look like the server's own. */
 static bool is_trusted_host(const server_config *config, const char *name) {
     static const char *const private_endings[] = {".localhost", ".local", ".internal", ".home.arpa"};
     if (!*name) return false;
@@ -55,7 +56,8 @@ static bool is_listed(const server_config *config, const char *origin) {
     return false;
 }
 
-/* A browser names the origin in every POST, a form's too. A page that has no key gains nothing from a forged name. */
+/* A browser sends Origin with every POST, a form's too. With keys the Host is not checked, since a page that has no key
+ * gains nothing from a forged name. */
 void access_check_origin(exchange *x) {
     const char *origin = exchange_header(x, "Origin");
     const char *host = exchange_header(x, MHD_HTTP_HEADER_HOST);
@@ -73,7 +75,7 @@ void access_check_origin(exchange *x) {
         refuse_with(x, MHD_HTTP_FORBIDDEN, "pages from '%.200s' may not call; list it in --cors-origins", origin);
 }
 
-/* Its time depends only on the length of `given`. */
+/* A comparison in constant time: that depends only on the length of `given`. */
 static bool is_same_secret(const char *given, const char *key, size_t key_size) {
     size_t size = strlen(given);
     volatile size_t difference = size ^ key_size;

@@ -1,6 +1,6 @@
-/* jansson fails a whole text for things that clients send: JavaScript cuts strings between the halves of an emoji,
- * Rust's schemas give 2^64 - 1 as a maximum, Python writes Infinity, and a tool's arguments may have any key. Each
- * repair keeps the text's length, so an error's place stays right. */
+/* Parses a request's body, after repairing what clients send and jansson refuses: JavaScript cuts strings between the
+ * halves of an emoji, Rust's schemas give 2^64 - 1 as a maximum, Python writes Infinity, and a tool's arguments may
+ * have a NUL in a key. Each repair keeps the text's length, so an error's line and column stay right. */
 #include "server/internal.h"
 #include "text/chat/chat.h"
 
@@ -57,7 +57,8 @@ static void replace_number(char *at, const char *end, slice number) {
     memcpy(at, number.data, number.size);
 }
 
-/* No way to write a number past the range of a double is shorter than 1e308, which stands in for them all. */
+/* A number past the range of a double becomes 1e308, which is never longer. An integer past 64 bits becomes a double.
+ */
 static char *repair_number(char *at) {
     bool is_negative = *at == '-';
     slice largest = slice_of(is_negative ? "-1e308" : "1e308");

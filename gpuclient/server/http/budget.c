@@ -6,11 +6,11 @@
 
 enum {
     USED_STACK_BYTES = 96 << 10,
-    ANSWER_SPARE_BYTES = 16 << 20, /* for the parts of answers, such as tool calls */
+    ANSWER_SPARE_BYTES = 16 << 20, /* for the sections of answers, such as tool calls */
     USUAL_TOKEN_TEXT_BYTES = 6
 };
 
-/* How long a request waits for room while nothing promises any. A stalled client shows within that time. */
+/* How long a request waits for memory while none is about to be freed. A stalled client is found within that time. */
 #define PATIENCE_NS (STALL_NS + NS_PER_SECOND)
 #define STALL_CHECK_NS (100 * NS_PER_MS)
 
@@ -31,11 +31,11 @@ uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t c
            SHARED_UNREAD_BYTES + connection_bytes + running_bytes + reply_format_heap_bytes(g);
 }
 
-/* A claim for more. Requests have a limit of their own, and share a higher one with answers. */
+/* A claim for more memory. Bodies and jobs have a limit of their own, and share a higher one with answers. */
 typedef struct {
     uint64_t request_bytes, answer_bytes;
     uint64_t request_limit_bytes;
-    bool awaits_parsers; /* which are about to let go of their bodies */
+    bool awaits_parsers; /* wait for requests that are being parsed, since they will soon free their bodies */
 } claim;
 
 static uint64_t total_limit_bytes(const server *s) {
@@ -74,8 +74,8 @@ static bool take(exchange *x, claim c) {
         x->answer_bytes += c.answer_bytes;
     }
     pthread_mutex_unlock(&s->lock);
-    return has_room ||
-           refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
+    if (has_room) return true;
+    return refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
                        size_format(SHARED_REQUEST_BYTES).text);
 }
 
@@ -115,7 +115,8 @@ void budget_release(exchange *x) {
     give_back(x, x->held_bytes, x->answer_bytes);
 }
 
-/* The sizes are jansson's, with malloc's rounding and the slack of a table that doubles. */
+/* An estimate of a tree's memory. The sizes are jansson's, with malloc's rounding and the slack of a table that
+ * doubles. */
 uint64_t budget_for_json(const json_t *value) {
     enum { OBJECT_BYTES = 224, MEMBER_BYTES = 112, ARRAY_BYTES = 128, ITEM_BYTES = 16, SCALAR_BYTES = 80 };
     if (!value) return 0;

@@ -1,5 +1,5 @@
 /* Decides which connections are closed: those whose client is silent for too long, and those that are in the way of
- * others. The library's own timeout is off. It counts time spent waiting for the model, and from version 1.0.0 it
+ * others. libmicrohttpd's own timeout is off: it counts time spent waiting for the model, and from version 1.0.0 it
  * cannot be lifted for one connection.
  *
  * To close a connection is to shut its socket down: that wakes its thread, which cleans up. */
@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A transfer has stalled when STALL_NS pass without this much of it, so a trickle counts as well. */
+/* A transfer has stalled when STALL_NS pass with fewer bytes than this, so a trickle counts as a stall. */
 enum { PROGRESS_BYTES = 32 << 10 };
 enum { FEW_CONNECTIONS = MOST_CONNECTIONS / 8, CLOSING_PAUSE_US = 10000 };
 #define WATCH_PERIOD_NS (500 * NS_PER_MS)
@@ -42,8 +42,9 @@ static connection *find_longest_waiting(server *s, connection_phase phase) {
     return longest;
 }
 
-/* Idle connections go first, so that clients without a key cut no transfer. But when they are few, they are likely new
- * ones whose headers are on the way, and a stalled transfer goes instead. */
+/* The connection to close for a new one, or NULL. Idle connections go first, so that clients without a key cut no
+ * transfer. But when few are idle, those are likely new ones whose headers are on the way, and a stalled transfer goes.
+ */
 static connection *choose_to_give_way(server *s) {
     connection *idle = find_longest_waiting(s, PHASE_IDLE);
     connection *transfer = find_longest_waiting(s, PHASE_TRANSFER);
@@ -52,7 +53,7 @@ static connection *choose_to_give_way(server *s) {
     return are_few_idle && transfer && has_stalled(transfer, clock_now_ns()) ? transfer : idle;
 }
 
-/* The library admits no more connections than the table has entries. */
+/* A free entry always exists, since libmicrohttpd admits no more connections than the table holds. */
 static connection *add_connection(server *s, int fd) {
     pthread_mutex_lock(&s->lock);
     uint32_t closing_count = count_in_phase(s, PHASE_CLOSING);

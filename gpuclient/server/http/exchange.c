@@ -6,8 +6,8 @@
 #include <string.h>
 
 enum {
-    QUIET_MS = 2000,
-    OWN_RESPONSE_BYTES = OWN_UNREAD_BYTES /* a connection's share of the plan, when it has no job */
+    QUIET_MS = 2000,                      /* how long drain waits for more of a refused body */
+    OWN_RESPONSE_BYTES = OWN_UNREAD_BYTES /* a response up to this size fits in what the plan gives each connection */
 };
 
 const char *exchange_header(const exchange *x, const char *name) {
@@ -19,8 +19,9 @@ static bool is_method(const exchange *x, const char *method) {
 }
 
 static bool check_size(exchange *x, uint64_t bytes) {
-    return bytes <= MOST_BODY_BYTES || refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "the body is above the limit of %s",
-                                                   size_format(MOST_BODY_BYTES).text);
+    if (bytes <= MOST_BODY_BYTES) return true;
+    return refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "the body is above the limit of %s",
+                       size_format(MOST_BODY_BYTES).text);
 }
 
 static void check_headers(exchange *x) {
@@ -38,7 +39,7 @@ static void check_headers(exchange *x) {
     x->is_cut_short = x->refusal && (has_body || x->refusal == MHD_HTTP_UNAUTHORIZED);
 }
 
-/* The library takes no response in the middle of a body, so the rest of a refused one is read and dropped. */
+/* libmicrohttpd takes no response in the middle of a body, so the rest of a refused one is read and dropped. */
 static void take_data(exchange *x, const char *data, size_t size) {
     connection_note_received(x, size);
     if (x->refusal || !is_method(x, "POST")) return;
@@ -54,7 +55,7 @@ static bool read_body(exchange *x) {
     if (x->text.failed) return refuse_for_memory(x);
     error err;
     x->body = body_parse(&x->text, &err);
-    meter *running = meter_switch(NULL); /* which did not count the text */
+    meter *running = meter_switch(NULL); /* the meter did not count the text, so it must not see it freed */
     buffer_free(&x->text);
     meter_switch(running);
     const char *encoding = exchange_header(x, MHD_HTTP_HEADER_CONTENT_ENCODING);
@@ -64,9 +65,12 @@ static bool read_body(exchange *x) {
     }
     if (!x->body) return refuse(x, "the body is not JSON: %s", err.message);
     if (!json_is_object(x->body)) return refuse(x, "the body is not a JSON object");
-    return (x->unread = json_copy(x->body)) || refuse_for_memory(x);
+    x->unread = json_copy(x->body);
+    if (!x->unread) return refuse_for_memory(x);
+    return true;
 }
 
+/* Shrinks or grows the request's share of the memory budget to what its response needs. */
 static void hold_response(exchange *x) {
     budget_hold(x, x->out.size > OWN_RESPONSE_BYTES ? x->out.size : 0);
 }
@@ -124,13 +128,15 @@ enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, con
     server *s = owner;
     exchange *x = *state;
     if (!x) {
-        if (!(x = *state = malloc(sizeof *x))) return MHD_NO;
+        x = malloc(sizeof *x);
+        if (!x) return MHD_NO;
+        *state = x;
         *x = (exchange){.server = s, .config = &s->config, .handle = handle, .method = method, .path = path};
         x->connection = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
         s->open_exchanges++;
         check_headers(x);
         connection_set_phase(x, PHASE_TRANSFER);
-        /* The library closes the connection after a response that is queued this early. */
+        /* libmicrohttpd closes the connection after a response that is queued this early. */
         return x->is_cut_short ? queue_response(x) : MHD_YES;
     }
     if (!*data_size) return answer(x);
@@ -139,8 +145,9 @@ enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, con
     return MHD_YES;
 }
 
-/* Closing on a client that is still sending would reset the connection, and it might never read the refusal. The
- * connection counts as idle meanwhile, so it gives way to others and does not last. */
+/* Reads and drops the rest of a refused request. Closing on a client that is still sending would reset the connection,
+ * and the client might never read the refusal. Meanwhile the connection counts as idle, so it gives way and times out.
+ */
 static void drain(const exchange *x) {
     char dropped[16 * KIB];
     struct pollfd incoming = {.fd = x->connection->fd, .events = POLLIN};

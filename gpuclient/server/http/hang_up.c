@@ -1,9 +1,10 @@
 /* Tells a client that has gone from one that has only closed its sending side, as `nc -N` and some proxies do. Both
- * send a FIN, and only the first answers further data with a reset. So after a FIN the client is sent a few harmless
- * bytes.
+ * send a FIN, and only the first answers further data with a reset. So after a FIN the client is sent a probe: a few
+ * harmless bytes.
  *
- * For a stream those are a comment. A response that is sent whole has no status yet, so they are the bytes that every
- * status line starts with. The library cannot go on from there, so the rest of that response is written here. */
+ * A stream's probe is an SSE comment. A response that is sent whole has no status yet, so its probes are the bytes that
+ * every status line starts with. libmicrohttpd cannot go on from there, so the rest of that response is written here.
+ */
 #include "server/internal.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@ bool hang_up_has_happened(exchange *x) {
     return state.revents & (POLLERR | POLLHUP);
 }
 
-/* At once, and then after 1, 3, 7... seconds, since the client may go later. */
+/* Probes are due at once, and then after 1, 3, 7... seconds, since the client may go later. */
 bool hang_up_take_probe(exchange *x) {
     if (!x->half_close_ns || x->probe_count == MOST_PROBES) return false;
     if (clock_now_ns() - x->half_close_ns < ((1u << x->probe_count) - 1) * NS_PER_SECOND) return false;
@@ -30,8 +31,8 @@ bool hang_up_take_probe(exchange *x) {
 }
 
 void hang_up_probe_before_status(exchange *x) {
-    if (hang_up_take_probe(x) && send(x->connection->fd, &status_line_start[x->status_sent_bytes], 1, MSG_NOSIGNAL) > 0)
-        x->status_sent_bytes++;
+    if (!hang_up_take_probe(x)) return;
+    if (send(x->connection->fd, &status_line_start[x->status_sent_bytes], 1, MSG_NOSIGNAL) > 0) x->status_sent_bytes++;
 }
 
 /* A client that stops reading has its socket shut down, which ends the wait. */

@@ -1,8 +1,8 @@
 /* The memory for turning a body into a job: its JSON, the template's work and the tokenizer's. That is many times the
  * body, by a factor that depends on its shape and on the template, so it is metered rather than estimated.
- *
- * The work is brief, so requests wait for a place: one of a few small ones, or the one large one. A request that
- * outgrows a small place keeps it while it waits for the large one. Whether a request fits thus depends on it alone. */
+ * The work is brief, so a request waits for a place, which is a semaphore's permit to use some memory: one of a few
+ * small places, or the one large place. A request that outgrows a small place keeps it while it waits for the large
+ * one. So whether a request fits never depends on other requests. */
 #include "server/internal.h"
 
 #include <malloc.h>
@@ -17,15 +17,17 @@ enum {
     FIRST_LEXER_GROWTH_BYTES = 32
 };
 
-/* jansson's lexer doubles its buffer without checking that it got one. The allocation after that stops it. */
+/* jansson's lexer doubles its buffer without checking the result, so an allocation that may be that one is never
+ * refused. The next allocation stops the parse. */
 static bool may_be_lexer_growth(size_t bytes) {
     return bytes >= FIRST_LEXER_GROWTH_BYTES && !(bytes & (bytes - 1));
 }
 
 static void *allocate_json(size_t bytes) {
     void *memory = malloc(bytes);
-    if (!memory || meter_take(malloc_usable_size(memory) + MALLOC_HEADER_BYTES) || may_be_lexer_growth(bytes))
-        return memory;
+    if (!memory) return NULL;
+    bool is_within_limit = meter_take(malloc_usable_size(memory) + MALLOC_HEADER_BYTES);
+    if (is_within_limit || may_be_lexer_growth(bytes)) return memory;
     free(memory);
     return NULL;
 }
@@ -49,7 +51,7 @@ uint64_t parsing_bytes(uint32_t context) {
 }
 
 static void await_place(sem_t *places) {
-    while (sem_wait(places)) continue;
+    while (sem_wait(places)) continue; /* a signal interrupted it */
 }
 
 static void take_large_place(exchange *x) {

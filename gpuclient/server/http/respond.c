@@ -41,7 +41,7 @@ static const char *error_type(unsigned status) {
     }
 }
 
-/* Agents match these words, each its own vendor's, to know that they should compact. */
+/* Agents look for their own vendor's wording of this error, to know that they should compact the conversation. */
 static json_t *describe_overflow(const exchange *x, bool is_anthropic) {
     uint32_t context = x->config->plan->model.context;
     json_t *message = is_anthropic

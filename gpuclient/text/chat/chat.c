@@ -1,3 +1,4 @@
+/* A chat's lifetime, and the calls that render a request. */
 #include "text/chat/conversation.h"
 
 #include <stdlib.h>
@@ -12,17 +13,19 @@ chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error 
     if (!c) return NULL;
     c->tokenizer = t;
     if (!source) source = &own;
-    if (!(c->template = jinja_parse(*source, err))) goto fail;
+    c->template = jinja_parse(*source, err);
+    if (!c->template) goto fail;
     buffer_append(&c->source, source->data, source->size);
 
     const vocabulary_facts *facts = tokenizer_facts(t);
     c->token_names = json_pack("{s:o,s:o}", "bos_token", json_of_text(tokenizer_spelling(t, facts->bos)), "eos_token",
                                json_of_text(tokenizer_spelling(t, facts->eos)));
-    if (c->token_names && !c->source.failed) {
-        probe_template(c);
-        return c;
+    if (!c->token_names || c->source.failed) {
+        error_of_memory(err);
+        goto fail;
     }
-    error_of_memory(err);
+    probe_template(c);
+    return c;
 
 fail:
     error_prefix(err, "the chat template");
@@ -40,6 +43,23 @@ void chat_destroy(chat *c) {
 
 slice chat_source(const chat *c) {
     return (slice){c->source.data, c->source.size};
+}
+
+bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err) {
+    *out = (chat_prompt){0};
+    rendering r;
+    bool ok = rendering_open(&r, c, rendering_quirks(c, request), request, err) &&
+              rendering_whole(&r, &out->rendered, &out->continued_bytes, err) &&
+              rendering_encode(c, &out->rendered, 0, &out->tokens, err) && boundaries_find(&r, out, err);
+    rendering_close(&r);
+    if (!ok) chat_prompt_free(out);
+    return ok;
+}
+
+void chat_prompt_free(chat_prompt *p) {
+    token_list_free(&p->tokens);
+    jinja_output_free(&p->rendered);
+    *p = (chat_prompt){0};
 }
 
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err) {

@@ -1,5 +1,5 @@
-/* A conversation to a prompt, through the model's own template. Only the template's text makes control tokens: what a
- * message quotes stays text. A chat borrows its tokenizer and never changes, so any thread may use it. */
+/* Turns a conversation into a prompt, through the model's own template. Only the template's text makes control tokens:
+ * what a message quotes stays text. A chat borrows its tokenizer and never changes, so any thread may use it. */
 #pragma once
 
 #include "text/jinja/jinja.h"
@@ -19,14 +19,14 @@ json_t *json_of_text(slice bytes);
 json_t *json_of_source(slice source, size_t flags, json_error_t *fault);
 bool conversation_has_role(const json_t *message, const char *role);
 
-/* A member that a message may have: what errors call it, such as "input[3]", in place of its index. */
+/* An optional member of a message: its location in the request, such as "input[3]", which errors give in place of
+ * "messages[INDEX]". */
 #define CHAT_PLACE_KEY "expertd_place"
 
 /* Messages are taken as clients send them, with the parts of any API, and put in a form that the template prints.
  * docs/chat.md lists the changes. A level of `reasoning_effort` becomes the nearest that the template takes.
- *
- * The variable continue_final_message says whether the last message is left open. Without it, an assistant's message
- * without tool calls is, unless add_generation_prompt is among the variables. */
+ * The variable continue_final_message says whether the model continues the last message. When neither it nor
+ * add_generation_prompt is given, the model continues a last message that is the assistant's and has no tool calls. */
 typedef struct {
     const json_t *messages; /* an array, as in OpenAI's chat completions */
     /* An object of more variables, such as tools and enable_thinking; or NULL. add_generation_prompt is true unless it
@@ -35,28 +35,27 @@ typedef struct {
     const struct tm *now; /* NULL for the local time */
 } chat_request;
 
-/* A position p lies between tokens p - 1 and p. Positions run from 0, which also stands for "none", up to and including
- * tokens.count. A later prompt of the same conversation differs only from one of them on. */
+/* A prompt, with the four positions from which a later prompt of the same conversation is likely to differ, where a
+ * checkpoint pays. Position p lies between tokens p - 1 and p, up to and including tokens.count; 0 stands for none. */
 typedef struct {
     token_list tokens; /* with one BOS where the vocabulary wants it */
     jinja_output rendered;
 
-    token_list boundaries;    /* every position between messages, ascending, without 0. The four below are among them */
     uint32_t system_end;      /* after the system prompt and the tools: a new chat resumes here */
     uint32_t last_user_start; /* an edit of the last user message resumes here */
     uint32_t last_user_end;   /* a next user turn resumes here, when the template drops the thinking since */
     uint32_t history_end;     /* before the generation prompt, or the message that is continued */
 
-    size_t history_bytes;   /* history_end, in the rendered text */
+    size_t history_bytes;   /* history_end, as an offset in the rendered text */
     size_t continued_bytes; /* the text ends with this much content of a message that is continued */
 } chat_prompt;
 
-/* The prompt holds all the messages' text, except for thinking that the template drops; or this fails, naming the
- * message. Every failure but a lack of memory is the request's fault. An exception of the template comes back with its
- * text. `out` is empty after a failure. It renders a few times, however many messages there are. */
+/* Fails, naming the message, unless the prompt holds all the messages' text, apart from thinking that the template
+ * drops. Every failure but a lack of memory is the request's fault, and the template's own exceptions come back with
+ * their text. `out` is empty after a failure. The template runs a few times, however many messages there are. */
 bool chat_prepare(const chat *c, const chat_request *request, chat_prompt *out, error *err);
 void chat_prompt_free(chat_prompt *p);
 
-/* Only the text, for learning what the template itself does: calls that it does not print are not written as text,
- * schemas stay as they are, and no loss is an error. Release `out` with jinja_output_free. */
+/* Renders only the text, to learn what the template itself does. Unlike chat_prepare it rewrites neither calls that the
+ * template does not print nor tools' schemas, and lost text is no error. Release `out` with jinja_output_free. */
 bool chat_render(const chat *c, const chat_request *request, jinja_output *out, error *err);

@@ -1,4 +1,4 @@
-/* Clients spell a message in many ways, and templates read one. Nothing here drops text. */
+/* Normalises messages: clients write one in many ways, and templates read only one. Nothing here drops text. */
 #include "text/chat/conversation.h"
 
 #include <ctype.h>
@@ -40,14 +40,16 @@ static bool means_role(const json_t *message, const char *role) {
     return known && strcmp(known, role) == 0;
 }
 
-/* Claude Code stamps each request with a new value there, which would leave no prefix to reuse. */
+/* Claude Code starts its system prompt with a header whose `cch` is new in each request, which would leave no prefix to
+ * reuse. This sets it to a constant. */
 static bool settle_billing_header(json_t *message, error *err) {
     static const char header[] = "x-anthropic-billing-header:", field[] = "cch=";
     slice content = conversation_text(message, "content");
     if (strncmp(content.data, header, strlen(header)) != 0) return true;
     const char *value = memmem(content.data, strcspn(content.data, "\n"), field, strlen(field));
     if (!value) return true;
-    const char *end = value += strlen(field);
+    value += strlen(field);
+    const char *end = value;
     while (isalnum((uint8_t)*end)) end++;
 
     buffer text = {0};
@@ -57,8 +59,8 @@ static bool settle_billing_header(json_t *message, error *err) {
     return conversation_set_text(message, "content", &text, err);
 }
 
-/* The names are DeepSeek's, vLLM's, Ollama's and Copilot's. Clients that cannot tell which a server reads send the same
- * text under several. */
+/* Moves a message's thinking into `thinking`. The keys are DeepSeek's, vLLM's, Ollama's and Copilot's. A client that
+ * cannot tell which one a server reads sends the same text under several. */
 static void take_thinking(json_t *message, buffer *thinking) {
     static const char *const keys[] = {"reasoning_content", "reasoning", "thinking", "reasoning_text"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
@@ -75,7 +77,7 @@ static void take_thinking(json_t *message, buffer *thinking) {
     }
 }
 
-/* A list of parts names the type of each; what a tool returned as JSON does not. */
+/* Whether `content` is JSON that a tool returned. A list of parts differs from that by naming the type of each. */
 static bool is_tool_json(const json_t *message, const json_t *content) {
     if (!conversation_has_role(message, "tool") || !content || json_is_null(content) || json_is_string(content))
         return false;
@@ -125,7 +127,8 @@ static bool clean_texts(json_t *message, bool refuses_media, error *err) {
     return ok;
 }
 
-/* Text that is no JSON object is kept: a client sends back whatever the model wrote, even a call cut short. */
+/* Parses a call's arguments. Text that is no JSON object is kept: a client sends back whatever the model wrote, even a
+ * call cut short. */
 static bool clean_arguments(json_t *function, error *err) {
     const json_t *given = json_object_get(function, "arguments");
     if (json_is_object(given)) return true;
@@ -142,7 +145,8 @@ static bool clean_arguments(json_t *function, error *err) {
     return true;
 }
 
-/* A call has a `function`; or is a `custom` tool's, with one text; or is itself a name and arguments. */
+/* A new {"name", "arguments"} for a call in any of three forms: with a `function`; with a `custom` tool, whose input is
+ * one text; or with those two members itself. */
 static json_t *called_function(json_t *call) {
     json_t *function = json_object_get(call, "function");
     json_t *custom = json_object_get(call, "custom");
@@ -194,7 +198,7 @@ static bool clean_calls(cleaner *c, json_t *message, error *err) {
     return ok;
 }
 
-/* Gemma's own form of results, for a template that does not read it. */
+/* Turns `tool_responses`, which is Gemma's own form of results, into tool messages for a template that ignores it. */
 static bool detach_results(cleaner *c, json_t *caller, error *err) {
     const json_t *results = json_object_get(caller, "tool_responses");
     for (size_t i = 0; i < json_array_size(results); i++) {
@@ -215,12 +219,13 @@ static bool clean_message(cleaner *c, json_t *message, bool refuses_media, error
         return false;
     if (!clean_texts(message, refuses_media, err) || !clean_calls(c, message, err)) return false;
     if (conversation_has_role(message, "system") && !settle_billing_header(message, err)) return false;
-    return c->quirks->prints_attached_results || detach_results(c, message, err);
+    if (c->quirks->prints_attached_results) return true;
+    return detach_results(c, message, err);
 }
 
-/* The user's message that is about to be answered, or SIZE_MAX. A picture in it is refused, since the answer would be
- * made up. Anywhere else a refusal would end the conversation for good. Agents put the pictures of a tool's result in a
- * user's message after it, so that one is no question. */
+/* The index of the user's message that is about to be answered, or SIZE_MAX. A picture in that message is refused,
+ * since the answer would be made up; one in an earlier message is not, since every later request would fail too. A
+ * user's message right after a tool's result does not count: agents put the result's pictures there. */
 static size_t find_question(const json_t *messages) {
     size_t count = json_array_size(messages);
     while (count && means_role(json_array_get(messages, count - 1), "system")) count--;
@@ -236,8 +241,8 @@ static bool add_message(cleaner *c, json_t *given, size_t index, bool is_questio
     if (!conversation_text(message, CHAT_PLACE_KEY).size &&
         !conversation_set(message, CHAT_PLACE_KEY, json_sprintf("messages[%zu]", index), err))
         return false;
-    return clean_message(c, message, is_question, err) ||
-           error_prefix(err, "%.*s", SLICE_ARGS(conversation_text(message, CHAT_PLACE_KEY)));
+    if (clean_message(c, message, is_question, err)) return true;
+    return error_prefix(err, "%.*s", SLICE_ARGS(conversation_text(message, CHAT_PLACE_KEY)));
 }
 
 json_t *conversation_clean(const json_t *messages, const template_quirks *quirks, error *err) {

@@ -14,7 +14,7 @@ json_t *json_of_text(slice bytes) {
     return string;
 }
 
-/* The text ends early once the meter is spent, since the parser can go far on allocations that are never refused. */
+/* Feeds jansson. The text ends early once the meter is spent, since some of its allocations cannot be refused. */
 static size_t read_text(void *to, size_t most_bytes, void *owner) {
     slice *rest = owner;
     size_t size = meter_is_spent() ? 0 : MIN(most_bytes, rest->size);
@@ -37,11 +37,13 @@ bool conversation_has_role(const json_t *message, const char *role) {
 }
 
 bool conversation_set(json_t *object, const char *key, json_t *member, error *err) {
-    return json_object_set_new(object, key, member) == 0 || error_of_memory(err);
+    if (json_object_set_new(object, key, member) == 0) return true;
+    return error_of_memory(err);
 }
 
 bool conversation_append(json_t *array, json_t *item, error *err) {
-    return json_array_append_new(array, item) == 0 || error_of_memory(err);
+    if (json_array_append_new(array, item) == 0) return true;
+    return error_of_memory(err);
 }
 
 bool conversation_set_text(json_t *object, const char *key, buffer *text, error *err) {

@@ -13,21 +13,20 @@ struct chat {
     json_t *token_names; /* bos_token and eos_token */
 
     template_quirks quirks[2];         /* without tools, and with them */
-    const char *efforts[EFFORT_COUNT]; /* what to give the template for each level; NULL for nothing */
+    const char *efforts[EFFORT_COUNT]; /* the reasoning_effort to pass for each level; NULL to pass none */
     uint32_t turn_start;               /* the token that opens every turn, or NO_TOKEN */
-    uint32_t result_end;               /* the one that closes a tool's result inside a turn, or NO_TOKEN */
 };
 
 /* ---- conversation.c */
 
-/* Empty unless the member is text. */
+/* The member `key`, which is empty unless it is a string. */
 slice conversation_text(const json_t *message, const char *key);
-/* These take `member` and `item`, and fail when that is NULL. */
+/* These take over the reference to `member` or `item`. NULL counts as a failed allocation. */
 bool conversation_set(json_t *object, const char *key, json_t *member, error *err);
 bool conversation_append(json_t *array, json_t *item, error *err);
 /* Frees `text`. */
 bool conversation_set_text(json_t *object, const char *key, buffer *text, error *err);
-/* The separator goes only between texts that are not empty. */
+/* Appends `more`, with the separator only between texts that are not empty. */
 void conversation_join(buffer *text, const char *separator, slice more);
 
 /* ---- parts.c */
@@ -49,12 +48,12 @@ json_t *conversation_clean(const json_t *messages, const template_quirks *quirks
 
 /* ---- fitting.c */
 
-/* The messages that a template of these quirks prints whole. It takes clean ones, and changes them. */
+/* Rewrites clean messages so that a template with these quirks prints them whole. It changes `clean`. */
 json_t *conversation_fit(json_t *clean, const template_quirks *quirks, error *err);
 
 /* ---- tools.c */
 
-/* Replaces `tools` by a form whose schemas the template prints. */
+/* Replaces the variable `tools` by a form whose schemas the template prints whole. */
 bool tools_fit(json_t *variables, const template_quirks *quirks, error *err);
 
 /* ---- rendering.c */
@@ -66,34 +65,39 @@ typedef struct {
     json_t *variables, *messages;
     json_t *locations; /* for each message, its CHAT_PLACE_KEY, which the template does not see */
     struct tm now;
-    bool continues;
-    bool allows_loss;
+    bool continues;   /* the model continues the last message */
+    bool allows_loss; /* text that the template leaves out is no error */
 } rendering;
 
 const template_quirks *rendering_quirks(const chat *c, const chat_request *request);
-/* Call rendering_close either way. */
+/* Call rendering_close even after a failure. */
 bool rendering_open(rendering *r, const chat *c, const template_quirks *quirks, const chat_request *request,
                     error *err);
 void rendering_close(rendering *r);
 /* Fails, naming the message, if the template leaves out any text but thinking. */
 bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, error *err);
-/* The first `count` messages, then a user's turn if `adds_user`, and no generation prompt. Empty if the template
- * refuses that. */
+/* Renders the first `count` messages, then a user's turn if `adds_user`, and no generation prompt. The output is empty
+ * if the template refuses them. */
 jinja_output rendering_prefix(rendering *r, size_t count, bool adds_user);
 
 /* Appends the tokens of the text from `offset` on. */
 bool rendering_encode(const chat *c, const jinja_output *text, size_t offset, token_list *out, error *err);
 
+/* ---- boundaries.c */
+
+/* Sets the four positions and history_bytes of a prompt that has its text and tokens. */
+bool boundaries_find(rendering *r, chat_prompt *p, error *err);
+
 /* ---- losses.c */
 
 /* A jinja_watch for each text that must reach the prompt, labelled with its message's index. */
 buffer losses_watch(const json_t *messages, const template_quirks *quirks);
-/* Returns false. */
+/* Sets the error for a text that the template left out, and returns false. */
 bool losses_report(const rendering *r, const jinja_watch *lost, error *err);
 
 /* ---- probe.c */
 
-/* Sets the quirks, efforts and tokens of `c`, by trying its template on small conversations. */
+/* Sets the quirks, efforts and turn_start of `c`, by trying its template on small conversations. */
 void probe_template(chat *c);
 /* The prompt for messages and variables given as JSON text. Empty if the template refuses or loses anything. */
 jinja_output probe_render(const chat *c, const template_quirks *quirks, const char *messages, const json_t *variables);
@@ -101,6 +105,7 @@ bool probe_outputs_equal(const jinja_output *a, const jinja_output *b);
 
 /* ---- effort.c */
 
+/* Sets the efforts of `c`. */
 void effort_probe(chat *c);
 /* Replaces `reasoning_effort` by the nearest level that the template takes. */
 bool effort_fit(const chat *c, json_t *variables, error *err);

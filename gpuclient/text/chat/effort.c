@@ -1,4 +1,4 @@
-/* Clients and templates each know some of the levels of effort, and a template may raise on one that it does not. */
+/* Maps a request's reasoning_effort to a level that the template knows, since it may raise on one that it does not. */
 #include "text/chat/conversation.h"
 
 #include <strings.h>
@@ -13,7 +13,7 @@ static jinja_output try_effort(const chat *c, const char *effort) {
     return out;
 }
 
-/* Of two that are equally near, the higher. -1 when no level is known. */
+/* The known level nearest to `level`, the higher on a tie. -1 when none is known. */
 static int nearest(const bool *is_known, int level) {
     for (int distance = 0; distance < EFFORT_COUNT; distance++) {
         if (level + distance < EFFORT_COUNT && is_known[level + distance]) return level + distance;
@@ -22,18 +22,19 @@ static int nearest(const bool *is_known, int level) {
     return -1;
 }
 
-/* A template that does not raise treats a strange level as its default, and the default's own name looks just as
- * strange. So a level moves only when it lies beyond a known one, as "max" does beyond "high". */
+/* For a template that treats an unknown level as its default. The default's own name then looks unknown too, so a level
+ * moves only towards MEDIUM, and only when it lies beyond a known one, as "max" does beyond "high". */
 static int nearest_inwards(const bool *is_known, int level) {
-    int step = level < MEDIUM ? 1 : -1;
-    for (int at = level; at != MEDIUM; at += step) {
+    int direction = level < MEDIUM ? 1 : -1;
+    for (int at = level; at != MEDIUM; at += direction) {
         if (is_known[at] && (at != NONE || level == NONE)) return at;
     }
     return level;
 }
 
 void effort_probe(chat *c) {
-    for (int level = 0; level < EFFORT_COUNT; level++) c->efforts[level] = levels[level]; /* as it is, for the probe */
+    /* The probes below go through effort_fit, which must not change their levels yet. */
+    for (int level = 0; level < EFFORT_COUNT; level++) c->efforts[level] = levels[level];
     jinja_output strange = try_effort(c, "qqq");
     jinja_output other = try_effort(c, "zzz");
     bool raises = !strange.text.size;

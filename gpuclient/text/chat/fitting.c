@@ -3,14 +3,14 @@
 #include "text/chat/conversation.h"
 #include "text/chat/round.h"
 
-/* Said for a side whose turn a template insists on. Some refuse an empty message. */
+/* The content of a message that is added because the template insists on a turn there. Some refuse an empty one. */
 static const char filler[] = "...";
 
 typedef struct {
     const template_quirks *quirks;
     json_t *messages;
     buffer merged;  /* the content of the last message, once another has joined it */
-    bool has_turns; /* other than system messages */
+    bool has_turns; /* a message other than a system message has been added */
     bool needs_user_first;
     bool awaits_assistant;
     size_t call_count;
@@ -25,7 +25,7 @@ static json_t *function_member(const json_t *call, const char *key) {
     return json_object_get(json_object_get(call, "function"), key);
 }
 
-/* A new message that stems from `source`. */
+/* A new message, for which errors name the location of `source`. */
 static json_t *message_from(const json_t *source, const char *role, const char *content) {
     return json_pack("{ss ss sO}", "role", role, "content", content, CHAT_PLACE_KEY,
                      json_object_get(source, CHAT_PLACE_KEY));
@@ -41,10 +41,11 @@ static bool merge(fitter *f, const json_t *message) {
     json_t *thinking = json_object_get(message, "reasoning_content");
     if (!f->merged.data) conversation_join(&f->merged, "", conversation_text(last, "content"));
     conversation_join(&f->merged, "\n\n", conversation_text(message, "content"));
-    return !thinking || conversation_set(last, "reasoning_content", json_incref(thinking), f->err);
+    if (!thinking) return true;
+    return conversation_set(last, "reasoning_content", json_incref(thinking), f->err);
 }
 
-/* Takes `message`. */
+/* Takes over the reference to `message`. */
 static bool push(fitter *f, json_t *message) {
     if (finish_merge(f)) return conversation_append(f->messages, message, f->err);
     json_decref(message);
@@ -59,6 +60,7 @@ static bool has_attached_results(const json_t *caller) {
     return json_array_size(json_object_get(caller, "tool_responses")) > 0;
 }
 
+/* Keeps user and assistant alternating where the template needs that, by merging a repeat or adding a filler. */
 static bool add_in_turn(fitter *f, json_t *message) {
     bool is_user = conversation_has_role(message, "user");
     if (!f->quirks->needs_alternation || !(is_user || is_plain(message, "assistant")))
@@ -107,7 +109,8 @@ static bool add_result_as_text(fitter *f, const json_t *result) {
 
 static bool add_result_as_message(fitter *f, json_t *result) {
     const char *role = f->quirks->result_role;
-    return (!role || conversation_set(result, "role", json_string(role), f->err)) && add_message(f, result);
+    if (role && !conversation_set(result, "role", json_string(role), f->err)) return false;
+    return add_message(f, result);
 }
 
 static bool attach_results(fitter *f, json_t *caller, const json_t *results) {
@@ -143,7 +146,8 @@ static bool add_stray(fitter *f, json_t *result) {
 
 /* ---- Calls. */
 
-/* Granite writes its calls so, and its templates expect them back in the content. */
+/* Appends <tool_call> and a JSON list to the content, as Granite writes its calls and its templates expect them back.
+ */
 static bool write_calls_as_text(fitter *f, json_t *caller) {
     const json_t *calls = json_object_get(caller, "tool_calls");
     json_t *list = json_array();
@@ -171,8 +175,10 @@ static bool fit_call(fitter *f, json_t *call, const json_t *results, bool needs_
     bool ok = true;
     if (f->quirks->needs_object_arguments && !json_is_object(arguments))
         ok = conversation_set(function, "arguments", json_pack("{sO}", "unparsed", arguments), f->err);
-    if (ok && f->quirks->needs_short_ids)
-        ok = conversation_set(call, "id", json_sprintf("%09zu", ++f->call_count % short_id_count), f->err);
+    if (ok && f->quirks->needs_short_ids) {
+        f->call_count++;
+        ok = conversation_set(call, "id", json_sprintf("%09zu", f->call_count % short_id_count), f->err);
+    }
     for (size_t i = 0; ok && i < json_array_size(results); i++) {
         json_t *result = json_array_get(results, i);
         ok = conversation_set(result, "tool_call_id", json_incref(json_object_get(call, "id")), f->err);

@@ -1,5 +1,5 @@
-/* Probes cannot foresee every conversation, so each prompt is also checked: the template must print all that the
- * messages say. Thinking is the exception, since a model is trained to do without that of earlier turns. */
+/* Checks that a prompt has lost no text, since probes cannot foresee every conversation: the template must print all
+ * that the messages say. Thinking is the exception, since a model is trained to do without that of earlier turns. */
 #include "text/chat/conversation.h"
 
 #include <string.h>

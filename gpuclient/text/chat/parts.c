@@ -22,7 +22,7 @@ static const char *const text_types[] = {"", "text", "input_text", "output_text"
 static const char *const private_keys[] = {
     "type",      "id",          "call_id",           "tool_use_id",      "cache_control",   "caller", "citations",
     "signature", "fingerprint", "encrypted_content", "encrypted_stdout", "encrypted_index", NULL};
-/* Members whose own keys are a tool's, and so may be any word. */
+/* Members that are printed as JSON, since their keys are a tool's and may be any word. */
 static const char *const json_keys[] = {"input",        "arguments", "action",     "actions", "parameters",
                                         "input_schema", "env",       "attributes", NULL};
 
@@ -90,7 +90,7 @@ static const json_t *media_details(const json_t *part) {
     return json_is_object(details) ? details : part;
 }
 
-/* A reference to a file's text or its parts, or NULL where it has none that can be read here. */
+/* A new reference to a file's text or its parts, or NULL for a file that is not text. */
 static json_t *file_content(const json_t *details) {
     slice type = conversation_text(details, "type");
     if (slice_is(type, "text")) return json_incref(json_object_get(details, "data"));
@@ -128,7 +128,7 @@ static bool describe_media(content_reader *reader, const json_t *part, const cha
     return ok;
 }
 
-/* Whether the member is a picture or the like, in base64 that nothing marks as such. */
+/* Whether the member `key` of `part` holds a picture or the like as bare base64, with no "data:" header. */
 static bool is_encoded(const json_t *part, const char *key) {
     slice file_type = conversation_text(part, "file_type");
     if (strcmp(key, "content") == 0) return file_type.size && !slice_is(file_type, "text");
@@ -171,7 +171,7 @@ static bool describe_part(content_reader *reader, const json_t *part, bool is_ne
     return true;
 }
 
-/* `key` names the value, or is NULL. */
+/* Appends `value` as lines of text, each labelled with `key` unless that is NULL. */
 static bool describe(content_reader *reader, const char *key, const json_t *value, error *err) {
     if (!value || json_is_null(value)) return true;
     if (json_is_string(value)) {

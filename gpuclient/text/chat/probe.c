@@ -1,5 +1,6 @@
 /* Learns a template's quirks by running it, since publishers edit templates and rename files. For each thing that a
- * conversation may hold, the ways to put it are tried from the most faithful on, until the template prints it all. */
+ * conversation may hold, the ways to rewrite it are tried from the most faithful on, until the template prints it all.
+ */
 #include "text/chat/conversation.h"
 
 #include <ctype.h>
@@ -80,8 +81,8 @@ static bool adopt(prober *p, template_quirks quirks, const char *const *samples)
     return true;
 }
 
-/* Sets a flag of the quirks, if the template loses some of the samples without it and none with it. False if it loses
- * some either way. */
+/* Sets `*need`, a flag in p->quirks, if the template prints the samples whole only with it. False if the template loses
+ * text either way. */
 static bool set_if_needed(prober *p, bool *need, const char *const *samples) {
     if (adopt(p, p->quirks, samples)) return true;
     *need = true;
@@ -235,6 +236,6 @@ void probe_template(chat *c) {
     c->quirks[0] = learn_quirks(c, false);
     c->quirks[1] = learn_quirks(c, true);
     c->turn_start = find_turn_start(c);
-    c->result_end = tokenizer_find_special(c->tokenizer, "<tool_response|>");
+
     effort_probe(c);
 }

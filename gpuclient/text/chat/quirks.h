@@ -1,24 +1,27 @@
-/* What a template can take, and so how a conversation must be put to it. Private to this module. */
+/* What a template cannot take, and so how a conversation must be rewritten for it. probe.c finds the quirks, and
+ * fitting.c works round them. Private to this module. */
 #pragma once
 
 #include <stdbool.h>
 
 typedef enum {
     SYSTEM_ANYWHERE,
-    SYSTEM_FIRST, /* leading ones merge, and a later one is the user's */
-    SYSTEM_AS_USER
+    SYSTEM_FIRST,  /* leading system messages merge, and a later one becomes a user's */
+    SYSTEM_AS_USER /* every one becomes a user's */
+
 } system_form;
 
 typedef enum {
     CALLS_AS_SENT,
-    CALLS_ONE_A_TURN, /* each followed by its result */
-    CALLS_AS_TEXT
+    CALLS_ONE_A_TURN, /* each call gets a message, followed by its result */
+    CALLS_AS_TEXT     /* written into the message's content */
+
 } call_form;
 
 typedef enum {
     RESULTS_AS_MESSAGES,
-    RESULTS_ATTACHED, /* in the caller's `tool_responses` */
-    RESULTS_AS_TEXT   /* of the user's */
+    RESULTS_ATTACHED, /* in the `tool_responses` of the message that made the calls */
+    RESULTS_AS_TEXT   /* written into a user's message */
 } result_form;
 
 /* All zeros is a template that takes everything as it is sent. */
@@ -26,18 +29,18 @@ typedef struct {
     system_form system;
     call_form calls;
     result_form results;
-    const char *result_role;  /* where that is not "tool" */
-    const char *thinking_key; /* where that is not "reasoning_content" */
+    const char *result_role;  /* the role of a tool's result; NULL for "tool" */
+    const char *thinking_key; /* the member that holds thinking; NULL for "reasoning_content" */
 
-    bool needs_alternation; /* of the user's messages and the assistant's plain ones, from a user's */
+    bool needs_alternation; /* user and assistant take turns, user first; messages with calls do not count */
     bool needs_user_first;  /* after any system messages */
     bool needs_some_user;
     bool needs_object_arguments;
-    bool needs_short_ids; /* of nine characters */
+    bool needs_short_ids; /* a call's id must have nine characters */
     bool needs_result_names;
     bool drops_text_beside_calls;
-    bool drops_stray_results; /* those that answer no call of the message before them */
-    bool drops_subschemas;    /* those of a tool that a reference or a union leads to */
+    bool drops_stray_results; /* results that answer no call of the message before them */
+    bool drops_subschemas;    /* what $ref, anyOf and the like lead to in a tool's schema */
     bool prints_attached_results;
-    bool opens_thinking; /* in its generation prompt, so that an answer lacks the opening tag */
+    bool opens_thinking; /* the generation prompt ends with <think>, so an answer lacks that tag */
 } template_quirks;

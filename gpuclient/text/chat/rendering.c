@@ -1,9 +1,9 @@
-/* Runs the template on a request, or on the start of one. */
+/* Runs the template on a request, or on a prefix of its messages. */
 #include "text/chat/conversation.h"
 
 #include <string.h>
 
-/* Some templates make a control token out of the role. */
+/* These roles count as the template's own text, since some templates make a control token out of the role. */
 static const char *const roles[] = {"system", "user", "assistant", "tool", "function", "ipython", "observation", NULL};
 
 /* Put at the end of a message that is continued, to find where to cut the prompt. U+FDD0 is no character. */
@@ -17,7 +17,7 @@ const template_quirks *rendering_quirks(const chat *c, const chat_request *reque
     return &c->quirks[json_array_size(json_object_get(request->variables, "tools")) > 0];
 }
 
-/* Decides whether the last of the clean messages is left open. An empty one gives way to the generation prompt. */
+/* Decides whether the model continues the last message. An empty one is dropped, for the generation prompt. */
 static bool settle_ending(rendering *r, json_t *clean, error *err) {
     const json_t *last = last_message(clean);
     const json_t *asked = json_object_get(r->variables, "continue_final_message");
@@ -38,6 +38,7 @@ static bool settle_ending(rendering *r, json_t *clean, error *err) {
     return conversation_set(r->variables, "add_generation_prompt", json_boolean(!r->continues), err);
 }
 
+/* Moves each message's CHAT_PLACE_KEY to r->locations, out of the template's sight. */
 static bool take_locations(rendering *r, error *err) {
     r->locations = json_array();
     for (size_t i = 0; i < json_array_size(r->messages); i++) {
@@ -60,7 +61,8 @@ static bool add_default_variables(rendering *r, error *err) {
                   json_object_get(r->variables, "enable_thinking"), "date_string", date_string, "datetime", datetime);
     bool ok = json_object_update_missing(r->variables, defaults) == 0;
     json_decref(defaults);
-    return ok || error_set(err, "out of memory for the conversation");
+    if (!ok) return error_set(err, "out of memory for the conversation");
+    return true;
 }
 
 bool rendering_open(rendering *r, const chat *c, const template_quirks *quirks, const chat_request *request,
@@ -89,7 +91,7 @@ void rendering_close(rendering *r) {
     json_decref(r->locations);
 }
 
-/* A template that raises on a role says only that there was one. */
+/* Prefixes the template's error. One that raises on an unknown role does not say which message had it, so this does. */
 static bool blame_template(const rendering *r, error *err) {
     for (size_t i = 0; i < json_array_size(r->messages); i++) {
         const json_t *message = json_array_get(r->messages, i);
@@ -115,7 +117,7 @@ static bool render(const rendering *r, json_t *variables, json_t *messages, jinj
     bool ok = !watches.failed && json_object_set(variables, "messages", messages) == 0;
     if (!ok) {
         error_set(err, "out of memory for the conversation");
-    } else if (!jinja_render_watched(r->chat->template, &input, out, &lost, err)) {
+    } else if (!jinja_render(r->chat->template, &input, out, &lost, err)) {
         ok = blame_template(r, err);
     } else if (lost && !r->allows_loss) {
         ok = losses_report(r, lost, err);
@@ -140,11 +142,21 @@ static bool render_through(rendering *r, const char *key, jinja_output *out, err
         size_t at = end - strlen(cut_marker);
         if (memcmp(out->text.data + at, cut_marker, strlen(cut_marker)) != 0) continue;
         out->text.size = out->is_data.size = at;
-        out->text.data[at] = out->is_data.data[at] = 0;
+        out->text.data[at] = out->is_data.data[at] = '\0';
         return true;
     }
     jinja_output_free(out);
     return true;
+}
+
+/* How much of the end of `content` the output ends with. The template may have trimmed the content's start. */
+static size_t count_printed_suffix(const jinja_output *out, slice content) {
+    size_t count = 0;
+    for (; count < MIN(content.size, out->text.size); count++) {
+        size_t at = out->text.size - 1 - count;
+        if (!out->is_data.data[at] || out->text.data[at] != content.data[content.size - 1 - count]) break;
+    }
+    return count;
 }
 
 bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, error *err) {
@@ -157,10 +169,8 @@ bool rendering_whole(rendering *r, jinja_output *out, size_t *continued_bytes, e
     if (!out->text.data && !render_through(r, "content", out, err)) return false;
     if (!out->text.data) return error_set(err, "the chat template leaves out the message to be continued");
 
-    /* The template may have trimmed its start. */
-    const char *content = conversation_text(last_message(r->messages), "content").data;
-    for (size_t at = out->text.size; size-- && at-- && out->is_data.data[at] && out->text.data[at] == content[size];)
-        ++*continued_bytes;
+    const char *marked_content = conversation_text(last_message(r->messages), "content").data;
+    *continued_bytes = count_printed_suffix(out, (slice){.data = marked_content, .size = size});
     return true;
 }
 
@@ -174,9 +184,9 @@ jinja_output rendering_prefix(rendering *r, size_t count, bool adds_user) {
 
     jinja_output out = {0};
     error refusal;
-    rendering start = *r;
-    start.allows_loss = true;
-    if (ok) render(&start, variables, messages, &out, &refusal);
+    rendering lenient = *r;
+    lenient.allows_loss = true;
+    if (ok) render(&lenient, variables, messages, &out, &refusal);
     json_decref(variables);
     json_decref(messages);
     return out;

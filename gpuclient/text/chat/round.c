@@ -1,11 +1,13 @@
+/* Pairs a message's tool calls with the results that follow it. */
 #include "text/chat/round.h"
 
 static bool is_answered(const tool_round *round, size_t call) {
     return json_array_size(json_array_get(round->answers, call)) > 0;
 }
 
-/* The call with the result's id. For a result with no id, the first open call of its name, or the first open one. Some
- * clients give all calls one id, so that too means the first open call that has it. SIZE_MAX for none. */
+/* The index of the call that `result` answers, or SIZE_MAX. That is the call with its id; or, without an id, the first
+ * unanswered call of its name, if it has one. Some clients give all calls one id, so the first unanswered call is tried
+ * before the table of ids. */
 static size_t find_call(tool_round *round, const json_t *result) {
     enum { MOST_TRIES = 256 }; /* keeps a round of any size linear */
     size_t count = json_array_size(round->calls);
@@ -27,7 +29,8 @@ static size_t find_call(tool_round *round, const json_t *result) {
 }
 
 bool round_open(tool_round *round, const json_t *messages, size_t *at, error *err) {
-    json_t *caller = json_array_get(messages, (*at)++);
+    json_t *caller = json_array_get(messages, *at);
+    ++*at;
     *round = (tool_round){.caller = caller,
                           .calls = json_incref(json_object_get(caller, "tool_calls")),
                           .answers = json_array(),

@@ -7,12 +7,13 @@
 typedef struct {
     json_t *caller, *calls;
     json_t *answers;  /* for each call, a list of its results */
-    json_t *matched;  /* the same results, in the order sent */
-    json_t *strays;   /* those that answer none of the calls */
-    json_t *by_id;    /* each call's index */
-    size_t next_open; /* no call before it lacks a result */
+    json_t *matched;  /* the results that answer a call, in the order sent */
+    json_t *strays;   /* the results that answer none */
+    json_t *by_id;    /* from a call's id to its index */
+    size_t next_open; /* every call before this index has a result */
 } tool_round;
 
-/* Reads the caller at `*at` and the results after it, and moves `*at` past them. Call round_close either way. */
+/* Reads the message with calls at `*at` and the results after it, and moves `*at` past them. Call round_close even
+ * after a failure. */
 bool round_open(tool_round *round, const json_t *messages, size_t *at, error *err);
 void round_close(tool_round *round);

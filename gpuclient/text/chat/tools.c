@@ -1,6 +1,6 @@
 /* Some templates print a tool's schema keyword by keyword, and know neither references nor unions, which is how
  * Pydantic and Zod write nested and optional parameters. The model would be shown a name with no type or description.
- * So those are spelt out here, for the prompt alone: calls are still read and forced by the client's own schema. */
+ * So those are inlined here, for the prompt alone: calls are still read and forced by the client's own schema. */
 #include "text/chat/conversation.h"
 
 #include <string.h>
@@ -10,7 +10,7 @@ enum { MOST_DEPTH = 32, MOST_SCHEMAS = 4000 };
 
 typedef struct {
     json_t *root;
-    const json_t *open[MOST_DEPTH]; /* the schemas that are being spelt out, outermost first */
+    const json_t *open[MOST_DEPTH]; /* the schemas that are being inlined, outermost first */
     size_t depth, schema_count;
     error *err;
 } inliner;
@@ -19,13 +19,15 @@ static json_t *inline_schema(inliner *s, json_t *schema);
 
 /* What a pointer such as "#/$defs/Name" leads to, or NULL. */
 static json_t *find_target(json_t *root, const char *pointer) {
-    json_t *target = *pointer == '#' ? root : NULL;
-    while (target && *++pointer == '/') {
+    if (*pointer != '#') return NULL;
+    pointer++;
+    json_t *target = root;
+    while (target && *pointer == '/') {
         size_t size = strcspn(pointer + 1, "/");
         target = json_object_getn(target, pointer + 1, size);
-        pointer += size;
+        pointer += 1 + size;
     }
-    return target && !*pointer ? target : NULL;
+    return *pointer ? NULL : target;
 }
 
 static bool is_open(const inliner *s, const json_t *schema) {
@@ -35,15 +37,16 @@ static bool is_open(const inliner *s, const json_t *schema) {
     return false;
 }
 
-/* Takes `inner`. What `out` says itself comes first. */
+/* Adds the keywords of `inner` that `out` lacks, and releases `inner`. */
 static bool merge_schema(inliner *s, json_t *out, json_t *inner) {
     bool ok = inner && (!json_is_object(inner) || json_object_update_missing(out, inner) == 0);
     json_decref(inner);
-    return ok || error_of_memory(s->err);
+    if (!ok) return error_of_memory(s->err);
+    return true;
 }
 
-/* A schema that holds itself is shown once, and then by its type. Gemma's template takes the keywords of an object
- * that has no `properties` for its members. */
+/* A recursive schema is shown once, and inside itself only by its type. That gets empty `properties`, since Gemma's
+ * template takes the keywords of an object without them for its members. */
 static bool inline_reference(inliner *s, json_t *out) {
     json_t *target = find_target(s->root, conversation_text(out, "$ref").data);
     if (!target || s->schema_count >= MOST_SCHEMAS) return true;
@@ -62,7 +65,7 @@ static bool describe_branches(inliner *s, json_t *out, const char *keyword, cons
     return ok;
 }
 
-/* One branch, or one and null, becomes that branch. More go into the description. */
+/* A union of one branch, or of one and null, becomes that branch. A larger union is printed in the description. */
 static bool inline_branches(inliner *s, json_t *out, const char *keyword) {
     const json_t *given = json_object_get(out, keyword);
     if (!json_array_size(given)) return true;
@@ -101,7 +104,7 @@ static bool inline_members(inliner *s, json_t *out) {
     return true;
 }
 
-/* A new reference, or NULL for lack of memory. */
+/* A new reference to `schema` with its references and unions inlined, or NULL for lack of memory. */
 static json_t *inline_schema(inliner *s, json_t *schema) {
     if (!json_is_object(schema) || s->depth == MOST_DEPTH) return json_incref(schema);
     s->open[s->depth++] = schema;

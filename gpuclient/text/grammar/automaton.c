@@ -1,4 +1,5 @@
-/* Joins patterns into one deterministic automaton. Each state stands for a set of the graph's nodes. */
+/* Joins patterns into one deterministic automaton, by the subset construction: each state stands for a set of the NFA's
+ * nodes. */
 #include "text/grammar/regex.h"
 
 #include <stdlib.h>
@@ -11,11 +12,11 @@ typedef struct {
     const char *blamed; /* the first pattern, for an error */
 
     uint32_t first_state;
-    json_t *numbers; /* each set, as bytes, to its state */
-    buffer sets, set_ends;
+    json_t *numbers;       /* from each set, as bytes, to its state's number */
+    buffer sets, set_ends; /* the states' sets, one after another, and where each ends */
 
-    uint32_t *set, set_size; /* the one being gathered */
-    uint32_t *stamps, stamp; /* a node is in it when it has the stamp */
+    uint32_t *set, set_size; /* the set being gathered */
+    uint32_t *stamps, stamp; /* a node is in that set when stamps[node] equals `stamp` */
 } determiniser;
 
 static int compare_numbers(const void *a, const void *b) {
@@ -40,16 +41,18 @@ static void add_to_set(determiniser *d, uint32_t node) {
     d->stamps[node] = d->stamp;
 }
 
-/* Follows free links, and those of one more kind. */
+/* Adds the nodes that free links lead to, and links of the kind `also`. */
 static void close_set(determiniser *d, link_kind also) {
     for (uint32_t i = 0; i < d->set_size; i++) {
-        for (const regex_link *l = first_link(d, d->set[i]); l; l = link_at(d, l->next), d->b->steps++) {
+        for (const regex_link *l = first_link(d, d->set[i]); l; l = link_at(d, l->next)) {
+            d->b->steps++;
             if (l->kind == LINK_FREE || l->kind == also) add_to_set(d, l->target);
         }
     }
 }
 
-/* Keeps only the nodes that the future depends on, so that fewer sets differ. False when it has none. */
+/* Keeps only the nodes that later characters depend on, so that fewer sets differ. False for a dead end: an AVOIDING
+ * pattern has been found. */
 static bool reduce_set(determiniser *d) {
     qsort(d->set, d->set_size, sizeof *d->set, compare_numbers);
     const regex_fragment *fragment = ITEMS(d->fragments, regex_fragment);
@@ -84,7 +87,7 @@ static uint32_t state_of_set(determiniser *d) {
     return number;
 }
 
-/* Makes it the set being gathered. */
+/* Makes the set of state `number` the one being gathered. */
 static void recall_set(determiniser *d, uint32_t number) {
     const uint32_t *ends = ITEMS(d->set_ends, uint32_t);
     begin_set(d);
@@ -110,7 +113,7 @@ static void add_transition(determiniser *d, automaton_state *state, transition t
     }
 }
 
-/* Between two neighbouring cuts, all characters take the same links. */
+/* The cuts are the ends of the links' ranges, so between two neighbouring cuts all characters take the same links. */
 static void add_transitions(determiniser *d, automaton_state *state, const buffer *links, buffer *cut_list) {
     uint32_t *cuts = ITEMS(*cut_list, uint32_t);
     uint32_t cut_count = ITEM_COUNT(*cut_list, uint32_t);
@@ -126,8 +129,8 @@ static void add_transitions(determiniser *d, automaton_state *state, const buffe
         }
         close_set(d, LINK_FREE);
         builder_spend(d->b, (uint64_t)4 * d->set_size);
-        if (reduce_set(d))
-            add_transition(d, state, (transition){.low = low, .high = cuts[i + 1] - 1, .target = state_of_set(d)});
+        if (!reduce_set(d)) continue;
+        add_transition(d, state, (transition){.low = low, .high = cuts[i + 1] - 1, .target = state_of_set(d)});
     }
 }
 
@@ -170,7 +173,7 @@ static void determinise(determiniser *d) {
     if (!d->b->failed) automaton_measure(d->b, d->first_state);
 }
 
-/* Returns its first state. */
+/* Returns the new automaton's first state. */
 static uint32_t add_automaton(builder *b, slice patterns) {
     determiniser d = {.b = b,
                       .blamed = patterns.data + 1,
@@ -187,8 +190,11 @@ static uint32_t add_automaton(builder *b, slice patterns) {
         b->grammar->states.size = d.first_state * sizeof(automaton_state);
         b->grammar->transitions.size = transition_bytes;
     }
-    buffer *buffers[] = {&d.graph.nodes, &d.graph.links, &d.fragments, &d.sets, &d.set_ends};
-    for (size_t i = 0; i < COUNT_OF(buffers); i++) buffer_free(buffers[i]);
+    buffer_free(&d.graph.nodes);
+    buffer_free(&d.graph.links);
+    buffer_free(&d.fragments);
+    buffer_free(&d.sets);
+    buffer_free(&d.set_ends);
     json_decref(d.numbers);
     free(d.set);
     free(d.stamps);

@@ -19,7 +19,7 @@ static rule_id padded(builder *b, rule_id inside, rule_id space) {
     return rule_sequence(b, space, rule_sequence(b, inside, space));
 }
 
-/* A schema that is too much, or that nothing matches, is taken back, and `any_object` stands in. */
+/* If the schema passes a limit, or nothing matches it, its rules are removed again and `any_object` stands in. */
 static rule_id arguments_rule(builder *b, const json_t *schema, const call_syntax *syntax, rule_id space,
                               rule_id any_object) {
     grammar *g = b->grammar;
@@ -56,7 +56,7 @@ static rule_id named_arguments(builder *b, const grammar_source *source, rule_id
     if (!schema_can_be_finished(b, 0, any_object)) return NEVER;
 
     buffer list = {0};
-    uint64_t steps = b->steps; /* of all the schemas; the rest is linear in the names */
+    uint64_t steps = b->steps; /* only the schemas count: the rest is linear in the names */
     const char *name;
     const json_t *schema;
     json_object_foreach((json_t *)source->tools, name, schema) {

@@ -1,4 +1,4 @@
-/* Objects and arrays. */
+/* The rules of objects and arrays. */
 #include "text/grammar/schema.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@ static value_style inner_style(value_style style) {
     return style == STYLE_QUOTED ? STYLE_QUOTED : STYLE_JSON;
 }
 
-/* Of brackets, separators and keys. */
+/* The style of a container's own brackets, separators and keys. */
 static value_style own_style(const conjunction *all) {
     return all->style == STYLE_TAGGED_VALUE ? STYLE_JSON : all->style;
 }
@@ -37,7 +37,7 @@ static rule_id member_value(compiler *c, const conjunction *all, const char *nam
     return rule_sequence(c->b, value, rule_after(c->b, c->syntax->value_close, EMPTY));
 }
 
-/* Each name, in the schema's order, to whether it is required. */
+/* An object from each member's name, in the schema's order, to whether it is required. */
 static json_t *gather_names(compiler *c, const conjunction *all) {
     json_t *names = json_object();
     int failures = !names;
@@ -70,6 +70,7 @@ static bool invites_others(const conjunction *all) {
     return conjunction_find(all, "additionalProperties") || !conjunction_find(all, "properties");
 }
 
+/* A member whose key is none of `names`. */
 static rule_id other_member(compiler *c, const conjunction *all, json_t *names) {
     builder *b = c->b;
     value_style style = own_style(all);
@@ -87,7 +88,8 @@ static rule_id other_member(compiler *c, const conjunction *all, json_t *names) 
     }
     bool had_failed = b->failed;
     rule_id key = rule_text(b, (rule){.most = UNBOUNDED, .has_escapes = style == STYLE_JSON}, &patterns);
-    if (b->failed && !had_failed) { /* too many names to keep clear of: the named ones are a valid object too */
+    if (b->failed && !had_failed) {
+        /* There are too many names to avoid. An object of only the named members is valid too. */
         b->failed = false;
         return NEVER;
     }
@@ -142,7 +144,8 @@ static rule_id item_rule(compiler *c, const conjunction *all, size_t index) {
 rule_id array_rule(compiler *c, const conjunction *all) {
     rule counts = conjunction_counts(all, "minItems", "maxItems");
     if (counts.least > counts.most) return NEVER;
-    uint32_t singles = 1; /* the first item has no comma */
+    /* The leading items that get a rule each: the first, which has no comma, and those of prefixItems. */
+    uint32_t singles = 1;
     for (uint32_t i = 0; i < all->count; i++) singles = MAX(singles, json_array_size(prefix_of(all->schemas[i])));
     singles = MIN(singles, counts.most);
 

@@ -33,12 +33,15 @@ static bool refine_room(automaton_state *s, const automaton_state *states, const
     return s->plain_room != before;
 }
 
-/* States were numbered breadth first, so going backwards settles most of them in one pass. */
+/* Refines the states until none changes. They were numbered breadth first, so going backwards settles most of them in
+ * one pass. */
 static void settle(builder *b, automaton_state *states, uint32_t count, refinement *refine) {
     for (bool changed = true; changed && builder_spend(b, count);) {
         changed = false;
-        for (automaton_state *s = states + count; s != states; b->steps += s->count)
-            changed |= refine(--s, states, ITEMS(b->grammar->transitions, transition));
+        for (uint32_t i = count; i-- > 0;) {
+            changed |= refine(&states[i], states, ITEMS(b->grammar->transitions, transition));
+            b->steps += states[i].count;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-/* A whole answer: its thought, then a value or tool calls. */
+/* The grammar of a whole answer: its thought, then a value or tool calls. */
 #include "text/grammar/schema.h"
 
 #include <stdlib.h>
@@ -49,7 +49,10 @@ grammar *grammar_compile(const grammar_source *source, error *err) {
 
 void grammar_destroy(grammar *g) {
     if (!g) return;
-    buffer *parts[] = {&g->rules, &g->entries, &g->literals, &g->states, &g->transitions};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) buffer_free(parts[i]);
+    buffer_free(&g->rules);
+    buffer_free(&g->entries);
+    buffer_free(&g->literals);
+    buffer_free(&g->states);
+    buffer_free(&g->transitions);
     free(g);
 }

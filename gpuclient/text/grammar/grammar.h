@@ -1,18 +1,18 @@
-/* Constrained output: JSON schemas and tool calls, compiled to a matcher of bytes. Whatever a matcher has taken is the
- * start of valid UTF-8 that it accepts, so there is always a way to finish. White space between values is bounded.
- * docs/chat.md lists the keywords. A grammar never changes once compiled, so any thread may use it. */
+/* Constrained output: JSON schemas and tool calls, compiled to a matcher of bytes. The bytes that a matcher has taken
+ * can always be completed to valid UTF-8 that it accepts, so generation never gets stuck. White space between values is
+ * bounded. docs/chat.md lists the keywords. A grammar never changes once compiled, so any thread may use it. */
 #pragma once
 
 #include "base/base.h"
 
 #include <jansson.h>
 
-/* Past one of these a schema is refused, and a tool's schema is relaxed. */
+/* Past one of these limits a response's schema is refused. A tool's schema is relaxed instead. */
 enum {
-    GRAMMAR_MOST_RULES = 200000,       /* with keys and enum values. A property takes about five */
+    GRAMMAR_MOST_RULES = 200000,       /* keys and enum values count too. A property takes about five */
     GRAMMAR_MOST_COMBINED = 64,        /* schemas that $ref, allOf, anyOf and oneOf apply to one value */
     GRAMMAR_MOST_STATES = 4096,        /* of one pattern's automaton */
-    GRAMMAR_MOST_STEPS = 50000000,     /* of compiling */
+    GRAMMAR_MOST_STEPS = 50000000,     /* units of work while compiling */
     GRAMMAR_MOST_DEPTH = 200,          /* of a matcher's stack. A level of JSON takes two */
     GRAMMAR_MOST_LITERAL_BYTES = 65535 /* of a key or an enum value */
 };
@@ -38,12 +38,12 @@ typedef struct {
     const char *separator; /* NULL when a turn holds only one call */
     const char *alias;     /* what a model also writes to open its calls. It is read, and never forced */
 
-    const char *arguments_key;
-    bool is_list; /* the envelopes are the items of a JSON list */
+    const char *arguments_key; /* of an envelope */
+    bool is_list;              /* the envelopes are the items of a JSON list */
 
     const char *name_open, *name_close;
-    const char *id_open; /* after the name: this, and the call's id in letters and digits */
-    const char *quote;   /* in an object: around a string, which has no escapes, and keys are bare. NULL for JSON */
+    const char *id_open; /* follows the name, before the call's id of letters and digits */
+    const char *quote;   /* BODY_OBJECT: the quote of strings, with no escapes and bare keys. NULL for JSON */
 
     const char *key_open, *key_close;     /* of a tagged body, whose tags start with '<' */
     const char *value_open, *value_close; /* between them a string is bare, and any other value is JSON */
@@ -68,7 +68,8 @@ typedef struct {
 
 typedef struct grammar grammar;
 
-/* Borrows nothing. An error names the keyword of `schema` that cannot be enforced. Those of a tool are left out. */
+/* Borrows nothing. An error names the keyword of `schema` that cannot be enforced; in a tool's schema such a keyword is
+ * ignored. */
 grammar *grammar_compile(const grammar_source *source, error *err);
 void grammar_destroy(grammar *g);
 
@@ -76,6 +77,7 @@ void grammar_destroy(grammar *g);
 
 enum { MATCHER_FRAMES = 2048 };
 
+/* A rule in progress. matcher.c and text.c say what the other fields mean for each kind of rule. */
 typedef struct {
     uint32_t rule;
     uint16_t state, offset;
@@ -95,7 +97,7 @@ bool matcher_step(matcher *to, const matcher *from, uint8_t byte);
 /* False, with `m` unchanged, when `bytes` cannot come next. */
 bool matcher_advance(matcher *m, slice bytes);
 bool matcher_may_end(const matcher *m);
-/* No byte can come next. */
+/* Whether the text is complete, and no byte can follow it. */
 bool matcher_must_end(const matcher *m);
 
 /* ---- All the tokens that a matcher allows, at once. */
@@ -136,5 +138,5 @@ unsigned schema_type_of_value(const json_t *value);
 unsigned schema_member_types(const json_t *root, slice key);
 /* An object whose keys are the members that `root` names, through references and branches. The caller releases it. */
 json_t *schema_member_names(const json_t *root);
-/* Appends `text` as the inside of a JSON string. Unlike with jansson, it may be one piece of a longer one. */
+/* Appends `text` with JSON's escapes and without quotes. Unlike with jansson, it need not be whole or valid UTF-8. */
 void json_escape(slice text, buffer *out);

@@ -8,6 +8,7 @@
 
 enum { MOST_INSPECTED_DEPTH = 16, MOST_INSPECTED = 4096 };
 
+/* Follows one segment of a JSON pointer, with its ~ and % escapes. */
 static const json_t *follow(const json_t *from, slice segment) {
     buffer name = {0};
     buffer_append(&name, "", 0);
@@ -33,7 +34,8 @@ static const json_t *follow(const json_t *from, slice segment) {
 
 const json_t *schema_resolve(const json_t *root, const json_t *reference) {
     const char *at = json_string_value(reference);
-    if (!at || *at++ != '#') return NULL;
+    if (!at || *at != '#') return NULL;
+    at++;
     while (*at == '/') {
         slice segment = {at + 1, strcspn(at + 1, "/")};
         root = follow(root, segment);
@@ -52,10 +54,17 @@ unsigned schema_type_of_value(const json_t *value) {
 }
 
 static unsigned types_named(const json_t *name) {
-    static const char *const names[] = {"null", "boolean", "integer", "number", "string", "array", "object"};
-    for (unsigned i = 0; json_is_string(name) && i < COUNT_OF(names); i++) {
-        if (strcasecmp(json_string_value(name), names[i]) == 0)
-            return 1u << i == JSON_TYPE_FRACTION ? JSON_TYPE_FRACTION | JSON_TYPE_INTEGER : 1u << i;
+    static const struct {
+        const char *name;
+        unsigned types;
+    } known[] = {
+        {"null", JSON_TYPE_NULL},       {"boolean", JSON_TYPE_BOOLEAN},
+        {"integer", JSON_TYPE_INTEGER}, {"number", JSON_TYPE_INTEGER | JSON_TYPE_FRACTION},
+        {"string", JSON_TYPE_STRING},   {"array", JSON_TYPE_ARRAY},
+        {"object", JSON_TYPE_OBJECT},
+    };
+    for (size_t i = 0; json_is_string(name) && i < COUNT_OF(known); i++) {
+        if (strcasecmp(json_string_value(name), known[i].name) == 0) return known[i].types;
     }
     return 0;
 }
@@ -106,19 +115,26 @@ typedef struct {
     uint32_t visit_count;
 } inspection;
 
+/* Counts a visit. False for a schema with no keywords, and past the limits, which also end a cycle of references. */
+static bool visit(inspection *s, const json_t *schema, uint32_t depth) {
+    if (!json_is_object(schema) || depth > MOST_INSPECTED_DEPTH) return false;
+    s->visit_count++;
+    return s->visit_count <= MOST_INSPECTED;
+}
+
 static unsigned listed_types(const json_t *schema) {
     const json_t *constant = json_object_get(schema, "const");
     const json_t *values = json_object_get(schema, "enum");
-    unsigned types = constant ? schema_type_of_value(constant) : json_is_array(values) ? 0 : JSON_TYPE_ANY;
-    for (size_t i = 0; !constant && i < json_array_size(values); i++)
-        types |= schema_type_of_value(json_array_get(values, i));
+    if (constant) return schema_type_of_value(constant);
+    if (!json_is_array(values)) return JSON_TYPE_ANY;
+    unsigned types = 0;
+    for (size_t i = 0; i < json_array_size(values); i++) types |= schema_type_of_value(json_array_get(values, i));
     return types;
 }
 
-/* The types of a value of `schema`, or with a `key` those of that member of it. */
+/* The types that a value of `schema` may have; or, with a `key`, the types of that member of the value. */
 static unsigned types_of(inspection *s, const json_t *schema, const slice *key, uint32_t depth) {
-    if (!json_is_object(schema) || depth > MOST_INSPECTED_DEPTH || ++s->visit_count > MOST_INSPECTED)
-        return json_is_false(schema) ? 0 : JSON_TYPE_ANY;
+    if (!visit(s, schema, depth)) return json_is_false(schema) ? 0 : JSON_TYPE_ANY;
     unsigned stated = schema_stated_types(schema);
     unsigned types = (stated ? stated : JSON_TYPE_ANY) & listed_types(schema);
     if (key) {
@@ -136,7 +152,7 @@ static unsigned types_of(inspection *s, const json_t *schema, const slice *key, 
             every &= own;
             some |= own;
         }
-        if (json_array_size(branches)) types &= k ? some : every;
+        if (json_array_size(branches)) types &= strcmp(keywords[k], "allOf") == 0 ? every : some;
     }
     return types;
 }
@@ -148,7 +164,7 @@ unsigned schema_member_types(const json_t *root, slice key) {
 
 static bool add_member_names(inspection *s, const json_t *schema, json_t *names, uint32_t depth) {
     static const char *const keywords[] = {"allOf", "anyOf", "oneOf"};
-    if (!json_is_object(schema) || depth > MOST_INSPECTED_DEPTH || ++s->visit_count > MOST_INSPECTED) return true;
+    if (!visit(s, schema, depth)) return true;
     json_t *properties = json_object_get(schema, "properties");
     bool ok = !json_is_object(properties) || json_object_update(names, properties) == 0;
     ok = ok && add_member_names(s, schema_resolve(s->root, json_object_get(schema, "$ref")), names, depth + 1);
@@ -169,6 +185,7 @@ json_t *schema_member_names(const json_t *root) {
 
 /* ---- Telling branches apart. */
 
+/* Whether `one` has a const or an enum, and `other` allows none of its values. */
 static bool lists_only_others(builder *b, const json_t *one, const json_t *other) {
     const json_t *constant = json_object_get(one, "const");
     const json_t *values = json_object_get(one, "enum");

@@ -59,7 +59,7 @@ void keyword_refuse(compiler *c, const char *keyword, const char *reason) {
     if (!c->is_relaxed) builder_fail(c->b, "'%s' %s", keyword, reason);
 }
 
-/* Generators write these even where they ask for nothing. */
+/* Whether a keyword that cannot be enforced asks for nothing. Schema generators write such keywords. */
 static bool holds_anyway(const json_t *schema, const char *keyword, const json_t *value) {
     if (strcmp(keyword, "uniqueItems") == 0) return json_is_false(value);
     if (strcmp(keyword, "minProperties") == 0) return json_is_integer(value) && json_integer_value(value) == 0;

@@ -77,17 +77,17 @@ static void spell_value(const compiler *c, value_style style, const json_t *valu
     }
 }
 
-static bool container_fits(compiler *c, const conjunction *all) {
+static void refuse_container_keywords(compiler *c, const conjunction *all) {
     static const char *const keywords[] = {"properties", "required", "additionalProperties", "items",
                                            "minItems",   "maxItems", "prefixItems"};
     for (size_t i = 0; i < COUNT_OF(keywords); i++) {
         if (conjunction_find(all, keywords[i]))
             keyword_refuse(c, keywords[i], "cannot be enforced beside an 'enum' or 'const' of arrays or objects");
     }
-    return true;
 }
 
-/* `characters` is compiled for the first string. `lister` is the schema that the value came from. */
+/* Whether a value of an enum or const meets the other keywords. `lister` is the schema whose enum it came from.
+ * `characters` caches the rule of strings, and is NEVER until the first string needs it. */
 static bool value_fits(compiler *c, const conjunction *all, const json_t *lister, const json_t *value,
                        rule_id *characters) {
     for (uint32_t i = 0; i < all->count; i++) {
@@ -97,7 +97,8 @@ static bool value_fits(compiler *c, const conjunction *all, const json_t *lister
         if (!schema_lists_value(schema, value)) return false;
     }
     if (json_is_number(value)) return number_fits(all, json_number_value(value));
-    if (!json_is_string(value)) return json_is_array(value) || json_is_object(value) ? container_fits(c, all) : true;
+    if (json_is_array(value) || json_is_object(value)) refuse_container_keywords(c, all);
+    if (!json_is_string(value)) return true;
     if (*characters == NEVER) *characters = string_characters(c, all);
     return string_fits(c, *characters, value);
 }

@@ -1,15 +1,16 @@
-/* Runs a grammar on bytes. A matcher holds stacks one after another: a frame whose `rule` is the stack's depth, then
- * its frames, bottom first. A stack is kept as it was when it took its last byte, and only unfolded by the next. No
- * rule is entered without the depth that it needs, so every stack can be finished.
+/* Runs a grammar on bytes. A matcher holds a stack for each way to read the text, one after another: a header frame
+ * whose `rule` is the stack's depth, then its frames, bottom first. A stack is stored as it was when it took its last
+ * byte, and its rules are expanded only when the next byte comes. No rule is entered unless its least_frames fit, so
+ * every stack can be finished.
  *
- * In a table or among members, `offset` bytes of entry `state` have come. Between members `offset` is 0 and `state` is
- * one of the places below. */
+ * In a frame of a table or of members, `offset` bytes of entry number `state` have come. Between members `offset` is 0
+ * and `state` is BEFORE_FIRST, AFTER_MEMBER or AFTER_SEPARATOR. A repeat counts its items in `progress`. */
 #include "text/grammar/rules.h"
 
 #include <string.h>
 
 enum { BEFORE_FIRST, AFTER_MEMBER, AFTER_SEPARATOR };
-enum { NO_BYTE = -1 };
+enum { NO_BYTE = -1 }; /* fed to learn whether the text may end */
 
 typedef struct {
     const grammar *g;
@@ -22,6 +23,7 @@ typedef struct {
 
 static void feed(walk *w, uint32_t depth);
 
+/* Adds the first `depth` frames to the output, as a stack that took the byte, unless an equal one is there. */
 static void keep(walk *w, uint32_t depth) {
     matcher *m = w->out;
     size_t bytes = depth * sizeof *w->stack;
@@ -66,7 +68,8 @@ static void finish_entry(walk *w, uint32_t depth, const rule *r, const entry *e,
     keep(w, depth + (e->rule != EMPTY));
 }
 
-/* Entries that share what has come are neighbours, and those that end with this byte are the first of them. */
+/* Entries are sorted, so those that start with the bytes so far are neighbours, and any that end with this byte come
+ * first among them. */
 static void feed_entries(walk *w, uint32_t depth, const rule *r, matcher_frame f) {
     const uint8_t *literals = ITEMS(w->g->literals, uint8_t);
     for (uint32_t i = f.offset ? f.state : 0; w->byte != NO_BYTE && i < r->count; i++) {
@@ -104,7 +107,7 @@ static void feed_members(walk *w, uint32_t depth, const rule *r, matcher_frame f
     if (has_required && f.state != AFTER_SEPARATOR) feed(w, depth - 1);
 }
 
-/* Leaves the first `depth` frames as it found them. */
+/* Feeds the byte to the stack of `depth` frames in every way that it can be read, and leaves those frames unchanged. */
 static void feed(walk *w, uint32_t depth) {
     if (!depth) {
         w->may_end = true;
@@ -125,7 +128,7 @@ static void feed(walk *w, uint32_t depth) {
         enter(w, depth, r->head);
         break;
     case RULE_REPEAT:
-        top->progress += r->most != UNBOUNDED || f.progress < r->least;
+        if (r->most != UNBOUNDED || f.progress < r->least) top->progress++;
         if (f.progress < r->most) enter(w, depth, r->head);
         if (f.progress >= r->least) feed(w, depth - 1);
         break;
@@ -133,8 +136,16 @@ static void feed(walk *w, uint32_t depth) {
         if (w->byte != NO_BYTE && text_step(w->g, r, top, (uint8_t)w->byte)) keep(w, depth);
         if (text_may_end(w->g, r, &f)) feed(w, depth - 1);
         break;
-    default:
-        (r->kind == RULE_TABLE || f.offset ? feed_entries : feed_members)(w, depth, r, f);
+    case RULE_TABLE:
+        feed_entries(w, depth, r, f);
+        break;
+    case RULE_MEMBERS:
+        if (f.offset) {
+            feed_entries(w, depth, r, f);
+        } else {
+            feed_members(w, depth, r, f);
+        }
+        break;
     }
     *top = f;
 }
@@ -173,10 +184,12 @@ bool matcher_step(matcher *to, const matcher *from, uint8_t byte) {
 }
 
 bool matcher_advance(matcher *m, slice bytes) {
-    matcher turns[2];
+    matcher alternating[2];
     const matcher *from = m;
-    for (size_t i = 0; i < bytes.size; from = &turns[i++ % 2]) {
-        if (!matcher_step(&turns[i % 2], from, (uint8_t)bytes.data[i])) return false;
+    for (size_t i = 0; i < bytes.size; i++) {
+        matcher *to = &alternating[i % 2];
+        if (!matcher_step(to, from, (uint8_t)bytes.data[i])) return false;
+        from = to;
     }
     if (from != m) matcher_copy(m, from);
     return true;

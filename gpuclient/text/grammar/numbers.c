@@ -1,5 +1,6 @@
-/* Numbers. A bound becomes a pattern over digits, so a bounded number has no exponent. With a fraction it has at most
- * 15 digits, which doubles tell apart: one that is past a bound as a decimal is still past it once parsed. */
+/* The rules of numbers. A bound becomes a pattern over digits, so a bounded number has no exponent. With a fraction it
+ * has at most 15 digits, which doubles tell apart: one that is past a bound as a decimal is still past it once parsed.
+ */
 #include "text/grammar/schema.h"
 
 #include <math.h>
@@ -13,13 +14,13 @@ enum { EXACT_DIGITS = 15, MOST_PLACES = 330 };
 
 typedef struct {
     const char *keyword, *exclusive_keyword;
-    double sign; /* times a value that passes gives the larger number */
+    double sign; /* multiplied by this, a maximum becomes a minimum */
 } side;
 
 static const side sides[] = {{.keyword = "minimum", .exclusive_keyword = "exclusiveMinimum", .sign = 1},
                              {.keyword = "maximum", .exclusive_keyword = "exclusiveMaximum", .sign = -1}};
 
-/* Times the side's sign. NULL `stated` when there is none. */
+/* `value` is multiplied by the side's sign. `stated` is NULL when there is no bound. */
 typedef struct {
     const json_t *stated;
     double value;
@@ -60,7 +61,8 @@ void number_spell(double value, buffer *out) {
     buffer_printf(out, "%s", text);
 }
 
-/* Matches the start of each unsigned number above `digits`: a longer one, or one whose first other digit is higher. */
+/* Appends a pattern for the start of each unsigned number above `digits`: one with a longer whole part, or one whose
+ * first differing digit is higher. */
 static void add_above(buffer *pattern, const char *digits, bool or_equal) {
     size_t whole = strcspn(digits, ".");
     size_t size = MIN(strlen(digits), (size_t)20); /* nothing longer is ever written */
@@ -73,10 +75,12 @@ static void add_above(buffer *pattern, const char *digits, bool or_equal) {
     }
     buffer_printf(pattern, "|");
     pattern_quote(pattern, (slice){digits, size});
-    buffer_printf(pattern, "%s)", or_equal ? "" : whole < size ? "0*[1-9]" : "\\.0*[1-9]");
+    if (!or_equal) buffer_printf(pattern, "%s", whole < size ? "0*[1-9]" : "\\.0*[1-9]");
+    buffer_printf(pattern, ")");
 }
 
-/* A bound on the far side of zero asks for a large magnitude with one sign; any other forbids it with the other. */
+/* A bound that excludes zero requires a large magnitude, as a MATCHING pattern. One that includes zero forbids a large
+ * magnitude of the other sign, as an AVOIDING pattern. */
 static void add_bound(buffer *patterns, const side *s, bound b) {
     buffer digits = {0};
     if (json_is_integer(b.stated)) {

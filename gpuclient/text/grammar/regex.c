@@ -58,8 +58,11 @@ static bool take(parser *p, const char *text) {
 /* ---- Sets of characters. */
 
 static void add_range(parser *p, character_set *set, uint32_t low, uint32_t high) {
-    if (set->count >= MOST_RANGES) refuse(p, "too large a class");
-    if (set->count < MOST_RANGES) set->ranges[set->count++] = (range){low, high};
+    if (set->count < MOST_RANGES) {
+        set->ranges[set->count++] = (range){low, high};
+    } else {
+        refuse(p, "too large a class");
+    }
 }
 
 static int compare_ranges(const void *a, const void *b) {
@@ -100,12 +103,19 @@ static uint32_t take_hex(parser *p, size_t size) {
 }
 
 static uint32_t take_character(parser *p) {
-    static const char names[] = "tnvfr";
+    static const char names[] = "tnvfr"; /* the escapes of the characters from '\t' on, in order */
     if (take(p, "\\")) {
         if (take(p, "x")) return take_hex(p, 2);
         if (take(p, "u")) return take_hex(p, 4);
-        if (*p->at && strchr(names, *p->at)) return '\t' + (uint32_t)(strchr(names, *p->at++) - names);
-        if (*p->at == '0' && !isdigit((uint8_t)p->at[1])) return (uint32_t)(*p->at++ - '0');
+        const char *name = *p->at ? strchr(names, *p->at) : NULL;
+        if (name) {
+            p->at++;
+            return '\t' + (uint32_t)(name - names);
+        }
+        if (*p->at == '0' && !isdigit((uint8_t)p->at[1])) {
+            p->at++;
+            return 0;
+        }
         if (isalnum((uint8_t)*p->at)) return refuse(p, "a back-reference, a word boundary or another such escape");
     }
     utf8proc_int32_t character;
@@ -160,7 +170,8 @@ static uint32_t parse_group(parser *p, uint32_t from) {
     } else if (!take(p, "?:") && *p->at == '?') {
         return refuse(p, "look-around or flags");
     }
-    if (++p->depth > MOST_GROUPS) return refuse(p, "groups nested too deeply");
+    p->depth++;
+    if (p->depth > MOST_GROUPS) return refuse(p, "groups nested too deeply");
     uint32_t to = parse_alternatives(p, from);
     p->depth--;
     return take(p, ")") ? to : refuse(p, "an unclosed group");
@@ -208,7 +219,7 @@ static uint32_t parse_repeat(parser *p, uint32_t from) {
 
     uint32_t to = add_node(p);
     uint32_t copies = counts.high == UNBOUNDED ? MAX(counts.low, 1) : counts.high;
-    for (uint32_t i = 0; i < copies && !p->b->failed; i++, from = end) {
+    for (uint32_t i = 0; i < copies && !p->b->failed; i++) {
         if (i) {
             p->at = atom;
             start = add_node(p);
@@ -216,6 +227,7 @@ static uint32_t parse_repeat(parser *p, uint32_t from) {
         }
         if (i >= counts.low) join(p, from, to);
         join(p, from, start);
+        from = end;
     }
     if (counts.high == UNBOUNDED) join(p, end, start);
     p->at = rest;

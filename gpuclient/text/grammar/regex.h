@@ -1,8 +1,10 @@
-/* Regular expressions as a graph that may be in many nodes at once. */
+/* Regular expressions as a nondeterministic automaton (NFA), which automaton.c makes deterministic. Private to this
+ * module. */
 #pragma once
 
 #include "text/grammar/rules.h"
 
+/* A link takes a character from `low` to `high`; or none, either always or only at the text's start or end. */
 typedef enum { LINK_CHARACTER, LINK_FREE, LINK_AT_START, LINK_AT_END } link_kind;
 
 typedef struct {
@@ -12,11 +14,12 @@ typedef struct {
 } regex_link;
 
 typedef struct {
-    buffer nodes; /* for each, as regex_link.next */
+    buffer nodes; /* for each node, 1 + the index of its first link, or 0 */
     buffer links;
 } regex_graph;
 
-/* Its nodes run from `start` to `found`, which a text never leaves once the expression was found in it. */
+/* One expression's nodes, numbered from `start` to `found`. A text that reaches `found` holds a match, and stays there.
+ */
 typedef struct {
     uint32_t start, found;
     bool is_avoided;

@@ -91,7 +91,7 @@ static int compare_entries(const void *left, const void *right, void *literals) 
 }
 
 static void set_required(rule *r, entry *entries) {
-    r->is_ordered |= r->count > 64;
+    if (r->count > 64) r->is_ordered = true; /* `progress` has no bit for more */
     for (uint32_t i = 0; i < r->count; i++) {
         if (r->is_ordered) entries[i].least_progress = (uint32_t)r->required;
         if (entries[i].is_required) r->required = r->is_ordered ? i + 1 : r->required | (uint64_t)1 << i;
@@ -130,7 +130,8 @@ static uint32_t least_frames_of(const grammar *g, const rule *r) {
     return need > GRAMMAR_MOST_DEPTH || r->least > r->most ? UNBOUNDED : (uint32_t)need;
 }
 
-/* Needs only fall, from UNBOUNDED, so one that never does belongs to a rule that nothing can finish. */
+/* Iterates to a fixed point. least_frames only falls, so a rule that stays at UNBOUNDED is one that no text can finish.
+ */
 void rules_measure(grammar *g, rule_id first) {
     for (bool changed = true; changed;) {
         changed = false;

@@ -4,14 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CALL_FRAMES = 8 }; /* more than a call puts under its arguments */
+enum { CALL_FRAMES = 8 }; /* a bound on the frames that a call keeps below its arguments */
 
 typedef struct {
     rule_id rule;
     size_t bytes; /* of the conjunction that follows */
 } waiting_rule;
 
-static const char *const branch_keywords[] = {"anyOf", "oneOf"};
+typedef enum { ANY_OF, ONE_OF } branch_kind;
+static const char *const branch_keywords[] = {[ANY_OF] = "anyOf", [ONE_OF] = "oneOf"};
 
 static void append_schema(compiler *c, conjunction *all, const json_t *schema) {
     if (all->count < GRAMMAR_MOST_COMBINED) {
@@ -49,7 +50,8 @@ rule conjunction_counts(const conjunction *all, const char *least_keyword, const
     return counts;
 }
 
-/* Repeats are kept, so that a circle of references reaches the limit. */
+/* Adds `schema` with the targets of its $ref and allOf. Duplicates stay, so that a cycle of references hits the limit.
+ */
 static void add_with_references(compiler *c, conjunction *all, const json_t *schema) {
     append_schema(c, all, schema);
     if (!builder_spend(c->b, 50 + 10 * json_object_size(schema))) return;
@@ -67,8 +69,9 @@ static void add_with_references(compiler *c, conjunction *all, const json_t *sch
 static unsigned stated_types(const conjunction *all) {
     unsigned types = all->style == STYLE_TAGGED_CALL ? JSON_TYPE_OBJECT : JSON_TYPE_ANY;
     for (uint32_t i = 0; i < all->count; i++) {
+        if (json_is_false(all->schemas[i])) return 0;
         unsigned own = schema_stated_types(all->schemas[i]);
-        types &= json_is_false(all->schemas[i]) ? 0 : own ? own : JSON_TYPE_ANY;
+        if (own) types &= own;
     }
     return types;
 }
@@ -106,7 +109,7 @@ static rule_id compile_types(compiler *c, const conjunction *all) {
     return rule_either(b, string, any);
 }
 
-/* Where no value can match two branches, oneOf is anyOf. */
+/* oneOf is compiled as anyOf, which is right only where no value can match two branches. */
 static void check_exclusive(compiler *c, const json_t *branches, unsigned types) {
     for (size_t i = 0; !c->is_relaxed && i < json_array_size(branches); i++) {
         for (size_t k = 0; k < i && !c->b->failed; k++) {
@@ -126,22 +129,32 @@ static void add_branch(builder *b, rule_id id, buffer *table, buffer *others) {
     }
 }
 
-static rule_id compile_branches(compiler *c, const conjunction *all) {
-    for (uint32_t at = 0; at < 2 * all->count; at++) {
-        uint32_t i = at / 2, kind = at % 2;
-        const json_t *branches = json_object_get(all->schemas[i], branch_keywords[kind]);
-        if (!json_array_size(branches) || all->settled[kind] >> i & 1) continue;
-        if (kind) check_exclusive(c, branches, stated_types(all));
+static rule_id compile_branches(compiler *c, const conjunction *all);
 
-        buffer table = {0}, others = {0};
-        for (size_t k = 0; !c->b->failed && k < json_array_size(branches); k++) {
-            conjunction branch = *all;
-            branch.settled[kind] |= (uint64_t)1 << i;
-            add_with_references(c, &branch, json_array_get(branches, k));
-            if (!c->b->failed) add_branch(c->b, compile_branches(c, &branch), &table, &others);
+/* A choice among the branches of schema `index` of the conjunction. */
+static rule_id compile_choice(compiler *c, const conjunction *all, uint32_t index, branch_kind kind) {
+    const json_t *branches = json_object_get(all->schemas[index], branch_keywords[kind]);
+    if (kind == ONE_OF) check_exclusive(c, branches, stated_types(all));
+
+    buffer table = {0}, others = {0};
+    for (size_t k = 0; !c->b->failed && k < json_array_size(branches); k++) {
+        conjunction branch = *all;
+        branch.settled[kind] |= (uint64_t)1 << index;
+        add_with_references(c, &branch, json_array_get(branches, k));
+        if (!c->b->failed) add_branch(c->b, compile_branches(c, &branch), &table, &others);
+    }
+    entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){.kind = RULE_TABLE}, &table), false);
+    return rule_of_entries(c->b, (rule){.kind = RULE_CHOICE}, &others);
+}
+
+/* Splits on the first anyOf or oneOf whose branch is still to be chosen. */
+static rule_id compile_branches(compiler *c, const conjunction *all) {
+    for (uint32_t i = 0; i < all->count; i++) {
+        for (branch_kind kind = ANY_OF; kind <= ONE_OF; kind++) {
+            bool is_settled = all->settled[kind] >> i & 1;
+            if (!is_settled && json_array_size(json_object_get(all->schemas[i], branch_keywords[kind])))
+                return compile_choice(c, all, i, kind);
         }
-        entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){.kind = RULE_TABLE}, &table), false);
-        return rule_of_entries(c->b, (rule){.kind = RULE_CHOICE}, &others);
     }
     return compile_types(c, all);
 }

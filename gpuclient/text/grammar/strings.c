@@ -1,4 +1,4 @@
-/* Strings: their length, `pattern` and `format`. */
+/* The rules of strings: their length, `pattern` and `format`. */
 #include "text/grammar/schema.h"
 
 #include <string.h>
@@ -67,7 +67,8 @@ static void avoid_marker(buffer *patterns, const char *marker) {
 }
 
 static rule_id characters_of(compiler *c, value_style style, rule shape, buffer *patterns) {
-    if (patterns->size && shape.least) { /* a pattern may have ends that are too short, so the automaton must count */
+    /* A pattern may force the text to end before minLength, so the automaton itself must count. */
+    if (patterns->size && shape.least) {
         buffer_printf(patterns, "%c^[^]{%u}%c", MATCHING, shape.least, 0);
         shape.least = 0;
     }
@@ -84,7 +85,8 @@ rule_id string_characters(compiler *c, const conjunction *all) {
     add_stated_patterns(c, all, &patterns);
     rule_id characters = characters_of(c, all->style, shape, &patterns);
     if (!c->b->failed || !c->is_relaxed) return characters;
-    c->b->failed = false; /* if it was not the pattern's fault, it fails again */
+    /* A tool's string is tried again without its patterns. If they were not at fault, it fails again. */
+    c->b->failed = false;
     return characters_of(c, all->style, shape, &patterns);
 }
 

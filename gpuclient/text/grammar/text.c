@@ -19,6 +19,7 @@ static uint32_t count_of(const matcher_frame *f) {
     return (uint32_t)(f->progress >> 32);
 }
 
+/* A transition on some character from `low` to `high`, after which the text can still end within r->most. Or NULL. */
 static const transition *find_transition(const grammar *g, const rule *r, const matcher_frame *f, uint32_t low,
                                          uint32_t high) {
     const automaton_state *state = state_at(g, r, f->state);
@@ -39,6 +40,7 @@ static bool take_character(const grammar *g, const rule *r, matcher_frame *f, ui
     return true;
 }
 
+/* Stores the state of an unfinished character, and returns true. */
 static bool hold(matcher_frame *f, uint32_t offset, uint32_t bits) {
     f->offset = (uint16_t)offset;
     f->progress = (uint64_t)count_of(f) << 32 | bits;
@@ -85,11 +87,13 @@ static bool take_escape(const grammar *g, const rule *r, matcher_frame *f, uint8
     uint32_t bits = (uint32_t)f->progress;
     const char *name = before == 1 ? memchr(names, byte, sizeof names - 1) : NULL;
     if (name) return take_character(g, r, f, (uint8_t)meanings[name - names]);
-    if (before % UNIT_BYTES < 2)
-        return byte == (uint8_t) "\\u"[before % UNIT_BYTES] && take_unit(g, r, f, before + 1, bits);
+    if (before % UNIT_BYTES < 2) {
+        uint8_t expected = before % UNIT_BYTES == 0 ? '\\' : 'u';
+        return byte == expected && take_unit(g, r, f, before + 1, bits);
+    }
     if (!isxdigit(byte)) return false;
-    return take_unit(g, r, f, before + 1,
-                     bits << 4 | (uint32_t)(isdigit(byte) ? byte - '0' : (byte | 0x20) - 'a' + 10));
+    uint32_t digit = (uint32_t)(isdigit(byte) ? byte - '0' : tolower(byte) - 'a' + 10);
+    return take_unit(g, r, f, before + 1, bits << 4 | digit);
 }
 
 bool text_step(const grammar *g, const rule *r, matcher_frame *f, uint8_t byte) {
@@ -103,7 +107,8 @@ bool text_step(const grammar *g, const rule *r, matcher_frame *f, uint8_t byte) 
         return byte >= 0xc0 && byte < 0xf8 && take_utf8(g, r, f, size, size - 1, byte & (0x7f >> size));
     }
     if (r->has_escapes && byte == '\\') return find_transition(g, r, f, 0, LAST_CHARACTER) && hold(f, ESCAPE + 1, 0);
-    return !(r->has_escapes && (byte < ' ' || byte == '"')) && take_character(g, r, f, byte);
+    if (r->has_escapes && (byte < ' ' || byte == '"')) return false;
+    return take_character(g, r, f, byte);
 }
 
 bool text_may_end(const grammar *g, const rule *r, const matcher_frame *f) {

@@ -9,13 +9,13 @@
 typedef struct {
     uint32_t token;
     uint8_t shared_bytes; /* with the token before it */
-    uint8_t plain_count;  /* its characters if all are whole and plain, or else UINT8_MAX */
+    uint8_t plain_count;  /* how many characters it has, if all are whole and plain; or else UINT8_MAX */
 } sorted_token;
 
 struct token_index {
     char *text;
     uint32_t *ends, count;
-    sorted_token *sorted; /* only those that can be allowed */
+    sorted_token *sorted; /* only the tokens that can ever be allowed */
     uint32_t sorted_count;
 };
 
@@ -93,9 +93,10 @@ void token_index_destroy(token_index *index) {
 
 /* Matches `text` from byte `matched` on, and returns how many of its bytes have matched then. */
 static uint32_t match_rest(mask_scratch *scratch, const matcher *m, slice text, uint32_t matched) {
-    while (matched < text.size &&
-           matcher_step(&scratch->levels[matched], matched ? &scratch->levels[matched - 1] : m, text.data[matched]))
-        matched++;
+    for (; matched < text.size; matched++) {
+        const matcher *from = matched ? &scratch->levels[matched - 1] : m;
+        if (!matcher_step(&scratch->levels[matched], from, (uint8_t)text.data[matched])) break;
+    }
     return matched;
 }
 

@@ -54,8 +54,10 @@ value builtin_call(machine *m, const builtin *b, const arguments *a) {
         bound = *a;
     } else {
         slice parameters[MOST_PARAMETERS];
-        for (; bound.count < MOST_PARAMETERS && b->parameters[bound.count]; bound.count++)
+        while (bound.count < MOST_PARAMETERS && b->parameters[bound.count]) {
             parameters[bound.count] = slice_of(b->parameters[bound.count]);
+            bound.count++;
+        }
         arguments_bind(m, a, slice_of(b->name), parameters, bound.count, bound.values);
     }
     bound.variant = b->variant;

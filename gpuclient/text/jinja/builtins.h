@@ -1,4 +1,4 @@
-/* Filters, tests, methods and functions, and how a call's arguments reach them. */
+/* Filters, tests, methods and functions, and how a call's arguments reach them. Private to this module. */
 #pragma once
 
 #include "text/jinja/operators.h"
@@ -10,7 +10,7 @@ typedef struct {
     size_t count;
     value values[MOST_ARGUMENTS];
     const text *names[MOST_ARGUMENTS]; /* NULL for a positional argument; those come first */
-    int variant;                       /* the builtin's */
+    int variant;                       /* copied from the builtin that is called */
 } arguments;
 
 enum { AS_FILTER = 1, AS_TEST = 2, AS_FUNCTION = 4, ON_STRING = 8, ON_DICT = 16, ON_LOOP = 32, VARIADIC = 64 };
@@ -32,13 +32,13 @@ typedef struct bound_builtin {
 
 extern const builtin string_builtins[], sequence_builtins[], predicate_builtins[], general_builtins[];
 
-/* Both are absent when there is none. */
+/* Both return VALUE_ABSENT for an unknown name. */
 value builtin_find_function(machine *m, slice name);
 value builtin_find_method(machine *m, value self, slice name);
 /* Calls a filter or a test by name. */
 value builtin_apply(machine *m, unsigned use, text name, const arguments *a);
 value builtin_call(machine *m, const builtin *b, const arguments *a);
-/* Puts each argument in its parameter's place in `out`, which starts absent. */
+/* Puts each argument at its parameter's index in `out`, which must start as all VALUE_ABSENT. */
 void arguments_bind(machine *m, const arguments *a, slice callee, const slice *parameters, size_t count, value *out);
 
 value builtin_join(machine *m, const list *items, text separator);

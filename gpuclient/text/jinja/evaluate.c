@@ -41,22 +41,25 @@ static value call_macro(machine *m, const closure *macro, const arguments *a) {
     arguments_bind(m, a, text_bytes(*definition->constant.text), names, count, values);
 
     scope *inner = scope_create(m, macro->outer);
-    value *v = values;
-    for (const node *n = definition->items; n; n = n->next, v++) {
-        if (v->kind == VALUE_ABSENT)
-            *v = n->right ? interpreter_evaluate(m, inner, n->right) : value_undefined(n->constant);
-        dict_set(m, &inner->variables, n->constant, *v);
+    size_t index = 0;
+    for (const node *n = definition->items; n; n = n->next) {
+        value v = values[index++];
+        if (v.kind == VALUE_ABSENT)
+            v = n->right ? interpreter_evaluate(m, inner, n->right) : value_undefined(n->constant);
+        dict_set(m, &inner->variables, n->constant, v);
     }
     return value_string(m, interpreter_capture(m, inner, definition->body));
 }
 
-/* The nodes that have a list of arguments, kept apart so that the others recurse on a small frame. */
+/* Evaluates a slice, call, filter or test. It is never inlined, so that other nodes recurse without `arguments` on the
+ * stack. */
 __attribute__((noinline)) static value apply(machine *m, scope *s, const node *n, value left) {
     arguments a = {.self = left};
-    for (const node *item = n->items; item; item = item->next, a.count++) {
+    for (const node *item = n->items; item; item = item->next) {
         bool is_named = item->kind == NODE_KEYWORD;
         a.names[a.count] = is_named ? item->constant.text : NULL;
         a.values[a.count] = interpreter_evaluate(m, s, is_named ? item->right : item);
+        a.count++;
     }
     if (n->kind == NODE_SLICE) return operator_slice(m, left, a.values);
     if (n->kind != NODE_CALL)
@@ -69,6 +72,7 @@ __attribute__((noinline)) static value apply(machine *m, scope *s, const node *n
     return builtin_call(m, left.builtin->builtin, &a);
 }
 
+/* Evaluates a node whose left operand has been evaluated. */
 static value continue_from(machine *m, scope *s, const node *n, value left) {
     switch (n->kind) {
     case NODE_ATTRIBUTE:
@@ -78,8 +82,9 @@ static value continue_from(machine *m, scope *s, const node *n, value left) {
     case NODE_BINARY:
         return operator_apply(m, n->op, left, interpreter_evaluate(m, s, n->right));
     case NODE_AND:
+        return value_is_true(left) ? interpreter_evaluate(m, s, n->right) : left;
     case NODE_OR:
-        return value_is_true(left) == (n->kind == NODE_OR) ? left : interpreter_evaluate(m, s, n->right);
+        return value_is_true(left) ? left : interpreter_evaluate(m, s, n->right);
     case NODE_NOT:
         return value_boolean(!value_is_true(left));
     default:

@@ -25,7 +25,8 @@ static void assign(machine *m, scope *s, const node *target, value v) {
 
 static const list *items_to_visit(machine *m, scope *inner, const node *n) {
     value visited = interpreter_evaluate(m, inner, n->right);
-    const list *items = value_is_list(visited) ? visited.list : value_items(m, visited); /* each turn pays its way */
+    /* value_items would count a step for each item of a list, though the loop may end early. */
+    const list *items = value_is_list(visited) ? visited.list : value_items(m, visited);
     if (!n->condition) return items;
     list *kept = value_container(m, VALUE_LIST).list;
     for (size_t i = 0; i < items->count; i++) {
@@ -35,8 +36,9 @@ static const list *items_to_visit(machine *m, scope *inner, const node *n) {
     return kept;
 }
 
-/* A turn that reads no variable of the loop and changes nothing would be the same for every later item, so it ends the
- * loop. Templates that cannot count on `break` set a flag and idle through the rest, which takes quadratic time. */
+/* An iteration that reads no variable of the loop and changes nothing would be the same for every later item, so it
+ * ends the loop. Templates that cannot count on `break` set a flag and idle through the rest, which takes quadratic
+ * time. */
 static flow execute_for(machine *m, scope *s, const node *n, builder *out) {
     static const text loop_name = {.data = "loop", .size = 4};
     scope *inner = scope_create(m, s);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Templates count through the messages with a range. */
+/* Templates index the messages with a range, so it must be as long as any conversation. */
 enum { MOST_RANGE_ITEMS = 1 << 20 };
 
 static value or_default(machine *m, const arguments *a) {
@@ -30,7 +30,7 @@ static value parse_number(machine *m, text t) {
     return *end ? (value){.kind = VALUE_ABSENT} : number;
 }
 
-/* The variant is the kind wanted. */
+/* The filters `int` and `float`. The variant is the value_kind wanted. */
 static value to_number(machine *m, const arguments *a) {
     if (!value_is_defined(a->self)) value_refuse(m, "cannot convert", a->self);
     value number = a->self.kind == VALUE_STRING ? parse_number(m, *a->self.text) : a->self;
@@ -88,7 +88,7 @@ static value range(machine *m, const arguments *a) {
     return items;
 }
 
-/* The variant is the kind to make. */
+/* The functions `dict` and `namespace`. The variant is the value_kind to make. */
 static value make_mapping(machine *m, const arguments *a) {
     value mapping = value_container(m, (value_kind)a->variant);
     for (size_t i = 0; i < a->count; i++) {

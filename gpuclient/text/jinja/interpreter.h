@@ -1,14 +1,15 @@
-/* Runs a template's tree. */
+/* Runs a template's tree. Private to this module. */
 #pragma once
 
 #include "text/jinja/builtins.h"
 #include "text/jinja/syntax.h"
 
-/* A `set` writes to the innermost scope. The template, a turn of a loop, a macro and a captured body each have one. */
+/* A `set` writes to the innermost scope. The template, an iteration of a loop, a macro and a captured body each have
+ * one. */
 typedef struct scope {
     struct scope *outer;
     list variables;
-    bool was_read;
+    bool was_read; /* one of its variables was looked up; see execute_for */
 } scope;
 
 typedef struct closure {

@@ -63,13 +63,7 @@ static void render(machine *m, void *argument) {
     r->lost = watcher_first_lost(m, r->out);
 }
 
-bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, error *err) {
-    const jinja_watch *lost;
-    return jinja_render_watched(j, input, out, &lost, err);
-}
-
-bool jinja_render_watched(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost,
-                          error *err) {
+bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost, error *err) {
     time_t seconds = time(NULL);
     struct tm local = {0};
     localtime_r(&seconds, &local);
@@ -77,7 +71,7 @@ bool jinja_render_watched(const jinja *j, const jinja_input *input, jinja_output
     *out = (jinja_output){0};
     rendering r = {.template = j, .input = input, .out = out};
     bool ok = machine_run(&m, render, &r, err);
-    *lost = r.lost;
+    if (lost) *lost = r.lost;
     machine_free(&m);
     if (!ok) jinja_output_free(out);
     return ok;

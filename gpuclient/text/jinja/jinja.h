@@ -29,12 +29,12 @@ typedef struct jinja jinja;
 jinja *jinja_parse(slice source, error *err);
 void jinja_destroy(jinja *j);
 
-/* A string in the data that the template has to print. White space may go, and so may what it asks `replace` for. */
+/* A string in the data that the template has to print. It may drop white space, and what it removes with `replace`. */
 typedef struct {
     const json_t *string;
     size_t from;     /* the bytes before this offset are not watched */
     bool hides_tags; /* `in`, split and the like find nothing that starts with a '<' of the watched bytes */
-    size_t label;    /* the caller's */
+    size_t label;    /* any number, which tells the caller whose string was lost */
 } jinja_watch;
 
 /* Any member may be NULL. */
@@ -54,11 +54,9 @@ typedef struct {
     buffer is_data; /* a byte for each byte of text: 1 if it came from `data`, else 0 */
 } jinja_output;
 
-/* Sets `out`, which is empty after a failure. raise_exception fails with the template's own message. */
-bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, error *err);
-/* Also sets `*lost` to the watch with the lowest label among those that were not printed whole, or to NULL. */
-bool jinja_render_watched(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost,
-                          error *err);
+/* Sets `out`, which is empty after a failure. raise_exception fails with the template's own message. Unless `lost` is
+ * NULL, it gets the watch with the lowest label among those that were not printed whole, or NULL. */
+bool jinja_render(const jinja *j, const jinja_input *input, jinja_output *out, const jinja_watch **lost, error *err);
 void jinja_output_free(jinja_output *out);
 
 /* Appends what `tojson` prints. */

@@ -1,3 +1,4 @@
+/* The arena, and the limits on memory, steps and depth. */
 #include "text/jinja/machine.h"
 
 #include "base/meter.h"
@@ -96,7 +97,8 @@ void machine_spend(machine *m, uint64_t steps) {
 }
 
 void machine_enter(machine *m) {
-    if (++m->depth > JINJA_MOST_DEPTH) machine_fail(m, "nested more than %d deep", JINJA_MOST_DEPTH);
+    m->depth++;
+    if (m->depth > JINJA_MOST_DEPTH) machine_fail(m, "nested more than %d deep", JINJA_MOST_DEPTH);
     machine_spend(m, 1);
 }
 

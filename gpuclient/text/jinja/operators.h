@@ -1,4 +1,4 @@
-/* Operators and subscripts. */
+/* Operators and subscripts. Private to this module. */
 #pragma once
 
 #include "text/jinja/value.h"

@@ -24,7 +24,9 @@ bool parser_sees(const parser *p, const char *spelling) {
 }
 
 bool parser_accept(parser *p, const char *spelling) {
-    return parser_sees(p, spelling) && take(p);
+    if (!parser_sees(p, spelling)) return false;
+    take(p);
+    return true;
 }
 
 void parser_expect(parser *p, const char *spelling) {
@@ -61,12 +63,13 @@ static node *container(parser *p, value_kind kind, node *items) {
     return n;
 }
 
-/* Elements with commas between them, and perhaps after, through `closing`. An element may be a chain itself. */
+/* Elements separated by commas, with an optional last one, up to and including `closing`. An element may be a chain. */
 static node *parse_list(parser *p, node *(*element)(parser *p), const char *closing) {
     node *first = NULL;
     node **tail = &first;
     while (!parser_sees(p, closing)) {
-        for (*tail = element(p); *tail;) tail = &(*tail)->next;
+        *tail = element(p);
+        while (*tail) tail = &(*tail)->next;
         if (!parser_accept(p, ",")) break;
     }
     parser_expect(p, closing);
@@ -77,7 +80,8 @@ node *parse_arguments(parser *p, node *(*element)(parser *p)) {
     node *first = parse_list(p, element, ")");
     size_t count = 0;
     for (const node *n = first; n; n = n->next) {
-        if (++count > MOST_ARGUMENTS) machine_fail(p->m, "more than %d arguments", MOST_ARGUMENTS);
+        count++;
+        if (count > MOST_ARGUMENTS) machine_fail(p->m, "more than %d arguments", MOST_ARGUMENTS);
         if (n->kind == NODE_KEYWORD && n->next && n->next->kind != NODE_KEYWORD)
             machine_fail(p->m, "a positional argument follows a named one");
     }
@@ -104,8 +108,10 @@ node *parse_tuple(parser *p, node *(*element)(parser *p)) {
     node *first = element(p);
     node *last = first;
     if (!parser_sees(p, ",")) return first;
-    while (parser_accept(p, ",") && !parser_sees(p, ")") && !parser_sees(p, "}}") && !parser_sees(p, "%}"))
-        last = last->next = element(p);
+    while (parser_accept(p, ",") && !parser_sees(p, ")") && !parser_sees(p, "}}") && !parser_sees(p, "%}")) {
+        last->next = element(p);
+        last = last->next;
+    }
     return container(p, VALUE_TUPLE, first);
 }
 
@@ -151,7 +157,8 @@ static node *parse_subscript(parser *p, node *object) {
 }
 
 static node *parse_postfix(parser *p) {
-    for (node *n = parse_primary(p);;) {
+    node *n = parse_primary(p);
+    for (;;) {
         if (parser_accept(p, "[")) {
             n = parse_subscript(p, n);
         } else if (parser_accept(p, "(")) {
@@ -206,9 +213,15 @@ static node *parse_test(parser *p, node *subject) {
 
 static node *parse_filtered(parser *p) {
     node *n = parse_signed(p);
-    while (parser_sees(p, "|") || parser_sees(p, "is"))
-        n = lexeme_is(take(p), "|") ? parse_filters(p, n) : parse_test(p, n);
-    return n;
+    for (;;) {
+        if (parser_accept(p, "|")) {
+            n = parse_filters(p, n);
+        } else if (parser_accept(p, "is")) {
+            n = parse_test(p, n);
+        } else {
+            return n;
+        }
+    }
 }
 
 enum { LEVEL_COMPARISON, LEVEL_SUM, LEVEL_CONCATENATION, LEVEL_PRODUCT, LEVEL_POWER, LEVEL_OPERAND };
@@ -244,23 +257,28 @@ static bool accept_operator(parser *p, int level, binary_op *op) {
     return false;
 }
 
-/* All group to the left, `**` too. Comparisons chain: a < b < c becomes a < b and b < c. */
+/* All operators group to the left, `**` too. Comparisons chain: a < b < c becomes a < b and b < c. */
 static node *parse_operators(parser *p, int level) {
     if (level == LEVEL_OPERAND) return parse_filtered(p);
     node *whole = parse_operators(p, level + 1);
     node *compared = NULL;
-    for (binary_op op; accept_operator(p, level, &op);) {
+    binary_op op;
+    while (accept_operator(p, level, &op)) {
         node *n = parser_node(p, NODE_BINARY, compared ? compared : whole);
         n->op = op;
         n->right = parse_operators(p, level + 1);
-        whole = compared ? parser_node(p, NODE_AND, whole) : n;
-        if (compared) whole->right = n;
+        if (compared) {
+            whole = parser_node(p, NODE_AND, whole);
+            whole->right = n;
+        } else {
+            whole = n;
+        }
         if (level == LEVEL_COMPARISON) compared = n->right;
     }
     return whole;
 }
 
-/* Every cycle of this grammar passes through here or parse_signed, but for that of `else`. */
+/* Every recursion of the grammar passes through here, parse_signed or an `else`, so those three bound its depth. */
 static node *parse_negation(parser *p) {
     machine_enter(p->m);
     node *n =

@@ -1,4 +1,4 @@
-/* Statements. Each function starts after its tag's name, and stops before the `%}` of its last tag. */
+/* Parses statements. Each function starts after its tag's name, and stops before the `%}` of its last tag. */
 #include "text/jinja/syntax.h"
 
 #include <string.h>
@@ -15,7 +15,7 @@ static node *parse_body(parser *p) {
     return body;
 }
 
-/* `is_in_loop` is whether the body may break. */
+/* Parses a body in which `break` and `continue` are allowed only if `is_in_loop`, whatever surrounds it. */
 static node *parse_body_apart(parser *p, bool is_in_loop) {
     bool was_in_loop = p->is_in_loop;
     p->is_in_loop = is_in_loop;
@@ -26,14 +26,17 @@ static node *parse_body_apart(parser *p, bool is_in_loop) {
 
 static node *parse_if(parser *p) {
     node *n = parser_node(p, NODE_IF, NULL);
-    for (node *branch = n;; branch = branch->otherwise = parser_node(p, NODE_IF, NULL)) {
+    node *branch = n;
+    for (;;) {
         branch->condition = parse_tuple(p, parse_expression);
         branch->body = parse_body(p);
-        if (parser_accept(p, "elif")) continue;
-        if (parser_accept(p, "else")) branch->otherwise = parse_body(p);
-        parser_expect(p, "endif");
-        return n;
+        if (!parser_accept(p, "elif")) break;
+        branch->otherwise = parser_node(p, NODE_IF, NULL);
+        branch = branch->otherwise;
     }
+    if (parser_accept(p, "else")) branch->otherwise = parse_body(p);
+    parser_expect(p, "endif");
+    return n;
 }
 
 static node *parse_target(parser *p) {
@@ -74,8 +77,12 @@ static node *parse_capture(parser *p, bool has_filters, const char *ending) {
 
 static node *parse_set(parser *p) {
     node *n = parser_node(p, NODE_SET, parse_tuple(p, parse_target));
-    n->right =
-        parser_accept(p, "=") ? parse_tuple(p, parse_expression) : parse_capture(p, parser_accept(p, "|"), "endset");
+    if (parser_accept(p, "=")) {
+        n->right = parse_tuple(p, parse_expression);
+    } else {
+        bool has_filters = parser_accept(p, "|");
+        n->right = parse_capture(p, has_filters, "endset");
+    }
     return n;
 }
 

@@ -29,17 +29,17 @@ static value is_same(machine *m, const arguments *a) {
     return value_boolean(a->self.kind == operand(m, a).kind && value_equals(m, a->self, a->values[0]));
 }
 
-/* Only divisibleby has a parameter. */
+/* The tests `even`, `odd` and `divisibleby`. The variant is the remainder wanted. */
 static value has_remainder(machine *m, const arguments *a) {
     value remainder = operator_apply(m, OP_REMAINDER, a->self, a->count ? operand(m, a) : value_integer(2));
     return value_boolean(value_equals(m, remainder, value_integer(a->variant)));
 }
 
-#define KIND_TEST(name, kinds)                                                                                         \
-    { name, AS_TEST, has_kind, .variant = (kinds) }
-#define COMPARISON(name, op)                                                                                           \
+#define KIND_TEST(test, kinds)                                                                                         \
+    { .name = (test), .uses = AS_TEST, .function = has_kind, .variant = (kinds) }
+#define COMPARISON(test, op)                                                                                           \
     {                                                                                                                  \
-        name, AS_TEST, compares, op, .parameters = { "other" }                                                         \
+        .name = (test), .uses = AS_TEST, .function = compares, .variant = (op), .parameters = { "other" }              \
     }
 
 const builtin predicate_builtins[] = {

@@ -36,9 +36,11 @@ static spelling spell_real(double real, bool is_json) {
         snprintf(s.text, sizeof s.text, "%s%s", real < 0 ? "-" : "", is_json ? "Infinity" : "inf");
         return s;
     }
-    int decimals = -1;
-    do snprintf(s.text, sizeof s.text, "%.*e", ++decimals, real);
-    while (decimals < 16 && strtod(s.text, NULL) != real);
+    int decimals = 0;
+    for (;; decimals++) {
+        snprintf(s.text, sizeof s.text, "%.*e", decimals, real);
+        if (decimals == 16 || strtod(s.text, NULL) == real) break;
+    }
     int exponent = (int)strtol(strchr(s.text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16) snprintf(s.text, sizeof s.text, "%.*f", MAX(decimals - exponent, 1), real);
     return s;
@@ -61,9 +63,10 @@ static spelling spell_escape(const printer *p, int32_t code, char quote) {
         return s;
     } else if (code > 0xffff && p->is_json) {
         snprintf(s.text, sizeof s.text, "\\u%04x\\u%04x", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+    } else if (code > 0xffff) {
+        snprintf(s.text, sizeof s.text, "\\U%08x", code);
     } else {
-        snprintf(s.text, sizeof s.text, code > 0xffff ? "\\U%08x" : (code > 0xff || p->is_json ? "\\u%04x" : "\\x%02x"),
-                 code);
+        snprintf(s.text, sizeof s.text, code > 0xff || p->is_json ? "\\u%04x" : "\\x%02x", code);
     }
     return s;
 }
@@ -107,7 +110,15 @@ static void print_container(printer *p, value v) {
     const list *items = is_dict ? dict_pairs(p->m, v.list).list : v.list;
     if (is_dict && p->style->sorts_keys) items = list_sorted(p->m, items, items, false).list;
 
-    put(p, is_dict ? "{" : (is_tuple ? "(" : "["), v.is_data);
+    const char *open = "[", *close = "]";
+    if (is_dict) {
+        open = "{";
+        close = "}";
+    } else if (is_tuple) {
+        open = "(";
+        close = ")";
+    }
+    put(p, open, v.is_data);
     p->level++;
     for (size_t i = 0; i < items->count; i++) {
         if (i) put_separator(p, p->style->item_separator, v.is_data);
@@ -121,7 +132,7 @@ static void print_container(printer *p, value v) {
     p->level--;
     if (items->count) break_line(p, v.is_data);
     if (is_tuple && items->count == 1) put(p, ",", v.is_data);
-    put(p, is_dict ? "}" : (is_tuple ? ")" : "]"), v.is_data);
+    put(p, close, v.is_data);
 }
 
 static void print_value(printer *p, value v) {

@@ -9,12 +9,15 @@
 
 typedef struct {
     machine *m;
-    const char *start, *at, *end; /* the source is terminated too */
+    const char *start, *at, *end; /* a NUL stands at `end` */
     const lexeme **tail;
 } scanner;
 
 static void advance(scanner *s, size_t size) {
-    while (size--) s->m->line += *s->at++ == '\n';
+    for (size_t i = 0; i < size; i++) {
+        if (s->at[i] == '\n') s->m->line++;
+    }
+    s->at += size;
 }
 
 static bool skip(scanner *s, const char *spelling) {
@@ -49,7 +52,7 @@ static lexeme *take(scanner *s, lexeme_kind kind, size_t size) {
     return l;
 }
 
-/* Takes `least` to `most` digits. */
+/* The code point of a numeric escape, which has `least` to `most` digits. */
 static int32_t scan_code(scanner *s, int base, size_t least, size_t most) {
     char digits[9] = "";
     size_t count = 0;
@@ -138,9 +141,10 @@ static bool skip_closing(scanner *s, const char *closing) {
 }
 
 static void scan_tag(scanner *s, const char *opening, const char *closing) {
-    uint32_t first_line = emit(s, LEXEME_SYMBOL, text_of(slice_of(opening), false))->line;
-    uint32_t last_line;
-    for (int open_braces = 0;;) {
+    uint32_t first_line = s->m->line, last_line;
+    emit(s, LEXEME_SYMBOL, text_of(slice_of(opening), false));
+    int open_braces = 0;
+    for (;;) {
         skip_space(s);
         last_line = s->m->line;
         if (open_braces <= 0 && skip_closing(s, closing)) break;
@@ -149,7 +153,8 @@ static void scan_tag(scanner *s, const char *opening, const char *closing) {
             machine_fail(s->m, "'%s' is never closed", opening);
         }
         uint8_t c = (uint8_t)*s->at;
-        open_braces += (c == '{') - (c == '}');
+        if (c == '{') open_braces++;
+        if (c == '}') open_braces--;
         if (c == '\'' || c == '"') {
             scan_string(s);
         } else if (isdigit(c)) {
@@ -180,7 +185,7 @@ static text text_before_tag(const scanner *s, const char *tag) {
     return starts_line && !text_strip(s->m, between(line, tag), STRIP_LEFT, NULL).size ? between(s->at, line) : t;
 }
 
-/* Line ends become \n, and a byte-order mark and one final newline go. */
+/* Copies the source, with \n for every kind of line end, and without a byte-order mark or one final newline. */
 static void load_source(scanner *s, slice source) {
     char *copy = machine_alloc(s->m, source.size + 1);
     char *end = copy;
@@ -191,7 +196,7 @@ static void load_source(scanner *s, slice source) {
         if (size < 0) machine_fail(s->m, "the template is not valid UTF-8");
         bool is_dropped = at ? code == '\n' && source.data[at - 1] == '\r' : code == 0xfeff;
         if (!is_dropped) end = mempcpy(end, code == '\r' ? "\n" : source.data + at, (size_t)size);
-        s->m->line += code == '\n';
+        if (code == '\n') s->m->line++;
         at += (size_t)size;
     }
     if (end > copy && end[-1] == '\n') *--end = 0;

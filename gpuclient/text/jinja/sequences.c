@@ -19,7 +19,7 @@ static value to_list(machine *m, const arguments *a) {
         .kind = VALUE_LIST, .is_data = a->self.is_data, .list = machine_keep(m, value_items(m, a->self), sizeof(list))};
 }
 
-/* The variant is the index. */
+/* The filters `first` and `last`. The variant is the item's index. */
 static value end_item(machine *m, const arguments *a) {
     return operator_index(m, to_list(m, a), value_integer(a->variant));
 }
@@ -29,12 +29,15 @@ static value reverse(machine *m, const arguments *a) {
     return operator_slice(m, a->self.kind == VALUE_STRING ? a->self : to_list(m, a), bounds);
 }
 
-/* `path` is an index, or names with dots between, or not given for the item itself. */
+/* The part of `item` that a filter's `attribute` names: an index, or names joined by dots. Without one, the item
+ * itself. */
 static value follow(machine *m, value item, value path) {
     if (!value_is_given(path)) return item;
     if (path.kind != VALUE_STRING) return operator_index(m, item, path);
     text rest = *path.text;
-    for (size_t dot; (dot = text_find(m, rest, 0, text_of(slice_of("."), false))) != NOT_FOUND;) {
+    for (;;) {
+        size_t dot = text_find(m, rest, 0, text_of(slice_of("."), false));
+        if (dot == NOT_FOUND) break;
         item = operator_index(m, item, value_string(m, text_part(rest, 0, dot)));
         rest = text_part(rest, dot + 1, rest.size);
     }
@@ -70,7 +73,7 @@ static value sort(machine *m, const arguments *a) {
     return sorted(m, value_items(m, a->self), a->values[2], a->values[1], value_is_true(a->values[0]));
 }
 
-/* The variant is 1 for the largest. */
+/* The filters `min` and `max`. The variant is 1 for `max`. */
 static value extreme(machine *m, const arguments *a) {
     value ranked = sorted(m, value_items(m, a->self), a->values[1], a->values[0], a->variant);
     return operator_index(m, ranked, value_integer(0));

@@ -16,7 +16,7 @@ static value strip(machine *m, const arguments *a) {
     return value_string(m, text_strip(m, value_to_text(m, a->self), (unsigned)a->variant, has_set ? &set : NULL));
 }
 
-/* The variant is 1 for the end. */
+/* The methods `startswith` and `endswith`. The variant is 1 for `endswith`. */
 static value has_affix(machine *m, const arguments *a) {
     text t = *a->self.text;
     bool has_several = a->values[0].kind == VALUE_TUPLE;
@@ -44,18 +44,31 @@ static value split_at(machine *m, text t, text separator, uint64_t most_cuts) {
     if (!separator.size) machine_fail(m, "an empty string cannot be searched for");
     value parts = value_container(m, VALUE_LIST);
     size_t from = 0;
-    for (size_t at; most_cuts-- && (at = text_find(m, t, from, separator)) != NOT_FOUND; from = at + separator.size)
+    for (uint64_t cuts = 0; cuts < most_cuts; cuts++) {
+        size_t at = text_find(m, t, from, separator);
+        if (at == NOT_FOUND) break;
         list_add(m, parts.list, value_string(m, text_part(t, from, at)));
+        from = at + separator.size;
+    }
     list_add(m, parts.list, value_string(m, text_part(t, from, t.size)));
     return parts;
+}
+
+static size_t first_word_bytes(text t) {
+    for (size_t next = 0; next < t.size;) {
+        size_t at = next;
+        if (code_is_space(text_next(t, &next))) return at;
+    }
+    return t.size;
 }
 
 static value split_words(machine *m, text t, uint64_t most_cuts) {
     machine_spend(m, t.size);
     value words = value_container(m, VALUE_LIST);
-    while ((t = text_strip(m, t, STRIP_LEFT, NULL)).size) {
-        size_t end = most_cuts-- ? 0 : t.size;
-        for (size_t next = end; end < t.size && !code_is_space(text_next(t, &next));) end = next;
+    for (;;) {
+        t = text_strip(m, t, STRIP_LEFT, NULL);
+        if (!t.size) break;
+        size_t end = words.list->count < most_cuts ? first_word_bytes(t) : t.size;
         list_add(m, words.list, value_string(m, text_part(t, 0, end)));
         t = text_part(t, end, t.size);
     }
@@ -69,8 +82,8 @@ static value split(machine *m, const arguments *a) {
 }
 
 static value count_parts(machine *m, const arguments *a) {
-    return value_integer((int64_t)split_at(m, *a->self.text, value_as_text(m, a->values[0]), UINT64_MAX).list->count -
-                         1);
+    value parts = split_at(m, *a->self.text, value_as_text(m, a->values[0]), UINT64_MAX);
+    return value_integer((int64_t)parts.list->count - 1);
 }
 
 value builtin_join(machine *m, const list *items, text separator) {
@@ -90,7 +103,7 @@ static value replace(machine *m, const arguments *a) {
     text whole = value_to_text(m, a->self);
     text old = value_as_text(m, a->values[0]);
     const list *parts = split_at(m, whole, old, limit_of(m, a->values[2])).list;
-    /* What a template replaces, such as a "/no_think", it has obeyed and not lost. */
+    /* Text that a template replaces, such as a "/no_think", has been obeyed, so it does not count as lost. */
     for (size_t i = 1; i < parts->count; i++) {
         size_t end = (size_t)(parts->items[i].text->data - whole.data);
         watcher_credit(m, text_part(whole, end - old.size, end));
@@ -98,7 +111,7 @@ static value replace(machine *m, const arguments *a) {
     return builtin_join(m, parts, value_as_text(m, a->values[1]));
 }
 
-/* Only fields that are a bare {}. */
+/* str.format, with only bare {} fields. */
 static value format(machine *m, const arguments *a) {
     const list *parts = split_at(m, *a->self.text, text_of(slice_of("{}"), false), UINT64_MAX).list;
     if (parts->count - 1 > a->count) machine_fail(m, "format has more fields than arguments");
@@ -113,7 +126,7 @@ static value format(machine *m, const arguments *a) {
     return value_string(m, builder_text(&out));
 }
 
-/* A string, or a number of spaces. */
+/* One level of indentation, from a `width` that is a string or a number of spaces. */
 static const text *indentation(machine *m, value width) {
     if (width.kind == VALUE_STRING) return width.text;
     return operator_apply(m, OP_MULTIPLY, value_string(m, text_of(slice_of(" "), false)), width).text;

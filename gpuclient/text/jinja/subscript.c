@@ -64,7 +64,7 @@ value operator_index(machine *m, value object, value key) {
     return found.kind == VALUE_ABSENT ? value_undefined(key) : found;
 }
 
-/* Going backwards, the ends are length - 1 and -1. */
+/* A slice's start or stop as an index, as Python clamps it. Going backwards, the ends are length - 1 and -1. */
 static int64_t clamp_bound(machine *m, value bound, int64_t length, bool is_backward, bool is_start) {
     int64_t low = is_backward ? -1 : 0;
     int64_t high = low + length;

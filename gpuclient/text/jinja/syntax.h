@@ -1,4 +1,4 @@
-/* A template's lexemes and its tree. */
+/* A template's lexemes and its tree. Private to this module. */
 #pragma once
 
 #include "text/jinja/operators.h"
@@ -78,11 +78,11 @@ value parser_expect_name(parser *p);
 node *parser_node(parser *p, node_kind kind, node *left);
 
 node *parse_expression(parser *p);
-/* An expression that leaves an `if` after it alone. */
+/* An expression without a trailing `if`, which in a `for` tag belongs to the loop. */
 node *parse_disjunction(parser *p);
 /* One element, or a tuple of several without brackets. */
 node *parse_tuple(parser *p, node *(*element)(parser *p));
-/* What follows an opening bracket, as a chain. */
+/* The arguments after an opening parenthesis, chained by `next`. */
 node *parse_arguments(parser *p, node *(*element)(parser *p));
 /* A filter whose `|` has been read, and any filters after it. */
 node *parse_filters(parser *p, node *subject);

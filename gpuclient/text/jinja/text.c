@@ -1,3 +1,4 @@
+/* Cutting, joining, searching and recasing texts, with each byte's origin kept. */
 #include "text/jinja/watch.h"
 
 #include <string.h>
@@ -99,8 +100,11 @@ static size_t strippable_bytes(machine *m, text t, size_t at, const text *set) {
 }
 
 text text_strip(machine *m, text t, unsigned sides, const text *set) {
-    size_t bytes;
-    while ((sides & STRIP_LEFT) && t.size && (bytes = strippable_bytes(m, t, 0, set))) t = text_part(t, bytes, t.size);
+    while ((sides & STRIP_LEFT) && t.size) {
+        size_t bytes = strippable_bytes(m, t, 0, set);
+        if (!bytes) break;
+        t = text_part(t, bytes, t.size);
+    }
     while ((sides & STRIP_RIGHT) && t.size) {
         size_t last = t.size - 1;
         while (last && !starts_character(t.data[last])) last--;
@@ -110,7 +114,8 @@ text text_strip(machine *m, text t, unsigned sides, const text *set) {
     return t;
 }
 
-/* One code point for another. Of the letters that Python expands, only the sharp s is common enough to follow. */
+/* Maps each code point to one other. Python expands a few letters; of those only the sharp s is common enough to copy.
+ */
 text text_recase(machine *m, text t, letter_case wanted) {
     machine_spend(m, t.size);
     builder out = {0};
@@ -127,58 +132,4 @@ text text_recase(machine *m, text t, letter_case wanted) {
         is_upper = wanted == CASE_UPPER || (wanted == CASE_TITLE && ends_word);
     }
     return builder_text(&out);
-}
-
-static void grow(machine *m, builder *b, size_t more) {
-    size_t capacity = b->size + MAX(b->size / 2, more) + 32;
-    origin *origins = machine_alloc(m, capacity * (sizeof(origin) + 1));
-    char *data = (char *)(origins + capacity);
-    if (b->data) {
-        memcpy(data, b->data, b->size);
-        memcpy(origins, b->origins, b->size * sizeof(origin));
-    }
-    *b = (builder){.data = data, .origins = origins, .size = b->size, .capacity = capacity};
-}
-
-static void add_to_output(machine *m, jinja_output *out, text t) {
-    size_t start = out->text.size;
-    machine_count_output(m, 2 * t.size);
-    buffer_append(&out->text, t.data, t.size);
-    buffer_append(&out->is_data, t.data, t.size); /* only to make room */
-    if (out->text.failed || out->is_data.failed) machine_fail(m, "out of memory");
-    char *is_data = out->is_data.data + start;
-    for (size_t at = 0; at < t.size; at++) is_data[at] = (char)(text_origin(t, at) != ORIGIN_TEMPLATE);
-    watcher_credit(m, t);
-}
-
-void builder_add(machine *m, builder *b, text t) {
-    if (!t.size) return;
-    if (b->sink) {
-        add_to_output(m, b->sink, t);
-        b->size += t.size;
-        return;
-    }
-    if (!b->data || t.size > b->capacity - b->size) grow(m, b, t.size);
-    memcpy(b->data + b->size, t.data, t.size);
-    origin *origins = b->origins + b->size;
-    if (t.origins) {
-        memcpy(origins, t.origins, t.size * sizeof(origin));
-    } else {
-        for (size_t at = 0; at < t.size; at++) origins[at] = t.origin;
-    }
-    b->size += t.size;
-}
-
-void builder_add_string(machine *m, builder *b, const char *string, origin from) {
-    builder_add(m, b, text_of(slice_of(string), from));
-}
-
-void builder_add_code(machine *m, builder *b, int32_t code, origin from) {
-    uint8_t bytes[4];
-    size_t size = (size_t)utf8proc_encode_char(code, bytes);
-    builder_add(m, b, text_of((slice){(const char *)bytes, size}, from));
-}
-
-text builder_text(const builder *b) {
-    return (text){.data = b->size ? b->data : "", .size = b->size, .origins = b->origins};
 }

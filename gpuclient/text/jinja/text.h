@@ -1,15 +1,17 @@
-/* UTF-8 strings that remember, for each byte, where it came from. Offsets are in bytes. */
+/* UTF-8 strings that remember, for each byte, where it came from. Offsets are in bytes. Private to this module. */
 #pragma once
 
 #include "text/jinja/machine.h"
 
 #define NOT_FOUND SIZE_MAX
 
-/* Where a byte came from. The first two equal `false` and `true` for "is data"; watch.h gives out the others. */
+/* Where a byte came from. The first two values let a bool "is data" serve as an origin; watch.c gives out the others.
+ */
 typedef uint16_t origin;
 enum { ORIGIN_TEMPLATE, ORIGIN_DATA, ORIGIN_FIRST_WATCH, ORIGIN_HIDES_TAGS = 0x8000 };
 
-/* Start from all zeros. Bytes once written never change, so a text may point into a builder that is still growing. */
+/* A text being built. Start from all zeros. Bytes once written never change, so a text may point into a builder that is
+ * still growing. */
 typedef struct {
     char *data;
     origin *origins;
@@ -34,7 +36,7 @@ text text_join(machine *m, text a, text b);
 
 /* Byte order, which in UTF-8 is the order of code points. */
 int text_compare(machine *m, text a, text b);
-/* Passes over tags that a watch hides. */
+/* The offset of `part` in `t`, from `from` on, or NOT_FOUND. It skips tags that a watch hides. */
 size_t text_find(machine *m, text t, size_t from, text part);
 /* The code point at `*at`, which moves past it. */
 int32_t text_next(text t, size_t *at);

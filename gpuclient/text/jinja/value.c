@@ -17,7 +17,7 @@ value value_container(machine *m, value_kind kind) {
     return (value){.kind = kind, .list = machine_alloc(m, sizeof(list))};
 }
 
-/* With room for exactly `count` items, since a long history is mostly small containers. */
+/* A container with room for exactly `count` items, since a long history is mostly small containers. */
 static value input_container(machine *m, value_kind kind, size_t count) {
     value v = value_container(m, kind);
     machine_allow(m, count * sizeof(value), kind == VALUE_LIST ? count : 0);
@@ -26,7 +26,9 @@ static value input_container(machine *m, value_kind kind, size_t count) {
 }
 
 static value input_string(machine *m, slice bytes, bool is_data, const char *const *trusted_words) {
-    for (; is_data && trusted_words && *trusted_words; trusted_words++) is_data = !slice_is(bytes, *trusted_words);
+    for (const char *const *word = trusted_words; is_data && word && *word; word++) {
+        if (slice_is(bytes, *word)) is_data = false;
+    }
     return value_string(m, text_of(bytes, is_data));
 }
 
@@ -63,21 +65,23 @@ value value_from_json(machine *m, const json_t *json, bool is_data, const char *
 }
 
 static const char *kind_name(value v) {
-    static const char *const names[] = {"a missing argument",
-                                        "an undefined value",
-                                        "none",
-                                        "a boolean",
-                                        "an integer",
-                                        "a float",
-                                        "a string",
-                                        "a list",
-                                        "a tuple",
-                                        "a generator",
-                                        "a mapping",
-                                        "a namespace",
-                                        "a loop",
-                                        "a macro",
-                                        "a function"};
+    static const char *const names[] = {
+        [VALUE_ABSENT] = "a missing argument",
+        [VALUE_UNDEFINED] = "an undefined value",
+        [VALUE_NONE] = "none",
+        [VALUE_BOOLEAN] = "a boolean",
+        [VALUE_INTEGER] = "an integer",
+        [VALUE_REAL] = "a float",
+        [VALUE_STRING] = "a string",
+        [VALUE_LIST] = "a list",
+        [VALUE_TUPLE] = "a tuple",
+        [VALUE_GENERATOR] = "a generator",
+        [VALUE_DICT] = "a mapping",
+        [VALUE_NAMESPACE] = "a namespace",
+        [VALUE_LOOP] = "a loop",
+        [VALUE_MACRO] = "a macro",
+        [VALUE_BUILTIN] = "a function",
+    };
     return names[v.kind];
 }
 
@@ -136,7 +140,7 @@ bool value_equals(machine *m, value a, value b) {
     if (a.kind != b.kind) return false;
     if (a.kind <= VALUE_NONE) return true;
     if (a.kind == VALUE_STRING) return a.text->size == b.text->size && text_compare(m, *a.text, *b.text) == 0;
-    if (a.kind > VALUE_DICT) return a.list == b.list; /* the same object, whichever pointer it has */
+    if (a.kind > VALUE_DICT) return a.list == b.list; /* by identity; the union's pointers overlap */
     machine_enter(m);
     bool is_equal = containers_equal(m, a, b);
     machine_leave(m);

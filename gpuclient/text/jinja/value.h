@@ -1,4 +1,4 @@
-/* What an expression gives, behaving as in Python. Only a namespace changes once it is made. */
+/* What an expression gives, behaving as in Python. Only a namespace changes once it is made. Private to this module. */
 #pragma once
 
 #include "text/jinja/text.h"
@@ -36,7 +36,7 @@ typedef struct {
 
 struct value {
     value_kind kind;
-    bool is_data; /* for what the value prints; a string's own bytes carry their origins */
+    bool is_data; /* whether the value prints as data; a string's bytes have origins of their own */
     union {
         int64_t integer; /* of a boolean too */
         double real;
@@ -82,14 +82,14 @@ static inline bool value_is_given(value v) {
 }
 
 value value_string(machine *m, text t);
-/* Named after `key` when that is a string. */
+/* An undefined value, which errors call `key` when that is a string. */
 value value_undefined(value key);
 /* An empty list, dict or the like. */
 value value_container(machine *m, value_kind kind);
 /* Borrows the strings of `json`. */
 value value_from_json(machine *m, const json_t *json, bool is_data, const char *const *trusted_words);
 
-/* Fails with "`action` a list", or the like; or with the name of an undefined value. */
+/* Fails with `action` and the kind of `v`, as in "cannot call a list"; or with the name of an undefined value. */
 __attribute__((noreturn)) void value_refuse(machine *m, const char *action, value v);
 /* Each fails on another type. */
 text value_as_text(machine *m, value v);

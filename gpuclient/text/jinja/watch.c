@@ -1,9 +1,10 @@
+/* Counts, for each watched string, the characters that the template has yet to print. */
 #include "text/jinja/watch.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Watches beyond these share an origin, and so a count. A loss among them still shows. */
+/* With more watches than origins, several share an origin, and so a count. A loss among them still shows. */
 enum { WATCH_ORIGINS = ORIGIN_HIDES_TAGS - ORIGIN_FIRST_WATCH };
 
 typedef struct watcher {

@@ -1,4 +1,4 @@
-/* All of a call but its arguments: the markers around it, the function's name, and a JSON envelope. */
+/* Reads all of a call but its arguments: the markers around it, the function's name, and a JSON envelope. */
 #include "text/reply/reader.h"
 
 #include <ctype.h>
@@ -8,7 +8,7 @@ typedef struct {
     reader r;
     const json_t *tools;
     call *out;
-    call_body body;   /* that was read */
+    call_body body;   /* the kind that was read, which may not be the syntax's own */
     bool has_own_end; /* a closing brace or tag shows that no argument is missing */
 } attempt;
 
@@ -30,7 +30,8 @@ static const json_t *find_tool(const attempt *a, slice name) {
     return json_object_getn(a->tools, name.data, name.size);
 }
 
-/* A function that was not declared is passed on, for the client to tell the model so. That takes an opening marker. */
+/* A call of a function that was not declared is passed on, so that the client can tell the model. Such a call needs an
+ * opening marker, or any word could be one. */
 static bool set_name(attempt *a, slice name) {
     static const char *const namespaces[] = {"functions.", "default_api.", "default_api:"};
     for (size_t i = 0; i < COUNT_OF(namespaces); i++) {
@@ -47,7 +48,7 @@ static bool set_name(attempt *a, slice name) {
     return true;
 }
 
-/* The longest declared name that stands here. */
+/* The longest name of a declared function that starts at the cursor. */
 static slice match_declared_name(attempt *a) {
     slice longest = slice_of("");
     const char *name;
@@ -75,13 +76,18 @@ static slice read_name(attempt *a) {
 
 /* ---- A name, and then arguments. */
 
+static bool take_quote(reader *r) {
+    return reader_take(r, "\"") || reader_take(r, "'");
+}
+
 static bool read_named_body(attempt *a) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
     bool is_opened = reader_take(r, s->name_open) || !s->name_open;
-    bool is_quoted = reader_take(r, "\"") || reader_take(r, "'");
+    bool is_quoted = take_quote(r);
     if (!r->is_constrained) reader_skip_space(r);
-    if (!set_name(a, read_name(a)) || (is_quoted && !reader_take(r, "\"") && !reader_take(r, "'"))) return false;
+    if (!set_name(a, read_name(a))) return false;
+    if (is_quoted && !take_quote(r)) return false;
     if (reader_take(r, s->id_open)) {
         while (isalnum(reader_byte(r, r->at))) r->at++;
     }
@@ -98,9 +104,9 @@ static bool read_named_body(attempt *a) {
     return notation_read_arguments(r);
 }
 
-/* ---- An envelope. */
+/* ---- An envelope: {"name": ..., "arguments": ...}. */
 
-/* They may also be null, or JSON inside a string. */
+/* Besides an object, the arguments may be null, or JSON inside a string. */
 static bool read_envelope_arguments(reader *r) {
     reader_skip_space(r);
     if (reader_take(r, "null") || reader_take(r, "None")) return true;
@@ -116,8 +122,8 @@ static bool read_envelope_arguments(reader *r) {
 }
 
 typedef struct {
-    size_t arguments_at;     /* or 0 */
-    bool are_arguments_read; /* they cannot be typed before the name is known */
+    size_t arguments_at;     /* their offset, or 0 before they have come */
+    bool are_arguments_read; /* false if they came before the name, whose schema gives their types */
 } envelope;
 
 static bool read_envelope_member(attempt *a, slice key, envelope *e) {
@@ -141,7 +147,7 @@ static bool read_envelope_member(attempt *a, slice key, envelope *e) {
     return ok;
 }
 
-/* Any other member may be an argument that a misplaced brace left outside, so it is not skipped. */
+/* An unknown member fails the call: it may be an argument that a misplaced brace left outside. */
 static bool read_envelope(attempt *a) {
     reader *r = &a->r;
     a->body = BODY_ENVELOPE;
@@ -173,10 +179,14 @@ static bool read_envelope(attempt *a) {
 
 /* ---- The markers around a call. */
 
+static void skip_call_separator(reader *r) {
+    if (!reader_take(r, ",")) reader_take(r, ";");
+}
+
 static bool sees_next_call(attempt *a) {
     reader *r = &a->r;
     size_t start = r->at;
-    if (!reader_take(r, ",")) reader_take(r, ";");
+    skip_call_separator(r);
     bool is_there = reader_sees_opener(r) || (a->body == BODY_ENVELOPE && reader_sees(r, "{"));
     r->at = start;
     return is_there;
@@ -204,7 +214,7 @@ static bool has_every_parameter(const reader *r) {
 static bool read_end(attempt *a) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
-    while (a->body != BODY_TAGGED && reader_take(r, "}")) continue;
+    while (a->body != BODY_TAGGED && reader_take(r, "}")) continue; /* surplus braces */
     bool has_body_close = reader_take(r, s->body_close);
     bool ends_list = a->body == BODY_ENVELOPE && reader_take(r, "]");
     if ((ends_list && s->is_list) || reader_take(r, s->call_close) || reader_take(r, s->group_close)) return true;
@@ -226,7 +236,7 @@ static bool read_whole_call(attempt *a, call_predecessor follows) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
     a->out->is_opened = follows == FOLLOWS_OPENED_CALL;
-    if (follows != FOLLOWS_NO_CALL && !reader_take(r, ",")) reader_take(r, ";");
+    if (follows != FOLLOWS_NO_CALL) skip_call_separator(r);
     while (reader_take(r, s->group_open) || reader_take(r, s->call_open) || reader_take(r, s->alias))
         a->out->is_opened = true;
     bool is_in_list = reader_take(r, "[");

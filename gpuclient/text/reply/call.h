@@ -3,11 +3,12 @@
 #pragma once
 
 #include "text/reply/dialect.h"
+#include "text/reply/slices.h"
 
 typedef enum {
-    FOLLOWS_NO_CALL,    /* it follows no call directly */
-    FOLLOWS_BARE_CALL,  /* it follows one that no marker opened */
-    FOLLOWS_OPENED_CALL /* it shares the opening marker of the one before */
+    FOLLOWS_NO_CALL,
+    FOLLOWS_BARE_CALL,  /* directly after a call that no marker opened */
+    FOLLOWS_OPENED_CALL /* directly after an opened call, whose opening marker it shares */
 } call_predecessor;
 
 typedef struct {
@@ -16,18 +17,18 @@ typedef struct {
     slice text;          /* from where the call would start */
     call_predecessor follows;
     bool ends_turn;      /* the model ended its turn after `text` */
-    bool is_constrained; /* the grammar wrote it, so nothing in it is a slip */
+    bool is_constrained; /* the grammar wrote the text, so it needs no repair */
 } call_text;
 
 typedef struct {
     bool is_call;
-    /* The result rests on where the text ends. Unless no more text will come, it means nothing. */
+    /* The reader looked past the end of the text, so this result holds only if no more text comes. */
     bool reached_end;
-    /* Of the call; or else of the text that is known to belong to an unreadable one, which is 0 for a mere mention. */
+    /* The bytes of the call. Without one: the bytes known to belong to an unreadable call, or 0 for a mere mention. */
     size_t size;
-    bool is_opened;                /* by a marker of its own, or of its group */
-    bool is_native;                /* its body is of the dialect's own kind */
-    call_predecessor next_follows; /* of what follows */
+    bool is_opened;                /* an opening marker came: its own, or its group's */
+    bool is_native;                /* its body is in the dialect's own syntax */
+    call_predecessor next_follows; /* the `follows` of a call that comes next */
     buffer name, arguments;
     bool failed; /* for lack of memory */
 } call;
@@ -37,8 +38,6 @@ void call_free(call *c);
 
 enum { MOST_OPENERS = 4 };
 
-/* The markers that a call can start with, or NULL. The last is that of a call whose opening marker was left out. */
+/* The markers that a call can start with; those that the syntax lacks are NULL. The last one starts a call's body, for
+ * a call whose opening marker was left out. */
 void call_list_openers(const call_syntax *syntax, const char *openers[MOST_OPENERS]);
-
-slice slice_from(slice text, size_t at);
-size_t leading_space(slice text);

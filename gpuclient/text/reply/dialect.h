@@ -11,23 +11,23 @@ enum { MOST_STRAY_MARKERS = 7, MOST_NAME_BYTES = 256 };
 typedef struct dialect {
     const char *name;
     call_syntax calls;
-    const struct dialect *fallback; /* a family whose calls this one's models also write, after their own opener */
-    /* Only for a template that prints no earlier calls, so that none can be read back: it is of this family if its
-     * text, or its prompt with tools, holds both. */
+    const struct dialect *fallback; /* a family whose syntax these models also slip into, after their own opener */
+    /* Only for a template that prints no earlier calls, so that none can be read back. Such a template is of this
+     * family if its source, or its prompt with tools, holds both of these strings. */
     const char *template_hints[2];
 
     const char *thought_open, *thought_close;
     const char *thought_switch; /* the model thinks only when the prompt holds this */
-    const char *forced_open;    /* starts a thought as the model would, where that is more than thought_open */
-    const char *forced_close;   /* ends a thought as the model would */
-    bool thinks_anywhere;       /* not only at the start */
-    const char *content_open, *content_close;
+    const char *forced_open;    /* how a constrained answer starts a thought, where that is not just thought_open */
+    const char *forced_close;   /* what is forced when the reasoning budget is spent */
+    bool thinks_anywhere;       /* a thought may open after content too */
+    const char *content_open, *content_close; /* around the content that follows a thought */
 
-    const char *stray_markers[MOST_STRAY_MARKERS]; /* dropped where they mean nothing */
+    const char *stray_markers[MOST_STRAY_MARKERS]; /* markers that are dropped from the text where they mean nothing */
 } dialect;
 
 #define THINK_TAGS .thought_open = "<think>", .thought_close = "</think>"
 
-/* The dialect of the template `c`, which may be NULL, without what that template lacks. Sets `tool_fault` to why its
- * calls cannot be relied on, or to NULL. */
+/* The dialect of the template `c`, which may be NULL. Thinking tags that the template never mentions are left out. Sets
+ * `tool_fault` to why the model's calls cannot be relied on, or to NULL. */
 dialect dialect_recognise(const chat *c, const tokenizer *t, const char **tool_fault);

@@ -1,3 +1,4 @@
+/* The queue of a token's events: stop words, and the white space around reasoning and before calls. */
 #include "text/reply/events.h"
 
 #include <ctype.h>
@@ -7,7 +8,7 @@ static reply_event *events_of(const event_queue *q) {
     return (reply_event *)(void *)q->events.data;
 }
 
-/* Texts lie one after another in `text`, which may move, so events get their pointers last. */
+/* Joins `text` to the last event if that is of the same kind. q->text may move, so events_publish sets the pointers. */
 static void add(event_queue *q, reply_event_kind kind, slice text) {
     if (!text.size && kind != REPLY_CALL_END) return;
     buffer_append(&q->text, text.data, text.size);
@@ -28,8 +29,12 @@ void events_clear(event_queue *q) {
 void events_publish(event_queue *q, reply_token *out) {
     out->events = events_of(q);
     out->event_count = events_failed(q) ? 0 : q->events.size / sizeof(reply_event);
-    for (size_t i = 0, at = 0; i < out->event_count; at += out->events[i++].text.size)
-        events_of(q)[i].text.data = q->text.data + at;
+    size_t offset = 0;
+    for (size_t i = 0; i < out->event_count; i++) {
+        slice *text = &events_of(q)[i].text;
+        text->data = q->text.data + offset;
+        offset += text->size;
+    }
 }
 
 bool events_failed(const event_queue *q) {
@@ -37,8 +42,11 @@ bool events_failed(const event_queue *q) {
 }
 
 void events_free(event_queue *q) {
-    buffer *parts[] = {&q->stops, &q->held_content, &q->held_space, &q->events, &q->text};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) buffer_free(parts[i]);
+    buffer_free(&q->stops);
+    buffer_free(&q->held_content);
+    buffer_free(&q->held_space);
+    buffer_free(&q->events);
+    buffer_free(&q->text);
 }
 
 static size_t size_without_last_space(const char *text, size_t size) {
@@ -49,7 +57,8 @@ static size_t size_without_last_space(const char *text, size_t size) {
 static void release(event_queue *q, reply_event_kind kind, buffer *held, size_t size) {
     if (!size) return;
     add(q, kind, (slice){held->data, size});
-    memmove(held->data, held->data + size, held->size -= size);
+    held->size -= size;
+    memmove(held->data, held->data + size, held->size);
 }
 
 /* ---- Content. */
@@ -62,7 +71,8 @@ bool events_add_stop(event_queue *q, slice stop, error *err) {
     json_decref(valid);
     buffer_append(&q->stops, &stop.size, sizeof stop.size);
     buffer_append(&q->stops, stop.data, stop.size);
-    return !q->stops.failed || error_of_memory(err);
+    if (q->stops.failed) return error_of_memory(err);
+    return true;
 }
 
 static slice next_stop(const event_queue *q, size_t *at) {
@@ -72,8 +82,9 @@ static slice next_stop(const event_queue *q, size_t *at) {
     return stop;
 }
 
-/* The word that ends first wins, and of those the longest: that does not depend on how the text was cut into tokens.
- * Returns how much of the held text comes before a whole stop word, or else before the possible start of one. */
+/* Returns how much of the held content comes before a whole stop word, or else before the possible start of one. The
+ * stop word that ends first wins, and of those the longest, so the result does not depend on how tokens cut the text.
+ */
 static size_t find_stop(event_queue *q) {
     const buffer *held = &q->held_content;
     size_t safe = held->size, start = 0, end = SIZE_MAX;
@@ -101,7 +112,8 @@ void events_content(event_queue *q, slice text) {
     if (held->failed) return;
     size_t size = find_stop(q);
     q->is_closed = q->stop_word.size > 0;
-    release(q, REPLY_CONTENT, held, q->holds_space && !q->is_closed ? size_without_last_space(held->data, size) : size);
+    if (q->holds_space && !q->is_closed) size = size_without_last_space(held->data, size);
+    release(q, REPLY_CONTENT, held, size);
     if (q->is_closed) held->size = 0;
 }
 

@@ -1,19 +1,22 @@
-/* Gathers one token's events, and holds back text that may yet turn out to be a stop word or padding. */
+/* Gathers one token's events, and holds back text that may yet turn out to be a stop word, or white space to drop.
+ * Private to this module. */
 #pragma once
 
 #include "text/reply/reply.h"
 
 typedef struct {
-    buffer stops;                    /* for each, a size_t and that many bytes */
-    bool holds_space;                /* content's last white space waits, since it is dropped before a call */
-    buffer held_content, held_space; /* the second is reasoning's */
-    bool has_reasoning;              /* until then its white space is dropped */
+    buffer stops;     /* for each stop word, a size_t and that many bytes */
+    bool holds_space; /* white space at the end of the content waits, since a call drops it */
+    buffer held_content;
+    buffer held_space;  /* at the end of the reasoning so far */
+    bool has_reasoning; /* the thought has had text; white space before that is dropped */
     uint32_t call_count;
     bool takes_one_call;
 
     bool is_closed;  /* by a stop word or by the one call: all that follows is dropped */
     slice stop_word; /* in `stops` */
-    buffer events, text;
+    buffer events;   /* this token's, as reply_event */
+    buffer text;     /* their texts, one after another */
 } event_queue;
 
 bool events_add_stop(event_queue *q, slice stop, error *err);
@@ -29,4 +32,5 @@ void events_flush(event_queue *q);
 
 /* Forgets the events of the last token. */
 void events_clear(event_queue *q);
+/* Points `out` at the events, which stay valid until the queue next changes. */
 void events_publish(event_queue *q, reply_token *out);

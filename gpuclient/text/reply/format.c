@@ -7,7 +7,8 @@
 
 /* Notes the special tokens among the <tags> and [tags] of `marker`. */
 static void add_marker(reply_format *f, const char *marker) {
-    for (const char *open = marker; open && (open = strpbrk(open, "<[")); open++) {
+    if (!marker) return;
+    for (const char *open = strpbrk(marker, "<["); open; open = strpbrk(open + 1, "<[")) {
         const char *close = strchr(open, *open == '<' ? '>' : ']');
         char tag[MOST_NAME_BYTES];
         if (!close) continue;
@@ -108,34 +109,7 @@ const char *reply_format_tool_fault(const reply_format *f) {
     return f->tool_fault;
 }
 
-/* A model that has an alias for the token, or needs none, would write its call without it. */
+/* Banning the token does not stop a model that can open a call with an alias, or with no marker at all. */
 bool reply_format_can_ban_calls(const reply_format *f) {
     return f->call_token < f->vocabulary && !f->dialect.calls.alias;
-}
-
-/* The end of the last `marker` that the template itself wrote from `from` on, or 0. */
-static size_t find_last_marker(const jinja_output *prompt, size_t from, const char *marker) {
-    size_t end = 0;
-    size_t size = strlen(marker);
-    for (size_t at = from; at < prompt->text.size; at++) {
-        const char *found = memmem(prompt->text.data + at, prompt->text.size - at, marker, size);
-        if (!found) break;
-        at = (size_t)(found - prompt->text.data);
-        if (!memchr(prompt->is_data.data + at, 1, size)) end = at + size;
-    }
-    return end;
-}
-
-answer_start format_read_prompt(const reply_format *f, const chat_prompt *prompt) {
-    const dialect *d = &f->dialect;
-    const jinja_output *text = &prompt->rendered;
-    answer_start start = {.has_text = prompt->continued_bytes > 0};
-    if (!d->thought_open || start.has_text) return start;
-
-    size_t opened = find_last_marker(text, prompt->history_bytes, d->thought_open);
-    size_t closed = find_last_marker(text, prompt->history_bytes, d->thought_close);
-    start.is_in_thought = opened > closed;
-    start.has_text = start.is_in_thought && memchr(text->is_data.data + opened, 1, text->text.size - opened);
-    start.may_think = !opened && !closed && (!d->thought_switch || find_last_marker(text, 0, d->thought_switch));
-    return start;
 }

@@ -1,11 +1,11 @@
-/* The states that hold text back while it may be a call. Nothing of a call comes out before all of it has been read,
- * since a stream cannot take back half a call that then turns out to be broken or cut off. */
+/* The parser's states that hold text back while it may be a call. Nothing of a call comes out before all of it has been
+ * read, since a stream cannot take back half a call that then turns out to be broken or cut off. */
 #include "text/reply/parser.h"
 
 #include <ctype.h>
 #include <string.h>
 
-/* Held text is read again each time it has grown by this share, so a long call costs linear time. */
+/* Held text is read again each time it has grown by 1 / RETRY_DIVISOR, so a long call costs linear time. */
 enum { RETRY_DIVISOR = 64 };
 
 static bool is_worth_reading(const parser *p) {
@@ -48,7 +48,8 @@ static bool read_broken_call(parser *p) {
     const char *close = s->call_close ? s->call_close : s->group_close;
     size_t size = parser_find(p, p->rest, &close, 1, &found);
     parser_take_content(p, size + marker_text(found).size);
-    return found && parser_enter(p, read_content);
+    if (!found) return false;
+    return parser_enter(p, read_content);
 }
 
 /* The opening marker that starts `rest`, or NULL for a call that has none. */
@@ -61,6 +62,7 @@ static const char *find_opener(const parser *p) {
     return NULL;
 }
 
+/* Passes on a marker that starts no call as content, or drops it if it is a stray. */
 static bool take_mention(parser *p) {
     const char *opener = find_opener(p);
     if (opener && parser_is_stray(p, opener)) {
@@ -71,6 +73,7 @@ static bool take_mention(parser *p) {
     return parser_enter(p, read_content);
 }
 
+/* For text that began like a call and is none. */
 static bool take_no_call(parser *p, const call *c) {
     p->follows = FOLLOWS_NO_CALL;
     if (c->reached_end && !p->ends_turn && (c->is_opened || c->size)) {
@@ -94,7 +97,8 @@ bool read_call(parser *p) {
     if (!is_worth_reading(p)) return false;
     call c = read_at(p, p->rest, p->follows);
     const call_syntax *s = &p->dialect->calls;
-    /* Under a schema, the grammar writes a call with its opening marker. Without one it is the schema's value. */
+    /* Under a schema the grammar writes every call with its opening marker, so JSON without one is the schema's value.
+     */
     if (p->has_schema && !c.is_opened && (s->group_open || s->call_open)) c.is_call = false;
 
     bool is_settled = (p->is_last || !c.reached_end) && !c.failed;
@@ -115,6 +119,14 @@ bool read_call(parser *p) {
     return is_settled;
 }
 
+static slice skip_padding(const parser *p, slice text) {
+    for (;;) {
+        size_t size = match_padding(p, text).size;
+        if (!size) return text;
+        text = slice_from(text, size);
+    }
+}
+
 static match_kind read_to_end_of_turn(parser *p) {
     call_predecessor follows = FOLLOWS_NO_CALL;
     for (slice text = p->rest; text.size;) {
@@ -123,7 +135,7 @@ static match_kind read_to_end_of_turn(parser *p) {
         if (c.reached_end && !p->is_last) return PARTIAL_MATCH;
         if (!c.is_call) return NO_MATCH;
         follows = c.next_follows;
-        for (size_t size = c.size; size; size = match_padding(p, text).size) text = slice_from(text, size);
+        text = skip_padding(p, slice_from(text, c.size));
         if (text.size && match_padding(p, text).kind == PARTIAL_MATCH) return PARTIAL_MATCH;
     }
     if (!p->is_last) return PARTIAL_MATCH;

@@ -1,14 +1,14 @@
-/* A reply's state. */
+/* A reply's state. Private to this module. */
 #pragma once
 
 #include "text/reply/parser.h"
 
 typedef struct {
     grammar *grammar;
-    const char *thought_open; /* as the grammar has it */
+    const char *thought_open; /* as given to grammar_compile */
     matcher matcher;
     mask_scratch scratch;
-    bool allowed[]; /* for each token */
+    bool allowed[]; /* the mask: a flag for each token */
 } constraint;
 
 struct reply {
@@ -22,7 +22,7 @@ struct reply {
 
     int64_t reasoning_budget, thought_token_count;
     token_list closing;  /* the budget's message and the closing tag */
-    size_t closing_left; /* how many of those are still to be forced */
+    size_t closing_left; /* how many tokens of `closing` are still to be forced */
 
     bool wants_logprobs;
     uint32_t top_count;

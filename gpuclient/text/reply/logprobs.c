@@ -1,4 +1,4 @@
-/* Log-probabilities of a row as the model gave it. */
+/* Log-probabilities, from a row of logits before any sampling setting or constraint. */
 #include "text/reply/internal.h"
 
 #include <float.h>
@@ -9,17 +9,28 @@ static float finite_logit(float logit) {
     return logit > -FLT_MAX ? MIN(logit, FLT_MAX) : -FLT_MAX;
 }
 
-void reply_fill_logprobs(reply *r, const float *logits, reply_token *out) {
-    uint32_t vocabulary = r->format->vocabulary, count = 0;
+/* Puts the r->top_count best tokens in r->top, best first, each with its logit. Returns the largest logit. */
+static float find_top_tokens(reply *r, const float *logits) {
+    uint32_t count = 0;
     float best = -FLT_MAX;
-    for (uint32_t token = 0; token < vocabulary; token++) {
+    for (uint32_t token = 0; token < r->format->vocabulary; token++) {
         float logit = finite_logit(logits[token]);
         best = MAX(best, logit);
-        if (count == r->top_count && (!count || logit <= r->top[count - 1].logprob)) continue;
-        uint32_t at = count < r->top_count ? count++ : count - 1;
+        if (count < r->top_count) {
+            count++;
+        } else if (!count || logit <= r->top[count - 1].logprob) {
+            continue;
+        }
+        uint32_t at = count - 1;
         for (; at && r->top[at - 1].logprob < logit; at--) r->top[at] = r->top[at - 1];
         r->top[at] = (token_logprob){.token = token, .logprob = logit};
     }
+    return best;
+}
+
+void reply_fill_logprobs(reply *r, const float *logits, reply_token *out) {
+    uint32_t vocabulary = r->format->vocabulary, count = r->top_count;
+    float best = find_top_tokens(r, logits);
     double total = 0;
     for (uint32_t token = 0; token < vocabulary; token++) total += expf(finite_logit(logits[token]) - best);
 

@@ -74,13 +74,14 @@ static bool read_nested_key(reader *r, buffer *out) {
     return ok;
 }
 
-/* From after the opening bracket. */
+/* Reads a list or an object whose opening bracket has been taken. */
 static bool read_items(reader *r, const char *close, uint32_t depth, buffer *out) {
     bool is_object = *close == '}';
     buffer_printf(out, is_object ? "{" : "[");
     for (bool is_first = true; !reader_take(r, close); is_first = false) {
         if (!is_first) buffer_printf(out, ",");
-        if ((is_object && !read_nested_key(r, out)) || !read_value(r, depth + 1, out)) return false;
+        if (is_object && !read_nested_key(r, out)) return false;
+        if (!read_value(r, depth + 1, out)) return false;
         if (!reader_take(r, ",") && !reader_sees(r, close)) return false;
     }
     buffer_printf(out, is_object ? "}" : "]");
@@ -193,9 +194,12 @@ static bool read_member(reader *r, bool follows_comma) {
 static bool read_members(reader *r, const char *close) {
     r->is_in_arguments = true;
     r->has_bare_string = false;
-    for (bool follows_comma = true; !reader_take(r, close); follows_comma = reader_take(r, ",")) {
+    bool follows_comma = true;
+    while (!reader_take(r, close)) {
+        /* The closing bracket may be missing, where it cannot have been the last value's. */
         if (reader_sees(r, r->syntax->call_close)) return !follows_comma && !r->ends_in_object && !r->has_bare_string;
         if (!read_member(r, follows_comma)) return false;
+        follows_comma = reader_take(r, ",");
     }
     return true;
 }

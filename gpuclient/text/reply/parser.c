@@ -6,7 +6,9 @@
 
 static void run(parser *p) {
     p->rest = (slice){p->pending.data, p->pending.size};
-    while (p->rest.size && !p->queue.is_closed && p->state(p)) continue;
+    while (p->rest.size && !p->queue.is_closed) {
+        if (!p->state(p)) break;
+    }
     if (p->rest.size) memmove(p->pending.data, p->rest.data, p->rest.size);
     p->pending.size = p->rest.size;
 }

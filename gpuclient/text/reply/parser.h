@@ -1,5 +1,6 @@
 /* Reads an answer's text as it comes. Each decision waits until the text settles it, so the events, once joined, do not
- * depend on how the text was cut into tokens. */
+ * depend on how the text was cut into tokens. It is a state machine: prose.c has the states
+ * outside a call, and holding.c those inside one. Private to this module. */
 #pragma once
 
 #include "text/reply/call.h"
@@ -13,21 +14,25 @@ typedef bool parser_state(parser *p);
 
 struct parser {
     const dialect *dialect;
-    json_t *tools; /* each function's name to its schema; NULL when calls are not read */
-    bool has_schema, is_constrained, leaves_thinking_in_content;
+    json_t *tools;       /* each function's name to its schema; NULL when calls are not read */
+    bool has_schema;     /* the content is a value of a JSON schema */
+    bool is_constrained; /* a grammar writes the answer: a schema's value, or a forced call */
+    bool leaves_thinking_in_content;
     parser_state *state;
     event_queue queue;
 
     utf8_stream characters;
-    buffer pending;
-    slice rest;              /* of `pending`, while a state runs */
-    bool is_last, ends_turn; /* no more text will come; because the model said so */
-    bool is_content_open;    /* the dialect's content_open has come */
+    buffer pending;       /* text that no state has taken yet */
+    slice rest;           /* what is left of `pending`, while a state runs */
+    bool is_last;         /* no more text will come */
+    bool ends_turn;       /* and the model chose that, not a limit */
+    bool is_content_open; /* the dialect's content_open has come */
 
-    bool is_in_code, is_in_word; /* the content so far ends between backticks; with a letter or digit */
+    bool is_in_code; /* the content so far ends between backticks */
+    bool is_in_word; /* the content so far ends with a letter or digit */
 
     size_t retry_bytes;       /* a call that is held back is read again once `rest` is this long */
-    call_predecessor follows; /* of the next call */
+    call_predecessor follows; /* what the next call comes after */
     bool has_cut_call;        /* the answer was cut off inside a call */
     bool failed;              /* for lack of memory */
 };
@@ -40,6 +45,7 @@ parser_state read_start, read_thought, read_content, read_verbatim, read_call;
 
 /* ---- For the states. */
 
+/* A partial match needs more text to be decided. */
 typedef enum { NO_MATCH, PARTIAL_MATCH, FULL_MATCH } match_kind;
 
 typedef struct {
@@ -47,16 +53,16 @@ typedef struct {
     size_t size;
 } marker_match;
 
-/* Whether `text` starts with the marker_text of `marker`. Nothing is PARTIAL_MATCH once the text is the last. */
+/* Whether `text` starts with the marker_text of `marker`. No match is partial once is_last is set. */
 marker_match parser_match(const parser *p, slice text, const char *marker);
-/* The first place where one of `markers` is or may be, or else the end. The first in the list wins a tie. `found` is
- * the marker if it is FULL_MATCH, or NULL. */
+/* The offset of the first full or partial match of any of `markers`, or the size of `text`. The first in the list wins
+ * a tie. `found` gets the marker of a full match, or NULL. */
 size_t parser_find(const parser *p, slice text, const char *const *markers, size_t count, const char **found);
 
 /* Removes the first `size` bytes of `rest`, and returns them. */
 slice parser_take(parser *p, size_t size);
 void parser_take_content(parser *p, size_t size);
-/* Returns true, for `return parser_enter(...)`. */
+/* Switches to `state` and returns true, so that a state can end with `return parser_enter(...)`. */
 bool parser_enter(parser *p, parser_state *state);
 bool parser_is_stray(const parser *p, const char *marker);
 /* Whether `rest` is whole calls on which the turn ends. A model sometimes forgets to close its thought before them. */

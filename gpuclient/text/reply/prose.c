@@ -1,4 +1,4 @@
-/* The states outside a call: the thought, the content, and the markers between them. */
+/* The parser's states outside a call: the thought, the content, and the markers between them. */
 #include "text/reply/parser.h"
 
 #include <string.h>
@@ -11,7 +11,12 @@ static void take_markup(parser *p, size_t size) {
 }
 
 static void take_thought(parser *p, size_t size) {
-    (p->leaves_thinking_in_content ? events_content : events_reasoning)(&p->queue, parser_take(p, size));
+    slice text = parser_take(p, size);
+    if (p->leaves_thinking_in_content) {
+        events_content(&p->queue, text);
+    } else {
+        events_reasoning(&p->queue, text);
+    }
 }
 
 bool parser_is_stray(const parser *p, const char *marker) {
@@ -22,14 +27,14 @@ bool parser_is_stray(const parser *p, const char *marker) {
 }
 
 typedef struct {
-    size_t at;         /* where a marker is or may be, or else the end */
+    size_t at;         /* the offset of a full or partial match, or else the end */
     const char *found; /* the marker, once it is whole */
     bool may_open_call;
 } next_marker;
 
 /* Looks for the start of a call, for two markers of the state's own, which may be NULL, and for strays. */
 static next_marker find_next_marker(const parser *p, const char *first, const char *second) {
-    const char *markers[MOST_MARKERS] = {[MOST_OPENERS] = first, second};
+    const char *markers[MOST_MARKERS] = {[MOST_OPENERS] = first, [MOST_OPENERS + 1] = second};
     if (p->tools) call_list_openers(&p->dialect->calls, markers);
     memcpy(markers + MOST_OPENERS + MOST_OWN_MARKERS, p->dialect->stray_markers, sizeof p->dialect->stray_markers);
     next_marker next = {0};
@@ -61,14 +66,18 @@ bool read_content(parser *p) {
     return parser_enter(p, next.found == thought_open ? read_thought : read_content);
 }
 
-/* Blank lines go, and the first line's indentation stays. */
+/* Drops the blank lines after a thought, but keeps the indentation of the content's first line. */
 static bool read_after_thought(parser *p) {
     size_t space = leading_space(p->rest);
     marker_match open = parser_match(p, slice_from(p->rest, space), p->dialect->content_open);
     if ((space == p->rest.size && !p->is_last) || open.kind == PARTIAL_MATCH) return false;
     p->is_content_open = open.kind == FULL_MATCH;
     const char *newline = memrchr(p->rest.data, '\n', space);
-    take_markup(p, p->is_content_open ? space + open.size : newline ? (size_t)(newline + 1 - p->rest.data) : 0);
+    if (p->is_content_open) {
+        take_markup(p, space + open.size);
+    } else if (newline) {
+        take_markup(p, (size_t)(newline + 1 - p->rest.data));
+    }
     return parser_enter(p, read_content);
 }
 
@@ -94,7 +103,8 @@ bool read_thought(parser *p) {
         return parser_enter(p, read_after_thought);
     }
     match_kind calls = next.may_open_call ? parser_match_last_calls(p) : NO_MATCH;
-    if (calls != NO_MATCH) return calls == FULL_MATCH && parser_enter(p, read_call);
+    if (calls == PARTIAL_MATCH) return false;
+    if (calls == FULL_MATCH) return parser_enter(p, read_call);
     if (parser_is_stray(p, next.found)) {
         parser_take(p, size);
     } else {

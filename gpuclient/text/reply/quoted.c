@@ -18,11 +18,12 @@ static bool find_quotes(reader *r, quotes *out) {
                                            {"`", "`"},           {"“", "”"},     {"‘", "’"}};
     slice own = marker_text(r->syntax->quote);
     *out = (quotes){.open = own, .close = own};
-    for (size_t i = 0; !reader_match(r, r->at, out->open); i++) {
-        if (i == COUNT_OF(pairs)) return false;
+    if (reader_match(r, r->at, own)) return true;
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         *out = (quotes){.open = slice_of(pairs[i][0]), .close = slice_of(pairs[i][1]), .has_escapes = true};
+        if (reader_match(r, r->at, out->open)) return true;
     }
-    return true;
+    return false;
 }
 
 bool quoted_starts(reader *r) {
@@ -46,7 +47,10 @@ static size_t read_escape(slice text, bool is_python, int64_t *character) {
         *character = (uint8_t)meanings[name - names];
         return 2;
     }
-    if (is_python && (*character = read_hex_escape(text, 'x', 2)) >= 0) return 4;
+    if (is_python) {
+        *character = read_hex_escape(text, 'x', 2);
+        if (*character >= 0) return 4;
+    }
     size_t size = 6;
     *character = read_hex_escape(text, 'u', 4);
     if (*character >= FIRST_HIGH_SURROGATE && *character < FIRST_LOW_SURROGATE) {
@@ -61,10 +65,13 @@ static size_t read_escape(slice text, bool is_python, int64_t *character) {
     return *character <= INT32_MAX && utf8proc_codepoint_valid((int32_t)*character) ? size : 0;
 }
 
-/* A backslash that escapes nothing stands for itself, as in a regular expression. False if there was one. */
+/* A backslash that escapes nothing stands for itself, as in a regular expression. Returns false if there was any such.
+ */
 static bool unescape(slice text, bool is_python, buffer *out) {
     bool are_all_escapes = true;
-    for (const char *backslash; (backslash = memchr(text.data, '\\', text.size));) {
+    for (;;) {
+        const char *backslash = memchr(text.data, '\\', text.size);
+        if (!backslash) break;
         buffer_append(out, text.data, (size_t)(backslash - text.data));
         text = slice_from(text, (size_t)(backslash - text.data));
         int64_t character = 0;
@@ -83,7 +90,7 @@ static bool is_unescaped_windows_path(slice text) {
            text.data[3] != '\\';
 }
 
-/* As in 'it's'. */
+/* Whether the quote at the cursor stands inside a word, as the middle one of 'it's' does. */
 static bool is_apostrophe(reader *r, slice quote) {
     return (slice_is(quote, "'") || slice_is(quote, "’")) && isalnum(reader_byte(r, r->at - 1)) &&
            isalpha(reader_byte(r, r->at + quote.size));

@@ -1,7 +1,7 @@
-/* A place in the text of a call, for the files that read one. Private to this module.
+/* A cursor in the text of a call, for the files that parse one. Private to this module.
  *
- * They are written as if the text were whole. Every look at it goes through reader_byte or reader_match, which note
- * when they meet its end, so a result without that note holds for any continuation. */
+ * Those files are written as if the text were whole. They look at it only through reader_byte and reader_match, which
+ * set reached_end when they run past its end. So a result without reached_end holds however the text goes on. */
 #pragma once
 
 #include "text/reply/call.h"
@@ -16,9 +16,9 @@ typedef struct {
 
     const json_t *schema; /* of the function, or NULL */
     json_t *declared;     /* an object whose keys are the function's parameters */
-    json_t *members;      /* each argument so far, to its JSON text */
-    bool is_in_arguments; /* from here on the text may quote calls */
-    bool ends_in_object;  /* the last argument is one, so a missing brace may be its own */
+    json_t *members;      /* from the key of each argument so far to its JSON text */
+    bool is_in_arguments; /* the arguments have begun, and may quote other calls */
+    bool ends_in_object;  /* the last argument is an object, so a missing brace may be that object's */
     bool has_bare_string; /* a string without quotes was read */
 } reader;
 
@@ -28,29 +28,24 @@ int reader_byte(reader *r, size_t at);
 /* The size of `text` if it stands at `at`, or 0. */
 size_t reader_match(reader *r, size_t at, slice text);
 void reader_skip_space(reader *r);
-/* Passes white space and `marker`, or else stays. */
+/* Moves past white space and `marker` if they come next. reader_sees only tells whether they do. */
 bool reader_take(reader *r, const char *marker);
 bool reader_sees(reader *r, const char *marker);
-/* Only white space is left of the model's turn. */
+/* Whether only white space is left of the model's turn. */
 bool reader_ends_turn(reader *r);
 bool reader_sees_opener(reader *r);
+/* The text from offset `start` to the cursor. */
 slice reader_since(const reader *r, size_t start);
-/* A reader of a text inside the call, which is whole. It shares the arguments of `r`. */
+/* A reader of a complete text inside the call, such as JSON in a string. It shares the `members` of `r`. */
 reader reader_within(const reader *r, slice text);
 
+/* Whether the function has a parameter named `key`. */
 bool reader_declares(const reader *r, slice key);
 bool reader_has_member(const reader *r, slice key);
 /* Frees `value`, which is JSON. False when the key came before with another value. */
 bool reader_add_member(reader *r, slice key, buffer *value);
 
-slice slice_trimmed(slice text);
-slice slice_of_buffer(const buffer *b);
-bool slice_holds(slice text, slice part);
-bool slice_holds_any(slice text, const char *bytes);
-bool slice_ends_with(slice text, slice end);
-
-/* ---- Each of these is false for text that cannot be read with confidence. `out` gets JSON unless it says otherwise.
- */
+/* ---- These return false for text that cannot be read with confidence. `out` gets JSON, unless a comment differs. */
 
 /* quoted.c: a string between any quotes. `out` gets its characters. */
 bool quoted_starts(reader *r);

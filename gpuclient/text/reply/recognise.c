@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+/* reply.cmake defines DIALECTS as EACH(NAME) for each file in formats/. */
 #define EACH(name) extern const dialect name##_dialect;
 DIALECTS
 #undef EACH
@@ -20,11 +21,12 @@ static const dialect plain_dialect = {.name = "plain", THINK_TAGS, .forced_close
 
 typedef struct {
     json_t *arguments;
-    json_t *schemas;   /* as the grammar and the parser take tools */
-    json_t *variables; /* with the tools as clients send them */
-    jinja_output answered, called;
-    size_t answer_offset; /* where the answer stands in `answered`, or 0 */
-    slice turn;           /* of `called`, from the question to the end of the call's turn */
+    json_t *schemas;       /* as the grammar and the parser take tools */
+    json_t *variables;     /* with the tools as clients send them */
+    jinja_output answered; /* a question and a plain answer, as the template prints them */
+    jinja_output called;   /* the same question and a call */
+    size_t answer_offset;  /* where the answer stands in `answered`, or 0 */
+    slice turn;            /* of `called`, from the question to the end of the call's turn */
 } probe;
 
 static size_t find_text(const jinja_output *out, size_t from, const char *text) {
@@ -104,6 +106,8 @@ static bool offers_tools(const chat *c, probe *p) {
 
 /* ---- Reading the call back. */
 
+/* How well a dialect fits the printed call, worst first. With the best, a forced call is spelt as the template spells
+ * it. */
 typedef enum { NO_FIT, READS_BACK, MATCHES_GRAMMAR } fit;
 
 static bool grammar_writes(const probe *p, const dialect *d, slice text) {
@@ -112,14 +116,16 @@ static bool grammar_writes(const probe *p, const dialect *d, slice text) {
     if (!g) return false;
     matcher m;
     matcher_start(&m, g);
-    while (text.size && !matcher_may_end(&m) && matcher_advance(&m, (slice){.data = text.data, .size = 1}))
-        text = slice_from(text, 1);
+    for (size_t i = 0; i < text.size && !matcher_may_end(&m); i++) {
+        if (!matcher_advance(&m, (slice){.data = text.data + i, .size = 1})) break;
+    }
     bool writes = matcher_may_end(&m);
     grammar_destroy(g);
     return writes;
 }
 
-/* `at` is in the turn. A call with no opening marker must stand where an answer would, in no other wrapping. */
+/* Reads the call at offset `at` of p->turn. One with no opening marker must start where a plain answer would, or the
+ * template has wrapped it in something unknown. */
 static fit read_back_at(const probe *p, const dialect *d, size_t at) {
     slice text = slice_from(p->turn, at);
     bool stands_as_answer = text.data == p->called.text.data + p->answer_offset;

@@ -24,7 +24,7 @@ static bool forces_call(const reply_settings *s) {
     return !s->is_raw && (s->tool_choice == TOOL_CHOICE_REQUIRED || s->tool_choice == TOOL_CHOICE_NAMED);
 }
 
-/* These would end the name early in some dialect. */
+/* Refuses the bytes that would end a name early in some dialect. */
 static bool is_function_name(const json_t *name) {
     size_t size = json_string_length(name);
     for (size_t i = 0; i < size; i++) {
@@ -43,15 +43,18 @@ static bool add_tool(json_t *tools, const json_t *tool, const reply_settings *s,
     if (s->tool_choice == TOOL_CHOICE_NAMED && strcmp(json_string_value(name), s->tool_name) != 0) return true;
     const json_t *parameters = json_object_get(function, "parameters");
     json_t *schema = json_object_size(parameters) ? json_deep_copy(parameters) : json_pack("{s:{}}", "properties");
-    return json_object_set_new(tools, json_string_value(name), schema) == 0 || error_of_memory(err);
+    if (json_object_set_new(tools, json_string_value(name), schema) == 0) return true;
+    return error_of_memory(err);
 }
 
 static bool set_tools(reply *r, const reply_settings *s, error *err) {
     if (s->is_raw || s->tool_choice == TOOL_CHOICE_NONE) return true;
     if (s->tools && !json_is_array(s->tools) && !json_is_null(s->tools)) return error_set(err, "tools is not an array");
     if (s->tool_choice == TOOL_CHOICE_NAMED && !s->tool_name) return error_set(err, "tool_choice names no function");
-    if (!json_array_size(s->tools))
-        return !forces_call(s) || error_set(err, "tool_choice asks for a call, but there are no tools");
+    if (!json_array_size(s->tools)) {
+        if (forces_call(s)) return error_set(err, "tool_choice asks for a call, but there are no tools");
+        return true;
+    }
     const reply_format *f = r->format;
     if (f->tool_fault && !atomic_exchange(f->has_logged_fault, true))
         log_line("a request has tools, but %s; --chat-template-file replaces the template", f->tool_fault);
@@ -62,8 +65,15 @@ static bool set_tools(reply *r, const reply_settings *s, error *err) {
     for (size_t i = 0; i < json_array_size(s->tools); i++) {
         if (!add_tool(r->parser.tools, json_array_get(s->tools, i), s, err)) return error_prefix(err, "tools[%zu]", i);
     }
-    return json_object_size(r->parser.tools) ||
-           error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
+    if (json_object_size(r->parser.tools)) return true;
+    return error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
+}
+
+static parser_state *first_state(const reply_settings *s, answer_start start, bool has_schema) {
+    if (s->is_raw) return read_verbatim;
+    if (start.is_in_thought) return read_thought;
+    if (!start.has_text) return read_start;
+    return has_schema ? read_verbatim : read_content;
 }
 
 static bool set_parser(reply *r, const reply_settings *s, answer_start start, error *err) {
@@ -72,11 +82,7 @@ static bool set_parser(reply *r, const reply_settings *s, answer_start start, er
     p->has_schema = s->schema && !forces_call(s);
     p->is_constrained = s->schema || forces_call(s);
     p->leaves_thinking_in_content = s->leaves_thinking_in_content;
-    p->state = s->is_raw             ? read_verbatim
-               : start.is_in_thought ? read_thought
-               : start.has_text      ? read_content
-                                     : read_start;
-    if (p->has_schema && p->state == read_content) p->state = read_verbatim;
+    p->state = first_state(s, start, p->has_schema);
     p->queue.has_reasoning = start.is_in_thought && start.has_text;
     p->queue.holds_space = p->tools;
     p->queue.takes_one_call =
@@ -111,8 +117,9 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
                            error *err) {
     if (!s->schema && !forces_call(s)) return true;
     const dialect *d = &r->format->dialect;
-    constraint *c = r->constraint = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
+    constraint *c = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
     if (!c) return false;
+    r->constraint = c;
     if (start.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
     if (start.is_in_thought) c->thought_open = "";
     bool continues = !s->is_raw && prompt->continued_bytes;
@@ -123,7 +130,8 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
                              .thought_open = c->thought_open,
                              .thought_close = d->thought_close,
                              .content_open = d->content_open};
-    if (!(c->grammar = grammar_compile(&source, err))) return false;
+    c->grammar = grammar_compile(&source, err);
+    if (!c->grammar) return false;
     matcher_start(&c->matcher, c->grammar);
     if (!continues || !source.schema) return true;
 
@@ -168,10 +176,15 @@ reply *reply_create(const reply_format *f, const reply_settings *settings, const
     r->format = f;
     r->is_raw = settings->is_raw;
     answer_start start = settings->is_raw ? (answer_start){0} : format_read_prompt(f, prompt);
-    if (set_limits(r, settings, prompt->tokens.count, context, err) && set_tools(r, settings, err) &&
-        set_parser(r, settings, start, err) && set_sampler(r, settings, &prompt->tokens, context, err) &&
-        set_constraint(r, settings, prompt, start, err) && set_budget(r, settings, err))
-        return r;
+    if (!set_limits(r, settings, prompt->tokens.count, context, err)) goto fail;
+    if (!set_tools(r, settings, err)) goto fail;
+    if (!set_parser(r, settings, start, err)) goto fail;
+    if (!set_sampler(r, settings, &prompt->tokens, context, err)) goto fail;
+    if (!set_constraint(r, settings, prompt, start, err)) goto fail;
+    if (!set_budget(r, settings, err)) goto fail;
+    return r;
+
+fail:
     reply_destroy(r);
     return NULL;
 }

@@ -1,9 +1,9 @@
 /* One running answer: it picks each token, under a constraint if the request has one, and parses the text into events.
  * It knows nothing of HTTP or of the model. For each token:
  *
- *     if (!reply_adjust(r, list) || (the select op runs with `list`, and) !reply_pick(r, candidates, &step))
- *         (the row is read back, and) reply_pick_row(r, logits, &step);
- *     pass on step.events; unless step.finish is set, step.token is the model's next input
+ *     if (!reply_adjust(r, list) || (the select op runs with `list`, and) !reply_pick(r, candidates, &picked))
+ *         (the row is read back, and) reply_pick_row(r, logits, &picked);
+ *     pass on picked.events; unless picked.finish is set, picked.token is the model's next input
  *
  * reply_pick_row is always allowed, and gives the same token for the same seed. */
 #pragma once
@@ -21,7 +21,7 @@ reply_format *reply_format_create(const tokenizer *t, const chat *c, uint32_t vo
 void reply_format_destroy(reply_format *f);
 /* A bound on what reply_format_create keeps allocated, from the header alone. */
 uint64_t reply_format_heap_bytes(const gguf *g);
-/* The name of one in formats/, or "plain". */
+/* The name of a dialect in formats/, or "plain". */
 const char *reply_format_name(const reply_format *f);
 /* Why a call cannot be forced, or NULL when it can. The first reply that has tools also logs it. */
 const char *reply_format_tool_fault(const reply_format *f);
@@ -62,8 +62,8 @@ reply_settings reply_defaults(const sampler_settings *sampling);
 
 /* ---- What one token gives. */
 
-/* A call is held back until it is whole, and its three events then come in one step. One that cannot be read, or that
- * is cut off, is content. */
+/* A call is held back until it is whole, and its three events then come with one token. A call that cannot be read, or
+ * that is cut off, is content. */
 typedef enum {
     REPLY_REASONING,
     REPLY_CONTENT,
@@ -92,7 +92,7 @@ typedef struct {
     float logprob; /* of the model's own distribution, before any sampling setting or constraint. Always finite */
 } token_logprob;
 
-/* Its pointers are valid until the next call on the reply. */
+/* A picked token and its events. The pointers are valid until the next call on the reply. */
 typedef struct {
     uint32_t token; /* or NO_TOKEN, from reply_cut, a max_tokens of 0 or an error */
     const reply_event *events;
@@ -120,7 +120,7 @@ void reply_destroy(reply *r);
 /* A bound on what one reply allocates, apart from what grows with the request (tools, compiled schemas) or with text
  * that is held back. */
 uint64_t reply_heap_bytes(uint32_t vocabulary, uint32_t context);
-/* The part of that which is written to before the first token. */
+/* The part of reply_heap_bytes that is resident before the first token, while a request waits. */
 uint64_t reply_waiting_bytes(uint32_t context);
 
 /* Fills `list` for the select op. False, with the list empty, when this token needs the whole row. */

@@ -51,17 +51,22 @@ static bool sees_key(reader *r, size_t at, slice *key) {
 
 /* ---- Where a value ends. */
 
+/* How surely tags end a value or a call. An end is loose if text follows the tags, as it would in a quotation. */
 typedef enum { NO_END, LOOSE_END, SURE_END } ending;
 
 static size_t count_markers(slice text, const char *marker) {
     slice wanted = marker_text(marker);
     size_t count = 0;
-    for (const char *at; wanted.size && (at = memmem(text.data, text.size, wanted.data, wanted.size)); count++)
-        text = slice_from(text, (size_t)(at - text.data) + wanted.size);
+    while (wanted.size) {
+        const char *found = memmem(text.data, text.size, wanted.data, wanted.size);
+        if (!found) break;
+        text = slice_from(text, (size_t)(found - text.data) + wanted.size);
+        count++;
+    }
     return count;
 }
 
-/* Whether a call's last tags stand at `at`. They are loose if text follows them as it would a quotation. */
+/* Whether the tags that end a call stand at `at`. */
 static ending look_at_call_end(reader *r, size_t at) {
     const call_syntax *s = r->syntax;
     size_t start = r->at;
@@ -75,7 +80,7 @@ static ending look_at_call_end(reader *r, size_t at) {
     return end;
 }
 
-/* How sure a value's closing tag is, from what stands after it. */
+/* How surely a closing tag ends its value, judged by the text after it, which starts at `at`. */
 static ending look_after_close(reader *r, size_t at) {
     slice key;
     return sees_key(r, at, &key) ? SURE_END : look_at_call_end(r, at);
@@ -83,25 +88,26 @@ static ending look_after_close(reader *r, size_t at) {
 
 typedef enum { UNKNOWN, AT_OWN_CLOSE, AT_DOUBTFUL_CLOSE, AT_KEY, AT_CALL_END } end_kind;
 
+/* What the search for the end of one value has seen so far. */
 typedef struct {
     slice key;
     size_t start;
-    bool is_opened;
-    bool is_on_own_lines; /* it began with a newline that is not its own, so its tags start lines */
+    bool is_opened;       /* its opening tag came, or the syntax has none */
+    bool is_on_own_lines; /* a newline of the layout came before it, so its real tags start lines */
+    bool has_own_line;    /* its key is alone on a line, as the template prints it */
 
-    bool has_own_line; /* its key is alone on a line, as the template prints it */
+    uint32_t depth;   /* how many value tags it quotes that are still open */
+    bool quotes_call; /* it holds the start of a call */
 
-    uint32_t depth;   /* of the value tags that it quotes */
-    bool quotes_call; /* it holds the start of one */
-
-    /* The first place where it could end. */
+    /* The first offset where the value could end, and what stands there. */
     end_kind kind;
     size_t end;
-    bool is_at_parameter; /* the key of a parameter that is still to come is there, in no quoted call */
-    bool has_stray_close; /* before it */
-    bool has_loose_pair;  /* after it, a closing tag matched a quoted one, and no more of a call followed */
+    bool is_at_parameter; /* that is the key of a parameter not yet given, outside any quoted call */
+    bool has_stray_close; /* before `end` came a closing tag that matched nothing */
+    bool has_loose_pair;  /* after `end`, a closing tag matched a quoted one and no call's tags followed */
 } value_scan;
 
+/* Whether a tag at `at` stands where the layout puts real ones: at the start of a line, if the value's tags do. */
 static bool is_laid_out(const reader *r, const value_scan *v, size_t at) {
     return !v->is_on_own_lines || r->text.data[at - 1] == '\n';
 }
@@ -155,7 +161,7 @@ static bool is_closed_again(reader *r, size_t at) {
     slice rest = slice_from(r->text, r->at);
     r->at = start;
     if (!has_text) return false;
-    r->reached_end = true; /* all of the turn is weighed */
+    r->reached_end = true; /* the answer depends on all the rest of the turn */
     return count_markers(rest, s->value_close) > count_markers(rest, s->key_open) &&
            count_markers(rest, s->call_close) > count_markers(rest, s->call_open);
 }
@@ -194,7 +200,7 @@ static bool pass_call_end(reader *r, value_scan *v, size_t at, size_t size) {
     return v->quotes_call || !reader_sees_opener(r);
 }
 
-/* Returns where it stopped. */
+/* Looks at each tag from the value's start on. Returns the offset where it stopped. */
 static size_t scan_value(reader *r, value_scan *v) {
     const call_syntax *s = r->syntax;
     slice open = marker_text(s->value_open);
@@ -204,8 +210,8 @@ static size_t scan_value(reader *r, value_scan *v) {
     slice body_close = marker_text(s->body_close);
     slice call_close = marker_text(s->call_close);
     size_t at = v->start;
-    for (int byte; (byte = reader_byte(r, at)) != END_OF_TEXT; at++) {
-        if (byte != '<') continue;
+    for (; reader_byte(r, at) != END_OF_TEXT; at++) {
+        if (reader_byte(r, at) != '<') continue;
         size_t end_size = reader_match(r, at, body_close) + reader_match(r, at, call_close);
         if (reader_match(r, at, close) && !pass_close(r, v, at, close.size)) break;
         if (end_size && !pass_call_end(r, v, at, end_size)) break;
@@ -216,16 +222,17 @@ static size_t scan_value(reader *r, value_scan *v) {
     return at;
 }
 
-/* As when a model closes `x` with </x>, or breaks off its </parameter>. */
+/* Whether `value` ends in a closing tag that nothing in it opened, as when a model closes the parameter `x` with </x>,
+ * or breaks off its </parameter>. */
 static bool ends_in_unmatched_tag(slice value) {
     value = slice_trimmed(value);
     const char *tag = memrchr(value.data, '<', value.size);
     slice name = tag ? slice_from(value, (size_t)(tag - value.data) + 1) : slice_of("");
     if (!name.size || *name.data != '/' || slice_holds_any(name, "\n")) return false;
     name = slice_from(name, 1);
-    name.size -= slice_ends_with(name, slice_of(">"));
-    for (const char *at = value.data; (at = memchr(at, '<', (size_t)(tag - at))); at++) {
-        if (name.size && memcmp(at + 1, name.data, name.size) == 0) return false;
+    if (slice_ends_with(name, slice_of(">"))) name.size--;
+    for (const char *at = value.data; at < tag; at++) {
+        if (*at == '<' && name.size && memcmp(at + 1, name.data, name.size) == 0) return false;
     }
     return true;
 }
@@ -235,7 +242,7 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
     const call_syntax *s = r->syntax;
     slice value = {.data = r->text.data + v->start, .size = v->end - v->start};
     slice rest = slice_from(r->text, v->end);
-    r->reached_end = true; /* all of the turn is weighed */
+    r->reached_end = true; /* the answer depends on all the rest of the turn */
     if (!r->ends_turn || !v->is_opened || v->has_stray_close) return false;
     bool ends_quoted_call = count_markers(rest, s->call_close) > count_markers(rest, s->call_open) + 1;
     if (ends_quoted_call) return false;
@@ -252,7 +259,7 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
     return v->kind == AT_CALL_END || (v->is_at_parameter && is_laid_out(r, v, v->end));
 }
 
-/* The two last tags of a call, in the wrong order. */
+/* Whether the call's body_close came before the value's closing tag, and so was read as part of `value`. */
 static bool has_swapped_tags(reader *r, slice value) {
     const call_syntax *s = r->syntax;
     return slice_ends_with(slice_trimmed(value), marker_text(s->body_close)) && reader_sees(r, s->call_close);
@@ -328,7 +335,8 @@ static bool read_member(reader *r, slice key) {
 }
 
 bool tagged_read_arguments(reader *r) {
-    for (slice key; sees_key(r, r->at, &key);) {
+    slice key;
+    while (sees_key(r, r->at, &key)) {
         read_key(r, &key);
         r->is_in_arguments = true;
         if (!read_member(r, key)) return false;

@@ -1,7 +1,7 @@
 /* Picks one token, passes it to the constraint and the parser, and decides whether the answer is over. */
 #include "text/reply/internal.h"
 
-enum { MOST_CHARACTER_TOKENS = 3 }; /* past the budget, to finish a character */
+enum { MOST_CHARACTER_TOKENS = 3 }; /* how far a thought may pass its budget, to finish a UTF-8 character */
 
 void reply_check_budget(reply *r) {
     if (r->reasoning_budget < 0 || r->closing_left || r->parser.state != read_thought) return;
@@ -11,7 +11,7 @@ void reply_check_budget(reply *r) {
 
     constraint *c = r->constraint;
     if (!c || !c->thought_open) return;
-    /* The matcher skips the forced tokens, and waits where any closed thought leaves it. */
+    /* The forced tokens bypass the matcher, so it is put in the state that follows any closed thought. */
     matcher_start(&c->matcher, c->grammar);
     matcher_advance(&c->matcher, slice_of(c->thought_open));
     matcher_advance(&c->matcher, slice_of(r->format->dialect.forced_close));
@@ -29,9 +29,9 @@ static reply_finish end_text(reply *r, bool ends_turn) {
 static reply_finish take_token(reply *r, uint32_t token) {
     const reply_format *f = r->format;
     bool is_forced = r->closing_left > 0;
-    r->closing_left -= is_forced;
+    if (is_forced) r->closing_left--;
     r->token_count++;
-    r->thought_token_count += r->parser.state == read_thought;
+    if (r->parser.state == read_thought) r->thought_token_count++;
     sampler_accept(r->sampler, token);
     if (tokenizer_is_end(f->tokenizer, token)) return end_text(r, true);
 
@@ -84,7 +84,9 @@ static uint32_t forced_token(const reply *r) {
 
 bool reply_adjust(const reply *r, adjustment_list *list) {
     list->count = 0;
-    return !r->wants_logprobs && (r->closing_left || sampler_adjust(r->sampler, list));
+    if (r->wants_logprobs) return false;
+    if (r->closing_left) return true; /* a forced token needs no logits */
+    return sampler_adjust(r->sampler, list);
 }
 
 static uint32_t pick_allowed(reply *r, const candidate candidates[CANDIDATE_COUNT]) {
@@ -101,11 +103,17 @@ static uint32_t pick_allowed(reply *r, const candidate candidates[CANDIDATE_COUN
 }
 
 bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_token *out) {
-    uint32_t token = r->closing_left ? forced_token(r)
-                     : r->constraint ? pick_allowed(r, candidates)
-                                     : sampler_pick(r->sampler, candidates);
-    if (token != NO_TOKEN) emit_token(r, token, out);
-    return token != NO_TOKEN;
+    uint32_t token;
+    if (r->closing_left) {
+        token = forced_token(r);
+    } else if (r->constraint) {
+        token = pick_allowed(r, candidates);
+    } else {
+        token = sampler_pick(r->sampler, candidates);
+    }
+    if (token == NO_TOKEN) return false;
+    emit_token(r, token, out);
+    return true;
 }
 
 static const bool *mask_row(const reply *r) {
@@ -121,6 +129,7 @@ static const bool *mask_row(const reply *r) {
 }
 
 void reply_pick_row(reply *r, const float *logits, reply_token *out) {
-    emit_token(r, r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r)), out);
+    uint32_t token = r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r));
+    emit_token(r, token, out);
     if (r->wants_logprobs && out->token < r->format->vocabulary) reply_fill_logprobs(r, logits, out);
 }

@@ -1,4 +1,4 @@
-/* Text without quotes of its own, to JSON of a type that the tool asks for. */
+/* Turns an argument's bare text into JSON, of a type that the tool's schema asks for. */
 #include "text/reply/reader.h"
 
 #include <ctype.h>
@@ -19,7 +19,7 @@ static slice take_digits(slice *text) {
 
 static bool take_one_of(slice *text, const char *bytes) {
     bool is_there = text->size && *text->data && strchr(bytes, *text->data);
-    *text = slice_from(*text, is_there);
+    if (is_there) *text = slice_from(*text, 1);
     return is_there;
 }
 
@@ -36,8 +36,9 @@ static bool append_number(slice text, bool may_be_string, buffer *out) {
         if (!take_digits(&text).size) return false;
     }
     if (text.size || !(whole.size + fraction.size)) return false;
-    for (; whole.size > 1 && *whole.data == '0'; whole = slice_from(whole, 1)) {
-        if (may_be_string) return false; /* a postcode, say */
+    while (whole.size > 1 && *whole.data == '0') {
+        if (may_be_string) return false; /* a leading zero, as in a postcode */
+        whole = slice_from(whole, 1);
     }
     buffer_printf(out, "%s%s", is_negative ? "-" : "", whole.size ? "" : "0");
     buffer_append(out, whole.data, whole.size);
@@ -102,15 +103,17 @@ static bool append_if_container(reader *r, slice text, unsigned types, buffer *o
     return ok;
 }
 
-/* For `"30"` where a number is wanted. What is left after one pair of quotes is taken as it is. */
+/* For `"30"` where a number is wanted: takes off one pair of quotes, and types what is inside. */
 static bool append_unquoted(reader *r, slice text, unsigned types, buffer *out) {
     reader inner = reader_within(r, text);
     buffer characters = {0};
     bool ok = quoted_read(&inner, &characters) && reader_ends_turn(&inner);
     slice value = slice_trimmed(slice_of_buffer(&characters));
-    if (ok && !append_if_json(value, types, out) && !value_from_word(value, types, out) &&
-        !append_if_container(r, value, types, out))
-        value_from_string(slice_of_buffer(&characters), out);
+    if (ok) {
+        bool is_typed = append_if_json(value, types, out) || value_from_word(value, types, out) ||
+                        append_if_container(r, value, types, out);
+        if (!is_typed) value_from_string(slice_of_buffer(&characters), out);
+    }
     r->failed |= inner.failed;
     buffer_free(&characters);
     return ok;
@@ -128,7 +131,8 @@ bool value_from_text(reader *r, slice text, unsigned types, buffer *out) {
     if (value_from_word(value, types, out) || append_if_container(r, value, types, out) ||
         append_unquoted(r, value, types, out))
         return true;
-    /* Words of the wrong type go to the tool, which can say so. A broken list or string was not meant as words. */
+    /* Plain words of the wrong type go to the tool as a string, so that it can complain. A broken list or string does
+     * not. */
     if (slice_holds_any(value, "[]{}\"'<")) return false;
     value_from_string(text, out);
     return true;

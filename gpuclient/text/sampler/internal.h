@@ -3,7 +3,7 @@
 
 #include "text/sampler/sampler.h"
 
-/* A token that has a bias, or is in the window. */
+/* A token that has a logit bias, or occurs `uses` times in the penalty window. */
 typedef struct {
     uint32_t token, uses;
     float bias;
@@ -12,10 +12,10 @@ typedef struct {
 struct sampler {
     sampler_settings settings; /* without its biases */
     uint32_t vocabulary;
-    uint32_t kept_count; /* after top-k */
-    uint64_t random;
+    uint32_t kept_count; /* how many tokens top-k keeps; 1 when greedy */
+    uint64_t random;     /* the generator's state */
 
-    uint32_t *window; /* a ring */
+    uint32_t *window; /* the penalty window: a ring of the last tokens */
     uint32_t window_size;
     uint64_t accepted_count;
     tally *tallies; /* by ascending token */

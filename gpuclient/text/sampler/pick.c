@@ -13,17 +13,20 @@ typedef struct {
 
 static void sift_down(uint64_t *heap, size_t count, size_t at) {
     uint64_t key = heap[at];
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1] > heap[child];
+    while (2 * at + 1 < count) {
+        size_t child = 2 * at + 1;
+        if (child + 1 < count && heap[child + 1] > heap[child]) child++;
         if (heap[child] < key) break;
         heap[at] = heap[child];
+        at = child;
     }
     heap[at] = key;
 }
 
 static uint64_t key_at(ranking *r, size_t rank) {
     while (r->ranked <= rank) {
-        size_t last = r->count - ++r->ranked;
+        r->ranked++;
+        size_t last = r->count - r->ranked;
         uint64_t best = r->keys[0];
         r->keys[0] = r->keys[last];
         sift_down(r->keys, last, 0);
@@ -32,12 +35,13 @@ static uint64_t key_at(ranking *r, size_t rank) {
     return r->keys[r->count - 1 - rank];
 }
 
-/* Relative to the best token's. */
+/* A token's probability, relative to that of the best token, whose logit is `top`. */
 static double weight_of(uint64_t key, double top, double temperature) {
     return exp((ranked_value(key) - top) / temperature);
 }
 
-/* The best `count` keys, best last. All of them need no order, except as the candidates would have it. */
+/* The best `count` keys, best last. When that is a whole long row they stay unsorted: only a draw that the candidates
+ * could also have made needs their order. */
 static const uint64_t *best_keys(ranking *r, size_t count) {
     if (count < r->count || count <= CANDIDATE_COUNT) key_at(r, count - 1);
     return r->keys + r->count - count;
@@ -49,7 +53,8 @@ static double total_weight(const uint64_t *keys, size_t count, double top, doubl
     return total;
 }
 
-/* Top-p keeps the token that reaches its share of `total`, and both it and min-p keep the best. */
+/* How many tokens top-p and min-p leave. Top-p keeps the token that takes the sum past its share of `total`, and the
+ * best token always survives. */
 static size_t count_survivors(const sampler *s, ranking *r, double top, double total) {
     const sampler_settings *settings = &s->settings;
     size_t kept_count = MIN(s->kept_count, r->count);
@@ -65,8 +70,9 @@ static size_t count_survivors(const sampler *s, ranking *r, double top, double t
     return count;
 }
 
-/* Top-k may keep tokens that are not in `r`, each no better than `worst_candidate`. They add an unknown weight to
- * top-p's total, so the count must be the same at both ends of its range, and end before them. 0 when it does not. */
+/* count_survivors for when a constraint has left fewer candidates than top-k keeps. The missing tokens, each no better
+ * than `worst_candidate`, add an unknown weight to top-p's total. The count is settled if it is the same for the least
+ * and the most that they could add, and none of them would survive. Otherwise returns 0. */
 static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total,
                                       uint64_t worst_candidate) {
     const double rounding = 1e-12; /* far above that of a sum of CANDIDATE_COUNT terms */
@@ -78,7 +84,7 @@ static size_t count_settled_survivors(const sampler *s, ranking *r, double top, 
     return count < r->count || ends_by_top_p || weight < s->settings.min_p ? count : 0;
 }
 
-/* `worst_candidate` is 0 when the keys hold all that top-k keeps. */
+/* `worst_candidate` is 0 when `keys` holds every token that top-k keeps. NO_TOKEN when the keys settle no token. */
 static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t worst_candidate) {
     if (!key_count) return NO_TOKEN;
     ranking r = {.keys = keys, .count = key_count, .ranked = 0};
@@ -100,7 +106,7 @@ static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t wors
         left -= weight_of(survivors[count], top, temperature);
         if (left < 0) return ranked_index(survivors[count]);
     }
-    return ranked_index(best); /* rounding left a sliver */
+    return ranked_index(best); /* rounding left a little of the total */
 }
 
 bool sampler_check_logits(const candidate candidates[CANDIDATE_COUNT], error *err) {

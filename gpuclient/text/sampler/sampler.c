@@ -24,7 +24,8 @@ static tally *tally_of(sampler *s, uint32_t token) {
     }
     tally *t = &s->tallies[low];
     if (low == s->tally_count || t->token != token) {
-        memmove(t + 1, t, (s->tally_count++ - low) * sizeof *t);
+        memmove(t + 1, t, (s->tally_count - low) * sizeof *t);
+        s->tally_count++;
         *t = (tally){.token = token};
     }
     return t;
@@ -36,7 +37,8 @@ static void ban(sampler *s, const token_list *tokens) {
     }
 }
 
-/* Sums them by token and then closes the gaps, which is linear however a request orders them. */
+/* Sums the biases in a tally for each token and then drops the empty tallies, which is linear in any order of biases.
+ */
 static bool set_biases(sampler *s, const sampler_settings *settings, const vocabulary_facts *facts, error *err) {
     for (size_t i = 0; i < settings->bias_count; i++) {
         logit_bias b = settings->biases[i];
@@ -51,9 +53,10 @@ static bool set_biases(sampler *s, const sampler_settings *settings, const vocab
     for (uint32_t token = 0; token < s->vocabulary; token++) {
         float bias = s->tallies[token].bias;
         if (bias != 0) s->tallies[s->tally_count++] = (tally){.token = token, .bias = bias};
-        banned_count += bias == -INFINITY;
+        if (bias == -INFINITY) banned_count++;
     }
-    return banned_count < s->vocabulary || error_set(err, "every token is banned");
+    if (banned_count == s->vocabulary) return error_set(err, "every token is banned");
+    return true;
 }
 
 static bool set_seed(sampler *s, error *err) {
@@ -95,13 +98,19 @@ void sampler_destroy(sampler *s) {
     free(s);
 }
 
+static void remove_use(sampler *s, uint32_t token) {
+    tally *t = tally_of(s, token);
+    t->uses--;
+    if (t->uses || t->bias != 0) return;
+    s->tally_count--;
+    memmove(t, t + 1, (size_t)(s->tallies + s->tally_count - t) * sizeof *t);
+}
+
 void sampler_accept(sampler *s, uint32_t token) {
     if (!s->window_size || token >= s->vocabulary) return;
     uint32_t *oldest = &s->window[s->accepted_count % s->window_size];
-    if (s->accepted_count++ >= s->window_size) {
-        tally *t = tally_of(s, *oldest);
-        if (--t->uses == 0 && t->bias == 0) memmove(t, t + 1, (size_t)(s->tallies + --s->tally_count - t) * sizeof *t);
-    }
+    if (s->accepted_count >= s->window_size) remove_use(s, *oldest);
+    s->accepted_count++;
     *oldest = token;
     tally_of(s, token)->uses++;
 }

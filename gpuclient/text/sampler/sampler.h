@@ -28,13 +28,14 @@ typedef struct {
     size_t bias_count;
 } sampler_settings;
 
-/* The built-in defaults, under the file's general.sampling.* unless `g` is NULL. */
+/* The built-in defaults, overridden by the file's general.sampling.* keys unless `g` is NULL. */
 bool sampler_defaults(sampler_settings *out, const gguf *g, error *err);
 /* Names the first setting that is out of range. sampler_create checks too. */
 bool sampler_check(const sampler_settings *settings, error *err);
 
 #define SAMPLER_ORDER "penalties;top_k;top_p;min_p;temperature"
-/* Whether a list of llama-server's samplers has ours in that order, among any that are off. */
+/* Whether a list as in llama-server's --samplers is SAMPLER_ORDER, once the samplers that are always off are skipped.
+ */
 bool sampler_has_order(const char *names);
 
 typedef struct sampler sampler;
@@ -61,7 +62,7 @@ uint32_t sampler_pick_row(sampler *s, const float *logits);
 
 /* As if the vocabulary held only the tokens whose `allowed` is set. NO_TOKEN when none is. */
 uint32_t sampler_pick_row_among(sampler *s, const float *logits, const bool *allowed);
-/* The same token, from candidates and a flag for each. NO_TOKEN, with nothing drawn, when it depends on tokens that are
- * not among them. */
+/* The token that sampler_pick_row_among would give, from the candidates and a flag for each. NO_TOKEN, with no random
+ * number drawn, when the choice depends on tokens that are not among the candidates. */
 uint32_t sampler_pick_among(sampler *s, const candidate candidates[CANDIDATE_COUNT],
                             const bool allowed[CANDIDATE_COUNT]);

@@ -33,14 +33,17 @@ static bool is_named(slice word, const char *name) {
 
 bool sampler_has_order(const char *names) {
     static const char *const ours[] = {"penalties", "top_k", "top_p", "min_p", "temperature"};
-    static const char *const idle[] = {"dry", "top_n_sigma", "typ_p", "xtc"};
+    static const char *const always_off[] = {"dry", "top_n_sigma", "typ_p", "xtc"};
     size_t found = 0;
-    for (; *names; names += strspn(names, ";, ")) {
+    while (*names) {
         slice word = {names, strcspn(names, ";, ")};
         names += word.size;
-        bool is_idle = !word.size;
-        for (size_t i = 0; i < COUNT_OF(idle); i++) is_idle |= is_named(word, idle[i]);
-        if (!is_idle && (found == COUNT_OF(ours) || !is_named(word, ours[found++]))) return false;
+        names += strspn(names, ";, ");
+        bool is_skipped = !word.size;
+        for (size_t i = 0; i < COUNT_OF(always_off); i++) is_skipped |= is_named(word, always_off[i]);
+        if (is_skipped) continue;
+        if (found == COUNT_OF(ours) || !is_named(word, ours[found])) return false;
+        found++;
     }
     return found == COUNT_OF(ours);
 }
@@ -63,7 +66,7 @@ static bool read_integer(const gguf *g, const char *name, int32_t *out, error *e
     return true;
 }
 
-/* These are only a publisher's advice, so they do not stop the model from loading. */
+/* A file's sampling keys are only its publisher's advice, so an unsupported one does not stop the load. */
 static void report_unsupported(const gguf *g) {
     static const char *const names[] = {KEY("mirostat"), KEY("xtc_probability")};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -83,9 +86,11 @@ bool sampler_defaults(sampler_settings *out, const gguf *g, error *err) {
                               .seed = -1};
     if (!g) return true;
     report_unsupported(g);
-    return read_integer(g, KEY("top_k"), &out->top_k, err) && read_real(g, KEY("top_p"), &out->top_p, err) &&
-           read_real(g, KEY("min_p"), &out->min_p, err) && read_real(g, KEY("temp"), &out->temperature, err) &&
-           read_integer(g, KEY("penalty_last_n"), &out->repeat_last_n, err) &&
-           read_real(g, KEY("penalty_repeat"), &out->repeat_penalty, err) &&
-           (sampler_check(out, err) || error_prefix(err, "general.sampling"));
+    bool ok = read_integer(g, KEY("top_k"), &out->top_k, err) && read_real(g, KEY("top_p"), &out->top_p, err) &&
+              read_real(g, KEY("min_p"), &out->min_p, err) && read_real(g, KEY("temp"), &out->temperature, err) &&
+              read_integer(g, KEY("penalty_last_n"), &out->repeat_last_n, err) &&
+              read_real(g, KEY("penalty_repeat"), &out->repeat_penalty, err);
+    if (!ok) return false;
+    if (!sampler_check(out, err)) return error_prefix(err, "general.sampling");
+    return true;
 }

@@ -19,7 +19,7 @@ typedef struct {
     merger merger;
 } encoder;
 
-/* What a pattern matches and what it leaves between are both words, for the next pattern to split again. */
+/* Splits the text by pattern `level`. Both its matches and the gaps between them go on to the next pattern. */
 static bool encode_words(encoder *e, size_t from, size_t to, int level) {
     if (from == to) return true;
     if (level == MOST_PATTERNS || !e->t->patterns[level])
@@ -48,7 +48,7 @@ static uint32_t special_at(const encoder *e, size_t at, size_t size) {
     bool is_user_defined = t->types[token] == TYPE_USER_DEFINED;
     if (!is_user_defined && !e->parses_specials) return NO_TOKEN;
 
-    /* Some vocabularies add runs of white space as tokens. Those are no markup, and code is trained with them. */
+    /* User-defined runs of white space are allowed in data: they are no markup, and the model saw code with them. */
     bool is_blank = is_user_defined, touches_data = false;
     for (size_t i = 0; e->is_data && i < size; i++) {
         is_blank &= isspace(bytes[i]) != 0;
@@ -57,19 +57,23 @@ static uint32_t special_at(const encoder *e, size_t at, size_t size) {
     return touches_data && !is_blank ? NO_TOKEN : token;
 }
 
-/* The longest special tokens go first: cuts out those of one size, and leaves the gaps to the shorter ones. */
+/* Longer special tokens win: this cuts out those of the largest size up to `most_bytes`, and recurses on the gaps. */
 static bool encode_span(encoder *e, size_t from, size_t to, size_t most_bytes) {
     size_t size = MIN(most_bytes, to - from);
     while (size && !e->t->special_sizes[size]) size--;
     if (!size) return encode_words(e, from, to, 0);
 
-    for (size_t at = from; at + size <= to; at++) {
+    size_t at = from;
+    while (at + size <= to) {
         uint32_t token = special_at(e, at, size);
-        if (token == NO_TOKEN) continue;
+        if (token == NO_TOKEN) {
+            at++;
+            continue;
+        }
         if (!encode_span(e, from, at, size - 1)) return false;
         token_list_append(e->out, token);
-        from = at + size;
-        at = from - 1;
+        at += size;
+        from = at;
     }
     return encode_span(e, from, to, size - 1);
 }
@@ -82,9 +86,10 @@ static bool prepare_patterns(encoder *e, size_t size) {
     pcre2_set_match_limit(e->limits, UINT32_MAX); /* the patterns are linear, but a word may be long */
 
     memset(e->valid, '\1', size);
-    for (size_t at = 0, bytes; at < size; at += MAX(bytes, 1)) {
-        bytes = character_bytes(e->text + at, size - at);
+    for (size_t at = 0; at < size;) {
+        size_t bytes = character_bytes(e->text + at, size - at);
         memcpy(e->valid + at, e->text + at, bytes);
+        at += MAX(bytes, 1);
     }
     return true;
 }
@@ -103,7 +108,8 @@ static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsig
     size_t first = out->count;
 
     bool ok = prepare_patterns(&e, text.size) && encode_span(&e, 0, text.size, MOST_SPECIAL_BYTES);
-    if (adds_bos && first < out->count && out->ids[first] == t->facts.bos) {
+    bool has_second_bos = adds_bos && first < out->count && out->ids[first] == t->facts.bos;
+    if (has_second_bos) {
         out->count--;
         memmove(out->ids + first, out->ids + first + 1, (out->count - first) * sizeof *out->ids);
     }
@@ -112,7 +118,8 @@ static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsig
     pcre2_match_data_free(e.match);
     pcre2_match_context_free(e.limits);
     merger_free(&e.merger);
-    return ok && (!out->failed || error_set(err, "out of memory for the text's tokens"));
+    if (ok && out->failed) return error_set(err, "out of memory for the text's tokens");
+    return ok;
 }
 
 bool tokenizer_encode(const tokenizer *t, slice text, unsigned flags, token_list *out, error *err) {

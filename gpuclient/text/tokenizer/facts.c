@@ -1,7 +1,7 @@
 /* The tokens that start a prompt, end a generation, or must never be sampled. */
 #include "text/tokenizer/vocabulary.h"
 
-/* Files name only one of their ending tokens, and often not the one that ends a turn. */
+/* Tokens that end a generation. A file names only one as its EOS, and often not the one that ends a turn. */
 static const char *const ending_spellings[] = {
     "<|endoftext|>", "<|im_end|>",       "<|fim_pad|>",     "<|repo_name|>", "<|file_sep|>", "<eos>",
     "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",

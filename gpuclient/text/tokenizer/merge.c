@@ -1,12 +1,13 @@
-/* One word to tokens: keep joining the best adjacent pair. A heap makes that n log n, since a word may be a whole
- * text. A pair stays in the heap when a neighbour takes one of its halves, and is dropped when it comes up. */
+/* Byte-pair encoding of one word: keep joining the best adjacent pair. A heap makes that n log n, which matters since a
+ * word may be a whole text. A pair that has lost a half to a neighbour stays in the heap, and is skipped when popped.
+ */
 #include "text/tokenizer/vocabulary.h"
 
 #include <stdlib.h>
 
 #define NO_SYMBOL UINT32_MAX
 
-/* A span of the spelt word. Its size is 0 once it has joined the symbol before it. */
+/* A run of the spelt word, in a linked list. Its size is 0 once it has joined the symbol before it. */
 typedef struct symbol {
     uint32_t start, size, previous, next;
 } symbol;
@@ -16,7 +17,7 @@ typedef struct pair {
     uint32_t left, size;
 } pair;
 
-/* Each join takes one pair from the heap and offers two, so it never holds more than two for each symbol. */
+/* Each join pops one pair and pushes at most two, so the heap never holds more than two for each symbol. */
 #define SYMBOL_BYTES (sizeof(symbol) + 2 * sizeof(pair))
 
 static bool goes_before(pair a, pair b) {
@@ -25,7 +26,12 @@ static bool goes_before(pair a, pair b) {
 
 static void push(merger *m, pair p) {
     size_t at = m->heap_count++;
-    for (; at && goes_before(p, m->heap[(at - 1) / 2]); at = (at - 1) / 2) m->heap[at] = m->heap[(at - 1) / 2];
+    while (at) {
+        size_t parent = (at - 1) / 2;
+        if (!goes_before(p, m->heap[parent])) break;
+        m->heap[at] = m->heap[parent];
+        at = parent;
+    }
     m->heap[at] = p;
 }
 
@@ -33,10 +39,12 @@ static pair pop(merger *m) {
     pair best = m->heap[0];
     pair last = m->heap[--m->heap_count];
     size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < m->heap_count; at = child) {
+    while (2 * at + 1 < m->heap_count) {
+        size_t child = 2 * at + 1;
         if (child + 1 < m->heap_count && goes_before(m->heap[child + 1], m->heap[child])) child++;
         if (!goes_before(m->heap[child], last)) break;
         m->heap[at] = m->heap[child];
+        at = child;
     }
     m->heap[at] = last;
     return best;
@@ -122,21 +130,25 @@ static size_t count_symbols(const merger *m) {
 
 static void start_symbols(merger *m, const tokenizer *t) {
     uint32_t count = 0;
-    for (uint32_t at = 0, size; at < m->spelt.size; at += size, count++) {
-        size = first_symbol_bytes(m, at);
+    for (uint32_t at = 0; at < m->spelt.size; count++) {
+        uint32_t size = first_symbol_bytes(m, at);
         m->symbols[count] = (symbol){.start = at,
                                      .size = size,
-                                     .previous = count - 1,
+                                     .previous = count ? count - 1 : NO_SYMBOL,
                                      .next = at + size < m->spelt.size ? count + 1 : NO_SYMBOL};
+        at += size;
     }
     for (uint32_t i = 0; i < count; i++) offer_pair(m, t, i);
 }
 
 static bool emit(const merger *m, const tokenizer *t, const symbol *s, token_list *out, error *err) {
     uint32_t token = find_normal(m, t, s->start, s->size);
-    if (token != NO_TOKEN) token_list_append(out, token);
+    if (token != NO_TOKEN) {
+        token_list_append(out, token);
+        return true;
+    }
     /* refact has no token for a few bytes that valid UTF-8 never holds, and its own tokenizer drops them. */
-    if (token != NO_TOKEN || t->scheme->is_byte_level) return true;
+    if (t->scheme->is_byte_level) return true;
     for (uint32_t i = 0; i < s->size; i++) {
         uint8_t byte = (uint8_t)m->spelt.data[s->start + i];
         if (t->byte_tokens[byte] == NO_TOKEN) return error_set(err, "the vocabulary cannot spell byte 0x%02X", byte);

@@ -68,7 +68,8 @@ size_t character_bytes(const char *text, size_t size) {
     return bytes > 0 ? (size_t)bytes : 0;
 }
 
-/* The 68 bytes that do not print, 0 to 32, 127 to 160 and 173, take the code points from U+0100 in order. */
+/* GPT-2's alphabet: the 68 bytes that do not print (0 to 32, 127 to 160, and 173) take the code points from U+0100 in
+ * order, and the others stand for themselves. */
 static int32_t code_of_byte(uint8_t byte) {
     if (byte <= 32) return 256 + byte;
     if (byte >= 127 && byte <= 160) return 289 + (byte - 127);
@@ -83,8 +84,9 @@ static uint8_t byte_of_code(int32_t code) {
 static void append_replacing(buffer *out, slice text, const char *from, const char *to) {
     const char *at = text.data;
     const char *end = at + text.size;
-    const char *found;
-    while ((found = memmem(at, (size_t)(end - at), from, strlen(from)))) {
+    for (;;) {
+        const char *found = memmem(at, (size_t)(end - at), from, strlen(from));
+        if (!found) break;
         buffer_append(out, at, (size_t)(found - at));
         buffer_append(out, to, strlen(to));
         at = found + strlen(from);

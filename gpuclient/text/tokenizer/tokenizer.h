@@ -6,7 +6,7 @@
 
 #define NO_TOKEN UINT32_MAX
 
-/* Grows as needed, from all zeros. After a failed allocation appends do nothing, as with a buffer. */
+/* Start from all zeros; it grows as needed. After a failed allocation appends do nothing, as with a buffer. */
 typedef struct {
     uint32_t *ids;
     size_t count, capacity;
@@ -36,7 +36,7 @@ const vocabulary_facts *tokenizer_facts(const tokenizer *t);
 bool tokenizer_is_end(const tokenizer *t, uint32_t token);
 /* A special token is a control, unknown or user-defined one: it is never merged from smaller ones. */
 bool tokenizer_is_special(const tokenizer *t, uint32_t token);
-/* NO_TOKEN when no special token is spelt so. */
+/* NO_TOKEN when no special token has that spelling. */
 uint32_t tokenizer_find_special(const tokenizer *t, const char *spelling);
 
 /* ---- Encoding. Each call appends to `out`. Text is any bytes, up to 1 GiB: invalid UTF-8 is spelt byte by byte. While
@@ -49,8 +49,8 @@ enum {
 };
 
 bool tokenizer_encode(const tokenizer *t, slice text, unsigned flags, token_list *out, error *err);
-/* As with both flags, but no control or user-defined token, other than mere white space, covers a byte whose `is_data`
- * is not 0. */
+/* As tokenizer_encode with both flags, but bytes whose `is_data` is not 0 stay plain text: no control or user-defined
+ * token covers one, unless that token is all white space. */
 bool tokenizer_encode_marked(const tokenizer *t, slice text, const uint8_t *is_data, token_list *out, error *err);
 
 /* ---- Decoding. */
@@ -69,5 +69,5 @@ typedef struct {
 } utf8_stream;
 
 void utf8_stream_write(utf8_stream *s, slice bytes, buffer *out);
-/* Ends the stream: what is still held is broken. */
+/* Ends the stream. An unfinished character becomes U+FFFD. */
 void utf8_stream_flush(utf8_stream *s, buffer *out);

@@ -1,4 +1,4 @@
-/* Reads and checks a file's tokens and merges, and indexes them where they lie. */
+/* Reads and checks a file's tokens and merges, and indexes them without copying their text. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <ctype.h>
@@ -33,7 +33,7 @@ slice tokenizer_spelling(const tokenizer *t, uint32_t token) {
     return gguf_next_string(&cursor);
 }
 
-/* The entry that holds `spelling`, or the empty one where it belongs. */
+/* The index's entry that holds `spelling`, or the empty one where it belongs. `tag` gets the entry's bits of hash. */
 static uint32_t *find_entry(const tokenizer *t, slice spelling, uint32_t *tag) {
     uint64_t hash = XXH3_64bits(spelling.data, spelling.size);
     *tag = (uint32_t)(hash >> 32) & ~(uint32_t)MOST_ENTRIES;
@@ -48,7 +48,8 @@ static uint32_t *find_entry(const tokenizer *t, slice spelling, uint32_t *tag) {
 
 uint32_t vocabulary_find(const tokenizer *t, slice spelling) {
     uint32_t tag;
-    return (*find_entry(t, spelling, &tag) & MOST_ENTRIES) - 1;
+    uint32_t entry = *find_entry(t, spelling, &tag);
+    return entry ? (entry & MOST_ENTRIES) - 1 : NO_TOKEN;
 }
 
 int vocabulary_byte_of(slice spelling) {
@@ -100,7 +101,8 @@ static bool read_tokens(tokenizer *t, const gguf *g, error *err) {
     const gguf_value *types = gguf_find_key(g, KEY("token_type"));
     if (!tokens) return false;
     if (!tokens->count) return error_set(err, KEY("tokens") " is empty");
-    uint32_t count = t->facts.token_count = (uint32_t)tokens->count;
+    uint32_t count = (uint32_t)tokens->count;
+    t->facts.token_count = count;
     if (types && !check_one_each(t, types, err)) return false;
 
     t->index_mask = index_size(count) - 1;
@@ -108,7 +110,7 @@ static bool read_tokens(tokenizer *t, const gguf *g, error *err) {
     t->spellings = alloc_array(count, sizeof *t->spellings, err);
     t->types = alloc_array(count, sizeof *t->types, err);
     if (!t->index || !t->spellings || !t->types) return false;
-    memset(t->byte_tokens, 0xff, sizeof t->byte_tokens);
+    for (size_t byte = 0; byte < COUNT_OF(t->byte_tokens); byte++) t->byte_tokens[byte] = NO_TOKEN;
 
     const uint8_t *cursor = tokens->data;
     for (uint32_t id = 0; id < count; id++) {
@@ -167,11 +169,15 @@ static bool read_merges(tokenizer *t, const gguf *g, error *err) {
     return ok;
 }
 
+static bool read_vocabulary(tokenizer *t, const gguf *g, error *err) {
+    if (!scheme_select(t, g, err) || !read_tokens(t, g, err)) return false;
+    bool ok = t->scheme->uses_scores ? read_scores(t, g, err) : read_merges(t, g, err);
+    return ok && vocabulary_read_facts(t, g, err);
+}
+
 tokenizer *tokenizer_create(const gguf *g, error *err) {
     tokenizer *t = alloc_zeroed(sizeof *t, err);
-    if (t && scheme_select(t, g, err) && read_tokens(t, g, err) &&
-        (t->scheme->uses_scores ? read_scores(t, g, err) : read_merges(t, g, err)) && vocabulary_read_facts(t, g, err))
-        return t;
+    if (t && read_vocabulary(t, g, err)) return t;
     tokenizer_destroy(t);
     return NULL;
 }

@@ -12,20 +12,17 @@
 
 enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
 
-/* An id fits in ID_BITS, and so a merge's rank is exact as a float. */
+/* A token's id and a merge's rank fit in ID_BITS, so a rank is exact as a float. */
 enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 2 };
 
-/* How one family of vocabularies reads text. */
+/* How one family of vocabularies reads text. A word is one match of its pre-tokenizer: merges stay inside it. */
 typedef struct {
-    const char *model, *pre; /* a NULL `pre` takes any */
-    const char *patterns[MOST_PATTERNS];
-    bool is_byte_level; /* a code point for each byte; or else characters, with METASPACE for a space */
-    bool uses_scores;   /* in place of merges */
-    enum {
-        IGNORE_NEVER,
-        IGNORE_FOR_NEWLINES,
-        IGNORE_ALWAYS
-    } ignores_merges; /* the words that skip merging if they are a token */
+    const char *model, *pre;             /* tokenizer.ggml.model and .pre; a NULL `pre` matches any */
+    const char *patterns[MOST_PATTERNS]; /* the pre-tokenizer: each splits what the one before gave */
+    bool is_byte_level; /* as GPT-2, a code point for each byte; otherwise characters, with METASPACE for a space */
+    bool uses_scores;   /* SentencePiece: tokens have scores, and there is no list of merges */
+    /* Which words skip merging when they are a token already. */
+    enum { IGNORE_NEVER, IGNORE_FOR_NEWLINES, IGNORE_ALWAYS } ignores_merges;
     enum { BOS_OFF_BY_DEFAULT, BOS_ON_BY_DEFAULT, BOS_ALWAYS } bos;
 } scheme;
 
@@ -43,15 +40,15 @@ struct tokenizer {
 
     const uint8_t **spellings; /* for gguf_next_string */
     uint8_t *types;
-    uint32_t *index; /* open addressing: 0, or 1 + an id under 8 bits of its hash */
+    uint32_t *index; /* a hash table by spelling. An entry is 0, or 8 bits of the hash above 1 + the id */
     size_t index_mask;
     uint32_t byte_tokens[256]; /* or NO_TOKEN */
 
     const gguf_value *scores;
     merge_rule *merges;    /* by rank */
-    uint32_t *last_merges; /* for each token, as merge_rule.next */
+    uint32_t *last_merges; /* for each token, 1 + the rank of the last merge that makes it, or 0 */
 
-    /* These rule out nearly every place in a text without a hash. */
+    /* The first bytes, last bytes and sizes of special tokens. They rule out most offsets of a text without a hash. */
     bool special_starts[256], special_ends[256], special_sizes[MOST_SPECIAL_BYTES + 1];
 };
 
@@ -67,7 +64,7 @@ bool vocabulary_read_facts(tokenizer *t, const gguf *g, error *err);
 
 /* Sets the scheme and compiles its patterns. */
 bool scheme_select(tokenizer *t, const gguf *g, error *err);
-/* Appends `text` as the vocabulary would spell it, and the reverse. */
+/* Appends `text` in the vocabulary's alphabet. scheme_unspell does the reverse. */
 void scheme_spell(const scheme *s, slice text, buffer *out);
 void scheme_unspell(const scheme *s, slice spelling, buffer *out);
 /* The size of the valid character that starts `text`, or 0. */
