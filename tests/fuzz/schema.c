@@ -45,6 +45,6 @@ void fuzz_one(slice input) {
     if (!schema) return;
     walk(&(grammar_source){.schema = schema}, input.size);
     json_t *tools = json_pack("{so}", "f", schema);
-    walk(&(grammar_source){.tools = tools, .syntax = &every_dialect[input.size % DIALECT_COUNT]->calls}, input.size);
+    walk(&(grammar_source){.tools = tools, .syntax = &dialects[input.size % dialect_count]->calls}, input.size);
     json_decref(tools);
 }

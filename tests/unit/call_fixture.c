@@ -1,8 +1,5 @@
 #include "unit/call_fixture.h"
 
-const dialect *const every_dialect[] = {&qwen35_dialect, &qwen3_dialect, &gemma4_dialect, &granite_dialect,
-                                        &glm45_dialect,  &glm47_dialect, &llama3_dialect};
-
 static void take_events(parser *p, reply_finish finish, transcript *t) {
     reply_token output = {.finish = finish};
     CHECK(!p->failed && !events_failed(&p->queue));

@@ -1,5 +1,5 @@
-/* Text straight into the parser of replies, with no vocabulary or sampler, so that it can be cut anywhere and quickly.
- */
+/* Text straight into the parser of replies, with no vocabulary or sampler, so that it can be cut anywhere
+ * and quickly. */
 #pragma once
 
 #include "text/reply/parser.h"
@@ -8,9 +8,6 @@
 
 extern const dialect qwen35_dialect, qwen3_dialect, gemma4_dialect, granite_dialect, glm45_dialect, glm47_dialect,
     llama3_dialect;
-
-enum { DIALECT_COUNT = 7 };
-extern const dialect *const every_dialect[DIALECT_COUNT];
 
 typedef struct {
     const dialect *dialect;

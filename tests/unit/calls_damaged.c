@@ -1,6 +1,6 @@
 /* Writes random calls in each family's syntax, damages them as models do, and cuts them at every byte. What comes out
- * must be the calls that were meant, or their text as content. The writer here shares nothing with the formats' files.
- */
+ * must be the calls that were meant, or their text as content. The writer here shares nothing with the
+ * formats' files. */
 #include "unit/call_fixture.h"
 
 #include <ctype.h>
@@ -69,7 +69,7 @@ typedef enum { QWEN35, GLM45, GLM47, GEMMA, QWEN3, GRANITE, LLAMA, FAMILY_COUNT 
 
 enum { SCENE_COUNT = SEEDS * FAMILY_COUNT };
 
-static const dialect *const dialects[] = {
+static const dialect *const family_dialects[] = {
     [QWEN35] = &qwen35_dialect, [GLM45] = &glm45_dialect,     [GLM47] = &glm47_dialect, [GEMMA] = &gemma4_dialect,
     [QWEN3] = &qwen3_dialect,   [GRANITE] = &granite_dialect, [LLAMA] = &llama3_dialect};
 
@@ -310,9 +310,10 @@ static scene scene_open(uint64_t number) {
     static const char *const quotes[] = {NULL, NULL, "'", "\""};
     uint64_t seed = number;
     family f = number % FAMILY_COUNT;
-    test_context("seed %" PRIu64 ", %s", number, dialects[f]->name);
-    scene s = {
-        .hearing = {.dialect = dialects[f], .tools = json_of(tools_text)}, .writer.family = f, .meant = json_array()};
+    test_context("seed %" PRIu64 ", %s", number, family_dialects[f]->name);
+    scene s = {.hearing = {.dialect = family_dialects[f], .tools = json_of(tools_text)},
+               .writer.family = f,
+               .meant = json_array()};
     uint64_t bits = random_next(&seed) % 2 ? random_next(&seed) : 0;
     s.writer.habits = (habits){.quote = quotes[bits % COUNT_OF(quotes)],
                                .is_python = bits & 4,
@@ -367,7 +368,7 @@ TEST(a_call_that_lacks_any_one_marker_is_the_call_that_was_meant_or_content) {
         scene_close(&s);
     }
     for (family f = 0; f < FAMILY_COUNT; f++) {
-        test_context("%s: %u stayed content, %u were repaired", dialects[f]->name, counts[f][0], counts[f][1]);
+        test_context("%s: %u stayed content, %u were repaired", family_dialects[f]->name, counts[f][0], counts[f][1]);
         CHECK(counts[f][0] > SEEDS && counts[f][1] > SEEDS);
     }
 }

@@ -308,7 +308,7 @@ TEST(any_json_serves_as_a_tools_schema_and_is_compiled_or_refused_as_a_format) {
         json_t *tools = json_pack("{s:{s:o}}", "f", "additionalProperties", random_json(&seed, 4));
         error err;
         grammar *g = grammar_compile(
-            &(grammar_source){.tools = tools, .syntax = &every_dialect[number % DIALECT_COUNT]->calls}, &err);
+            &(grammar_source){.tools = tools, .syntax = &dialects[number % dialect_count]->calls}, &err);
         CHECK_OK(g, err);
         grammar_destroy(g);
         g = compile(json_incref(json_object_get(tools, "f")), &err);

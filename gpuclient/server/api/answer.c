@@ -112,7 +112,8 @@ void answer_end(generation *g) {
     g->job = NULL;
     const exchange *x = g->exchange;
     const job_timings *t = &g->timings;
-    const char *outcome = g->finish ? openai_finish_reason(g) : x->refusal ? x->cause.message : "the client hung up";
+    const char *outcome = x->refusal ? x->cause.message : "the client hung up";
+    if (g->finish) outcome = openai_finish_reason(g);
     log_line("%s %s: prompt %u reused + %u in %.2f s, answer %u in %.2f s: %s", x->method, x->path, t->reused_tokens,
              t->prompt_tokens, (double)t->prompt_ns / NS_PER_SECOND, t->answer_tokens,
              (double)t->answer_ns / NS_PER_SECOND, outcome);

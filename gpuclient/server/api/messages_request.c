@@ -83,8 +83,7 @@ static void read_message(generation *g, const json_t *given) {
     read_effort(g, field(x, given, "output_config", AS_OBJECT), "effort");
 }
 
-/* Whether the history ends with an assistant's block that is neither text nor thinking, such as a hosted tool's call.
- */
+/* Whether the history ends with an assistant's block that is neither text nor thinking, such as a tool's record. */
 static bool ends_on_record(exchange *x, const json_t *messages) {
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const json_t *blocks = json_object_get(last, "content");

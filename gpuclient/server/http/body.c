@@ -57,8 +57,7 @@ static void replace_number(char *at, const char *end, slice number) {
     memcpy(at, number.data, number.size);
 }
 
-/* A number past the range of a double becomes 1e308, which is never longer. An integer past 64 bits becomes a double.
- */
+/* A number past the range of a double becomes 1e308, which is never longer; an integer past 64 bits, a double. */
 static char *repair_number(char *at) {
     bool is_negative = *at == '-';
     slice largest = slice_of(is_negative ? "-1e308" : "1e308");

@@ -43,8 +43,8 @@ static connection *find_longest_waiting(server *s, connection_phase phase) {
 }
 
 /* The connection to close for a new one, or NULL. Idle connections go first, so that clients without a key cut no
- * transfer. But when few are idle, those are likely new ones whose headers are on the way, and a stalled transfer goes.
- */
+ * transfer. But when few are idle, those are likely new ones whose headers are on the way, and a stalled
+ * transfer goes. */
 static connection *choose_to_give_way(server *s) {
     connection *idle = find_longest_waiting(s, PHASE_IDLE);
     connection *transfer = find_longest_waiting(s, PHASE_TRANSFER);

@@ -146,8 +146,8 @@ enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, con
 }
 
 /* Reads and drops the rest of a refused request. Closing on a client that is still sending would reset the connection,
- * and the client might never read the refusal. Meanwhile the connection counts as idle, so it gives way and times out.
- */
+ * and the client might never read the refusal. Meanwhile the connection counts as idle, so it gives way and
+ * times out. */
 static void drain(const exchange *x) {
     char dropped[16 * KIB];
     struct pollfd incoming = {.fd = x->connection->fd, .events = POLLIN};

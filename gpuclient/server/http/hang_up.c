@@ -3,8 +3,8 @@
  * harmless bytes.
  *
  * A stream's probe is an SSE comment. A response that is sent whole has no status yet, so its probes are the bytes that
- * every status line starts with. libmicrohttpd cannot go on from there, so the rest of that response is written here.
- */
+ * every status line starts with. libmicrohttpd cannot go on from there, so the rest of that response is
+ * written here. */
 #include "server/internal.h"
 
 #include <errno.h>

@@ -24,8 +24,7 @@ static size_t count_turns_of_prefix(rendering *r, size_t message_count, bool add
     return count;
 }
 
-/* The position where turn `number` starts, counting from 1. It is 0 for number 0, and history_end past the last turn.
- */
+/* Where turn `number` starts, counting from 1. It is 0 for number 0, and history_end past the last turn. */
 static uint32_t turn_position(const chat *c, const chat_prompt *p, size_t number) {
     if (!number) return 0;
     size_t turn_count = 0;

@@ -251,8 +251,12 @@ json_t *conversation_clean(const json_t *messages, const template_quirks *quirks
         return NULL;
     }
     cleaner c = {.quirks = quirks, .messages = json_array()};
+    if (!c.messages) {
+        error_of_memory(err);
+        return NULL;
+    }
     size_t question = find_question(messages);
-    bool ok = c.messages || error_of_memory(err);
+    bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(messages); i++)
         ok = add_message(&c, json_array_get(messages, i), i, i == question, err);
     if (ok) return c.messages;

@@ -146,8 +146,7 @@ static bool add_stray(fitter *f, json_t *result) {
 
 /* ---- Calls. */
 
-/* Appends <tool_call> and a JSON list to the content, as Granite writes its calls and its templates expect them back.
- */
+/* Appends <tool_call> and a JSON list to the content, which is how Granite writes calls and expects them back. */
 static bool write_calls_as_text(fitter *f, json_t *caller) {
     const json_t *calls = json_object_get(caller, "tool_calls");
     json_t *list = json_array();
@@ -254,8 +253,12 @@ static bool has_user_message(const json_t *clean) {
 
 json_t *conversation_fit(json_t *clean, const template_quirks *quirks, error *err) {
     fitter f = {.quirks = quirks, .messages = json_array(), .err = err};
+    if (!f.messages) {
+        error_of_memory(err);
+        return NULL;
+    }
     f.needs_user_first = quirks->needs_user_first || (quirks->needs_some_user && !has_user_message(clean));
-    bool ok = f.messages || error_of_memory(err);
+    bool ok = true;
     for (size_t at = 0; ok && at < json_array_size(clean);) ok = add_next(&f, clean, &at);
     ok = ok && finish_merge(&f);
     buffer_free(&f.merged);

@@ -1,6 +1,6 @@
 /* Learns a template's quirks by running it, since publishers edit templates and rename files. For each thing that a
- * conversation may hold, the ways to rewrite it are tried from the most faithful on, until the template prints it all.
- */
+ * conversation may hold, the ways to rewrite it are tried from the most faithful on, until the template prints
+ * it all. */
 #include "text/chat/conversation.h"
 
 #include <ctype.h>

@@ -72,8 +72,10 @@ static void spell_value(const compiler *c, value_style style, const json_t *valu
             before = ",";
         }
         buffer_printf(out, json_object_size(value) ? "}" : "{}");
+    } else if (json_is_null(value)) {
+        buffer_printf(out, "null");
     } else {
-        buffer_printf(out, json_is_null(value) ? "null" : json_is_true(value) ? "true" : "false");
+        buffer_printf(out, json_is_true(value) ? "true" : "false");
     }
 }
 

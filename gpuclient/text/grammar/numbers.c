@@ -1,6 +1,6 @@
 /* The rules of numbers. A bound becomes a pattern over digits, so a bounded number has no exponent. With a fraction it
- * has at most 15 digits, which doubles tell apart: one that is past a bound as a decimal is still past it once parsed.
- */
+ * has at most 15 digits, which doubles tell apart: one that is past a bound as a decimal is still past it
+ * once parsed. */
 #include "text/grammar/schema.h"
 
 #include <math.h>

@@ -18,8 +18,7 @@ typedef struct {
     buffer links;
 } regex_graph;
 
-/* One expression's nodes, numbered from `start` to `found`. A text that reaches `found` holds a match, and stays there.
- */
+/* One expression's nodes, numbered from `start` to `found`. A text that reaches `found` has matched, for good. */
 typedef struct {
     uint32_t start, found;
     bool is_avoided;

@@ -130,8 +130,7 @@ static uint32_t least_frames_of(const grammar *g, const rule *r) {
     return need > GRAMMAR_MOST_DEPTH || r->least > r->most ? UNBOUNDED : (uint32_t)need;
 }
 
-/* Iterates to a fixed point. least_frames only falls, so a rule that stays at UNBOUNDED is one that no text can finish.
- */
+/* Iterates to a fixed point. least_frames only falls, so no text can finish a rule that stays at UNBOUNDED. */
 void rules_measure(grammar *g, rule_id first) {
     for (bool changed = true; changed;) {
         changed = false;

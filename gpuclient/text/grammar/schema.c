@@ -50,8 +50,7 @@ rule conjunction_counts(const conjunction *all, const char *least_keyword, const
     return counts;
 }
 
-/* Adds `schema` with the targets of its $ref and allOf. Duplicates stay, so that a cycle of references hits the limit.
- */
+/* Adds `schema` with the targets of its $ref and allOf. Duplicates stay, so a cycle of references hits the limit. */
 static void add_with_references(compiler *c, conjunction *all, const json_t *schema) {
     append_schema(c, all, schema);
     if (!builder_spend(c->b, 50 + 10 * json_object_size(schema))) return;

@@ -114,8 +114,7 @@ text text_strip(machine *m, text t, unsigned sides, const text *set) {
     return t;
 }
 
-/* Maps each code point to one other. Python expands a few letters; of those only the sharp s is common enough to copy.
- */
+/* Maps each code point to one other. Of the few letters that Python expands, only the sharp s is expanded here. */
 text text_recase(machine *m, text t, letter_case wanted) {
     machine_spend(m, t.size);
     builder out = {0};

@@ -5,8 +5,7 @@
 
 #define NOT_FOUND SIZE_MAX
 
-/* Where a byte came from. The first two values let a bool "is data" serve as an origin; watch.c gives out the others.
- */
+/* Where a byte came from. The first two values let a bool "is data" serve as an origin; the rest are for watches. */
 typedef uint16_t origin;
 enum { ORIGIN_TEMPLATE, ORIGIN_DATA, ORIGIN_FIRST_WATCH, ORIGIN_HIDES_TAGS = 0x8000 };
 

@@ -7,8 +7,7 @@
 
 /* Sorts `watches`, and borrows them. The other calls do nothing where there are none. */
 void watcher_start(machine *m, jinja_watch *watches, size_t count);
-/* False unless `string` is watched. Otherwise `out` gets it as text, and its characters count as still to be printed.
- */
+/* False unless `string` is watched. Otherwise `out` gets it as text, and its characters are still to be printed. */
 bool watcher_take(machine *m, const json_t *string, text *out);
 /* Counts `t` as printed. */
 void watcher_credit(machine *m, text t);

@@ -26,6 +26,10 @@ typedef struct dialect {
     const char *stray_markers[MOST_STRAY_MARKERS]; /* markers that are dropped from the text where they mean nothing */
 } dialect;
 
+/* One for each file in formats/. */
+extern const dialect *const dialects[];
+extern const size_t dialect_count;
+
 #define THINK_TAGS .thought_open = "<think>", .thought_close = "</think>"
 
 /* The dialect of the template `c`, which may be NULL. Thinking tags that the template never mentions are left out. Sets

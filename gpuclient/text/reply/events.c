@@ -83,8 +83,8 @@ static slice next_stop(const event_queue *q, size_t *at) {
 }
 
 /* Returns how much of the held content comes before a whole stop word, or else before the possible start of one. The
- * stop word that ends first wins, and of those the longest, so the result does not depend on how tokens cut the text.
- */
+ * stop word that ends first wins, and of those the longest, so the result does not depend on how tokens cut
+ * the text. */
 static size_t find_stop(event_queue *q) {
     const buffer *held = &q->held_content;
     size_t safe = held->size, start = 0, end = SIZE_MAX;

@@ -97,8 +97,7 @@ bool read_call(parser *p) {
     if (!is_worth_reading(p)) return false;
     call c = read_at(p, p->rest, p->follows);
     const call_syntax *s = &p->dialect->calls;
-    /* Under a schema the grammar writes every call with its opening marker, so JSON without one is the schema's value.
-     */
+    /* Under a schema the grammar writes every call with its opening marker. JSON without one is the value. */
     if (p->has_schema && !c.is_opened && (s->group_open || s->call_open)) c.is_call = false;
 
     bool is_settled = (p->is_last || !c.reached_end) && !c.failed;

@@ -65,8 +65,7 @@ static size_t read_escape(slice text, bool is_python, int64_t *character) {
     return *character <= INT32_MAX && utf8proc_codepoint_valid((int32_t)*character) ? size : 0;
 }
 
-/* A backslash that escapes nothing stands for itself, as in a regular expression. Returns false if there was any such.
- */
+/* A backslash that escapes nothing stands for itself, as in a regular expression. False if the text has any such. */
 static bool unescape(slice text, bool is_python, buffer *out) {
     bool are_all_escapes = true;
     for (;;) {

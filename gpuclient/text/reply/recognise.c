@@ -9,8 +9,9 @@
 DIALECTS
 #undef EACH
 #define EACH(name) &name##_dialect,
-static const dialect *const dialects[] = {DIALECTS};
+const dialect *const dialects[] = {DIALECTS};
 #undef EACH
+const size_t dialect_count = COUNT_OF(dialects);
 
 static const dialect plain_dialect = {.name = "plain", THINK_TAGS, .forced_close = "\n</think>\n\n"};
 
@@ -168,7 +169,7 @@ static fit read_back(const probe *p, const dialect *d) {
 static const dialect *find_by_call(const probe *p) {
     const dialect *found = NULL;
     fit best = NO_FIT;
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
+    for (size_t i = 0; i < dialect_count; i++) {
         fit own = read_back(p, dialects[i]);
         if (own <= best) continue;
         best = own;
@@ -184,7 +185,7 @@ static bool mentions(const chat *c, const probe *p, const char *text) {
 }
 
 static const dialect *find_by_hints(const chat *c, const probe *p) {
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
+    for (size_t i = 0; i < dialect_count; i++) {
         if (mentions(c, p, dialects[i]->template_hints[0]) && mentions(c, p, dialects[i]->template_hints[1]))
             return dialects[i];
     }
@@ -193,7 +194,7 @@ static const dialect *find_by_hints(const chat *c, const probe *p) {
 
 /* A template whose calls are unknown may still think as a known family does. */
 static dialect find_by_thought(const chat *c, const probe *p) {
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
+    for (size_t i = 0; i < dialect_count; i++) {
         dialect d = *dialects[i];
         if (!mentions(c, p, d.thought_open) || strcmp(d.thought_open, plain_dialect.thought_open) == 0) continue;
         d.name = plain_dialect.name;

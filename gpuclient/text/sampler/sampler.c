@@ -37,8 +37,7 @@ static void ban(sampler *s, const token_list *tokens) {
     }
 }
 
-/* Sums the biases in a tally for each token and then drops the empty tallies, which is linear in any order of biases.
- */
+/* Sums the biases by token and then drops the empty tallies, which takes linear time in any order of biases. */
 static bool set_biases(sampler *s, const sampler_settings *settings, const vocabulary_facts *facts, error *err) {
     for (size_t i = 0; i < settings->bias_count; i++) {
         logit_bias b = settings->biases[i];

@@ -34,8 +34,7 @@ bool sampler_defaults(sampler_settings *out, const gguf *g, error *err);
 bool sampler_check(const sampler_settings *settings, error *err);
 
 #define SAMPLER_ORDER "penalties;top_k;top_p;min_p;temperature"
-/* Whether a list as in llama-server's --samplers is SAMPLER_ORDER, once the samplers that are always off are skipped.
- */
+/* Whether a list as in llama-server's --samplers is SAMPLER_ORDER, apart from samplers that are always off. */
 bool sampler_has_order(const char *names);
 
 typedef struct sampler sampler;

@@ -1,6 +1,6 @@
 /* Byte-pair encoding of one word: keep joining the best adjacent pair. A heap makes that n log n, which matters since a
- * word may be a whole text. A pair that has lost a half to a neighbour stays in the heap, and is skipped when popped.
- */
+ * word may be a whole text. A pair that has lost a half to a neighbour stays in the heap, and is skipped
+ * when popped. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <stdlib.h>
