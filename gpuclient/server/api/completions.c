@@ -6,10 +6,14 @@ static void read_request(generation *g) {
     read_raw_prompt(g);
     read_format(g, field(x, x->body, "response_format", AS_OBJECT));
     const json_t *given = field(x, x->body, "logprobs", AS_NUMBER | AS_FLAG);
-    int64_t count = json_is_boolean(given) ? json_is_true(given) - 1
-                                           : field_integer(x, x->body, "logprobs", 0, REPLY_MOST_TOP_LOGPROBS, -1);
-    g->settings.wants_logprobs = count >= 0;
-    g->settings.top_logprob_count = (uint32_t)MAX(count, 0);
+    if (json_is_boolean(given)) {
+        g->settings.wants_logprobs = json_is_true(given);
+        g->settings.top_logprob_count = 0;
+    } else {
+        int64_t count = field_integer(x, x->body, "logprobs", 0, REPLY_MOST_TOP_LOGPROBS, -1);
+        g->settings.wants_logprobs = count >= 0;
+        g->settings.top_logprob_count = (uint32_t)MAX(count, 0);
+    }
 }
 
 static size_t count_characters(const json_t *text) {
@@ -23,23 +27,23 @@ static json_t *describe_own_token(generation *g, size_t index) {
 }
 
 static json_t *describe_own_logprob(generation *g, size_t index) {
-    return json_real(ratings_of(g, index)->logprob);
+    return json_real(logprobs_of(g, index)->logprob);
 }
 
 /* Tokens that are spelt alike share a key, and the best of them keeps it. */
 static json_t *describe_best(generation *g, size_t index) {
-    const token_logprob *ratings = ratings_of(g, index);
+    const token_logprob *logprobs = logprobs_of(g, index);
     json_t *best = json_object();
     for (uint32_t k = 1; k <= g->top_count; k++) {
-        json_t *token = describe_token(g, ratings[k].token);
+        json_t *token = describe_token(g, logprobs[k].token);
         const char *key = json_string_value(token);
-        if (!json_object_get(best, key)) set_member(g->exchange, best, key, json_real(ratings[k].logprob));
+        if (!json_object_get(best, key)) set_member(g->exchange, best, key, json_real(logprobs[k].logprob));
         json_decref(token);
     }
     return best;
 }
 
-/* A list's items are described in order, and each token is in one such list. */
+/* A running count gives the offset, since each token is described exactly once, in order. */
 static json_t *describe_offset(generation *g, size_t index) {
     size_t offset = g->reported_characters;
     json_t *token = describe_own_token(g, index);
@@ -50,7 +54,7 @@ static json_t *describe_offset(generation *g, size_t index) {
 
 /* OpenAI's four columns, beside llama-server's `content`. */
 static json_t *describe_logprobs(generation *g) {
-    if (!g->settings.wants_logprobs || g->ratings.failed) return json_null();
+    if (!g->settings.wants_logprobs || g->logprobs.failed) return json_null();
     // clang-format off
     json_t *columns = json_pack("{so so so so}",
         "tokens", list_unreported_tokens(g, describe_own_token),
@@ -69,11 +73,11 @@ static json_t *describe_text(generation *g, json_t *text, const char *finish_rea
 }
 
 static json_t *describe(generation *g) {
-    return describe_text(g, answer_text(g, PART_CONTENT), openai_finish_reason(g));
+    return describe_text(g, answer_text(g, SECTION_CONTENT), openai_finish_reason(g));
 }
 
-static void add_text(generation *g, const part *p, json_t *text) {
-    (void)p;
+static void add_text(generation *g, const section *s, json_t *text) {
+    (void)s;
     send_event(g, NULL, describe_text(g, text, NULL));
 }
 
@@ -81,4 +85,4 @@ static void end(generation *g) {
     openai_end_stream(g, describe_text(g, json_string(""), openai_finish_reason(g)));
 }
 
-const api completions_api = {read_request, describe, .add_text = add_text, .end = end};
+const api completions_api = {.read = read_request, .describe = describe, .add_text = add_text, .end = end};

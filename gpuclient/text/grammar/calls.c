@@ -3,10 +3,10 @@
 
 #include <ctype.h>
 
-slice mark_text(const char *mark) {
-    if (!mark) return (slice){.data = "", .size = 0};
-    while (isspace((uint8_t)*mark)) mark++;
-    slice text = slice_of(mark);
+slice marker_text(const char *marker) {
+    if (!marker) return (slice){.data = "", .size = 0};
+    while (isspace((uint8_t)*marker)) marker++;
+    slice text = slice_of(marker);
     while (text.size && isspace((uint8_t)text.data[text.size - 1])) text.size--;
     return text;
 }
@@ -19,7 +19,7 @@ static rule_id padded(builder *b, rule_id inside, rule_id space) {
     return rule_sequence(b, space, rule_sequence(b, inside, space));
 }
 
-/* A schema that is too much, or that nothing matches, is taken back, and `any_object` stands in. */
+/* If the schema passes a limit, or nothing matches it, its rules are removed again and `any_object` stands in. */
 static rule_id arguments_rule(builder *b, const json_t *schema, const call_syntax *syntax, rule_id space,
                               rule_id any_object) {
     grammar *g = b->grammar;
@@ -51,11 +51,12 @@ static rule_id after_name(builder *b, const call_syntax *syntax, rule_id space) 
 /* A function's name, and then its arguments. */
 static rule_id named_arguments(builder *b, const grammar_source *source, rule_id space) {
     const call_syntax *syntax = source->syntax;
-    rule_id gap = after_name(b, syntax, space), any_object = schema_compile(b, NULL, syntax, space);
+    rule_id gap = after_name(b, syntax, space);
+    rule_id any_object = schema_compile(b, NULL, syntax, space);
     if (!schema_can_be_finished(b, 0, any_object)) return NEVER;
 
     buffer list = {0};
-    uint64_t steps = b->steps; /* of all the schemas; the rest is linear in the names */
+    uint64_t steps = b->steps; /* only the schemas count: the rest is linear in the names */
     const char *name;
     const json_t *schema;
     json_object_foreach((json_t *)source->tools, name, schema) {
@@ -84,7 +85,8 @@ static rule_id call_rule(builder *b, const grammar_source *source, rule_id space
 
 rule_id calls_rule(builder *b, const grammar_source *source, rule_id space) {
     const call_syntax *syntax = source->syntax;
-    rule_id call = call_rule(b, source, space), calls = call;
+    rule_id call = call_rule(b, source, space);
+    rule_id calls = call;
     if (source->allows_several_calls && syntax->separator) {
         rule_id another = rule_after(b, syntax->separator, syntax->is_list ? rule_sequence(b, space, call) : call);
         calls = rule_sequence(b, call, rule_repeat(b, another, 0, UNBOUNDED));

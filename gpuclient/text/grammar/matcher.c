@@ -1,15 +1,16 @@
-/* Runs a grammar on bytes. A matcher holds stacks one after another: a frame whose `rule` is the stack's depth, then
- * its frames, bottom first. A stack is kept as it was when it took its last byte, and only unfolded by the next. No
- * rule is entered without the depth that it needs, so every stack can be finished.
+/* Runs a grammar on bytes. A matcher holds a stack for each way to read the text, one after another: a header frame
+ * whose `rule` is the stack's depth, then its frames, bottom first. A stack is stored as it was when it took its last
+ * byte, and its rules are expanded only when the next byte comes. No rule is entered unless its least_frames fit, so
+ * every stack can be finished.
  *
- * In a table or among members, `offset` bytes of entry `place` have come. Between members `offset` is 0 and `place` is
- * one of the places below. */
+ * In a frame of a table or of members, `offset` bytes of entry number `state` have come. Between members `offset` is 0
+ * and `state` is BEFORE_FIRST, AFTER_MEMBER or AFTER_SEPARATOR. A repeat counts its items in `progress`. */
 #include "text/grammar/rules.h"
 
 #include <string.h>
 
 enum { BEFORE_FIRST, AFTER_MEMBER, AFTER_SEPARATOR };
-enum { NO_BYTE = -1 };
+enum { NO_BYTE = -1 }; /* fed to learn whether the text may end */
 
 typedef struct {
     const grammar *g;
@@ -22,6 +23,7 @@ typedef struct {
 
 static void feed(walk *w, uint32_t depth);
 
+/* Adds the first `depth` frames to the output, as a stack that took the byte, unless an equal one is there. */
 static void keep(walk *w, uint32_t depth) {
     matcher *m = w->out;
     size_t bytes = depth * sizeof *w->stack;
@@ -29,19 +31,19 @@ static void keep(walk *w, uint32_t depth) {
         if (m->frames[at].rule == depth && memcmp(&m->frames[at + 1], w->stack, bytes) == 0) return;
     }
     if (m->used + 1 + depth > MATCHER_FRAMES) return;
-    m->frames[m->used] = (matcher_frame){depth};
+    m->frames[m->used] = (matcher_frame){.rule = depth};
     memcpy(&m->frames[m->used + 1], w->stack, bytes);
     m->used += 1 + depth;
 }
 
 static bool fits(const walk *w, uint32_t depth, rule_id id) {
-    return w->rules[id].need <= GRAMMAR_MOST_DEPTH - depth;
+    return w->rules[id].least_frames <= GRAMMAR_MOST_DEPTH - depth;
 }
 
 /* Feeds the byte to rule `id`, on top of `depth` frames. */
 static void enter(walk *w, uint32_t depth, rule_id id) {
     if (!fits(w, depth, id)) return;
-    w->stack[depth] = (matcher_frame){id};
+    w->stack[depth] = (matcher_frame){.rule = id};
     feed(w, depth + 1);
 }
 
@@ -51,7 +53,7 @@ static const entry *entry_at(const walk *w, const rule *r, uint32_t i) {
 
 static bool may_come(const walk *w, uint32_t depth, const rule *r, const entry *e, uint64_t seen) {
     if (r->kind == RULE_TABLE) return fits(w, depth - 1, e->rule);
-    bool is_next = r->is_ordered ? e->due <= seen && seen <= e->order : !(seen >> e->order & 1);
+    bool is_next = r->is_ordered ? e->least_progress <= seen && seen <= e->order : !(seen >> e->order & 1);
     return is_next && fits(w, depth, e->rule);
 }
 
@@ -60,24 +62,26 @@ static void finish_entry(walk *w, uint32_t depth, const rule *r, const entry *e,
         depth--;
     } else {
         uint64_t seen = r->is_ordered ? e->order + 1 : f.progress | (uint64_t)1 << e->order;
-        w->stack[depth - 1] = (matcher_frame){f.rule, AFTER_MEMBER, 0, seen};
+        w->stack[depth - 1] = (matcher_frame){.rule = f.rule, .state = AFTER_MEMBER, .offset = 0, .progress = seen};
     }
-    w->stack[depth] = (matcher_frame){e->rule};
+    w->stack[depth] = (matcher_frame){.rule = e->rule};
     keep(w, depth + (e->rule != EMPTY));
 }
 
-/* Entries that share what has come are neighbours, and those that end with this byte are the first of them. */
+/* Entries are sorted, so those that start with the bytes so far are neighbours, and any that end with this byte come
+ * first among them. */
 static void feed_entries(walk *w, uint32_t depth, const rule *r, matcher_frame f) {
     const uint8_t *literals = ITEMS(w->g->literals, uint8_t);
-    for (uint32_t i = f.offset ? f.place : 0; w->byte != NO_BYTE && i < r->count; i++) {
+    for (uint32_t i = f.offset ? f.state : 0; w->byte != NO_BYTE && i < r->count; i++) {
         const entry *e = entry_at(w, r, i);
         const uint8_t *text = literals + e->text;
         if (e->size <= f.offset || text[f.offset] > w->byte) return;
         if (text[f.offset] < w->byte) continue;
-        if (f.offset && memcmp(text, literals + entry_at(w, r, f.place)->text, f.offset) != 0) return;
+        if (f.offset && memcmp(text, literals + entry_at(w, r, f.state)->text, f.offset) != 0) return;
         if (!may_come(w, depth, r, e, f.progress)) continue;
         if (e->size > f.offset + 1u) {
-            w->stack[depth - 1] = (matcher_frame){f.rule, (uint16_t)i, (uint16_t)(f.offset + 1), f.progress};
+            w->stack[depth - 1] = (matcher_frame){
+                .rule = f.rule, .state = (uint16_t)i, .offset = (uint16_t)(f.offset + 1), .progress = f.progress};
             keep(w, depth);
             return;
         }
@@ -88,27 +92,29 @@ static void feed_entries(walk *w, uint32_t depth, const rule *r, matcher_frame f
 static void feed_members(walk *w, uint32_t depth, const rule *r, matcher_frame f) {
     bool has_required = r->is_ordered ? f.progress >= r->required : (f.progress & r->required) == r->required;
     bool allows_other = has_required && fits(w, depth, r->tail);
-    if (f.place == AFTER_MEMBER) {
+    if (f.state == AFTER_MEMBER) {
         bool goes_on = allows_other;
         for (uint32_t i = 0; !goes_on && i < r->count; i++)
             goes_on = may_come(w, depth, r, entry_at(w, r, i), f.progress);
-        w->stack[depth - 1].place = AFTER_SEPARATOR;
+        w->stack[depth - 1].state = AFTER_SEPARATOR;
         if (goes_on) enter(w, depth, r->head);
     } else {
         feed_entries(w, depth, r, f);
-        w->stack[depth - 1] = (matcher_frame){f.rule, AFTER_MEMBER, 0, f.progress};
+        w->stack[depth - 1] =
+            (matcher_frame){.rule = f.rule, .state = AFTER_MEMBER, .offset = 0, .progress = f.progress};
         if (allows_other) enter(w, depth, r->tail);
     }
-    if (has_required && f.place != AFTER_SEPARATOR) feed(w, depth - 1);
+    if (has_required && f.state != AFTER_SEPARATOR) feed(w, depth - 1);
 }
 
-/* Leaves the first `depth` frames as it found them. */
+/* Feeds the byte to the stack of `depth` frames in every way that it can be read, and leaves those frames unchanged. */
 static void feed(walk *w, uint32_t depth) {
     if (!depth) {
         w->may_end = true;
         return;
     }
-    matcher_frame *top = &w->stack[depth - 1], f = *top;
+    matcher_frame *top = &w->stack[depth - 1];
+    matcher_frame f = *top;
     const rule *r = &w->rules[f.rule];
     switch (r->kind) {
     case RULE_EMPTY:
@@ -118,11 +124,11 @@ static void feed(walk *w, uint32_t depth) {
         for (uint32_t i = 0; i < r->count; i++) enter(w, depth - 1, entry_at(w, r, i)->rule);
         break;
     case RULE_SEQUENCE:
-        *top = (matcher_frame){r->tail};
+        *top = (matcher_frame){.rule = r->tail};
         enter(w, depth, r->head);
         break;
     case RULE_REPEAT:
-        top->progress += r->most != UNBOUNDED || f.progress < r->least;
+        if (r->most != UNBOUNDED || f.progress < r->least) top->progress++;
         if (f.progress < r->most) enter(w, depth, r->head);
         if (f.progress >= r->least) feed(w, depth - 1);
         break;
@@ -130,8 +136,16 @@ static void feed(walk *w, uint32_t depth) {
         if (w->byte != NO_BYTE && text_step(w->g, r, top, (uint8_t)w->byte)) keep(w, depth);
         if (text_may_end(w->g, r, &f)) feed(w, depth - 1);
         break;
-    default:
-        (r->kind == RULE_TABLE || f.offset ? feed_entries : feed_members)(w, depth, r, f);
+    case RULE_TABLE:
+        feed_entries(w, depth, r, f);
+        break;
+    case RULE_MEMBERS:
+        if (f.offset) {
+            feed_entries(w, depth, r, f);
+        } else {
+            feed_members(w, depth, r, f);
+        }
+        break;
     }
     *top = f;
 }
@@ -154,8 +168,8 @@ static bool feed_all(matcher *to, const matcher *from, int byte) {
 void matcher_start(matcher *m, const grammar *g) {
     m->grammar = g;
     m->used = 2;
-    m->frames[0] = (matcher_frame){1};
-    m->frames[1] = (matcher_frame){g->start};
+    m->frames[0] = (matcher_frame){.rule = 1};
+    m->frames[1] = (matcher_frame){.rule = g->start};
 }
 
 static void matcher_copy(matcher *to, const matcher *from) {
@@ -170,10 +184,12 @@ bool matcher_step(matcher *to, const matcher *from, uint8_t byte) {
 }
 
 bool matcher_advance(matcher *m, slice bytes) {
-    matcher turns[2];
+    matcher alternating[2];
     const matcher *from = m;
-    for (size_t i = 0; i < bytes.size; from = &turns[i++ % 2]) {
-        if (!matcher_step(&turns[i % 2], from, (uint8_t)bytes.data[i])) return false;
+    for (size_t i = 0; i < bytes.size; i++) {
+        matcher *to = &alternating[i % 2];
+        if (!matcher_step(to, from, (uint8_t)bytes.data[i])) return false;
+        from = to;
     }
     if (from != m) matcher_copy(m, from);
     return true;
@@ -197,6 +213,6 @@ uint32_t matcher_plain_room(const matcher *m) {
     if (!m->used || !m->frames[0].rule) return 0;
     const rule *rules = ITEMS(m->grammar->rules, rule);
     matcher_frame top = m->frames[m->frames[0].rule];
-    while (rules[top.rule].kind == RULE_SEQUENCE) top = (matcher_frame){rules[top.rule].head};
+    while (rules[top.rule].kind == RULE_SEQUENCE) top = (matcher_frame){.rule = rules[top.rule].head};
     return rules[top.rule].kind == RULE_TEXT ? text_plain_room(m->grammar, &rules[top.rule], &top) : 0;
 }

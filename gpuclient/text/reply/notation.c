@@ -74,13 +74,14 @@ static bool read_nested_key(reader *r, buffer *out) {
     return ok;
 }
 
-/* From after the opening bracket. */
+/* Reads a list or an object whose opening bracket has been taken. */
 static bool read_items(reader *r, const char *close, uint32_t depth, buffer *out) {
     bool is_object = *close == '}';
     buffer_printf(out, is_object ? "{" : "[");
     for (bool is_first = true; !reader_take(r, close); is_first = false) {
         if (!is_first) buffer_printf(out, ",");
-        if ((is_object && !read_nested_key(r, out)) || !read_value(r, depth + 1, out)) return false;
+        if (is_object && !read_nested_key(r, out)) return false;
+        if (!read_value(r, depth + 1, out)) return false;
         if (!reader_take(r, ",") && !reader_sees(r, close)) return false;
     }
     buffer_printf(out, is_object ? "}" : "]");
@@ -118,12 +119,14 @@ static bool holds_declared_key(const reader *r, slice text) {
 
 /* Gemma often leaves out the opening quote of a string, and still writes the closing one. */
 static bool read_unopened_string(reader *r, buffer *out) {
-    slice quote = mark_text(r->syntax->quote), close = mark_text(r->syntax->call_close);
+    slice quote = marker_text(r->syntax->quote);
+    slice close = marker_text(r->syntax->call_close);
     if (!quote.size || r->is_constrained) return false;
     size_t start = r->at;
     while (!reader_match(r, r->at, quote) && !reader_match(r, r->at, close) && reader_byte(r, r->at) != END_OF_TEXT)
         r->at++;
-    slice text = reader_since(r, start), trimmed = slice_trimmed(text);
+    slice text = reader_since(r, start);
+    slice trimmed = slice_trimmed(text);
     bool is_closed = trimmed.size && !is_one_of(trimmed.data[trimmed.size - 1], ":=,([{") &&
                      reader_take(r, r->syntax->quote) &&
                      (reader_sees(r, ",") || reader_sees(r, "}") || reader_sees(r, ")"));
@@ -152,7 +155,7 @@ static bool read_container_argument(reader *r, unsigned types, buffer *out) {
     buffer json = {0};
     bool ok = read_value(r, 0, &json);
     slice written = reader_since(r, start);
-    value_from_string(slice_holds(written, mark_text(r->syntax->quote)) ? slice_of_buffer(&json) : written, out);
+    value_from_string(slice_holds(written, marker_text(r->syntax->quote)) ? slice_of_buffer(&json) : written, out);
     r->failed |= json.failed;
     buffer_free(&json);
     return ok;
@@ -191,9 +194,12 @@ static bool read_member(reader *r, bool follows_comma) {
 static bool read_members(reader *r, const char *close) {
     r->is_in_arguments = true;
     r->has_bare_string = false;
-    for (bool follows_comma = true; !reader_take(r, close); follows_comma = reader_take(r, ",")) {
+    bool follows_comma = true;
+    while (!reader_take(r, close)) {
+        /* The closing bracket may be missing, where it cannot have been the last value's. */
         if (reader_sees(r, r->syntax->call_close)) return !follows_comma && !r->ends_in_object && !r->has_bare_string;
         if (!read_member(r, follows_comma)) return false;
+        follows_comma = reader_take(r, ",");
     }
     return true;
 }

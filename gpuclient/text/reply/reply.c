@@ -6,7 +6,8 @@
 #include <string.h>
 
 reply_settings reply_defaults(const sampler_settings *sampling) {
-    return (reply_settings){*sampling, .max_tokens = -1, .reasoning_budget = -1, .parallel_tool_calls = true};
+    return (reply_settings){
+        .sampling = *sampling, .max_tokens = -1, .reasoning_budget = -1, .parallel_tool_calls = true};
 }
 
 uint64_t reply_waiting_bytes(uint32_t context) {
@@ -23,7 +24,7 @@ static bool forces_call(const reply_settings *s) {
     return !s->is_raw && (s->tool_choice == TOOL_CHOICE_REQUIRED || s->tool_choice == TOOL_CHOICE_NAMED);
 }
 
-/* These would end the name early in some dialect. */
+/* Refuses the bytes that would end a name early in some dialect. */
 static bool is_function_name(const json_t *name) {
     size_t size = json_string_length(name);
     for (size_t i = 0; i < size; i++) {
@@ -34,22 +35,26 @@ static bool is_function_name(const json_t *name) {
 }
 
 static bool add_tool(json_t *tools, const json_t *tool, const reply_settings *s, error *err) {
-    const json_t *function = json_object_get(tool, "function"), *name = json_object_get(function, "name");
+    const json_t *function = json_object_get(tool, "function");
+    const json_t *name = json_object_get(function, "name");
     if (!is_function_name(name))
         return error_set(err, "function.name must be 1 to %d bytes, with no control character or any of \" \\ > {",
                          MOST_NAME_BYTES);
     if (s->tool_choice == TOOL_CHOICE_NAMED && strcmp(json_string_value(name), s->tool_name) != 0) return true;
     const json_t *parameters = json_object_get(function, "parameters");
     json_t *schema = json_object_size(parameters) ? json_deep_copy(parameters) : json_pack("{s:{}}", "properties");
-    return json_object_set_new(tools, json_string_value(name), schema) == 0 || error_of_memory(err);
+    if (json_object_set_new(tools, json_string_value(name), schema) == 0) return true;
+    return error_of_memory(err);
 }
 
 static bool set_tools(reply *r, const reply_settings *s, error *err) {
     if (s->is_raw || s->tool_choice == TOOL_CHOICE_NONE) return true;
     if (s->tools && !json_is_array(s->tools) && !json_is_null(s->tools)) return error_set(err, "tools is not an array");
     if (s->tool_choice == TOOL_CHOICE_NAMED && !s->tool_name) return error_set(err, "tool_choice names no function");
-    if (!json_array_size(s->tools))
-        return !forces_call(s) || error_set(err, "tool_choice asks for a call, but there are no tools");
+    if (!json_array_size(s->tools)) {
+        if (forces_call(s)) return error_set(err, "tool_choice asks for a call, but there are no tools");
+        return true;
+    }
     const reply_format *f = r->format;
     if (f->tool_fault && !atomic_exchange(f->has_logged_fault, true))
         log_line("a request has tools, but %s; --chat-template-file replaces the template", f->tool_fault);
@@ -60,19 +65,25 @@ static bool set_tools(reply *r, const reply_settings *s, error *err) {
     for (size_t i = 0; i < json_array_size(s->tools); i++) {
         if (!add_tool(r->parser.tools, json_array_get(s->tools, i), s, err)) return error_prefix(err, "tools[%zu]", i);
     }
-    return json_object_size(r->parser.tools) ||
-           error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
+    if (json_object_size(r->parser.tools)) return true;
+    return error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
 }
 
-static bool set_parser(reply *r, const reply_settings *s, opening o, error *err) {
+static parser_state *first_state(const reply_settings *s, answer_start start, bool has_schema) {
+    if (s->is_raw) return read_verbatim;
+    if (start.is_in_thought) return read_thought;
+    if (!start.has_text) return read_start;
+    return has_schema ? read_verbatim : read_content;
+}
+
+static bool set_parser(reply *r, const reply_settings *s, answer_start start, error *err) {
     parser *p = &r->parser;
     p->dialect = &r->format->dialect;
     p->has_schema = s->schema && !forces_call(s);
     p->is_constrained = s->schema || forces_call(s);
     p->leaves_thinking_in_content = s->leaves_thinking_in_content;
-    p->state = s->is_raw ? read_verbatim : o.is_in_thought ? read_thought : o.has_text ? read_content : read_start;
-    if (p->has_schema && p->state == read_content) p->state = read_verbatim;
-    p->queue.has_reasoning = o.is_in_thought && o.has_text;
+    p->state = first_state(s, start, p->has_schema);
+    p->queue.has_reasoning = start.is_in_thought && start.has_text;
     p->queue.holds_space = p->tools;
     p->queue.takes_one_call =
         !s->parallel_tool_calls || s->tool_choice == TOOL_CHOICE_NAMED || !p->dialect->calls.separator;
@@ -102,13 +113,15 @@ static bool set_sampler(reply *r, const reply_settings *s, const token_list *pro
     return r->sampler;
 }
 
-static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt *prompt, opening o, error *err) {
+static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt *prompt, answer_start start,
+                           error *err) {
     if (!s->schema && !forces_call(s)) return true;
     const dialect *d = &r->format->dialect;
-    constraint *c = r->constraint = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
+    constraint *c = alloc_zeroed(sizeof *c + r->format->vocabulary, err);
     if (!c) return false;
-    if (o.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
-    if (o.is_in_thought) c->thought_open = "";
+    r->constraint = c;
+    if (start.may_think) c->thought_open = d->forced_open ? d->forced_open : d->thought_open;
+    if (start.is_in_thought) c->thought_open = "";
     bool continues = !s->is_raw && prompt->continued_bytes;
     grammar_source source = {.schema = r->parser.has_schema ? s->schema : NULL,
                              .tools = r->parser.tools,
@@ -117,13 +130,14 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
                              .thought_open = c->thought_open,
                              .thought_close = d->thought_close,
                              .content_open = d->content_open};
-    if (!(c->grammar = grammar_compile(&source, err))) return false;
+    c->grammar = grammar_compile(&source, err);
+    if (!c->grammar) return false;
     matcher_start(&c->matcher, c->grammar);
     if (!continues || !source.schema) return true;
 
     const buffer *text = &prompt->rendered.text;
-    slice start = {text->data + text->size - prompt->continued_bytes, prompt->continued_bytes};
-    if (*start.data != '<' && matcher_advance(&c->matcher, start) && !matcher_must_end(&c->matcher)) return true;
+    slice prefix = {text->data + text->size - prompt->continued_bytes, prompt->continued_bytes};
+    if (*prefix.data != '<' && matcher_advance(&c->matcher, prefix) && !matcher_must_end(&c->matcher)) return true;
     return error_set(err, "the last assistant message is not an unfinished value of the JSON schema");
 }
 
@@ -161,11 +175,16 @@ reply *reply_create(const reply_format *f, const reply_settings *settings, const
     if (!r) return NULL;
     r->format = f;
     r->is_raw = settings->is_raw;
-    opening o = settings->is_raw ? (opening){0} : format_read_prompt(f, prompt);
-    if (set_limits(r, settings, prompt->tokens.count, context, err) && set_tools(r, settings, err) &&
-        set_parser(r, settings, o, err) && set_sampler(r, settings, &prompt->tokens, context, err) &&
-        set_constraint(r, settings, prompt, o, err) && set_budget(r, settings, err))
-        return r;
+    answer_start start = settings->is_raw ? (answer_start){0} : format_read_prompt(f, prompt);
+    if (!set_limits(r, settings, prompt->tokens.count, context, err)) goto fail;
+    if (!set_tools(r, settings, err)) goto fail;
+    if (!set_parser(r, settings, start, err)) goto fail;
+    if (!set_sampler(r, settings, &prompt->tokens, context, err)) goto fail;
+    if (!set_constraint(r, settings, prompt, start, err)) goto fail;
+    if (!set_budget(r, settings, err)) goto fail;
+    return r;
+
+fail:
     reply_destroy(r);
     return NULL;
 }

@@ -13,17 +13,20 @@ typedef struct {
 
 static void sift_down(uint64_t *heap, size_t count, size_t at) {
     uint64_t key = heap[at];
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1] > heap[child];
+    while (2 * at + 1 < count) {
+        size_t child = 2 * at + 1;
+        if (child + 1 < count && heap[child + 1] > heap[child]) child++;
         if (heap[child] < key) break;
         heap[at] = heap[child];
+        at = child;
     }
     heap[at] = key;
 }
 
 static uint64_t key_at(ranking *r, size_t rank) {
     while (r->ranked <= rank) {
-        size_t last = r->count - ++r->ranked;
+        r->ranked++;
+        size_t last = r->count - r->ranked;
         uint64_t best = r->keys[0];
         r->keys[0] = r->keys[last];
         sift_down(r->keys, last, 0);
@@ -32,12 +35,13 @@ static uint64_t key_at(ranking *r, size_t rank) {
     return r->keys[r->count - 1 - rank];
 }
 
-/* Relative to the best token's. */
+/* A token's probability, relative to that of the best token, whose logit is `top`. */
 static double weight_of(uint64_t key, double top, double temperature) {
     return exp((ranked_value(key) - top) / temperature);
 }
 
-/* The best `count` keys, best last. All of them need no order, except as the candidates would have it. */
+/* The best `count` keys, best last. When that is a whole long row they stay unsorted: only a draw that the candidates
+ * could also have made needs their order. */
 static const uint64_t *best_keys(ranking *r, size_t count) {
     if (count < r->count || count <= CANDIDATE_COUNT) key_at(r, count - 1);
     return r->keys + r->count - count;
@@ -49,12 +53,15 @@ static double total_weight(const uint64_t *keys, size_t count, double top, doubl
     return total;
 }
 
-/* Top-p keeps the token that reaches its share of `total`, and both it and min-p keep the best. */
+/* How many tokens top-p and min-p leave. Top-p keeps the token that takes the sum past its share of `total`, and the
+ * best token always survives. */
 static size_t count_survivors(const sampler *s, ranking *r, double top, double total) {
     const sampler_settings *settings = &s->settings;
-    size_t kept_count = MIN(s->kept_count, r->count), count = 1;
+    size_t kept_count = MIN(s->kept_count, r->count);
+    size_t count = 1;
     if (settings->top_p == 1 && settings->min_p == 0) return kept_count;
-    double wanted = settings->top_p < 1 ? settings->top_p * total : INFINITY, reached = 1;
+    double wanted = settings->top_p < 1 ? settings->top_p * total : INFINITY;
+    double reached = 1;
     for (; count < kept_count && reached < wanted; count++) {
         double weight = weight_of(key_at(r, count), top, 1);
         if (weight < settings->min_p) break;
@@ -63,29 +70,34 @@ static size_t count_survivors(const sampler *s, ranking *r, double top, double t
     return count;
 }
 
-/* Top-k may keep tokens that are not in `r`, each no better than `rival`. They add an unknown weight to top-p's total,
- * so the count must be the same at both ends of its range, and end before them. 0 when it does not. */
-static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total, uint64_t rival) {
+/* count_survivors for when a constraint has left fewer candidates than top-k keeps. The missing tokens, each no better
+ * than `worst_candidate`, add an unknown weight to top-p's total. The count is settled if it is the same for the least
+ * and the most that they could add, and none of them would survive. Otherwise returns 0. */
+static size_t count_settled_survivors(const sampler *s, ranking *r, double top, double total,
+                                      uint64_t worst_candidate) {
     const double rounding = 1e-12; /* far above that of a sum of CANDIDATE_COUNT terms */
-    double weight = weight_of(rival, top, 1), most = (total + weight * (s->kept_count - r->count)) * (1 + rounding);
+    double weight = weight_of(worst_candidate, top, 1);
+    double most = (total + weight * (s->kept_count - r->count)) * (1 + rounding);
     size_t count = count_survivors(s, r, top, most);
     if (count != count_survivors(s, r, top, total * (1 - rounding))) return 0;
     bool ends_by_top_p = s->settings.top_p * most < total * (1 - rounding);
     return count < r->count || ends_by_top_p || weight < s->settings.min_p ? count : 0;
 }
 
-/* `rival` is 0 when the keys hold all that top-k keeps. */
-static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t rival) {
+/* `worst_candidate` is 0 when `keys` holds every token that top-k keeps. NO_TOKEN when the keys settle no token. */
+static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t worst_candidate) {
     if (!key_count) return NO_TOKEN;
-    ranking r = {keys, key_count, 0};
+    ranking r = {.keys = keys, .count = key_count, .ranked = 0};
     for (size_t at = key_count / 2; at-- > 0;) sift_down(keys, key_count, at);
     uint64_t best = key_at(&r, 0);
-    double top = ranked_value(best), temperature = s->settings.temperature;
+    double top = ranked_value(best);
+    double temperature = s->settings.temperature;
     if (s->kept_count == 1 || !isfinite(top)) return ranked_index(best);
 
     size_t kept_count = MIN(s->kept_count, key_count);
     double total = s->settings.top_p < 1 ? total_weight(best_keys(&r, kept_count), kept_count, top, 1) : 0;
-    size_t count = rival ? count_settled_survivors(s, &r, top, total, rival) : count_survivors(s, &r, top, total);
+    size_t count = worst_candidate ? count_settled_survivors(s, &r, top, total, worst_candidate)
+                                   : count_survivors(s, &r, top, total);
     if (!count) return NO_TOKEN;
 
     const uint64_t *survivors = best_keys(&r, count);
@@ -94,7 +106,7 @@ static uint32_t pick(sampler *s, uint64_t *keys, size_t key_count, uint64_t riva
         left -= weight_of(survivors[count], top, temperature);
         if (left < 0) return ranked_index(survivors[count]);
     }
-    return ranked_index(best); /* rounding left a sliver */
+    return ranked_index(best); /* rounding left a little of the total */
 }
 
 bool sampler_check_logits(const candidate candidates[CANDIDATE_COUNT], error *err) {

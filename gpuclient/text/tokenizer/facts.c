@@ -1,7 +1,7 @@
 /* The tokens that start a prompt, end a generation, or must never be sampled. */
 #include "text/tokenizer/vocabulary.h"
 
-/* Files name only one of their ending tokens, and often not the one that ends a turn. */
+/* Tokens that end a generation. A file names only one as its EOS, and often not the one that ends a turn. */
 static const char *const ending_spellings[] = {
     "<|endoftext|>", "<|im_end|>",       "<|fim_pad|>",     "<|repo_name|>", "<|file_sep|>", "<eos>",
     "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",
@@ -45,7 +45,9 @@ static void add_end(tokenizer *t, uint32_t token) {
 }
 
 static bool read_ends(tokenizer *t, const gguf *g, error *err) {
-    uint32_t turn_end = NO_TOKEN, message_end = NO_TOKEN, sentence_end = tokenizer_find_special(t, "</s>");
+    uint32_t turn_end = NO_TOKEN;
+    uint32_t message_end = NO_TOKEN;
+    uint32_t sentence_end = tokenizer_find_special(t, "</s>");
     t->facts.eos = sentence_end;
     if (!read_named_id(t, g, KEY("eos_token_id"), &t->facts.eos, err) ||
         !read_named_id(t, g, KEY("eot_token_id"), &turn_end, err) ||
