@@ -3,23 +3,29 @@
 
 #include <string.h>
 
-/* For the inside of single quotes. `special` are the characters that take a backslash there. */
+/* Prints `text` for the inside of single quotes. `special` are the characters that take a backslash there. */
 static void print_quoted(const char *text, const char *special) {
     for (; *text; text++) {
         if (strchr(special, *text)) putchar('\\');
-        fputs(*text == '\'' ? "'\\''" : (char[]){*text, 0}, stdout);
+        if (*text == '\'') {
+            fputs("'\\''", stdout);
+        } else {
+            putchar(*text);
+        }
     }
 }
 
 static void print_spellings(const flag *f, const char *separator) {
     const char *before = "";
-    for (spellings s = spellings_of(f); next_spelling(&s); before = separator)
+    for (spellings s = spellings_of(f); next_spelling(&s);) {
         printf("%s%.*s", before, SLICE_ARGS(s.name));
+        before = separator;
+    }
 }
 
 static void write_bash_command(const manual *m, const manual_command *c) {
     printf("    %s)\n        case $3 in\n", c->name ? c->name : "*");
-    for (const flag *f = NULL; (f = next_listed(m, c->bit, f));) {
+    for (const flag *f = first_listed(m, c->bit); f; f = next_listed(m, c->bit, f)) {
         if (!f->value) continue;
         fputs("        ", stdout);
         print_spellings(f, "|");
@@ -28,7 +34,10 @@ static void write_bash_command(const manual *m, const manual_command *c) {
         puts("' ;;");
     }
     fputs("        *) words='", stdout);
-    for (const flag *f = NULL; (f = next_listed(m, c->bit, f)); putchar(' ')) print_spellings(f, " ");
+    for (const flag *f = first_listed(m, c->bit); f; f = next_listed(m, c->bit, f)) {
+        print_spellings(f, " ");
+        putchar(' ');
+    }
     puts("' ;;\n        esac ;;");
 }
 
@@ -52,9 +61,13 @@ static void write_zsh_flag(const flag *f, slice name) {
     if (f->value) {
         fputs(*f->value == '[' ? "::" : ":", stdout);
         print_quoted(f->value, ":\\");
-        fputs(takes_file(f) ? ":_files" : f->kind == FLAG_CHOICE ? ":(" : ": ", stdout);
-        print_choices(f);
-        if (f->kind == FLAG_CHOICE) putchar(')');
+        if (f->kind == FLAG_CHOICE) {
+            fputs(":(", stdout);
+            print_choices(f);
+            putchar(')');
+        } else {
+            fputs(takes_file(f) ? ":_files" : ": ", stdout);
+        }
     }
     putchar('\'');
 }
@@ -73,7 +86,7 @@ void write_zsh(const manual *m) {
     puts("case $words[1] in");
     for (const manual_command *c = m->commands; c < m->commands + m->command_count; c++) {
         printf("%s)\n    _arguments", c->name ? c->name : "*");
-        for (const flag *f = NULL; (f = next_listed(m, c->bit, f));) {
+        for (const flag *f = first_listed(m, c->bit); f; f = next_listed(m, c->bit, f)) {
             for (spellings s = spellings_of(f); next_spelling(&s);) write_zsh_flag(f, s.name);
         }
         puts(" ;;");
@@ -114,5 +127,5 @@ void write_fish(const manual *m) {
         printf("complete -c %s -n __fish_use_subcommand -a %s", m->program, c->name);
         end_fish_line(c->summary);
     }
-    for (const flag *f = NULL; (f = next_listed(m, UINT32_MAX, f));) write_fish_flag(m, f);
+    for (const flag *f = first_listed(m, ANY_COMMAND); f; f = next_listed(m, ANY_COMMAND, f)) write_fish_flag(m, f);
 }

@@ -6,7 +6,19 @@
  * request: \& goes before it. */
 static void print_roff(slice text) {
     for (const char *c = text.data; c < text.data + text.size; c++) {
-        fputs(*c == '-' ? "\\-" : *c == '\\' ? "\\e" : *c == '`' ? "\\(ga" : (char[]){*c, 0}, stdout);
+        switch (*c) {
+        case '-':
+            fputs("\\-", stdout);
+            break;
+        case '\\':
+            fputs("\\e", stdout);
+            break;
+        case '`':
+            fputs("\\(ga", stdout);
+            break;
+        default:
+            putchar(*c);
+        }
     }
 }
 
@@ -33,10 +45,11 @@ static void print_synopsis(const manual *m) {
 
 static void print_flag(const manual *m, const flag *f) {
     const char *separator = ".TP\n";
-    for (spellings s = spellings_of(f); next_spelling(&s); separator = ", ") {
+    for (spellings s = spellings_of(f); next_spelling(&s);) {
         printf("%s\\fB", separator);
         print_roff(s.name);
         fputs("\\fR", stdout);
+        separator = ", ";
     }
     if (f->value) print_between(" \\fI", f->value, "\\fR");
     print_between("\n\\&", f->help, ".\n");
@@ -59,7 +72,7 @@ void write_man_page(const manual *m) {
     print_between("", m->summary + 1, "\n");
     print_synopsis(m);
     puts(".SH OPTIONS\nA SIZE is bytes, or takes K, M, G or T, in powers of 1024.");
-    for (const flag *f = NULL; (f = next_listed(m, UINT32_MAX, f));) print_flag(m, f);
+    for (const flag *f = first_listed(m, ANY_COMMAND); f; f = next_listed(m, ANY_COMMAND, f)) print_flag(m, f);
     puts(".SH EXIT STATUS\n0 when done, 1 for a failure, and 2 for a wrong command line.");
     printf(".SH SEE ALSO\n.BR %s (1)\n.PP\n"
            "The manual, which is installed in \\fIshare/doc/expertd\\fR under the program's prefix.\n",

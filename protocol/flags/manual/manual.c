@@ -3,16 +3,27 @@
 #include <string.h>
 
 void manual_print(const manual *m, int64_t kind) {
-    static void (*const writers[])(const manual *) = {write_man_page, write_bash, write_zsh, write_fish};
+    /* In the order of MANUAL_FLAG's words. */
+    static void (*const writers[])(const manual *) = {write_man_page, write_markdown, write_bash, write_zsh,
+                                                      write_fish};
     writers[kind](m);
 }
 
-const flag *next_listed(const manual *m, uint32_t command_bit, const flag *f) {
-    flag_table table = {m->table.flags, m->table.count, command_bit};
-    for (f = f ? f + 1 : table.flags; f < table.flags + table.count; f++) {
+static const flag *find_listed(const manual *m, uint32_t command_bit, const flag *from) {
+    flag_table table = m->table;
+    table.command = command_bit;
+    for (const flag *f = from; f < table.flags + table.count; f++) {
         if (flag_is_listed(table, f)) return f;
     }
     return NULL;
+}
+
+const flag *first_listed(const manual *m, uint32_t command_bit) {
+    return find_listed(m, command_bit, m->table.flags);
+}
+
+const flag *next_listed(const manual *m, uint32_t command_bit, const flag *f) {
+    return find_listed(m, command_bit, f + 1);
 }
 
 bool takes_file(const flag *f) {
@@ -20,7 +31,8 @@ bool takes_file(const flag *f) {
 }
 
 void print_choices(const flag *f) {
-    for (const char *c = f->value; f->kind == FLAG_CHOICE && *c; c++) {
+    if (f->kind != FLAG_CHOICE) return;
+    for (const char *c = f->value; *c; c++) {
         if (!strchr("[]", *c)) putchar(*c == '|' ? ' ' : *c);
     }
 }

@@ -1,4 +1,4 @@
-/* A program's man page and shell completions, written from its flag table. */
+/* A program's man page, Markdown reference and shell completions, written from its flag table. */
 #pragma once
 
 #include "flags/flags.h"
@@ -15,11 +15,15 @@ typedef struct {
     flag_table table;
     const manual_command *commands;
     size_t command_count;
+    const char *stands_in_for; /* the program whose flags the refused rows and those with no help are, or NULL */
 } manual;
 
 /* A row for a flag table. Its `integer` is the `kind` of manual_print. */
 #define MANUAL_FLAG                                                                                                    \
-    { "--generate", FLAG_CHOICE, "man|bash|zsh|fish", .help = "Print the man page, or a shell's completions" }
+    {                                                                                                                  \
+        .names = "--generate", .kind = FLAG_CHOICE, .value = "man|markdown|bash|zsh|fish",                             \
+        .help = "Print the man page, the flags as Markdown, or a shell's completions"                                  \
+    }
 
-/* On standard output. */
+/* Writes to standard output. */
 void manual_print(const manual *m, int64_t kind);

@@ -6,11 +6,15 @@
 #include <stdio.h>
 
 void write_man_page(const manual *m);
+void write_markdown(const manual *m);
 void write_bash(const manual *m);
 void write_zsh(const manual *m);
 void write_fish(const manual *m);
 
-/* The flag after `f`, or the first for NULL, among those that the command's help lists. NULL at the end. */
+#define ANY_COMMAND UINT32_MAX
+
+/* These walk the flags that the command's help lists, and give NULL at the end. */
+const flag *first_listed(const manual *m, uint32_t command_bit);
 const flag *next_listed(const manual *m, uint32_t command_bit, const flag *f);
 
 /* Walks a flag's names, and then those that turn it off. */
@@ -20,7 +24,7 @@ typedef struct {
 } spellings;
 
 static inline spellings spellings_of(const flag *f) {
-    return (spellings){f->names, f->off_names};
+    return (spellings){.on = f->names, .off = f->off_names};
 }
 
 static inline bool next_spelling(spellings *s) {
