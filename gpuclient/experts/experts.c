@@ -1,103 +1,336 @@
-#include "experts/internal.h"
+/* Builds the module's parts, and hands each call to its owner. A part uses only those above it:
+ *
+ *   use_history           how often each expert was used
+ *   slots/slots           which expert is where on the device
+ *   source/source         the daemons' weights and arithmetic, with the fetcher
+ *   source/host_experts   the way from there to the device: pinned, or staged
+ *   slots/fills           copies into the cache, beside the steps
+ *   decode/, prefill/     a layer's experts in a step, and in a ubatch
+ *
+ * The slots outlast a connection. Everything after them is built anew for each. */
+#include "experts/experts.h"
+
+#include "experts/decode/decode.h"
+#include "experts/layer_ops.h"
+#include "experts/prefill/prefill.h"
+#include "experts/slots/fills.h"
+#include "experts/source/probes.h"
 
 #include <stdlib.h>
+
+/* All zeros between connections. */
+typedef struct {
+    source *source;
+    host_experts *host_experts;
+    fills *fills;
+    miss_costs costs[MOST_LAYERS];
+    miss_paths paths;
+    decode *decode;
+    prefill *prefill;
+} connection;
+
+struct experts {
+    experts_config config;
+    backend *backend;
+    experts_memory memory;
+    experts_stats stats;
+    slots *slots;
+    bool has_filled_cache;
+    connection now;
+};
+
+/* ---- Life. */
+
+static bool allocate(experts *x, error *err) {
+    backend *b = x->backend;
+    experts_sizes sizes = experts_measure(&x->config);
+    arena tables = {.base = b->allocate(b, sizes.table_bytes, err)};
+    if (!tables.base) return false;
+    uint8_t *slot_memory = b->allocate(b, sizes.landing_bytes + sizes.cache_bytes + x->config.spare_bytes, err);
+    if (!slot_memory) return false;
+    arena pinned = {.base = b->allocate_pinned(b, sizes.pinned_bytes, err)};
+    if (!pinned.base) return false;
+
+    x->memory = lay_out_experts(&x->config, &tables, &pinned);
+    x->slots = slots_create(&x->config, b, slot_memory, x->memory.cached, &x->stats, err);
+    return x->slots != NULL;
+}
 
 experts *experts_create(const experts_config *config, backend *b, error *err) {
     experts *x = alloc_zeroed(sizeof *x, err);
     if (!x) return NULL;
     x->config = *config;
-    x->catalog = config->catalog;
     x->backend = b;
-    size_t count = (size_t)x->catalog->layer_count * x->catalog->expert_count;
-    if ((x->starts_pin = alloc_array(count, sizeof *x->starts_pin, err)) &&
-        (x->earlier_uses = alloc_array(count, sizeof *x->earlier_uses, err)))
-        x->uses = alloc_array(count, sizeof *x->uses, err);
-
-    experts_sizes sizes = experts_measure(config);
-    uint64_t arena_bytes = sizes.landing_bytes + sizes.cache_bytes + config->spare_bytes;
-    arena tables = {x->uses ? b->allocate(b, sizes.table_bytes, err) : NULL}, pinned = {0};
-    uint8_t *slots = tables.base ? b->allocate(b, arena_bytes, err) : NULL;
-    if (!slots || !(pinned.base = b->allocate_pinned(b, sizes.pinned_bytes, err)) || !create_pools(x, slots, err)) {
-        experts_destroy(x);
-        return NULL;
-    }
-    x->arena_end = slots + arena_bytes;
-    x->device = lay_out_step_tables(&tables, config);
-    x->pinned = lay_out_pinned(&pinned, config);
-    return x;
+    if (allocate(x, err)) return x;
+    free(x);
+    return NULL;
 }
 
-static void stop_threads(experts *x) {
-    mailbox_thread_destroy(x->mailbox_thread);
-    fetcher_destroy(x->fetcher);
-    x->mailbox_thread = NULL;
-    x->fetcher = NULL;
+/* An expert that was cached before an unload gets one fresh use, which puts it ahead of others with its counts. */
+static void recall_uses(experts *x, const fleet *daemons) {
+    const catalog *c = x->config.catalog;
+    use_history *history = x->config.history;
+    use_history_load(history, fleet_fingerprint(daemons));
+    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
+        uint64_t tokens = use_history_tokens(history, layer);
+        for (uint32_t expert = 0; tokens && expert < c->expert_count; expert++) {
+            expert_id id = {layer, expert};
+            slots_expect_uses(x->slots, id, use_history_uses(history, layer, expert), tokens);
+            if (use_history_was_cached(history, layer, expert)) slots_note_use(x->slots, id, 0);
+        }
+    }
+}
+
+static void remember_cached(const experts *x) {
+    const catalog *c = x->config.catalog;
+    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
+        const uint8_t *const *cached = slots_cached(x->slots, layer);
+        for (uint32_t expert = 0; expert < c->expert_count; expert++)
+            use_history_set_cached(x->config.history, layer, expert, cached[expert] != NULL);
+    }
+}
+
+static copy_kernel make_copy_kernel(const experts *x) {
+    copy_kernel kernel = {
+        .backend = x->backend,
+        .host = x->memory.decode.host.dispatch,
+        .device = x->memory.decode.device.dispatch,
+    };
+    for (uint32_t i = 0; i < MOST_KERNEL_COPIES; i++) kernel.slots[i] = slots_scratch(x->slots, i);
+    return kernel;
+}
+
+static bool open_source(experts *x, fleet *daemons, const copy_kernel *kernel, error *err) {
+    connection *now = &x->now;
+    now->source = source_open(&x->config, daemons, &x->memory.source, err);
+    if (!now->source) return false;
+    now->host_experts = host_experts_pin(&x->config, now->source, kernel, &x->memory.host_experts, err);
+    if (!now->host_experts) return false;
+    x->stats.is_misread = host_experts_is_misread(now->host_experts);
+    return true;
+}
+
+static bool open_fills(experts *x, const fleet *daemons, error *err) {
+    connection *now = &x->now;
+    now->fills = fills_create(x->config.catalog, x->backend, x->slots, now->source, now->host_experts, &x->stats, err);
+    if (!now->fills) return false;
+    uint64_t cache_bytes = experts_measure(&x->config).cache_bytes;
+    if (x->has_filled_cache || !cache_bytes) return true;
+    x->has_filled_cache = true;
+    recall_uses(x, daemons);
+    return fills_fill_empty_cache(now->fills, cache_bytes, err);
+}
+
+static miss_facts gather_facts(const experts *x, const fleet *daemons) {
+    const experts_config *config = &x->config;
+    uint64_t host_bytes = config->catalog->host_bytes, cache_bytes = experts_measure(config).cache_bytes;
+    uint64_t pinned_bytes = host_experts_pinned_bytes(x->now.host_experts);
+    miss_facts facts = {
+        .miss = config->miss,
+        .prefetch = config->prefetch,
+        .reads_in_place = config->reads_in_place,
+        .is_gpu = x->backend->is_gpu,
+        .has_staging = x->memory.decode.staging != NULL,
+        .has_cache = cache_bytes > 0,
+        .caches_all = cache_bytes >= host_bytes,
+        .reads_disk = fleet_reads_disk(daemons),
+        .reach = REACH_UNMAPPED,
+    };
+    if (source_mapping(x->now.source).data) facts.reach = REACH_MAPPED;
+    if (pinned_bytes) facts.reach = pinned_bytes == host_bytes ? REACH_ALL_PINNED : REACH_PARTLY_PINNED;
+    return facts;
+}
+
+static bool choose_paths(experts *x, const fleet *daemons, const copy_kernel *kernel, error *err) {
+    connection *now = &x->now;
+    miss_facts facts = gather_facts(x, daemons);
+    probe_rig rig = {
+        .config = &x->config,
+        .daemons = daemons,
+        .source = now->source,
+        .host_experts = now->host_experts,
+        .kernel = kernel,
+        .staging = x->memory.host_experts.staging,
+    };
+    double best_copy_share;
+    if (!measure_costs(&rig, miss_probes_needed(&facts), now->costs, &best_copy_share, err)) return false;
+    now->paths = miss_paths_resolve(&facts, best_copy_share);
+    x->stats.copy_share = (double)now->paths.copy_share / COPY_SHARE_ALL;
+    if (facts.prefetch == PREFETCH_ON && !now->paths.predicts)
+        log_line("notice: no expert is pinned, so --prefetch on only leads a daemon's reads from disk");
+    return !now->paths.fetches || source_start_fetcher(now->source, now->costs, err);
+}
+
+bool experts_connect(experts *x, fleet *daemons, bool uses_graphs, error *err) {
+    connection *now = &x->now;
+    copy_kernel kernel = make_copy_kernel(x);
+    if (!open_source(x, daemons, &kernel, err)) return false;
+    if (!open_fills(x, daemons, err)) return false;
+    if (!choose_paths(x, daemons, &kernel, err)) return false;
+
+    decode_parts for_decode = {
+        .config = &x->config,
+        .paths = now->paths,
+        .memory = x->memory.decode,
+        .host_addresses = x->memory.host_experts.addresses.device,
+        .backend = x->backend,
+        .slots = x->slots,
+        .source = now->source,
+        .stats = &x->stats,
+    };
+    now->decode = decode_create(&for_decode, uses_graphs, err);
+    if (!now->decode) return false;
+
+    prefill_parts for_prefill = {
+        .config = &x->config,
+        .paths = now->paths,
+        .costs = now->costs,
+        .memory = x->memory.prefill,
+        .backend = x->backend,
+        .slots = x->slots,
+        .source = now->source,
+        .host_experts = now->host_experts,
+        .stats = &x->stats,
+    };
+    now->prefill = prefill_create(&for_prefill, err);
+    return now->prefill != NULL;
+}
+
+void experts_step_from_host(experts *x) {
+    decode_step_from_host(x->now.decode);
+}
+
+/* Every part is closed even after a failure of the device. Decode goes first, since its thread uses the source; and no
+ * queue may still read the host experts when they are unpinned. */
+bool experts_disconnect(experts *x, error *err) {
+    backend *b = x->backend;
+    connection *now = &x->now;
+    decode_destroy(now->decode);
+    bool ok = true;
+    for (queue each = QUEUE_MAIN; each < QUEUE_COUNT; each++) ok &= b->finish(b, each, err);
+    if (ok && now->fills) ok = fills_finish(now->fills, err);
+    prefill_destroy(now->prefill);
+    fills_destroy(now->fills);
+    host_experts_unpin(now->host_experts);
+    source_close(now->source);
+    *now = (connection){0};
+    return ok && b->finish(b, QUEUE_MAIN, err);
 }
 
 void experts_destroy(experts *x) {
     if (!x) return;
-    stop_threads(x);
-    for (uint32_t i = 0; i < x->config.pool_count; i++) cache_destroy(x->pools[i].policy);
-    free(x->starts_pin);
-    free(x->earlier_uses);
-    free(x->uses);
+    experts_disconnect(x, &(error){0});
+    if (x->has_filled_cache) remember_cached(x);
+    slots_destroy(x->slots);
     free(x);
 }
 
-bool experts_connect(experts *x, fleet *daemons, bool uses_graphs, error *err) {
-    bool is_first = !x->daemons;
-    x->daemons = daemons;
-    if (is_first) load_history(x);
-    if (!pin_host_experts(x, err) || (is_first && !fill_cache(x, err)) || !choose_copy_share(x, err)) return false;
-
-    bool is_all_pinned = x->stats.pinned_bytes == x->catalog->host_bytes;
-    x->may_stage = !is_all_pinned && (x->config.miss == MISS_COPY || (!x->host_experts.data && x->copy_share));
-    x->may_post = !is_all_pinned || (!x->config.reads_in_place && x->copy_share < COPY_SHARE_ALL);
-    start_predicting(x);
-    bool fetches = !x->host_experts.data && experts_measure(&x->config).cache_slots;
-    if (fetches && !(x->fetcher = fetcher_create(x, err))) return false;
-    return !uses_graphs || !x->may_post || (x->mailbox_thread = mailbox_thread_create(x, err));
-}
-
-void experts_step_from_host(experts *x) {
-    mailbox_thread_destroy(x->mailbox_thread);
-    x->mailbox_thread = NULL;
-}
-
-bool experts_disconnect(experts *x, error *err) {
-    backend *b = x->backend;
-    stop_threads(x);
-    if (!b->finish(b, QUEUE_MAIN, err) || !b->finish(b, QUEUE_COPY, err) || !finish_fills(x, err)) return false;
-    x->has_paused_span = false;
-    reclaim_workspace(x);
-    unpin_host_experts(x);
-    x->has_failed = false;
-    x->pinned.box->reply = x->pinned.box->request;
-    x->resumed_layer = *x->pinned.tables.halt = 0;
-    b->copy(b, QUEUE_MAIN, x->device.halt, x->pinned.tables.halt, sizeof(uint32_t));
-    return b->finish(b, QUEUE_MAIN, err);
-}
-
 bool experts_idle(experts *x, bool *has_more, error *err) {
-    if (!finish_fills(x, err) || !start_fills(x, false, err)) return false;
-    *has_more = x->fill_count || (x->fetcher && fetcher_order_count(x->fetcher));
+    fills *f = x->now.fills;
+    if (!fills_finish(f, err) || !fills_start(f, false, err)) return false;
+    *has_more = fills_are_pending(f);
     return true;
 }
 
 bool experts_shares_memory(const experts *x) {
-    return x->host_experts.data != NULL;
+    return x->now.source && source_mapping(x->now.source).data;
 }
 
 experts_stats experts_report(const experts *x) {
     experts_stats stats = x->stats;
-    stats.copy_share = (double)x->copy_share / COPY_SHARE_ALL;
-    stats.prediction_depth = is_tuning_predictions(x) ? x->tuner.depth : next_prediction_depth(x);
+    if (x->now.host_experts) stats.pinned_bytes = host_experts_pinned_bytes(x->now.host_experts);
+    if (x->now.decode) stats.prediction_depth = decode_prediction_depth(x->now.decode);
     return stats;
 }
 
 void experts_list_uses(const experts *x, expert_uses *out) {
-    for (uint32_t i = 0; i < x->catalog->layer_count * x->catalog->expert_count; i++) {
-        out[i] = x->uses[i];
-        out[i].is_cached = !x->config.reads_in_place && x->pinned.tables.cached[i];
+    const catalog *c = x->config.catalog;
+    use_history_list(x->config.history, out);
+    if (x->config.reads_in_place) return;
+    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
+        const uint8_t *const *cached = slots_cached(x->slots, layer);
+        for (uint32_t expert = 0; expert < c->expert_count; expert++)
+            out[layer * c->expert_count + expert].is_cached = cached[expert] != NULL;
     }
+}
+
+/* ---- A layer. */
+
+bool experts_wants_predictions(const experts *x, experts_path path) {
+    return path == EXPERTS_DECODE && (!x || decode_wants_predictions(x->now.decode));
+}
+
+void experts_begin(experts *x, const op_batch *batch, arena *workspace, experts_call *call) {
+    take_call_workspace(batch, workspace, call);
+    if (!x) {
+        size_layer_ops(batch, call);
+    } else if (call->path == EXPERTS_PREFILL) {
+        prefill_run_layer(x->now.prefill, batch, call);
+    } else {
+        decode_begin_layer(x->now.decode, batch, call);
+    }
+}
+
+void experts_merge(experts *x, const op_batch *batch, const experts_call *call, merge_args merge) {
+    if (!x) return;
+    if (call->path == EXPERTS_PREFILL) {
+        prefill_merge_layer(x->now.prefill, batch, call, merge);
+    } else {
+        decode_merge_layer(x->now.decode, batch, call, merge);
+    }
+}
+
+/* ---- A decode step. */
+
+uint32_t *experts_halt_flag(const experts *x) {
+    return x->memory.decode.device.halt;
+}
+
+bool experts_begin_capture(experts *x, step_kind kind, uint32_t token_count) {
+    return decode_begin_capture(x->now.decode, kind, token_count);
+}
+
+void experts_end_capture(experts *x) {
+    decode_end_capture(x->now.decode);
+}
+
+step_kind experts_begin_step(experts *x, uint32_t token_count) {
+    return decode_begin_step(x->now.decode, token_count);
+}
+
+bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err) {
+    connection *now = &x->now;
+    if (!decode_await_step(now->decode, must_resume, err)) return false;
+    if (*must_resume) return true;
+    decode_account_step(now->decode, token_count);
+    return fills_advance(now->fills, now->paths.fills_evict, err);
+}
+
+/* ---- Prefill. A span borrows slots, so no fill may be on its way to one. */
+
+bool experts_gain_from_span(const experts *x, uint32_t ubatch_count) {
+    return prefill_gains_from_span(x->now.prefill, ubatch_count);
+}
+
+void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_bytes, error *err) {
+    if (!fills_finish(x->now.fills, err)) return NULL;
+    return prefill_begin_span(x->now.prefill, token_count, workspace_bytes);
+}
+
+bool experts_begin_ubatch(experts *x, uint32_t tokens_after) {
+    return prefill_begin_ubatch(x->now.prefill, tokens_after);
+}
+
+bool experts_end_prefill(experts *x, error *err) {
+    return prefill_finish(x->now.prefill, err) && fills_start(x->now.fills, false, err);
+}
+
+bool experts_pause_span(experts *x, error *err) {
+    prefill_pause_span(x->now.prefill);
+    return experts_end_prefill(x, err);
+}
+
+void *experts_resume_span(experts *x, error *err) {
+    void *workspace = prefill_resume_span(x->now.prefill);
+    return fills_finish(x->now.fills, err) ? workspace : NULL;
 }

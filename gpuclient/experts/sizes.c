@@ -1,60 +1,49 @@
-/* How much of each kind of memory the experts take, and where everything lies in it. */
-#include "experts/internal.h"
+#include "experts/sizes.h"
+
+#include "experts/layout.h"
+#include "experts/use_history.h"
 
 /* Beyond what one layer needs, landing slots let a step keep more of its copies for admission. */
 enum { ROOMY_LANDING_SLOTS = 64 };
-/* Enough tokens that a daemon summing a prompt is bound by arithmetic, and not by reading its experts. */
-enum { SUMMED_TOKENS = 512 };
-/* Of a layer in decode.c: dispatch, two routers for predictions, the prediction, two copies, the copied experts' two,
- * the wait and the merge. Staging takes a copy and two more. */
-enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
 #define ROOMY_LANDING_BYTES (128 * MIB)
-#define TRANSFER_BYTES (32 * MIB)
+/* Of a layer in decode/layer.c: dispatch, two routers for predictions, the prediction, two copies, the copied experts'
+ * two, the wait and the merge. Staging takes a copy and two more. */
+enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
+/* On the heap: the policy's counts and heaps, the history, and a copy of its list; and the parts' own structs. */
+enum { HEAP_BYTES_PER_EXPERT = 32 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
+#define PARTS_BYTES (160 * KIB)
+#define BALLAST_BYTES (256 * MIB)
 
-static uint32_t most_distinct_experts(const experts_config *config) {
-    return MIN(config->catalog->expert_count, config->sequence_count * config->top_k);
+static uint32_t find_pool(const experts_config *config, uint64_t slot_bytes) {
+    uint32_t pool = 0;
+    while (pool < config->pool_count && config->pools[pool].slot_bytes != slot_bytes) pool++;
+    return pool;
 }
 
-uint32_t prediction_limit(const experts_config *config) {
-    return config->prefetch == PREFETCH_OFF ? 0 : MIN(most_distinct_experts(config), MOST_PREDICTIONS);
-}
-
-uint32_t transfer_slot_count(const experts_config *config) {
-    uint64_t count = TRANSFER_BYTES / config->catalog->largest_expert_bytes;
-    return config->reads_in_place ? 0 : (uint32_t)MAX(MIN(count, MOST_TRANSFER_SLOTS), 1);
-}
-
-/* Of request_inputs, and of reply_rows. */
-uint32_t request_row_count(const experts_config *config) {
-    uint32_t ubatch_rows =
-        MIN(config->ubatch_tokens * config->top_k, config->is_remote ? SUMMED_TOKENS : WIRE_MOST_USES);
-    return MAX(config->sequence_count * config->top_k,
-               config->miss == MISS_COPY ? 0 : MAX(ubatch_rows, MOST_DECODE_TOKENS));
-}
-
-static uint32_t expert_layer_count(const experts_config *config) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < config->pool_count; i++) count += config->pools[i].layer_count;
-    return count;
+static void size_landing_rings(experts_config *config) {
+    uint32_t layer_count = 0, distinct_count = most_distinct_experts(config);
+    for (uint32_t pool = 0; pool < config->pool_count; pool++) layer_count += config->pools[pool].layer_count;
+    uint32_t needed = MAX(distinct_count + 2 * most_predictions(config), 2);
+    for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
+        uint64_t roomy = MIN(ROOMY_LANDING_SLOTS, ROOMY_LANDING_BYTES / p->slot_bytes) * p->layer_count / layer_count;
+        p->landing_slots = MAX(needed, (uint32_t)MIN(roomy, (uint64_t)p->layer_count * distinct_count));
+    }
 }
 
 bool experts_list_pools(experts_config *config, error *err) {
     const catalog *c = config->catalog;
     config->pool_count = 0;
-    for (uint32_t layer = 0; layer < c->layer_count && !config->reads_in_place; layer++) {
+    if (config->reads_in_place) return true;
+    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
         if (!c->layers[layer].has_experts) continue;
-        uint32_t i = 0;
-        while (i < config->pool_count && config->pools[i].slot_bytes != c->layers[layer].layout.bytes) i++;
-        if (i == MOST_POOLS) return error_set(err, "its experts come in more than the limit of %d sizes", MOST_POOLS);
-        if (i == config->pool_count) config->pools[config->pool_count++] = (pool_size){c->layers[layer].layout.bytes};
-        config->pools[i].layer_count++;
+        uint64_t slot_bytes = c->layers[layer].layout.bytes;
+        uint32_t pool = find_pool(config, slot_bytes);
+        if (pool == MOST_POOLS)
+            return error_set(err, "its experts come in more than the limit of %d sizes", MOST_POOLS);
+        if (pool == config->pool_count) config->pools[config->pool_count++] = (pool_size){.slot_bytes = slot_bytes};
+        config->pools[pool].layer_count++;
     }
-    for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
-        uint32_t needed = MAX(most_distinct_experts(config) + 2 * prediction_limit(config), 2);
-        uint64_t roomy =
-            MIN(ROOMY_LANDING_SLOTS, ROOMY_LANDING_BYTES / p->slot_bytes) * p->layer_count / expert_layer_count(config);
-        p->landing_slots = MAX(needed, (uint32_t)MIN(roomy, (uint64_t)p->layer_count * most_distinct_experts(config)));
-    }
+    size_landing_rings(config);
     return true;
 }
 
@@ -68,73 +57,36 @@ void experts_size_cache_by_bytes(experts_config *config, uint64_t bytes) {
     const catalog *c = config->catalog;
     uint64_t one_each_bytes = c->host_bytes / c->expert_count;
     experts_size_cache_by_count(config, (uint32_t)MIN(bytes / one_each_bytes, c->expert_count));
-    bytes = bytes < c->host_bytes ? bytes % one_each_bytes : 0;
+    uint64_t left_bytes = bytes < c->host_bytes ? bytes % one_each_bytes : 0;
     for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
-        uint32_t more = (uint32_t)MIN(bytes / p->slot_bytes, p->layer_count);
+        uint32_t more = (uint32_t)MIN(left_bytes / p->slot_bytes, p->layer_count);
         p->cache_slots += more;
-        bytes -= more * p->slot_bytes;
+        left_bytes -= more * p->slot_bytes;
     }
 }
 
-step_tables lay_out_step_tables(arena *a, const experts_config *config) {
-    const catalog *c = config->catalog;
-    step_tables t;
-    t.halt = arena_take(a, 1, sizeof *t.halt);
-    t.rings = arena_take(a, MAX(config->pool_count, 1), sizeof *t.rings);
-    t.routes = arena_take(a, (uint64_t)c->layer_count * config->sequence_count * config->top_k, sizeof *t.routes);
-    t.end = arena_take(a, 0, 0);
-    t.cached = arena_take(a, (uint64_t)c->layer_count * c->expert_count, sizeof *t.cached);
-    t.host_addresses = arena_take(a, (uint64_t)c->layer_count * c->expert_count, sizeof *t.host_addresses);
-    t.dispatch = arena_take(a, 1, sizeof *t.dispatch);
-    return t;
-}
-
-prefill_tables lay_out_prefill_tables(void *base, uint32_t use_count, uint32_t expert_count) {
-    arena a = {.base = base};
-    prefill_tables t;
-    t.group_job_counts = arena_take(&a, expert_count + 1, sizeof *t.group_job_counts);
-    t.row_tokens = arena_take(&a, use_count, sizeof *t.row_tokens);
-    t.jobs = arena_take(&a, use_count / MOST_DECODE_TOKENS + expert_count, sizeof *t.jobs);
-    t.use_outputs = arena_take(&a, use_count, sizeof *t.use_outputs);
-    t.bytes = a.used_bytes;
-    return t;
-}
-
-pinned_memory lay_out_pinned(arena *a, const experts_config *config) {
-    const catalog *c = config->catalog;
-    uint32_t ubatch_uses = config->ubatch_tokens * config->top_k;
-    bool stages =
-        config->miss == MISS_COPY || (config->miss == MISS_AUTO && config->is_remote && !config->reads_in_place);
-    uint64_t row_bytes = sizeof(float) * c->width;
-    pinned_memory m;
-    m.tables = lay_out_step_tables(a, config);
-    m.box = arena_take(a, 1, sizeof *m.box);
-    m.request_inputs = arena_take(a, request_row_count(config), row_bytes);
-    m.reply_rows = arena_take(a, request_row_count(config), row_bytes);
-    m.decode_staging = stages ? arena_take(a, most_distinct_experts(config), c->largest_expert_bytes) : NULL;
-    m.transfer_staging = arena_take(a, transfer_slot_count(config), c->largest_expert_bytes);
-    m.fetch_staging = arena_take(a, transfer_slot_count(config), c->largest_expert_bytes);
-    m.hint_ids = arena_take(a, (uint64_t)config->sequence_count * config->top_k, sizeof *m.hint_ids);
-    m.prefill_ids = arena_take(a, ubatch_uses, sizeof *m.prefill_ids);
-    m.prefill_weights = arena_take(a, ubatch_uses, sizeof *m.prefill_weights);
-    m.summed_uses = arena_take(a, (uint64_t)request_row_count(config) * config->top_k, sizeof *m.summed_uses);
-    m.prefill_tables = arena_take(a, 1, lay_out_prefill_tables(NULL, ubatch_uses, c->expert_count).bytes);
-    return m;
-}
-
 experts_sizes experts_measure(const experts_config *config) {
-    enum { POLICY_BYTES_PER_EXPERT = 32 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
     arena tables = {0}, pinned = {0};
-    lay_out_step_tables(&tables, config);
-    bool stages = lay_out_pinned(&pinned, config).decode_staging != NULL;
+    bool may_stage = lay_out_experts(config, &tables, &pinned).decode.staging != NULL;
     experts_sizes sizes = {
-        .table_bytes = tables.peak_bytes, .pinned_bytes = pinned.peak_bytes, .heap_bytes = sizeof(experts)};
+        .table_bytes = tables.peak_bytes,
+        .pinned_bytes = pinned.peak_bytes,
+        .heap_bytes = PARTS_BYTES,
+    };
     for (const pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
         sizes.landing_bytes += p->landing_slots * p->slot_bytes;
         sizes.cache_bytes += p->cache_slots * p->slot_bytes;
         sizes.cache_slots += p->cache_slots;
-        sizes.step_kernels += p->layer_count * (LAYER_KERNELS + (stages ? STAGING_KERNELS : 0));
-        sizes.heap_bytes += (uint64_t)POLICY_BYTES_PER_EXPERT * p->layer_count * config->catalog->expert_count;
+        sizes.step_kernels += p->layer_count * (LAYER_KERNELS + (may_stage ? STAGING_KERNELS : 0));
+        sizes.heap_bytes += (uint64_t)HEAP_BYTES_PER_EXPERT * p->layer_count * config->catalog->expert_count;
     }
     return sizes;
+}
+
+uint64_t experts_ballast_bytes(const catalog *c) {
+    return ROUND_UP(MIN(BALLAST_BYTES, c->host_bytes / 8), PAGE_BYTES);
+}
+
+bool experts_copy_in_prefill(const experts_config *config) {
+    return !config->reads_in_place && config->miss != MISS_COMPUTE;
 }

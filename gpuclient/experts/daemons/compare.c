@@ -11,8 +11,7 @@ static bool has_own_file(const remote *r) {
 
 static bool refuse_model(remote *r, error *err) {
     const catalog *c = r->config.catalog;
-    error_set(err, "it holds another model than %s", c ? gguf_shard_path(c->file, 0) : "before");
-    return remote_fail(r, err);
+    return remote_fail_with(r, err, "it holds another model than %s", c ? gguf_shard_path(c->file, 0) : "before");
 }
 
 static bool begin_digest(remote *r, error *err) {
@@ -23,12 +22,17 @@ static bool end_digest(remote *r, wire_digest *theirs, error *err) {
     return receive_reply(r, WIRE_DIGEST, theirs, NULL, err);
 }
 
+static bool is_unfinished(const digester *own) {
+    return own && !digester_result(own);
+}
+
 /* Both ends read their files at once, a turn at a time, until each has its digest. `own` may be NULL. */
 static bool await_digests(remote *r, digester *own, wire_digest *theirs, error *err) {
     uint64_t left_bytes = theirs->left_bytes + (own ? digester_left_bytes(own) : 0);
     progress bar = progress_begin("hashing the model", left_bytes);
     stall_watch watch = {0};
-    for (bool is_reading; (is_reading = own && !digester_result(own)) || !theirs->digest;) {
+    while (is_unfinished(own) || !theirs->digest) {
+        bool is_reading = is_unfinished(own);
         uint64_t asked_ns = clock_now_ns(), their_bytes = theirs->left_bytes;
         if (!begin_digest(r, err)) return false;
         if (is_reading && !digester_advance(own, 0, err)) return remote_fail(r, err);
@@ -43,22 +47,24 @@ static bool await_digests(remote *r, digester *own, wire_digest *theirs, error *
     return true;
 }
 
-/* Its stamp is not one that we have accepted before. */
+/* For a daemon whose stamp we have not accepted before. */
 static bool compare_files(remote *r, error *err) {
     model_marks *known = &r->config.model;
     uint64_t own_stamp = 0;
     if (has_own_file(r) && !catalog_stamp(r->config.catalog, &own_stamp, err) && !known->digest) return false;
     if (own_stamp && own_stamp == r->welcome.stamp) return true;
     if (!own_stamp && !known->digest) {
-        return error_set(err, "it has come back with another file, which may hold another model") ||
-               remote_fail(r, err);
+        return remote_fail_with(r, err, "it has come back with another file, which may hold another model");
     }
 
     wire_digest theirs;
     if (!begin_digest(r, err) || !end_digest(r, &theirs, err)) return false;
     if (own_stamp && own_stamp == theirs.stamp) return true; /* renamed since the daemon started, or the like */
     digester *own = NULL;
-    if (!known->digest && !(own = digester_create(r->config.catalog, known->fingerprint, NULL, err))) return false;
+    if (!known->digest) {
+        own = digester_create(r->config.catalog, known->fingerprint, NULL, err);
+        if (!own) return false;
+    }
     bool ok = await_digests(r, own, &theirs, err);
     if (own) known->digest = digester_result(own);
     digester_destroy(own);
@@ -72,11 +78,10 @@ bool compare_layouts(remote *r, error *err) {
     if (c && !known->fingerprint && !catalog_fingerprint(c, &known->fingerprint, err)) return false;
     if (known->fingerprint && w->fingerprint != known->fingerprint) return refuse_model(r, err);
     known->fingerprint = w->fingerprint;
-    if (!c || (w->first_layer <= w->last_layer && w->last_layer < c->layer_count &&
-               w->expert_bytes == catalog_layers_bytes(c, w->first_layer, w->last_layer))) {
-        return true;
-    }
-    return error_set(err, "its layers are not those of %s", gguf_shard_path(c->file, 0)) || remote_fail(r, err);
+    if (!c) return true;
+    bool has_our_layers = w->first_layer <= w->last_layer && w->last_layer < c->layer_count;
+    if (has_our_layers && w->expert_bytes == catalog_layers_bytes(c, w->first_layer, w->last_layer)) return true;
+    return remote_fail_with(r, err, "its layers are not those of %s", gguf_shard_path(c->file, 0));
 }
 
 bool compare_weights(remote *r, error *err) {

@@ -13,7 +13,7 @@ struct fleet {
     uint32_t count;
     buffer name;
     uint8_t holders[MOST_LAYERS];
-    uint64_t stamps[MOST_DAEMONS]; /* of the files that each was last accepted with, or 0 */
+    uint64_t stamps[MOST_DAEMONS]; /* of the files that each daemon was last accepted with, or 0 */
 
     pthread_mutex_t lock; /* over changes to the links, against fleet_interrupt */
     bool is_interrupted;
@@ -47,8 +47,18 @@ static bool open_links(fleet *f, int kind, error *err) {
     return true;
 }
 
-static void close_links(fleet *f) {
-    for (uint32_t i = 0; i < LINK_KINDS * f->count; i++) set_link(f, (int)(i % LINK_KINDS), i / LINK_KINDS, NULL);
+static void close_links(fleet *f, int kind) {
+    for (uint32_t i = 0; i < f->count; i++) set_link(f, kind, i, NULL);
+}
+
+static bool open_first_links(fleet *f, error *err) {
+    /* The fingerprint comes first: its samples are then in the page cache for a daemon that we start. */
+    if (f->common.catalog && !catalog_fingerprint(f->common.catalog, &f->common.model.fingerprint, err)) return false;
+    if (!open_links(f, REQUESTS, err)) return false;
+    for (uint32_t i = 0; i < f->count; i++) {
+        buffer_printf(&f->name, "%s%s", i ? ", " : "", remote_endpoint(f->links[REQUESTS][i]));
+    }
+    return !f->name.failed || error_of_memory(err);
 }
 
 fleet *fleet_open(const remote_config *common, const char *const *endpoints, uint32_t endpoint_count, error *err) {
@@ -58,22 +68,17 @@ fleet *fleet_open(const remote_config *common, const char *const *endpoints, uin
     }
     fleet *f = alloc_zeroed(sizeof *f, err);
     if (!f) return NULL;
-    *f = (fleet){*common, endpoint_count ? endpoints : NULL, MAX(endpoint_count, 1)};
+    *f = (fleet){.common = *common, .endpoints = endpoint_count ? endpoints : NULL, .count = MAX(endpoint_count, 1)};
     pthread_mutex_init(&f->lock, NULL);
-    /* The fingerprint comes first: its samples are then in the page cache for a daemon that we start. */
-    bool ok = (!common->catalog || catalog_fingerprint(common->catalog, &f->common.model.fingerprint, err)) &&
-              open_links(f, REQUESTS, err);
-    for (uint32_t i = 0; ok && i < f->count; i++) {
-        buffer_printf(&f->name, "%s%s", i ? ", " : "", remote_endpoint(f->links[REQUESTS][i]));
-    }
-    if (ok && (!f->name.failed || error_of_memory(err))) return f;
+    if (open_first_links(f, err)) return f;
     fleet_close(f);
     return NULL;
 }
 
 void fleet_close(fleet *f) {
     if (!f) return;
-    close_links(f);
+    close_links(f, BACKGROUND);
+    close_links(f, REQUESTS);
     pthread_mutex_destroy(&f->lock);
     buffer_free(&f->name);
     free(f);
@@ -110,7 +115,7 @@ static bool join_links(fleet *f, int kind, error *err) {
     return true;
 }
 
-/* The first that was named, where several hold it; `count` where none does. */
+/* The first daemon named that holds the layer; `count` where none does. */
 static uint32_t find_holder(const fleet *f, uint32_t layer) {
     uint32_t i = 0;
     for (; i < f->count; i++) {
@@ -128,7 +133,8 @@ static bool assign_layers(fleet *f, error *err) {
         if (!c->layers[layer].has_experts || find_holder(f, layer) < f->count) continue;
         uint32_t first = layer;
         while (layer + 1 < c->layer_count && find_holder(f, layer + 1) == f->count) layer++;
-        buffer_printf(&gaps, first == layer ? "%s%u" : "%s%u-%u", gaps.size ? ", " : "", first, layer);
+        buffer_printf(&gaps, "%s%u", gaps.size ? ", " : "", first);
+        if (layer > first) buffer_printf(&gaps, "-%u", layer);
     }
     bool is_covered = !gaps.size && !gaps.failed;
     if (!is_covered) {
@@ -161,11 +167,8 @@ static bool probe(const fleet *f, uint32_t daemon, error *err) {
  * other link goes first, since it may map a dead daemon's memory. */
 static void let_go(fleet *f) {
     remote *own = f->endpoints ? NULL : f->links[REQUESTS][0];
-    if (own && remote_ping(own, &(error){0})) {
-        set_link(f, BACKGROUND, 0, NULL);
-    } else {
-        close_links(f);
-    }
+    close_links(f, BACKGROUND);
+    if (!own || !remote_ping(own, &(error){0})) close_links(f, REQUESTS);
 }
 
 bool fleet_reconnect(fleet *f, error *err) {
@@ -186,9 +189,10 @@ bool fleet_ping(fleet *f, error *err) {
 void fleet_interrupt(fleet *f) {
     pthread_mutex_lock(&f->lock);
     f->is_interrupted = true;
-    for (uint32_t i = 0; i < LINK_KINDS * f->count; i++) {
-        remote *link = f->links[i % LINK_KINDS][i / LINK_KINDS];
-        if (link) remote_interrupt(link);
+    for (int kind = 0; kind < LINK_KINDS; kind++) {
+        for (uint32_t i = 0; i < f->count; i++) {
+            if (f->links[kind][i]) remote_interrupt(f->links[kind][i]);
+        }
     }
     pthread_mutex_unlock(&f->lock);
 }
@@ -212,6 +216,10 @@ remote *fleet_background(const fleet *f, uint32_t layer) {
 
 void fleet_interrupt_background(fleet *f) {
     for (uint32_t i = 0; i < f->count; i++) remote_interrupt(f->links[BACKGROUND][i]);
+}
+
+void fleet_close_background(fleet *f) {
+    close_links(f, BACKGROUND);
 }
 
 bool fleet_is_local(const fleet *f, uint32_t layer) {

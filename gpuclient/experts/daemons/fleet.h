@@ -30,10 +30,12 @@ void fleet_interrupt(fleet *f);
 bool fleet_map_experts(fleet *f, region *experts, error *err);
 remote *fleet_requests(const fleet *f, uint32_t layer);
 bool fleet_open_background(fleet *f, error *err);
-/* Another thread may use these. */
+/* Another thread may use the background connections. */
 remote *fleet_background(const fleet *f, uint32_t layer);
-/* Makes that thread's running request fail, and all until the next fleet_open_background. */
+/* Makes that thread's running request fail, and all its later ones. */
 void fleet_interrupt_background(fleet *f);
+/* Once that thread has ended. */
+void fleet_close_background(fleet *f);
 bool fleet_is_local(const fleet *f, uint32_t layer);
 uint64_t fleet_fingerprint(const fleet *f);
 bool fleet_reads_disk(const fleet *f);

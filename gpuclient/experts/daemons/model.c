@@ -16,18 +16,21 @@ typedef struct {
     bool is_interrupted;
 } model_source;
 
-static bool set_link(model_source *m, remote *link) {
+static void set_link(model_source *m, remote *link) {
     pthread_mutex_lock(&m->link_lock);
     remote_close(m->link);
     m->link = link;
     if (link && m->is_interrupted) remote_interrupt(link);
     pthread_mutex_unlock(&m->link_lock);
-    return link != NULL;
 }
 
 static bool open_link(model_source *m, error *err) {
-    if (!set_link(m, remote_open(&m->config, err))) return false;
-    if (!remote_identify(m->link, err)) return set_link(m, NULL);
+    set_link(m, remote_open(&m->config, err));
+    if (!m->link) return false;
+    if (!remote_identify(m->link, err)) {
+        set_link(m, NULL);
+        return false;
+    }
     m->config.model = remote_marks(m->link);
     return true;
 }
@@ -54,7 +57,10 @@ static bool receive_part(remote *r, tensor_part part, void *to, error *err) {
 }
 
 static bool try_read(model_source *m, tensor_part part, void *to, error *err) {
-    return (m->link || open_link(m, err)) && (receive_part(m->link, part, to, err) || set_link(m, NULL));
+    if (!m->link && !open_link(m, err)) return false;
+    if (receive_part(m->link, part, to, err)) return true;
+    set_link(m, NULL);
+    return false;
 }
 
 /* An old link that fails at once belonged to an earlier daemon, so a new one is tried. A silent daemon is not waited
@@ -63,18 +69,21 @@ static bool read_part(model_source *m, tensor_part part, void *to, error *err) {
     pthread_mutex_lock(&m->read_lock);
     bool had_link = m->link != NULL;
     uint64_t deadline_ns = clock_now_ns() + m->config.timeout_ns / 4;
-    bool ok = try_read(m, part, to, err) || (had_link && clock_now_ns() < deadline_ns && try_read(m, part, to, err));
+    bool ok = try_read(m, part, to, err);
+    if (!ok && had_link && clock_now_ns() < deadline_ns) ok = try_read(m, part, to, err);
     pthread_mutex_unlock(&m->read_lock);
     return ok;
 }
 
 static bool read_tensor(gguf_source *base, uint32_t tensor, uint64_t offset, uint64_t bytes, void *to, error *err) {
-    return read_part((model_source *)base, (tensor_part){{tensor, 0, offset, bytes}}, to, err);
+    tensor_part part = {.range = {.index = tensor, .offset = offset, .bytes = bytes}};
+    return read_part((model_source *)base, part, to, err);
 }
 
 static bool read_rows(gguf_source *base, uint32_t tensor, const uint64_t *rows, uint32_t count, uint64_t row_bytes,
                       void *to, error *err) {
-    return read_part((model_source *)base, (tensor_part){{tensor, .bytes = count * row_bytes}, rows, count}, to, err);
+    tensor_part part = {.range = {.index = tensor, .bytes = count * row_bytes}, .rows = rows, .row_count = count};
+    return read_part((model_source *)base, part, to, err);
 }
 
 static void close_source(gguf_source *base) {
@@ -94,7 +103,7 @@ static bool list_shards(remote *r, gguf_shard_size *sizes, uint32_t *count, erro
         return false;
     }
     if (model.shard_count > MOST_SHARDS) {
-        return error_set(err, "its model has more than the limit of %d shards", MOST_SHARDS) || remote_fail(r, err);
+        return remote_fail_with(r, err, "its model has more than the limit of %d shards", MOST_SHARDS);
     }
     *count = (uint32_t)model.shard_count;
     if (!wire_read_fixed(&rest, sizes, *count * sizeof *sizes, err)) return remote_fail(r, err);
@@ -103,9 +112,10 @@ static bool list_shards(remote *r, gguf_shard_size *sizes, uint32_t *count, erro
 }
 
 gguf *remote_open_model(remote *r, error *err) {
-    model_source *m = remote_identify(r, err) ? alloc_zeroed(sizeof *m, err) : NULL;
+    if (!remote_identify(r, err)) return NULL;
+    model_source *m = alloc_zeroed(sizeof *m, err);
     if (!m) return NULL;
-    m->base = (gguf_source){read_header, read_tensor, read_rows, close_source};
+    m->base = (gguf_source){.read_header = read_header, .read_tensor = read_tensor, .read_rows = read_rows, .close = close_source,};
     pthread_mutex_init(&m->read_lock, NULL);
     pthread_mutex_init(&m->link_lock, NULL);
     buffer_printf(&m->endpoint, "%s", r->endpoint.data);
@@ -119,8 +129,8 @@ gguf *remote_open_model(remote *r, error *err) {
     gguf_shard_size sizes[MOST_SHARDS] = {0};
     uint32_t count = 0;
     error path;
-    if (!(m->endpoint.failed ? error_of_memory(err) : open_link(m, err)) ||
-        !list_shards(m->link, sizes, &count, &path, err)) {
+    bool has_endpoint = !m->endpoint.failed || error_of_memory(err);
+    if (!has_endpoint || !open_link(m, err) || !list_shards(m->link, sizes, &count, &path, err)) {
         close_source(&m->base);
         return NULL;
     }

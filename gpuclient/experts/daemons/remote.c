@@ -5,21 +5,29 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static bool name_endpoint(remote *r, error *err) {
+    const remote_config *config = &r->config;
+    if (!config->endpoint) return endpoint_for_local_file(&r->endpoint, catalog_file_identity(config->catalog), err);
+    buffer_printf(&r->endpoint, "%s", config->endpoint);
+    return !r->endpoint.failed || error_of_memory(err);
+}
+
+static bool open_link(remote *r, error *err) {
+    const remote_config *config = &r->config;
+    if (config->may_start && !config->endpoint) {
+        r->link = connect_or_start(config, r->endpoint.data, err);
+    } else {
+        bool is_absent;
+        r->link = channel_connect(r->endpoint.data, config->key, clock_now_ns() + config->timeout_ns, &is_absent, err);
+    }
+    return r->link || remote_fail(r, err);
+}
+
 remote *remote_open(const remote_config *config, error *err) {
     remote *r = alloc_zeroed(sizeof *r, err);
     if (!r) return NULL;
     r->config = *config;
-    if (config->endpoint) buffer_printf(&r->endpoint, "%s", config->endpoint);
-    if (config->endpoint ? !r->endpoint.failed || error_of_memory(err)
-                         : endpoint_for_local_file(&r->endpoint, catalog_file_identity(config->catalog), err)) {
-        bool is_absent;
-        r->link =
-            config->may_start && !config->endpoint
-                ? connect_or_start(config, r->endpoint.data, err)
-                : channel_connect(r->endpoint.data, config->key, clock_now_ns() + config->timeout_ns, &is_absent, err);
-        if (r->link) return r;
-        remote_fail(r, err);
-    }
+    if (name_endpoint(r, err) && open_link(r, err)) return r;
     remote_close(r);
     return NULL;
 }
@@ -63,7 +71,7 @@ static bool greet(remote *r, wire_welcome *welcome, error *err) {
         return false;
     }
     if (welcome->loaded_bytes <= welcome->ram_bytes && welcome->ram_bytes <= welcome->expert_bytes) return true;
-    return error_set(err, "its sizes contradict each other") || remote_fail(r, err);
+    return remote_fail_with(r, err, "its sizes contradict each other");
 }
 
 /* Leaves our copy of the welcome alone, which other threads may be reading. */
@@ -79,8 +87,7 @@ bool remote_probe(remote *r, error *err) {
     const wire_welcome *w = &r->welcome;
     if (!greet(r, &r->welcome, err) || !compare_layouts(r, err)) return false;
     if (w->loaded_bytes == w->ram_bytes) return true;
-    error_set(err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text, size_format(w->ram_bytes).text);
-    return remote_fail(r, err);
+    return remote_fail_with(r, err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text, size_format(w->ram_bytes).text);
 }
 
 bool check_progress(remote *r, stall_watch *watch, uint64_t figure, uint64_t asked_ns, error *err) {
@@ -98,11 +105,13 @@ static bool await_loading(remote *r, error *err) {
     wire_welcome *w = &r->welcome;
     progress bar = progress_begin("waiting for experts", w->ram_bytes - w->loaded_bytes);
     stall_watch watch = {0};
-    for (wire_welcome now; w->loaded_bytes < w->ram_bytes; w->loaded_bytes = now.loaded_bytes) {
+    while (w->loaded_bytes < w->ram_bytes) {
         usleep(LOADING_POLL_US);
         uint64_t asked_ns = clock_now_ns();
+        wire_welcome now;
         if (!greet(r, &now, err) || !check_progress(r, &watch, now.loaded_bytes, asked_ns, err)) return false;
         if (!r->config.is_quiet) progress_add(&bar, now.loaded_bytes - w->loaded_bytes);
+        w->loaded_bytes = now.loaded_bytes;
     }
     return true;
 }
@@ -123,5 +132,5 @@ bool remote_map_experts(remote *r, region *experts, error *err) {
         return remote_fail(r, err);
     *experts = r->experts;
     if (experts->bytes == r->config.catalog->host_bytes) return true;
-    return error_set(err, "its memory is not the size of the experts") || remote_fail(r, err);
+    return remote_fail_with(r, err, "its memory is not the size of the experts");
 }

@@ -17,9 +17,9 @@ typedef struct {
 typedef struct {
     const catalog *catalog; /* the model that the daemon must hold; NULL for any */
     const char *endpoint;   /* NULL for this user's daemon for the catalog's file */
-    bool may_start;         /* that daemon, to end with its last client */
+    bool may_start;         /* this user's daemon, which then ends with its last client */
     uint32_t thread_count;  /* for a daemon that we start; 0 for its default */
-    bool reads_directly;    /* the same */
+    bool reads_directly;    /* also for a daemon that we start */
     uint64_t timeout_ns;    /* how long the daemon may stay silent, or load nothing */
     const shared_key *key;  /* NULL for none; borrowed until remote_close */
     model_marks model;
@@ -46,13 +46,13 @@ void remote_interrupt_model(const gguf *model);
 /* Lets a model's own connection accept other files that have this digest. Does nothing to a local file. */
 void remote_set_model_digest(const gguf *model, uint64_t digest);
 void remote_set_catalog(remote *r, const catalog *c);
-/* These start as the config's, and grow with each check. */
+/* The marks start as the config's, and each check adds to them. */
 model_marks remote_marks(const remote *r);
 void remote_expect(remote *r, model_marks marks);
 
 /* Checks that the daemon holds our model, and waits with a progress bar until it has loaded. */
 bool remote_join(remote *r, error *err);
-/* That check alone, for one who is not to be counted as a client. */
+/* Only checks the model, for a caller that is not to be counted as a client. */
 bool remote_check_model(remote *r, error *err);
 /* Never takes long. Fails for a daemon that is still loading, or plainly holds another model. */
 bool remote_probe(remote *r, error *err);

@@ -2,6 +2,8 @@
 #include "experts/daemons/internal.h"
 
 #include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 /* Two of the largest chunks in flight fill a 10 Gb link, and hold up another connection's reply on it only briefly. */
 #define LEAST_CHUNK_BYTES (16 * KIB)
@@ -14,11 +16,22 @@ bool remote_fail(remote *r, error *err) {
     return false;
 }
 
+bool remote_fail_with(remote *r, error *err, const char *format, ...) {
+    char message[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    error_set(err, "%s", message);
+    return remote_fail(r, err);
+}
+
 bool send_request(remote *r, wire_kind kind, slice body, const slice *more, size_t more_count, uint64_t reply_bytes,
                   error *err) {
     if (r->has_failed) return error_set(err, "%s", r->failure.message);
     assert(r->sent_id - r->answered_id < CHANNEL_DEPTH && more_count <= WIRE_MOST_USES);
-    wire_header header = wire_header_for(kind, r->session, ++r->sent_id);
+    r->sent_id++;
+    wire_header header = wire_header_for(kind, r->session, r->sent_id);
     r->awaited_bytes[header.id % CHANNEL_DEPTH] = reply_bytes;
     slice parts[2 + WIRE_MOST_USES];
     parts[0] = WIRE_BYTES(header);
@@ -37,17 +50,19 @@ bool receive_reply(remote *r, wire_kind kind, void *out, slice *rest, error *err
         return remote_fail(r, err);
     }
     if (header.kind == WIRE_ERROR) {
-        return error_set(err, "%.*s", (int)MIN(body.size, sizeof *err), body.data) || remote_fail(r, err);
+        return remote_fail_with(r, err, "%.*s", (int)MIN(body.size, sizeof *err), body.data);
     }
-    if (r->session && header.session != r->session) return error_set(err, "it has restarted") || remote_fail(r, err);
-    if (header.kind != kind || header.id != ++r->answered_id) {
-        return error_set(err, "it answered another request") || remote_fail(r, err);
+    if (r->session && header.session != r->session) return remote_fail_with(r, err, "it has restarted");
+    r->answered_id++;
+    if (header.kind != kind || header.id != r->answered_id) {
+        return remote_fail_with(r, err, "it answered another request");
     }
     r->session = header.session;
     uint64_t bytes = r->awaited_bytes[header.id % CHANNEL_DEPTH];
     if (bytes && !wire_read_fixed(&body, out, bytes, err)) return remote_fail(r, err);
-    if (rest) *rest = body;
-    return rest || wire_read_end(body, err) || remote_fail(r, err);
+    if (!rest) return wire_read_end(body, err) || remote_fail(r, err);
+    *rest = body;
+    return true;
 }
 
 /* Only a whole message shows that the daemon lives, so a chunk must take much less than the timeout on any link. */
@@ -61,7 +76,9 @@ bool receive_range(remote *r, wire_kind kind, wire_range range, void *to, progre
     for (uint64_t asked = 0, received = 0; received < range.bytes;) {
         while (asked < range.bytes && r->sent_id - r->answered_id < CHANNEL_DEPTH) {
             uint64_t size = MIN(MAX(r->chunk_bytes, LEAST_CHUNK_BYTES), most_bytes);
-            wire_range chunk = {range.index, range.expert, range.offset + asked, MIN(size, range.bytes - asked)};
+            wire_range chunk = range;
+            chunk.offset += asked;
+            chunk.bytes = MIN(size, range.bytes - asked);
             if (!send_request(r, kind, WIRE_BYTES(chunk), NULL, 0, chunk.bytes, err)) return false;
             asked += chunk.bytes;
         }
@@ -81,7 +98,8 @@ bool remote_status(remote *r, wire_status *status, slice *model_path, error *err
 
 bool remote_fetch_range(remote *r, uint32_t layer, uint32_t expert, uint64_t offset, uint64_t bytes, uint8_t *to,
                         error *err) {
-    return receive_range(r, WIRE_FETCH, (wire_range){layer, expert, offset, bytes}, to, NULL, err);
+    wire_range range = {.index = layer, .expert = expert, .offset = offset, .bytes = bytes};
+    return receive_range(r, WIRE_FETCH, range, to, NULL, err);
 }
 
 bool remote_fetch(remote *r, uint32_t layer, uint32_t expert, uint8_t *to, error *err) {

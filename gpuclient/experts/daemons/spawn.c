@@ -18,7 +18,7 @@
 
 enum { RETRY_US = 2000 };
 
-/* The one beside this program, so that the two are of one build; or else the one on PATH. */
+/* The expertd beside this program, so that the two are of one build; or else the one on PATH. */
 static void find_daemon(char *path) {
     static const char name[] = "expertd";
     ssize_t size = readlink("/proc/self/exe", path, PATH_MAX - sizeof name);
@@ -27,7 +27,7 @@ static void find_daemon(char *path) {
     if (!slash || access(path, X_OK)) memcpy(path, name, sizeof name);
 }
 
-/* Ours, and `added`, but for the way to systemd: the daemon's readiness is not the service's. Release with free. */
+/* Our environment and `added`, less systemd's socket: the daemon's readiness is not the service's. Release with free. */
 static char **daemon_environment(char *added, error *err) {
     static const char left_out[] = "NOTIFY_SOCKET=";
     size_t count = 0;
@@ -59,7 +59,7 @@ static bool hand_over_shards(handed_shards *shards, const gguf *file, error *err
     return !shards->variable.failed || error_of_memory(err);
 }
 
-/* It gets a session of its own and none of our streams: other clients may come to rely on it after we have gone. */
+/* The daemon gets its own session and none of our streams: other clients may rely on it after we have gone. */
 static bool spawn_with_shards(const remote_config *config, const char *endpoint, const handed_shards *shards,
                               int log_fd, pid_t *pid, error *err) {
     char path[PATH_MAX], threads[16];
@@ -106,7 +106,7 @@ static bool spawn_daemon(const remote_config *config, const char *endpoint, int 
     handed_shards shards = {0};
     bool ok = gguf_check_unchanged(file, err) && hand_over_shards(&shards, file, err) &&
               spawn_with_shards(config, endpoint, &shards, log_fd, pid, err);
-    while (shards.count) close(shards.fds[--shards.count]);
+    for (uint32_t i = 0; i < shards.count; i++) close(shards.fds[i]);
     buffer_free(&shards.variable);
     return ok;
 }
@@ -146,7 +146,8 @@ static void relay_log(int log_fd, error *last) {
     ssize_t size = pread(log_fd, text, sizeof text - 1, 0);
     text[MAX(size, 0)] = 0;
     error_set(last, "the daemon ended while starting, and said nothing");
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+    for (char *rest = text; rest;) {
+        const char *line = strsep(&rest, "\n");
         if (strncmp(line, "notice:", strlen("notice:")) == 0) log_line("%s", line);
         if (*line) error_set(last, "%s", line);
     }
@@ -156,7 +157,8 @@ static void relay_log(int log_fd, error *last) {
 static channel *await_listening(const remote_config *config, const char *endpoint, pid_t pid, bool *has_ended,
                                 error *err) {
     uint64_t deadline_ns = clock_now_ns() + config->timeout_ns;
-    while (!(*has_ended = waitpid(pid, NULL, WNOHANG) != 0)) {
+    *has_ended = false;
+    while (waitpid(pid, NULL, WNOHANG) == 0) {
         usleep(RETRY_US);
         bool is_absent, is_last_try = clock_now_ns() > deadline_ns;
         channel *link = channel_connect(endpoint, NULL, clock_now_ns() + config->timeout_ns, &is_absent, err);
@@ -168,6 +170,7 @@ static channel *await_listening(const remote_config *config, const char *endpoin
             return NULL;
         }
     }
+    *has_ended = true;
     return NULL;
 }
 

@@ -26,9 +26,14 @@ cache *cache_create(uint32_t item_count, uint32_t slot_count, error *err) {
     cache *c = alloc_zeroed(sizeof *c, err);
     if (!c) return NULL;
     *c = (cache){
-        .item_count = item_count, .slot_count = slot_count, .empty_count = slot_count, .are_victims_stale = true};
-    if (!(c->recent = alloc_array(3 * (size_t)item_count + slot_count, sizeof(uint32_t), err)) ||
-        !(c->victims = alloc_array((size_t)slot_count + item_count, sizeof(uint64_t), err))) {
+        .item_count = item_count,
+        .slot_count = slot_count,
+        .empty_count = slot_count,
+        .are_victims_stale = true,
+    };
+    c->recent = alloc_array(3 * (size_t)item_count + slot_count, sizeof(uint32_t), err);
+    c->victims = alloc_array((size_t)slot_count + item_count, sizeof(uint64_t), err);
+    if (!c->recent || !c->victims) {
         cache_destroy(c);
         return NULL;
     }
@@ -89,21 +94,24 @@ uint32_t cache_empty_count(const cache *c) {
 
 static void sift_down(uint64_t *heap, uint32_t count, uint32_t at) {
     uint64_t key = heap[at];
-    for (uint32_t child; (child = 2 * at + 1) < count; at = child) {
+    while (2 * at + 1 < count) {
+        uint32_t child = 2 * at + 1;
         child += child + 1 < count && heap[child + 1] < heap[child];
         if (key <= heap[child]) break;
         heap[at] = heap[child];
+        at = child;
     }
     heap[at] = key;
 }
 
 static void make_heap(uint64_t *heap, uint32_t count) {
-    for (uint32_t at = count / 2; at--;) sift_down(heap, count, at);
+    for (uint32_t at = count / 2; at > 0; at--) sift_down(heap, count, at - 1);
 }
 
 static uint32_t pop_least(uint64_t *heap, uint32_t *count) {
     uint32_t payload = (uint32_t)heap[0];
-    heap[0] = heap[--*count];
+    *count -= 1;
+    heap[0] = heap[*count];
     sift_down(heap, *count, 0);
     return payload;
 }

@@ -19,7 +19,7 @@ static uint32_t shallower(const prefetch_tuner *t, uint32_t depth) {
     return below;
 }
 
-/* The two sides in turn. At an end, the second nearest stands for the missing side. */
+/* Rivals are deeper and shallower in turn. At either end, the second nearest depth stands for the missing side. */
 static uint32_t choose_rival(const prefetch_tuner *t, bool goes_deeper) {
     if (goes_deeper) return t->depth < t->top_k ? deeper(t, t->depth) : shallower(t, shallower(t, t->depth));
     return t->depth ? shallower(t, t->depth) : deeper(t, deeper(t, 0));
@@ -31,7 +31,7 @@ prefetch_tuner prefetch_start(uint32_t top_k) {
     return t;
 }
 
-/* Pairs go first with the one and then with the other, so that a drift in speed favours neither. */
+/* Pairs begin with the depth in force and with the rival in turn, so that a drift in speed favours neither. */
 static bool is_rivals_turn(const prefetch_tuner *t) {
     return !t->rest_steps && (uint32_t)t->sums.count % 2 != (t->first.token_count != 0);
 }
@@ -96,7 +96,9 @@ void prefetch_note_step(prefetch_tuner *t, timed_step step) {
     if (t->sums.count < LEAST_PAIRS) return;
 
     bool is_last = t->sums.count >= MOST_PAIRS;
-    double variance, loss = estimate_loss(&t->sums, &variance), margin = is_last ? FINAL_MARGIN : CLEAR_MARGIN;
+    double variance;
+    double loss = estimate_loss(&t->sums, &variance);
+    double margin = is_last ? FINAL_MARGIN : CLEAR_MARGIN;
     bool is_decided = loss * loss > margin * margin * variance;
     if (is_decided || is_last) end_trial(t, is_decided && loss < 0);
 }

@@ -1,168 +1,194 @@
 /* A span takes all its ubatches through one layer before the next, so an absent expert that has been copied for one
  * ubatch is held for the others. The room for that is borrowed from the cache. Layers fill it from its two ends in
- * turn: the next layer's experts may arrive at one end, on QUEUE_FILL, while this layer runs from the other. What finds
- * no room goes through the landing ring, for each ubatch.
+ * turn: the next layer's experts may arrive at one end, on QUEUE_FILL, while this layer runs from the other. An expert
+ * that finds no room goes through the landing ring, for each ubatch.
  *
  * A paused span keeps all that it has borrowed. Steps then change the rest of the cache, so which experts are absent
  * may differ from one ubatch of a layer to the next. */
-#include "experts/internal.h"
+#include "experts/prefill/internal.h"
 
-/* Copying ahead cannot wait for the router. So it takes a span that is long for the number of experts, and a layer
- * before that has chosen nearly all of its absent ones. */
+#include <stdlib.h>
+
+/* Copying ahead cannot wait for the router. So it needs a span that is long for the number of experts, and a running
+ * layer that has chosen nearly all of its absent experts. */
 enum { AHEAD_USES_PER_EXPERT = 32, AHEAD_CHOSEN_EIGHTHS = 7 };
 
-static uint64_t expert_bytes(const experts *x, uint32_t layer) {
-    return x->catalog->layers[layer].layout.bytes;
+prefill *prefill_create(const prefill_parts *parts, error *err) {
+    prefill *p = alloc_zeroed(sizeof *p, err);
+    if (p) p->parts = *parts;
+    return p;
 }
 
-static const uint8_t **cached_in(const experts *x, uint32_t layer) {
-    return x->pinned.tables.cached + (size_t)layer * x->catalog->expert_count;
+void prefill_destroy(prefill *p) {
+    if (!p) return;
+    slots_reclaim(p->parts.slots);
+    free(p);
 }
 
-static uint32_t count_absent(const experts *x, uint32_t layer) {
+static const catalog *catalog_of(const prefill *p) {
+    return p->parts.config->catalog;
+}
+
+static uint64_t expert_bytes(const prefill *p, uint32_t layer) {
+    return catalog_of(p)->layers[layer].layout.bytes;
+}
+
+static uint32_t count_absent(const prefill *p, uint32_t layer) {
+    const uint8_t *const *cached = slots_cached(p->parts.slots, layer);
     uint32_t count = 0;
-    for (uint32_t e = 0; e < x->catalog->expert_count; e++) count += !cached_in(x, layer)[e];
+    for (uint32_t expert = 0; expert < catalog_of(p)->expert_count; expert++) count += !cached[expert];
     return count;
 }
 
-/* MOST_LAYERS when there is none. */
-static uint32_t expert_layer_from(const experts *x, uint32_t layer) {
-    while (layer < x->catalog->layer_count && !x->catalog->layers[layer].has_experts) layer++;
-    return layer < x->catalog->layer_count ? layer : MOST_LAYERS;
+/* ---- Beginning and ending. */
+
+/* Room that is borrowed in vain is dear over a network, since the cache refills slowly. The first layer with experts
+ * stands for all. */
+bool prefill_gains_from_span(const prefill *p, uint32_t ubatch_count) {
+    if (p->parts.paths.absent != ABSENT_CHEAPER) return p->parts.paths.absent != ABSENT_COMPUTED;
+    const experts_config *config = p->parts.config;
+    const catalog *c = config->catalog;
+    uint32_t layer = c->layers[0].has_experts ? 0 : c->layers[0].next_expert_layer;
+    uint32_t absent_count = count_absent(p, layer);
+    miss_work work = {.row_count = config->ubatch_tokens * config->top_k * absent_count / c->expert_count};
+    work.expert_count = MIN(absent_count, work.row_count);
+    work.moved_rows = 2 * MIN(config->ubatch_tokens, work.row_count);
+    work.copy_count = (double)work.expert_count / ubatch_count;
+    return costs_computing_gain_ns(&p->parts.costs[layer], work) <= 0;
 }
 
-bool experts_copy_in_prefill(const experts_config *config) {
-    return !config->reads_in_place && config->miss != MISS_COMPUTE;
-}
-
-/* Room that is borrowed in vain is dear over a network, since the cache refills slowly. */
-bool experts_gain_from_span(const experts *x, uint32_t ubatch_count) {
-    if (x->config.miss == MISS_COPY || x->host_experts.data) return true;
-    uint32_t layer = expert_layer_from(x, 0), ubatch_tokens = x->config.ubatch_tokens;
-    uint32_t absent_count = count_absent(x, layer);
-    uint32_t use_count = ubatch_tokens * x->config.top_k * absent_count / x->catalog->expert_count;
-    uint32_t expert_count = MIN(absent_count, use_count);
-    return !is_computing_a_ubatch_faster(x, layer, ubatch_tokens, expert_count, (double)expert_count / ubatch_count,
-                                         use_count);
-}
-
-static uint64_t wanted_room(const experts *x, uint32_t token_count) {
-    uint64_t most_bytes = 0, use_count = (uint64_t)token_count * x->config.top_k;
-    if (!x->span.may_run_ahead && token_count <= x->config.ubatch_tokens) return 0;
-    for (uint32_t layer = expert_layer_from(x, 0); layer < MOST_LAYERS; layer = expert_layer_from(x, layer + 1)) {
-        uint64_t absent_count = count_absent(x, layer);
-        most_bytes = MAX(most_bytes, MIN(absent_count, use_count) * expert_bytes(x, layer));
+static uint64_t wanted_room(const prefill *p, uint32_t token_count) {
+    const experts_config *config = p->parts.config;
+    if (!p->span.may_run_ahead && token_count <= config->ubatch_tokens) return 0;
+    uint64_t most_bytes = 0, use_count = (uint64_t)token_count * config->top_k;
+    for (uint32_t layer = 0; layer < config->catalog->layer_count; layer++) {
+        uint64_t absent_count = count_absent(p, layer);
+        most_bytes = MAX(most_bytes, MIN(absent_count, use_count) * expert_bytes(p, layer));
     }
-    return most_bytes * (x->span.may_run_ahead ? 2 : 1);
+    return most_bytes * (p->span.may_run_ahead ? 2 : 1);
 }
 
 static uint8_t *workspace_of(const span_state *span) {
     return span->room + span->room_bytes;
 }
 
-static void borrow_room(experts *x, uint32_t token_count, uint64_t workspace_bytes) {
-    span_state *span = &x->span;
-    uint64_t use_count = (uint64_t)token_count * x->config.top_k;
-    span->may_run_ahead = x->backend->is_gpu && x->stats.pinned_bytes && experts_copy_in_prefill(&x->config) &&
-                          use_count >= (uint64_t)AHEAD_USES_PER_EXPERT * x->catalog->expert_count;
-    uint64_t most_bytes = experts_measure(&x->config).cache_bytes + x->config.spare_bytes - workspace_bytes;
-    for (;;) { /* what is lent makes more experts absent */
-        span->room = lend_arena_end(x, workspace_bytes + span->room_bytes);
-        uint64_t bytes = wanted_room(x, token_count);
-        if (MIN(bytes, most_bytes) <= span->room_bytes) break;
-        span->room_bytes = MIN(bytes, most_bytes);
+static void borrow_room(prefill *p, uint32_t token_count, uint64_t workspace_bytes) {
+    span_state *span = &p->span;
+    uint64_t use_count = (uint64_t)token_count * p->parts.config->top_k;
+    bool is_long = use_count >= (uint64_t)AHEAD_USES_PER_EXPERT * catalog_of(p)->expert_count;
+    span->may_run_ahead = p->parts.paths.copies_ahead && is_long;
+    uint64_t most_bytes = slots_lendable_bytes(p->parts.slots) - workspace_bytes;
+    for (;;) { /* each loan makes more experts absent, which may need more room */
+        span->room = slots_lend(p->parts.slots, workspace_bytes + span->room_bytes);
+        uint64_t wanted_bytes = wanted_room(p, token_count);
+        uint64_t bytes = MIN(wanted_bytes, most_bytes);
+        if (bytes <= span->room_bytes) return;
+        span->room_bytes = bytes;
     }
 }
 
-void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_bytes, error *err) {
-    if (!finish_fills(x, err)) return NULL;
-    x->span = (span_state){.held = {{.layer = MOST_LAYERS}, {.layer = MOST_LAYERS}}};
-    if (x->has_paused_span) {
-        x->span.room = workspace_of(&x->paused_span);
+void *prefill_begin_span(prefill *p, uint32_t token_count, uint64_t workspace_bytes) {
+    p->span = (span_state){.held = {{.layer = NO_HELD_LAYER}, {.layer = NO_HELD_LAYER}}};
+    if (p->has_paused_span) {
+        p->span.room = workspace_of(&p->paused_span);
     } else {
-        borrow_room(x, token_count, workspace_bytes);
+        borrow_room(p, token_count, workspace_bytes);
     }
-    age_counts(x, token_count);
-    return workspace_of(&x->span);
+    slots_age(p->parts.slots, token_count);
+    return workspace_of(&p->span);
 }
 
-bool experts_pause_span(experts *x, error *err) {
-    x->paused_span = x->span;
-    x->has_paused_span = true;
-    return experts_end_prefill(x, err);
+bool prefill_begin_ubatch(prefill *p, uint32_t tokens_after) {
+    p->span.tokens_after = tokens_after;
+    return !p->has_failed;
 }
 
-void *experts_resume_span(experts *x, error *err) {
-    x->span = x->paused_span;
-    x->has_paused_span = false;
-    return finish_fills(x, err) ? workspace_of(&x->span) : NULL;
+bool prefill_finish(prefill *p, error *err) {
+    backend *b = p->parts.backend;
+    bool ok = b->finish(b, QUEUE_FILL, err) && b->finish(b, QUEUE_COPY, err) && b->finish(b, QUEUE_MAIN, err);
+    if (!p->has_paused_span) slots_reclaim(p->parts.slots);
+    if (p->has_failed) *err = p->failure;
+    return ok && !p->has_failed;
 }
 
-bool experts_begin_ubatch(experts *x, uint32_t tokens_after) {
-    x->span.tokens_after = tokens_after;
-    return !x->has_failed;
+void prefill_pause_span(prefill *p) {
+    p->paused_span = p->span;
+    p->has_paused_span = true;
 }
 
-uint32_t ubatches_left(const experts *x) {
-    return 1 + DIVIDE_UP(x->span.tokens_after, x->config.ubatch_tokens);
+void *prefill_resume_span(prefill *p) {
+    p->span = p->paused_span;
+    p->has_paused_span = false;
+    return workspace_of(&p->span);
 }
 
-held_layer *enter_layer(experts *x, uint32_t layer) {
-    span_state *span = &x->span;
-    if (span->held[span->end].layer == layer) return &span->held[span->end];
-    span->end = !span->end;
-    held_layer *now = &span->held[span->end];
-    if (now->layer != layer) *now = (held_layer){.layer = layer};
-    if (now->count) x->backend->order(x->backend, QUEUE_MAIN, QUEUE_FILL);
-    span->held[!span->end] = (held_layer){.layer = expert_layer_from(x, layer + 1)};
-    return now;
+/* ---- Holding experts. */
+
+uint32_t span_ubatches_left(const prefill *p) {
+    return 1 + DIVIDE_UP(p->span.tokens_after, p->parts.config->ubatch_tokens);
 }
 
-static uint64_t held_bytes(const experts *x, const held_layer *held) {
-    return held->count ? held->count * expert_bytes(x, held->layer) : 0;
+held_layer *span_enter_layer(prefill *p, uint32_t layer) {
+    span_state *span = &p->span;
+    if (span->held[span->running_end].layer == layer) return &span->held[span->running_end];
+    span->running_end = !span->running_end;
+    held_layer *running = &span->held[span->running_end];
+    if (running->layer != layer) *running = (held_layer){.layer = layer};
+    if (running->count) p->parts.backend->order(p->parts.backend, QUEUE_MAIN, QUEUE_FILL); /* they came ahead */
+    span->held[!span->running_end] = (held_layer){.layer = catalog_of(p)->layers[layer].next_expert_layer};
+    return running;
 }
 
-uint8_t *hold_expert(experts *x, held_layer *held, uint32_t expert) {
-    const span_state *span = &x->span;
-    uint64_t bytes = expert_bytes(x, held->layer), before_bytes = held_bytes(x, held);
-    if (held_bytes(x, &span->held[0]) + held_bytes(x, &span->held[1]) + bytes > span->room_bytes) return NULL;
+static uint64_t held_bytes(const prefill *p, const held_layer *held) {
+    return held->count ? held->count * expert_bytes(p, held->layer) : 0;
+}
+
+uint8_t *span_hold_expert(prefill *p, held_layer *held, uint32_t expert) {
+    const span_state *span = &p->span;
+    uint64_t bytes = expert_bytes(p, held->layer), before_bytes = held_bytes(p, held);
+    if (held_bytes(p, &span->held[0]) + held_bytes(p, &span->held[1]) + bytes > span->room_bytes) return NULL;
+    uint64_t offset = held == &span->held[0] ? before_bytes : span->room_bytes - before_bytes - bytes;
+    held->weights[expert] = span->room + offset;
     held->count++;
-    uint64_t offset = held == span->held ? before_bytes : span->room_bytes - before_bytes - bytes;
-    return held->weights[expert] = span->room + offset;
+    return held->weights[expert];
 }
 
-static bool has_chosen_nearly_all(const experts *x, const held_layer *now) {
+static bool has_chosen_nearly_all(const prefill *p, const held_layer *running) {
+    const uint8_t *const *cached = slots_cached(p->parts.slots, running->layer);
     uint32_t count = 0;
-    for (uint32_t e = 0; e < x->catalog->expert_count; e++) count += now->is_chosen[e] && !cached_in(x, now->layer)[e];
-    return 8 * count >= AHEAD_CHOSEN_EIGHTHS * count_absent(x, now->layer);
+    for (uint32_t expert = 0; expert < catalog_of(p)->expert_count; expert++)
+        count += running->is_chosen[expert] && !cached[expert];
+    return 8 * count >= AHEAD_CHOSEN_EIGHTHS * count_absent(p, running->layer);
 }
 
-/* Each ubatch queues its share, so that what a later ubatch needs at once waits behind little. */
-bool copy_ahead(experts *x, error *err) {
-    span_state *span = &x->span;
-    held_layer *now = &span->held[span->end], *next = &span->held[!span->end];
-    if (!span->may_run_ahead || next->layer == MOST_LAYERS || !has_chosen_nearly_all(x, now)) return true;
-    uint64_t taken_bytes = count_absent(x, now->layer) * expert_bytes(x, now->layer);
-    uint64_t fitting_count = (span->room_bytes - MIN(taken_bytes, span->room_bytes)) / expert_bytes(x, next->layer);
-    uint32_t wanted_count = (uint32_t)MIN(fitting_count, count_absent(x, next->layer));
-    uint32_t left = wanted_count - MIN(next->count, wanted_count);
-    uint32_t share = DIVIDE_UP(left, ubatches_left(x)), staged = 0;
-    for (uint32_t e = 0; share && e < x->catalog->expert_count && is_pinned(x, next->layer, e); e++) {
-        if (cached_in(x, next->layer)[e] || next->weights[e]) continue;
-        uint8_t *place = hold_expert(x, next, e);
-        if (!place) break;
-        if (!queue_expert_copy(x, QUEUE_FILL, next->layer, e, place, &staged, err)) return false;
-        x->stats.prefill_link_bytes += expert_bytes(x, next->layer);
-        x->stats.prefill_ahead_bytes += expert_bytes(x, next->layer);
-        share--;
+/* Each ubatch queues only its share of the next layer, so that what a later ubatch needs at once waits behind little. */
+static uint32_t count_share_ahead(const prefill *p, const held_layer *running, const held_layer *next) {
+    uint64_t room_bytes = p->span.room_bytes;
+    uint64_t taken_bytes = count_absent(p, running->layer) * expert_bytes(p, running->layer);
+    uint64_t fitting_count = (room_bytes - MIN(taken_bytes, room_bytes)) / expert_bytes(p, next->layer);
+    uint32_t wanted_count = (uint32_t)MIN(fitting_count, count_absent(p, next->layer));
+    uint32_t left_count = wanted_count - MIN(next->count, wanted_count);
+    return DIVIDE_UP(left_count, span_ubatches_left(p));
+}
+
+bool span_copy_ahead(prefill *p, error *err) {
+    const prefill_parts *parts = &p->parts;
+    span_state *span = &p->span;
+    held_layer *running = &span->held[span->running_end], *next = &span->held[!span->running_end];
+    bool has_next = next->layer < catalog_of(p)->layer_count;
+    if (!span->may_run_ahead || !has_next || !has_chosen_nearly_all(p, running)) return true;
+
+    const uint8_t *const *cached = slots_cached(parts->slots, next->layer);
+    uint32_t end_count = next->count + count_share_ahead(p, running, next);
+    upload_run run = {.on = QUEUE_FILL};
+    for (uint32_t expert = 0; expert < catalog_of(p)->expert_count && next->count < end_count; expert++) {
+        if (!host_experts_address(parts->host_experts, next->layer, expert)) break;
+        if (cached[expert] || next->weights[expert]) continue;
+        uint8_t *to = span_hold_expert(p, next, expert);
+        if (!to) break;
+        if (!host_experts_upload(parts->host_experts, &run, next->layer, expert, to, err)) return false;
+        parts->stats->prefill_link_bytes += expert_bytes(p, next->layer);
+        parts->stats->prefill_ahead_bytes += expert_bytes(p, next->layer);
     }
     return true;
-}
-
-bool experts_end_prefill(experts *x, error *err) {
-    backend *b = x->backend;
-    bool ok = b->finish(b, QUEUE_FILL, err) && b->finish(b, QUEUE_COPY, err) && b->finish(b, QUEUE_MAIN, err);
-    if (!x->has_paused_span) reclaim_workspace(x);
-    if (x->has_failed) return error_set(err, "%s", x->failure.message);
-    return ok && start_fills(x, false, err);
 }

@@ -1,67 +1,58 @@
-/* Which of a ubatch's absent experts the daemon runs. A copy costs the same for any number of tokens, and the daemon's
- * time grows with them, so it gets the experts that have the fewest. */
-#include "experts/internal.h"
+/* Which of a ubatch's absent experts the daemon runs, by the miss paths and the cost model. */
+#include "experts/prefill/internal.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static uint32_t absent_use_count(const prefill_layer *p) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < p->absent_count; i++) count += p->use_counts[p->absent[i]];
-    return count;
+static void compute_first(ubatch_layer *u, uint32_t count) {
+    memcpy(u->computed, u->absent, count * sizeof *u->absent);
+    u->computed_count = count;
+    u->absent_count -= count;
+    memmove(u->absent, u->absent + count, u->absent_count * sizeof *u->absent);
 }
 
-static void compute_all(prefill_layer *p) {
-    memcpy(p->computed + p->computed_count, p->absent, p->absent_count * sizeof *p->absent);
-    p->computed_count += p->absent_count;
-    p->absent_count = 0;
+/* An expert that the span can hold is copied once for all its ubatches. A layer that holds one goes on copying. */
+static bool is_computing_faster(const prefill *p, const ubatch_layer *u) {
+    if (u->held->count) return false;
+    uint32_t layer = u->call->layer;
+    uint64_t held_count = MIN(u->absent_count, p->span.room_bytes / u->call->catalog->layers[layer].layout.bytes);
+    miss_work work = {
+        .expert_count = u->absent_count,
+        .copy_count = (double)(u->absent_count - held_count) + (double)held_count / span_ubatches_left(p),
+    };
+    for (uint32_t i = 0; i < u->absent_count; i++) work.row_count += u->use_counts[u->absent[i]];
+    work.moved_rows = 2 * MIN(u->batch->token_count, work.row_count);
+    return costs_computing_gain_ns(&p->parts.costs[layer], work) > 0;
 }
 
-/* Both ways share one connection, so it is all or none. Once a layer holds an expert, it goes on copying. */
-static bool is_computing_faster(const experts *x, const op_batch *batch, const held_layer *held,
-                                const prefill_layer *p) {
-    if (held->count) return false;
-    uint64_t held_count = MIN(p->absent_count, x->span.room_bytes / x->catalog->layers[held->layer].layout.bytes);
-    double fetch_count = (double)(p->absent_count - held_count) + (double)held_count / ubatches_left(x);
-    return is_computing_a_ubatch_faster(x, held->layer, batch->token_count, p->absent_count, fetch_count,
-                                        absent_use_count(p));
+static int by_use_count(const void *a, const void *b, void *use_counts) {
+    uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    const uint32_t *counts = use_counts;
+    if (counts[left] != counts[right]) return counts[left] < counts[right] ? -1 : 1;
+    return (int)left - (int)right;
 }
 
-/* In the units of copy_share: an expert for one token takes the daemon copy_share, and a copy takes the rest. */
-static double compute_time(const experts *x, uint32_t expert_count, uint32_t row_count) {
-    return x->copy_share * (expert_count + (row_count - expert_count) * x->row_cost);
+static void split_by_costs(const prefill *p, ubatch_layer *u) {
+    qsort_r(u->absent, u->absent_count, sizeof *u->absent, by_use_count, u->use_counts);
+    uint32_t row_counts[MOST_EXPERTS];
+    for (uint32_t i = 0; i < u->absent_count; i++) row_counts[i] = u->use_counts[u->absent[i]];
+    compute_first(u, costs_split(&p->parts.costs[u->call->layer], row_counts, u->absent_count, most_request_rows(p)));
 }
 
-static double copy_time(const experts *x, uint32_t expert_count) {
-    return (double)(COPY_SHARE_ALL - x->copy_share) * expert_count;
-}
-
-static uint32_t find_least_used(const prefill_layer *p) {
-    uint32_t least = 0;
-    for (uint32_t i = 1; i < p->absent_count; i++) {
-        if (p->use_counts[p->absent[i]] < p->use_counts[p->absent[least]]) least = i;
-    }
-    return least;
-}
-
-/* So that the two paths end together. */
-static void split_by_rates(const experts *x, prefill_layer *p) {
-    double all_time = compute_time(x, p->absent_count, absent_use_count(p));
-    for (uint32_t row_count = 0; p->absent_count;) {
-        uint32_t *expert = &p->absent[find_least_used(p)];
-        row_count += p->use_counts[*expert];
-        if (row_count > most_request_rows(x)) break;
-        if (compute_time(x, p->computed_count + 1, row_count) >= copy_time(x, p->absent_count)) break;
-        p->computed[p->computed_count++] = *expert;
-        *expert = p->absent[--p->absent_count];
-    }
-    if (all_time < copy_time(x, p->absent_count)) compute_all(p); /* in several requests, with no copies beside them */
-}
-
-void choose_computed(const experts *x, const op_batch *batch, const held_layer *held, prefill_layer *p) {
-    if (!p->absent_count || x->config.miss == MISS_COPY) return;
-    if (!experts_copy_in_prefill(&x->config) || (!x->host_experts.data && is_computing_faster(x, batch, held, p))) {
-        compute_all(p);
-    } else if (x->stats.pinned_bytes && ubatches_left(x) == 1 && !x->span.may_run_ahead) {
-        split_by_rates(x, p); /* only where a copy serves no later ubatch, and no arithmetic hides it */
+void choose_computed(const prefill *p, ubatch_layer *u) {
+    if (!u->absent_count) return;
+    switch (p->parts.paths.absent) {
+    case ABSENT_COPIED:
+        break;
+    case ABSENT_COMPUTED:
+        compute_first(u, u->absent_count);
+        break;
+    case ABSENT_CHEAPER:
+        if (is_computing_faster(p, u)) compute_first(u, u->absent_count);
+        break;
+    case ABSENT_SPLIT:
+        /* Only where a copy serves no later ubatch, and no arithmetic hides it. */
+        if (span_ubatches_left(p) == 1 && !p->span.may_run_ahead) split_by_costs(p, u);
+        break;
     }
 }

@@ -1,0 +1,30 @@
+/* What the model hands over to have one layer's routed experts run. */
+#pragma once
+
+#include "ops/ops.h"
+
+typedef enum {
+    EXPERTS_DECODE, /* up to step_tokens tokens, of any sequences, inside a step. The device places the experts */
+    EXPERTS_PREFILL /* a ubatch, inside a span. The host places the experts */
+} experts_path;
+
+typedef struct {
+    experts_path path;
+    uint32_t layer, top_k;
+    const catalog *catalog;
+    activation in;
+    const float *router_logits;
+    const float *expert_scales; /* or NULL */
+    const float *next_logits;   /* the next layer's router on this input, when experts_wants_predictions; or NULL */
+
+    /* experts_begin takes these from the workspace. */
+    float *weights, *rows;
+    uint32_t *ids;
+    activation inner;
+    void *prefill_tables;
+} experts_call;
+
+/* A step that acts on no prediction also makes none, and so is another graph. A step of many tokens is so long that
+ * idle predicting hardly shows, and there --prefetch auto saves the second graph's memory. */
+typedef enum { STEP_PLAIN, STEP_PREDICTING, STEP_KINDS } step_kind;
+enum { MOST_TOKENS_OF_BOTH_KINDS = 4 };
