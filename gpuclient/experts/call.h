@@ -8,14 +8,19 @@ typedef enum {
     EXPERTS_PREFILL /* a ubatch, inside a span. The host places the experts */
 } experts_path;
 
+/* A router, applied to the layer's input. */
+typedef struct {
+    const float *logits; /* [tokens][experts] */
+    const routing *rule;
+} router_output;
+
 typedef struct {
     experts_path path;
     uint32_t layer, top_k;
     const catalog *catalog;
     activation in;
-    const float *router_logits;
-    const float *expert_scales; /* or NULL */
-    const float *next_logits;   /* the next layer's router on this input, when experts_wants_predictions; or NULL */
+    router_output router;
+    router_output next_router; /* of the catalog's next_expert_layer, when experts_wants_predictions; or all zeros */
 
     /* experts_begin takes these from the workspace. */
     float *weights, *rows;

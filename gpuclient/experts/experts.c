@@ -66,17 +66,18 @@ experts *experts_create(const experts_config *config, backend *b, error *err) {
     return NULL;
 }
 
-/* An expert that was cached before an unload gets one fresh use, which puts it ahead of others with its counts. */
-static void recall_uses(experts *x, const fleet *daemons) {
+/* Tells the policy each expert's rate of use so far. With `ranks_last_cache_first`, the experts that the last cache
+ * held come before all others, and the rates only rank each of the two groups. */
+static void expect_uses(experts *x, bool ranks_last_cache_first) {
     const catalog *c = x->config.catalog;
-    use_history *history = x->config.history;
-    use_history_load(history, fleet_fingerprint(daemons));
+    const use_history *history = x->config.history;
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
         uint64_t tokens = use_history_tokens(history, layer);
+        uint64_t head_start = ranks_last_cache_first ? tokens + 1 : 0;
         for (uint32_t expert = 0; tokens && expert < c->expert_count; expert++) {
-            expert_id id = {layer, expert};
-            slots_expect_uses(x->slots, id, use_history_uses(history, layer, expert), tokens);
-            if (use_history_was_cached(history, layer, expert)) slots_note_use(x->slots, id, 0);
+            uint64_t uses = use_history_uses(history, layer, expert);
+            if (use_history_was_cached(history, layer, expert)) uses += head_start;
+            slots_expect_uses(x->slots, (expert_id){layer, expert}, uses, tokens + head_start);
         }
     }
 }
@@ -117,8 +118,11 @@ static bool open_fills(experts *x, const fleet *daemons, error *err) {
     uint64_t cache_bytes = experts_measure(&x->config).cache_bytes;
     if (x->has_filled_cache || !cache_bytes) return true;
     x->has_filled_cache = true;
-    recall_uses(x, daemons);
-    return fills_fill_empty_cache(now->fills, cache_bytes, err);
+    use_history_load(x->config.history, fleet_fingerprint(daemons));
+    expect_uses(x, true);
+    if (!fills_fill_empty_cache(now->fills, cache_bytes, err)) return false;
+    expect_uses(x, false);
+    return true;
 }
 
 static miss_facts gather_facts(const experts *x, const fleet *daemons) {

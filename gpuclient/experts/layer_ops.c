@@ -17,40 +17,38 @@ void take_call_workspace(const op_batch *batch, arena *workspace, experts_call *
 
 void size_layer_ops(const op_batch *batch, const experts_call *call) {
     route_tokens(batch, call, call->ids);
-    run_jobs(batch, call, ACT_SILU, (job_list){.most_count = most_distinct_jobs(batch, call)});
+    run_jobs(batch, call, (act_fn){0}, (job_list){.most_count = most_distinct_jobs(batch, call)});
+}
+
+static void route(const op_batch *batch, const experts_call *call, router_output router, uint32_t *ids,
+                  float *weights) {
+    route_args args = {
+        .ids = ids,
+        .weights = weights,
+        .logits = router.logits,
+        .expert_count = call->catalog->expert_count,
+        .top_k = call->top_k,
+        .rule = *router.rule,
+    };
+    batch->ops->route(batch, &args);
 }
 
 void route_tokens(const op_batch *batch, const experts_call *call, uint32_t *ids) {
-    route_args args = {
-        .ids = ids,
-        .weights = call->weights,
-        .logits = call->router_logits,
-        .expert_scales = call->expert_scales,
-        .expert_count = call->catalog->expert_count,
-        .top_k = call->top_k,
-    };
-    batch->ops->route(batch, &args);
+    route(batch, call, call->router, ids, call->weights);
 }
 
 void predict_next_layer(const op_batch *batch, const experts_call *call, uint32_t *ids) {
-    route_args args = {
-        .ids = ids,
-        .weights = call->weights + (size_t)batch->token_count * call->top_k,
-        .logits = call->next_logits,
-        .expert_count = call->catalog->expert_count,
-        .top_k = call->top_k,
-    };
-    batch->ops->route(batch, &args);
+    route(batch, call, call->next_router, ids, call->weights + (size_t)batch->token_count * call->top_k);
 }
 
 uint32_t most_distinct_jobs(const op_batch *batch, const experts_call *call) {
     return MIN(batch->token_count * call->top_k, call->catalog->expert_count);
 }
 
-void run_jobs(const op_batch *batch, const experts_call *call, act_fn kind, job_list list) {
+void run_jobs(const op_batch *batch, const experts_call *call, act_fn act, job_list list) {
     expert_ffn_args args = {
         .layout = &call->catalog->layers[call->layer].layout,
-        .kind = kind,
+        .act = act,
         .jobs = list.jobs,
         .job_count = list.count,
         .most_jobs = list.most_count,

@@ -21,5 +21,5 @@ void predict_next_layer(const op_batch *batch, const experts_call *call, uint32_
 
 /* The most jobs in a list that has one for each distinct expert. */
 uint32_t most_distinct_jobs(const op_batch *batch, const experts_call *call);
-void run_jobs(const op_batch *batch, const experts_call *call, act_fn kind, job_list list);
+void run_jobs(const op_batch *batch, const experts_call *call, act_fn act, job_list list);
 void merge_outputs(const op_batch *batch, const experts_call *call, const float *const *use_outputs, merge_args merge);

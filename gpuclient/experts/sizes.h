@@ -20,12 +20,13 @@ typedef struct {
     const catalog *catalog;
     uint32_t top_k;
     uint32_t step_tokens, ubatch_tokens; /* the most in a decode step, and in a ubatch of a prompt */
-    act_fn kind;
+    act_fn acts[MOST_LAYERS];            /* of each layer's experts */
     miss_mode miss;
     prefetch_mode prefetch;
-    bool reads_in_place; /* no slots: the CPU computes on the host experts, or leaves all to a daemon that shares none */
-    bool is_remote;      /* some daemon is reached over a network */
-    uint64_t pin_bytes;  /* the most of the host experts to pin. At 0 they are not mapped, and FETCH brings each copy */
+    bool
+        reads_in_place; /* no slots: the CPU computes on the host experts, or leaves all to a daemon that shares none */
+    bool is_remote;     /* some daemon is reached over a network */
+    uint64_t pin_bytes; /* the most of the host experts to pin. At 0 they are not mapped, and FETCH brings each copy */
 
     uint32_t pool_count;
     pool_size pools[MOST_POOLS];

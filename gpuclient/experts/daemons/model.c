@@ -115,7 +115,12 @@ gguf *remote_open_model(remote *r, error *err) {
     if (!remote_identify(r, err)) return NULL;
     model_source *m = alloc_zeroed(sizeof *m, err);
     if (!m) return NULL;
-    m->base = (gguf_source){.read_header = read_header, .read_tensor = read_tensor, .read_rows = read_rows, .close = close_source,};
+    m->base = (gguf_source){
+        .read_header = read_header,
+        .read_tensor = read_tensor,
+        .read_rows = read_rows,
+        .close = close_source,
+    };
     pthread_mutex_init(&m->read_lock, NULL);
     pthread_mutex_init(&m->link_lock, NULL);
     buffer_printf(&m->endpoint, "%s", r->endpoint.data);

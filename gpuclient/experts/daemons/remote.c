@@ -87,7 +87,8 @@ bool remote_probe(remote *r, error *err) {
     const wire_welcome *w = &r->welcome;
     if (!greet(r, &r->welcome, err) || !compare_layouts(r, err)) return false;
     if (w->loaded_bytes == w->ram_bytes) return true;
-    return remote_fail_with(r, err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text, size_format(w->ram_bytes).text);
+    return remote_fail_with(r, err, "it is still loading: %s of %s", size_format(w->loaded_bytes).text,
+                            size_format(w->ram_bytes).text);
 }
 
 bool check_progress(remote *r, stall_watch *watch, uint64_t figure, uint64_t asked_ns, error *err) {

@@ -78,6 +78,6 @@ bool remote_begin_compute(remote *r, const wire_compute *request, const slice *i
 bool remote_end_compute(remote *r, float *rows, error *err);
 
 /* `uses` is sorted by expert. `inputs` and `sums` are [token_count][width], up to wire_most_sum_tokens. */
-bool remote_begin_sums(remote *r, uint32_t layer, act_fn kind, const wire_weighted_use *uses, uint32_t use_count,
+bool remote_begin_sums(remote *r, uint32_t layer, act_fn act, const wire_weighted_use *uses, uint32_t use_count,
                        const float *inputs, uint32_t token_count, error *err);
 bool remote_end_sums(remote *r, float *sums, error *err);

@@ -119,9 +119,9 @@ bool remote_end_compute(remote *r, float *rows, error *err) {
     return receive_reply(r, WIRE_COMPUTE, rows, NULL, err);
 }
 
-bool remote_begin_sums(remote *r, uint32_t layer, act_fn kind, const wire_weighted_use *uses, uint32_t use_count,
+bool remote_begin_sums(remote *r, uint32_t layer, act_fn act, const wire_weighted_use *uses, uint32_t use_count,
                        const float *inputs, uint32_t token_count, error *err) {
-    wire_sums request = {layer, kind, token_count, use_count};
+    wire_sums request = {.layer = layer, .act = act, .token_count = token_count, .use_count = use_count};
     slice more[] = {{(const char *)uses, use_count * sizeof *uses}, {(const char *)inputs, rows_bytes(r, token_count)}};
     return send_request(r, WIRE_SUMS, WIRE_BYTES(request), more, COUNT_OF(more), rows_bytes(r, token_count), err);
 }

@@ -27,7 +27,8 @@ static void find_daemon(char *path) {
     if (!slash || access(path, X_OK)) memcpy(path, name, sizeof name);
 }
 
-/* Our environment and `added`, less systemd's socket: the daemon's readiness is not the service's. Release with free. */
+/* Our environment and `added`, less systemd's socket: the daemon's readiness is not the service's. Release with free.
+ */
 static char **daemon_environment(char *added, error *err) {
     static const char left_out[] = "NOTIFY_SOCKET=";
     size_t count = 0;

@@ -39,16 +39,22 @@ static void run_job_list(const decode *d, const op_batch *batch, const experts_c
         .most_count = most_distinct_jobs(batch, call),
         .row_tokens = state->row_tokens,
     };
-    run_jobs(batch, call, d->parts.config->kind, jobs);
+    run_jobs(batch, call, d->parts.config->acts[call->layer], jobs);
 }
 
 /* The listed experts are those of `of_layer`, which for predictions is not the call's. */
 static void run_copy_list(const decode *d, const op_batch *batch, const experts_call *call, queue on, uint32_t list,
                           uint32_t of_layer) {
     backend *b = d->parts.backend;
-    uint64_t bytes = call->catalog->layers[of_layer].layout.bytes;
+    copy_experts_args args = {
+        .on = on,
+        .state = d->parts.memory.device.dispatch,
+        .list = list,
+        .bytes = call->catalog->layers[of_layer].layout.bytes,
+        .layer = call->layer,
+    };
     if (on != QUEUE_MAIN) b->order(b, on, QUEUE_MAIN);
-    batch->ops->copy_experts(batch, on, d->parts.memory.device.dispatch, list, bytes, call->layer);
+    batch->ops->copy_experts(batch, &args);
 }
 
 /* ---- The layer's stages, in their order. */
@@ -56,7 +62,7 @@ static void run_copy_list(const decode *d, const op_batch *batch, const experts_
 static void dispatch_experts(const decode *d, const op_batch *batch, const experts_call *call) {
     uint32_t *ids = layer_routes(d, &d->parts.memory.device, call->layer);
     route_tokens(batch, call, ids);
-    if (d->parts.paths.hints && call->next_logits) predict_next_layer(batch, call, d->parts.memory.hint_ids);
+    if (d->parts.paths.hints && call->next_router.logits) predict_next_layer(batch, call, d->parts.memory.hint_ids);
     dispatch_args args = layer_dispatch(d, call->layer, ids);
     args.inputs = call->in.values;
     args.rows = call->rows;
@@ -86,14 +92,15 @@ static void prefetch_next_layer(const decode *d, const op_batch *batch, const ex
 static void run_copied(const decode *d, const op_batch *batch, const experts_call *call) {
     if (!uses_copy_queue(d)) return;
     d->parts.backend->order(d->parts.backend, QUEUE_MAIN, QUEUE_COPY);
-    if (d->is_predicting && call->next_logits) prefetch_next_layer(d, batch, call);
+    if (d->is_predicting && call->next_router.logits) prefetch_next_layer(d, batch, call);
     run_job_list(d, batch, call, JOBS_COPIED);
 }
 
 static bool await_answer(decode *d, const op_batch *batch, uint32_t layer, error *err) {
     backend *b = d->parts.backend;
     if (d->mode == PASS_CAPTURED) {
-        batch->ops->await_reply(batch, d->parts.memory.device.dispatch, d->parts.memory.box, layer);
+        await_reply_args args = {.state = d->parts.memory.device.dispatch, .box = d->parts.memory.box, .layer = layer};
+        batch->ops->await_reply(batch, &args);
         return true;
     }
     if (d->mode == PASS_THREAD_STEPPED) {

@@ -49,7 +49,8 @@ uint32_t costs_split(const miss_costs *costs, const uint32_t *row_counts, uint32
             .row_count = computed.row_count + row_counts[computed.expert_count],
         };
         double copies_ns = (expert_count - computed.expert_count) * costs->copy_ns;
-        if (more.row_count > most_rows) return compute_ns(costs, all) < copies_ns ? expert_count : computed.expert_count;
+        if (more.row_count > most_rows)
+            return compute_ns(costs, all) < copies_ns ? expert_count : computed.expert_count;
         if (compute_ns(costs, more) >= copies_ns) break;
         computed = more;
     }

@@ -34,7 +34,8 @@ bool begin_computing_rows(prefill *p, const ubatch_layer *u, uint32_t first_row,
     bool sends_all = token_count <= most_request_rows(p);
     if (sends_all && first_row == u->first_computed_row) copy_rows(p, inputs, values, token_count);
 
-    wire_compute request = {.layer = u->call->layer, .token_count = sends_all ? token_count : count, .use_count = count};
+    wire_compute request = {
+        .layer = u->call->layer, .token_count = sends_all ? token_count : count, .use_count = count};
     const uint32_t *expert = u->computed;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t row = first_row + i, token = u->host.row_tokens[row];

@@ -94,7 +94,7 @@ static void run_group(const prefill *p, const ubatch_layer *u, uint32_t group) {
         .row_tokens = u->device.row_tokens,
     };
     for (uint32_t earlier = 0; earlier < group; earlier++) list.jobs += u->host.group_job_counts[earlier];
-    if (list.most_count) run_jobs(u->batch, u->call, p->parts.config->kind, list);
+    if (list.most_count) run_jobs(u->batch, u->call, p->parts.config->acts[u->call->layer], list);
 }
 
 /* Group g runs while group g + 1 arrives, in the half of the ring that group g - 1 has left. */

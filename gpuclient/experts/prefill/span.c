@@ -161,7 +161,8 @@ static bool has_chosen_nearly_all(const prefill *p, const held_layer *running) {
     return 8 * count >= AHEAD_CHOSEN_EIGHTHS * count_absent(p, running->layer);
 }
 
-/* Each ubatch queues only its share of the next layer, so that what a later ubatch needs at once waits behind little. */
+/* Each ubatch queues only its share of the next layer, so that what a later ubatch needs at once waits behind little.
+ */
 static uint32_t count_share_ahead(const prefill *p, const held_layer *running, const held_layer *next) {
     uint64_t room_bytes = p->span.room_bytes;
     uint64_t taken_bytes = count_absent(p, running->layer) * expert_bytes(p, running->layer);

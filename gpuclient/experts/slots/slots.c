@@ -9,7 +9,8 @@
 enum { REMEMBERED_TOKENS = 2048 };
 
 /* Slots 0 to landing_slots lie in the front, and the others in the back. Any of them may be in the ring, since an
- * admission swaps a landing slot for the victim's. The policy's item is expert * layer_count + the index in `layers`. */
+ * admission swaps a landing slot for the victim's. The policy's item is expert * layer_count + the index in `layers`.
+ */
 typedef struct {
     pool_size size;
     cache *policy;

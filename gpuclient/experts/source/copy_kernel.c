@@ -13,5 +13,6 @@ void copy_kernel_list(const copy_kernel *k, const uint8_t *const *from, uint32_t
 void copy_kernel_queue(const copy_kernel *k, uint64_t expert_bytes) {
     const backend *b = k->backend;
     op_batch batch = {.ops = b->ops, .context = b->context, .token_count = 1};
-    b->ops->copy_experts(&batch, QUEUE_COPY, k->device, COPIES_DEMANDED, expert_bytes, 0);
+    copy_experts_args args = {.on = QUEUE_COPY, .state = k->device, .list = COPIES_DEMANDED, .bytes = expert_bytes};
+    b->ops->copy_experts(&batch, &args);
 }

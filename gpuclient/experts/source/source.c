@@ -68,7 +68,7 @@ bool source_begin_compute(source *s, wire_compute *request, error *err) {
     remote *daemon = fleet_requests(s->daemons, request->layer);
     slice inputs = {(const char *)s->memory.request_inputs,
                     sizeof(float) * request->token_count * s->config->catalog->width};
-    request->kind = s->config->kind;
+    request->act = s->config->acts[request->layer];
     hold_back_fetcher(s, true);
     if (!remote_begin_compute(daemon, request, &inputs, 1, err)) return false;
     s->computing = daemon;
@@ -86,9 +86,9 @@ bool source_compute_sums(source *s, uint32_t layer, const wire_weighted_use *use
                          uint32_t token_count, error *err) {
     remote *daemon = fleet_requests(s->daemons, layer);
     hold_back_fetcher(s, true);
-    bool ok =
-        remote_begin_sums(daemon, layer, s->config->kind, uses, use_count, s->memory.request_inputs, token_count, err) &&
-        remote_end_sums(daemon, s->memory.reply_rows, err);
+    bool ok = remote_begin_sums(daemon, layer, s->config->acts[layer], uses, use_count, s->memory.request_inputs,
+                                token_count, err) &&
+              remote_end_sums(daemon, s->memory.reply_rows, err);
     hold_back_fetcher(s, false);
     return ok;
 }

@@ -10,7 +10,8 @@
 
 typedef struct source source;
 
-/* Maps the host experts, where the daemon shares them and --pin allows. All pointers are borrowed until source_close. */
+/* Maps the host experts, where the daemon shares them and --pin allows. All pointers are borrowed until source_close.
+ */
 source *source_open(const experts_config *config, fleet *daemons, const source_memory *memory, error *err);
 /* Stops the fetcher, and takes the reply to a request that is still open, so that the fleet can be used again. */
 void source_close(source *s);
