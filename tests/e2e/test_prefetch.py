@@ -1,4 +1,4 @@
-"""Guesses: the trials of `--prefetch auto`, and a benchmark's degraded ones."""
+"""Predictions: the trials of `--prefetch auto`, and a benchmark's degraded ones."""
 
 import json
 
@@ -17,7 +17,7 @@ CACHE = "--moe-expert-cache-size"
     [((), {}), (("--step", "host"), {}), (("--step", "graph"), {"EMULATOR_MAILBOX": "flaky"})],
     ids=["graph", "host", "late"],
 )
-def test_auto_alternates_plain_and_guessing_steps_with_the_same_logits(programs, tiny_models, more, env):
+def test_auto_alternates_plain_and_predicting_steps_with_the_same_logits(programs, tiny_models, more, env):
     model = tiny_models.path(Llama.narrow(expert_count=16, experts_used=4), "Q8_0")
     pinned = programs.plan(model, backend="emulated")["bytes"]["experts", "daemon"] * 7 // 8
     flags = (CACHE, 0, "--miss", "copy", "--pin", pinned, *more)
@@ -28,7 +28,7 @@ def test_auto_alternates_plain_and_guessing_steps_with_the_same_logits(programs,
     assert logits.tobytes() == plain.tobytes()
     assert never["guessed"] == 0 < tried["guesses_used"]
     assert tried["resumed_steps"] > 0 or not env
-    # The shortest trial has twelve steps. Half of them take two guesses, for the one layer that follows another.
+    # The shortest trial has twelve steps. Half of them take two predictions, for the one layer that follows another.
     assert tried["guessed"] <= 2 * (6 + tried["resumed_steps"])
 
 
@@ -43,15 +43,15 @@ def test_only_small_batches_have_a_second_graph(programs, tiny_models, tmp_path)
         overhead = programs.plan(model, *flags, backend="emulated")["bytes"]["overhead", "vram"]
         return logits.tobytes(), stats["guessed"] > 0, graph_count, overhead
 
-    logits, has_guessed, graph_count, overhead = run("off")
+    logits, has_predicted, graph_count, overhead = run("off")
     *tuned, tuned_overhead = run("auto")
-    assert not has_guessed and tuned == [logits, True, graph_count + 4]
+    assert not has_predicted and tuned == [logits, True, graph_count + 4]
     rounding = 14 << 20
     assert tuned_overhead - rounding == pytest.approx((overhead - rounding) * (6 + 4) / 6, rel=0.01)
 
 
-def test_degraded_guesses_are_right_as_often_as_a_trained_models(programs, tmp_path):
-    """No layer writes to the residual stream, so every guess starts out right."""
+def test_degraded_predictions_are_right_as_often_as_a_trained_models(programs, tmp_path):
+    """No layer writes to the residual stream, so every prediction starts out right."""
     weights = Llama.narrow(layer_count=4, width=64, ffn_width=32, expert_count=128, experts_used=8).build()
     for name, values in weights.tensors.items():
         if "attn_output" in name or "ffn_down" in name:

@@ -19,8 +19,8 @@ MODELS = {
     "qwen4exp": (Qwen4.narrow(layer_count=2, ngram_layer=1, expert_count=EXPERTS, experts_used=3, joined=True), "Q8_0"),
     "scaled": (Qwen35.narrow(layer_count=2, width=128, ffn_width=64, expert_count=EXPERTS), "SCALED_EXPERTS"),
 }
-# Three pieces, two of them long enough for the prompt's own kernels.
-PIECE, PREFILL, STEPS = 18, 41, 12
+# Three ubatches, two of them long enough for the prompt's own kernels.
+UBATCH, PREFILL, STEPS = 18, 41, 12
 CACHE = "--moe-expert-cache-size"
 
 
@@ -36,7 +36,7 @@ class Trial:
     def __call__(self, *flags: object, **env: str) -> dict:
         tokens = random_tokens(PREFILL + STEPS)
         logits, stats = self.programs.logits_and_stats(
-            self.model, tokens, PREFILL, "-ub", PIECE, *flags, backend=self.backend, env=env
+            self.model, tokens, PREFILL, "-ub", UBATCH, *flags, backend=self.backend, env=env
         )
         if self.expected is None:
             assert np.isfinite(logits).all() and len(np.unique(logits)) > logits.size / 2
