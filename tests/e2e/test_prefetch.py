@@ -1,6 +1,7 @@
 """Predictions: the trials of `--prefetch auto`, and a benchmark's degraded ones."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -50,20 +51,35 @@ def test_only_small_batches_have_a_second_graph(programs, tiny_models, tmp_path)
     assert tuned_overhead - rounding == pytest.approx((overhead - rounding) * (6 + 4) / 6, rel=0.01)
 
 
-def test_degraded_predictions_are_right_as_often_as_a_trained_models(programs, tmp_path):
-    """No layer writes to the residual stream, so every prediction starts out right."""
-    weights = Llama.narrow(layer_count=4, width=64, ffn_width=32, expert_count=128, experts_used=8).build()
+def write_quiet_model(path, layer_count, dense_layers=()):
+    """No layer writes to the residual stream, so every prediction is right."""
+    recipe = Llama.narrow(layer_count=layer_count, width=64, ffn_width=32, expert_count=128, experts_used=8)
+    weights, dense = recipe.build(), replace(recipe, expert_count=0).build()
+    prefixes = tuple(f"blk.{layer}." for layer in dense_layers)
+    weights.tensors = {name: values for name, values in weights.tensors.items() if not name.startswith(prefixes)}
+    weights.tensors |= {name: values for name, values in dense.tensors.items() if name.startswith(prefixes)}
     for name, values in weights.tensors.items():
         if "attn_output" in name or "ffn_down" in name:
             values[:] = 0
         elif "ffn_norm" in name:
             values[:] = 1
-    write_gguf(weights, tmp_path / "quiet.gguf")
+    write_gguf(weights, path)
+    return path
 
-    def bench(*flags):
-        flags += ("-m", tmp_path / "quiet.gguf", "-ngl", 0, "-t", 1, "-p", 1, "-n", 200, CACHE, 0, "--miss", "copy")
-        return json.loads(programs.run("expert", "bench", "--json", "--prefetch", "on", *flags).stdout)
 
-    sound, degraded = bench(), bench("--degrade-guesses")
-    assert (sound["guess_precision"], sound["guess_recall"]) == (1, 3 / 4 * 4 / 8)
-    assert 0.80 <= degraded["guess_precision"] <= 0.92 and 0.31 <= degraded["guess_recall"] <= 0.34
+def bench_predictions(programs, model, *flags):
+    flags += ("-m", model, "-ngl", 0, "-t", 1, "-p", 1, "-n", 200, CACHE, 0, "--miss", "copy")
+    report = json.loads(programs.run("expert", "bench", "--json", "--prefetch", "on", *flags).stdout)
+    return report["guess_precision"], report["guess_recall"]
+
+
+def test_degraded_predictions_are_right_as_often_as_a_trained_models(programs, tmp_path):
+    model = write_quiet_model(tmp_path / "quiet.gguf", 4)
+    assert bench_predictions(programs, model) == (1, 3 / 4 * 4 / 8)
+    precision, recall = bench_predictions(programs, model, "--degrade-guesses")
+    assert 0.80 <= precision <= 0.92 and 0.31 <= recall <= 0.34
+
+
+def test_predictions_pass_over_dense_layers(programs, tmp_path):
+    model = write_quiet_model(tmp_path / "mixed.gguf", 6, dense_layers=(0, 2, 3, 5))
+    assert bench_predictions(programs, model) == (1, 1 / 2 * 4 / 8)
