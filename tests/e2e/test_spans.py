@@ -45,7 +45,16 @@ def expert_bytes(programs, model) -> int:
 def test_longer_spans_move_less_and_give_the_same_logits(programs, tiny_models, run, name, backend):
     model = tiny_models.path(*MODELS[name])
     runs = [
-        run(model, 5 * UBATCH + 3, CACHE, 0, "-b", ubatches * UBATCH, backend=backend, env={"EMULATOR_SEED": str(ubatches)})
+        run(
+            model,
+            5 * UBATCH + 3,
+            CACHE,
+            0,
+            "-b",
+            ubatches * UBATCH,
+            backend=backend,
+            env={"EMULATOR_SEED": str(ubatches)},
+        )
         for ubatches in (1, 2, 6)
     ]
     assert len({stats["logits"] for stats in runs}) == 1
