@@ -3,6 +3,7 @@
 /* A FETCH may be slow, and pinned copies are quick but share the machine with other work. */
 enum { FETCH_ROUNDS = 3, PINNED_ROUNDS = 5 };
 
+/* In the order of a round. The empty request leaves the daemon awake for the COMPUTEs, as a running step finds it. */
 typedef enum { PROBE_COPY, PROBE_TRIP, PROBE_EXPERTS, PROBE_ROWS, PROBE_COUNT } probe;
 
 /* One timing. Each takes other experts, which the processor's cache does not hold. */
