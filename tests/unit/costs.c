@@ -89,7 +89,7 @@ TEST(a_split_ends_as_soon_as_any_other_would) {
         costs.copy_ns = (double)(1 + random_next(&state) % 200);
         costs.expert_ns = (double)(1 + random_next(&state) % 200);
         costs.row_ns = (double)(random_next(&state) % 20);
-        uint32_t row_counts[64], count = 1 + random_next(&state) % COUNT_OF(row_counts);
+        uint32_t row_counts[64] = {0}, count = 1 + random_next(&state) % COUNT_OF(row_counts);
         for (uint32_t i = 0; i < count; i++) row_counts[i] = i ? row_counts[i - 1] + random_next(&state) % 2 : 1;
 
         uint32_t chosen = costs_split(&costs, row_counts, count, UINT32_MAX);
@@ -106,5 +106,5 @@ TEST(a_split_fits_one_request_unless_the_daemon_takes_all) {
     CHECK_EQ(costs_split(&costs, row_counts, COUNT_OF(row_counts), 100), 3);
     CHECK_EQ(costs_split(&costs, row_counts, COUNT_OF(row_counts), 5), 2);
     costs.expert_ns = 10;
-    CHECK_EQ(costs_split(&costs, row_counts, COUNT_OF(row_counts), 5), COUNT_OF(row_counts));
+    CHECK_EQ(costs_split(&costs, row_counts, COUNT_OF(row_counts), 5), 6);
 }

@@ -145,7 +145,7 @@ TEST(a_second_load_starts_with_the_experts_that_were_cached_even_if_others_were_
         step_output after = run_step(&c, LATE_EXPERT);
         experts_stats stats = experts_report(c.experts);
         CHECK(stats.uses == (uint64_t)TOP_K * (TOY_LAYERS - 1) && stats.hits == stats.uses);
-        CHECK_BYTES_EQ(&before, &after, sizeof after);
+        CHECK_BYTES_EQ((const char *)&before, (const char *)&after, sizeof after);
         unload(&c);
 
         expert_uses totals[TOTAL_COUNT];
