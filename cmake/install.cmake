@@ -32,4 +32,5 @@ endfunction()
 
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT expertd)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT expertd)
+install(FILES bench/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/bench COMPONENT expertd)
 install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME expertd.conf COMPONENT expertd)

@@ -18,14 +18,15 @@ static const command *const commands[] = {&run_command,    &chat_command,     &s
     "It keeps a GGUF model's dense layers, KV and a cache of hot experts in VRAM. The other experts are held by "      \
     "expertd, which it starts unless --experts names one. With no flags it fits the card. The variables HF_TOKEN and " \
     "HF_ENDPOINT "                                                                                                     \
-    "apply to -hf. With --generate man, bash, zsh or fish it prints this page, or a shell's completions."
+    "apply to -hf. With --generate man, markdown, bash, zsh or fish it prints this page, its flags, or a shell's "     \
+    "completions."
 
 static void print_commands(FILE *out) {
     fputs("Usage: expert COMMAND [flags]\n\n" SUMMARY ".\n\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`expert COMMAND --help` lists a command's flags.\n"
-          "`expert --generate man|bash|zsh|fish` prints the man page, or a shell's completions.\n",
+          "`expert --generate man|markdown|bash|zsh|fish` prints the man page, the flags, or a shell's completions.\n",
           out);
 }
 
@@ -108,7 +109,8 @@ static int generate(int argc, char **argv) {
     flags_parse((flag_table){&(flag)MANUAL_FLAG, 1}, &kind, argc - 1, argv + 1, &complaints);
     int status = complaints.size || complaints.failed ? refuse(&complaints) : 0;
     if (!status)
-        manual_print(&(manual){"expert", SUMMARY, DESCRIPTION, "expertd", options_table(0), listed, COUNT_OF(listed)},
+        manual_print(&(manual){"expert", SUMMARY, DESCRIPTION, "expertd", options_table(0), listed, COUNT_OF(listed),
+                               .stands_in_for = "llama-server"},
                      kind.integer);
     buffer_free(&complaints);
     settings_free(&kind, 1);

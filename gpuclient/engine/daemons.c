@@ -40,7 +40,7 @@ bool engine_idle(engine *e, uint64_t *next_ns, error *err) {
     if (engine_is_lost(e)) return e->backend->finish(e->backend, QUEUE_MAIN, err);
     if (!model_check_file(e->model, err)) return false;
     if (!e->experts) return true;
-    if (clock_now_ns() >= e->next_save_ns && experts_save_history(e->experts))
+    if (clock_now_ns() >= e->next_save_ns && use_history_save(e->history))
         e->next_save_ns = clock_now_ns() + SAVE_PERIOD_NS;
     bool has_more;
     if (!experts_idle(e->experts, &has_more, err)) return false;

@@ -65,10 +65,10 @@ engine *engine_open(const engine_config *config, error *err) {
 
 void engine_close(engine *e) {
     if (!e) return;
-    if (e->experts) experts_save_history(e->experts);
     experts_destroy(e->experts);
+    use_history_close(e->history);
     if (e->prefill_backend) e->prefill_backend->destroy(e->prefill_backend);
-    if (e->backend) e->backend->destroy(e->backend); /* while the memory that it pinned is still mapped */
+    if (e->backend) e->backend->destroy(e->backend);
     model_close(e->model);
     catalog_destroy(e->catalog);
     gguf_close(e->file);
@@ -137,11 +137,17 @@ static bool allocate(engine *e, error *err) {
         !(e->model = model_open(e->catalog, &p->model, err)) || !model_allocate(e->model, b, err)) {
         return false;
     }
+    if (!e->catalog->expert_count) {
+        e->prefill_workspace = b->allocate(b, p->sizes.prefill_workspace_bytes, err);
+        return e->prefill_workspace != NULL;
+    }
+    e->history = use_history_open(e->catalog, p->facts.top_k, e->config.starts_warm, err);
+    if (!e->history) return false;
     experts_config config = p->experts;
-    config.keeps_history = e->config.starts_warm;
+    config.history = e->history;
     config.degrades_predictions = e->config.degrades_predictions;
-    if (e->catalog->expert_count) return (e->experts = experts_create(&config, b, err)) != NULL;
-    return (e->prefill_workspace = b->allocate(b, p->sizes.prefill_workspace_bytes, err)) != NULL;
+    e->experts = experts_create(&config, b, err);
+    return e->experts != NULL;
 }
 
 /* The client's memory is taken first, so that a daemon that it starts sees what is really left. That daemon then reads

@@ -18,7 +18,8 @@ struct engine {
     backend_graph *graphs[STEP_KINDS][MOST_STEP_TOKENS]; /* by token count, less one */
 
     model *model;
-    experts *experts; /* NULL in a dense model, as are the daemons */
+    experts *experts; /* NULL in a dense model, as are the history and the daemons */
+    use_history *history;
     fleet *daemons;
     shared_key key;
     uint64_t pinged_ns, next_save_ns;

@@ -76,7 +76,7 @@ uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert);
 /* All the experts of these layers, both included. */
 uint64_t catalog_layers_bytes(const catalog *c, uint32_t first, uint32_t last);
 
-/* ---- What a model is; docs/same-model.md has the design, and digest.h the third mark. */
+/* ---- What a model is; docs/internals/same-model.md has the design, and digest.h the third mark. */
 
 /* Hashes the tensor directory and three samples of every tensor, whatever the file's name and however it is split.
  * Equal fingerprints mean one layout, and do not prove equal weights. Saved counts of use are named by it, so it must

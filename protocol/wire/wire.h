@@ -15,7 +15,7 @@
  *   ROWS      wire_rows of a tensor                        those rows, in that order
  *   DIGEST    nothing                                      wire_digest, after a turn of work on it
  *
- * A body has exactly its length, and any change to one is a new version. docs/wire.md gives the offsets. */
+ * A body has exactly its length, and any change to one is a new version. docs/reference/wire.md gives the offsets. */
 #pragma once
 
 #include "catalog/catalog.h"

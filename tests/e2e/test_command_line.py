@@ -349,7 +349,7 @@ def test_help_needs_no_model_and_the_docs_have_its_flags(programs, pytestconfig,
     assert f"\n  {command} " in programs.run("expert", "--help").stdout
     text = programs.run("expert", command, "--help").stdout
     flags = re.findall(r"^  (-[\w-]+)", text, re.MULTILINE)
-    documented = re.findall(r"-[\w-]+", (pytestconfig.rootpath / "docs/command-line.md").read_text())
+    documented = re.findall(r"-[\w-]+", (pytestconfig.rootpath / "docs/reference/flags.md").read_text())
     assert "-m" in flags
     assert set(flags) - set(documented) == set()
 

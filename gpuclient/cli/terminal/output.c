@@ -4,11 +4,12 @@
 
 json_t *json_of_stats(const engine_stats *stats) {
     const experts_stats *x = &stats->experts;
-    return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sf sb sb so}",
-                     COUNT(x, prefill_computed), COUNT(x, prefill_ahead_bytes), COUNT(x, requests),
-                     COUNT(x, request_ns), COUNT(x, blocked_ns), COUNT(x, uses), COUNT(x, hits), COUNT(x, copied),
-                     COUNT(x, computed), COUNT(x, predicted), COUNT(x, prediction_depth), COUNT(x, predictions_used),
-                     COUNT(x, filled), COUNT(x, evicted), COUNT(x, link_bytes), COUNT(x, prefill_link_bytes),
+    return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sf sb sb so}", "prompt_computed",
+                     (json_int_t)x->prefill_computed, "prompt_ahead_bytes", (json_int_t)x->prefill_ahead_bytes,
+                     COUNT(x, requests), COUNT(x, request_ns), COUNT(x, blocked_ns), COUNT(x, uses), COUNT(x, hits),
+                     COUNT(x, copied), COUNT(x, computed), "guessed", (json_int_t)x->predicted, "guess_depth",
+                     (json_int_t)x->prediction_depth, "guesses_used", (json_int_t)x->predictions_used, COUNT(x, filled),
+                     COUNT(x, evicted), COUNT(x, link_bytes), "prompt_link_bytes", (json_int_t)x->prefill_link_bytes,
                      COUNT(x, resumed_steps), COUNT(x, pinned_bytes), COUNT(stats, vram_bytes), COUNT(stats, ram_bytes),
                      "copy_share", x->copy_share, "has_cache", stats->has_cache, "uses_graphs", stats->uses_graphs,
                      "endpoint", stats->endpoint ? json_of_text(slice_of(stats->endpoint)) : json_null());

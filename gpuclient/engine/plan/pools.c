@@ -131,7 +131,7 @@ static bool configure_experts(plan *p, const catalog *c, error *err) {
     p->experts = (experts_config){
         .catalog = c,
         .top_k = p->facts.top_k,
-        .sequence_count = p->model.step_tokens,
+        .step_tokens = p->model.step_tokens,
         .ubatch_tokens = p->model.ubatch_tokens,
         .miss = s->miss.value,
         .prefetch = s->prefetch.value,

@@ -1,4 +1,4 @@
-/* Makes sure that the daemon has the weights that we mean. docs/same-model.md has the design. */
+/* Makes sure that the daemon has the weights that we mean. docs/internals/same-model.md has the design. */
 #include "experts/daemons/internal.h"
 
 #include "catalog/digest.h"

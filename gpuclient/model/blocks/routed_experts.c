@@ -77,15 +77,20 @@ const linear *router_of(const pass *p, uint32_t layer) {
     return &p->m->routers[layer].weights;
 }
 
+static experts_path path_of(const pass *p) {
+    return p->batch.is_prefill ? EXPERTS_PREFILL : EXPERTS_DECODE;
+}
+
 uint32_t predicted_layer(const pass *p) {
     const catalog *c = p->m->catalog;
     uint32_t next = c->layers[p->layer].next_expert_layer;
-    return next < c->layer_count && experts_wants_predictions(p->input->experts, &p->batch) ? next : NO_LAYER;
+    return next < c->layer_count && experts_wants_predictions(p->input->experts, path_of(p)) ? next : NO_LAYER;
 }
 
 experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits) {
     const model *m = p->m;
     experts_call call = {
+        .path = path_of(p),
         .layer = p->layer,
         .top_k = m->facts.top_k,
         .catalog = m->catalog,

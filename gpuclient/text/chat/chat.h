@@ -24,7 +24,7 @@ bool conversation_has_role(const json_t *message, const char *role);
 #define CHAT_PLACE_KEY "expertd_place"
 
 /* Messages are taken as clients send them, with the parts of any API, and put in a form that the template prints.
- * docs/chat.md lists the changes. A level of `reasoning_effort` becomes the nearest that the template takes.
+ * docs/reference/templates.md lists the changes. `reasoning_effort` becomes the nearest level that the template takes.
  *
  * The variable continue_final_message says whether the model continues the last message. When neither it nor
  * add_generation_prompt is given, the model continues a last message that is the assistant's and has no tool calls. */

@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *model_path; /* or NULL */
-    json_t *machine;        /* facts, under the keys that docs/check.md lists */
+    json_t *machine;        /* facts, under the keys that docs/reference/json.md lists */
     json_t *checks;
     uint32_t failure_count;
     bool is_incomplete; /* for want of memory */
