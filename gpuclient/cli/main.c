@@ -50,7 +50,8 @@ static int fetch_and_execute(const command *c, setting *options, const char *she
     error err;
     char *fetched_path = NULL;
     if (wants_hub(options)) {
-        if (!(fetched_path = hub_flags_resolve(c->bit, options, &err))) return fail(&err);
+        fetched_path = hub_flags_resolve(c->bit, options, &err);
+        if (!fetched_path) return fail(&err);
         options_check_overrides(options, complaints);
     }
     int status = 0;
@@ -101,15 +102,22 @@ static int generate(int argc, char **argv) {
     manual_command listed[COUNT_OF(commands)];
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         const command *c = commands[i];
-        listed[i] = (manual_command){c->name, c->usage, c->summary, c->bit};
+        listed[i] = (manual_command){.name = c->name, .usage = c->usage, .summary = c->summary, .bit = c->bit};
     }
     setting kind = {0};
     buffer complaints = {0};
     flags_parse((flag_table){&(flag)MANUAL_FLAG, 1}, &kind, argc - 1, argv + 1, &complaints);
     int status = complaints.size || complaints.failed ? refuse(&complaints) : 0;
-    if (!status)
-        manual_print(&(manual){"expert", SUMMARY, DESCRIPTION, "expertd", options_table(0), listed, COUNT_OF(listed)},
-                     kind.integer);
+    manual page = {
+        .program = "expert",
+        .summary = SUMMARY,
+        .description = DESCRIPTION,
+        .companion = "expertd",
+        .table = options_table(0),
+        .commands = listed,
+        .command_count = COUNT_OF(listed),
+    };
+    if (!status) manual_print(&page, kind.integer);
     buffer_free(&complaints);
     settings_free(&kind, 1);
     return status;

@@ -1,10 +1,8 @@
-/* Picks the back end, checks it, and takes the budget from what the machine reports. */
+/* Picks the back end, checks it, takes the budget from what the machine reports, and closes it with all it holds. */
 #include "engine/internal.h"
 
-#include "ops/arith.h"
-
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define MARGIN_BYTES (256 * MIB)
@@ -13,45 +11,16 @@
 
 enum { WSL_PINNABLE_PERCENT = 45 };
 
-static bool is_given(choice c) {
-    return c.source != FROM_AUTOMATIC;
-}
-
 static bool open_cpu(engine *e, error *err) {
     const engine_config *config = &e->config;
     if (config->stepping == STEP_GRAPH) return error_set(err, "--step graph needs a GPU, and this is the CPU back end");
     uint32_t thread_count = config->thread_count ? config->thread_count : host_cpu_count();
     snprintf(e->budget_origin, sizeof e->budget_origin, "no GPU is used");
-    if (!(e->backend = backend_open_cpu(thread_count, err))) return false;
+    e->device.backend = backend_open_cpu(thread_count, err);
+    if (!e->device.backend) return false;
     if (!config->prefill_thread_count || config->prefill_thread_count == thread_count) return true;
-    return (e->prefill_backend = backend_open_cpu(config->prefill_thread_count, err)) != NULL;
-}
-
-static bool is_multiplied(const gguf_tensor *t, const model_facts *facts) {
-    for (uint32_t i = 0; i < facts->table_count; i++) {
-        if (t == facts->tables[i]) return false;
-    }
-    return t != facts->ngram_table && t->shape[0] % STEP_ELEMENTS == 0 && t->shape[1] > 1 && t->shape[2] == 1;
-}
-
-static bool is_same_product(const gguf_tensor *a, const gguf_tensor *b) {
-    return memcmp(a->shape, b->shape, sizeof a->shape) == 0 && (a->format == FORMAT_F32) == (b->format == FORMAT_F32);
-}
-
-static bool rehearse_products(engine *e, const model_facts *facts, error *err) {
-    const plan_settings *s = &e->config.settings;
-    uint64_t most_tokens = is_given(s->ubatch_tokens) ? s->ubatch_tokens.value : STREAMING_UBATCH;
-    if (is_given(s->context) && s->context.value) most_tokens = MIN(most_tokens, s->context.value);
-    size_t count;
-    const gguf_tensor *tensors = gguf_tensors(e->file, &count);
-    for (const gguf_tensor *t = tensors; t < tensors + count; t++) {
-        if (!is_multiplied(t, facts)) continue;
-        const gguf_tensor *first = tensors;
-        while (!is_multiplied(first, facts) || !is_same_product(first, t)) first++;
-        matrix shape = {NULL, t->format, (uint32_t)t->shape[0], (uint32_t)t->shape[1]};
-        if (first == t && !e->backend->rehearse_product(e->backend, &shape, (uint32_t)most_tokens, err)) return false;
-    }
-    return true;
+    e->device.prefill_backend = backend_open_cpu(config->prefill_thread_count, err);
+    return e->device.prefill_backend != NULL;
 }
 
 /* Under WSL2 an allocation past the card's VRAM succeeds and spills into slow system memory, so keep further away from
@@ -70,9 +39,9 @@ static uint64_t pinnable_bytes(void) {
 
 static void measure_vram(engine *e, plan_budget *budget) {
     uint64_t free_bytes;
-    e->backend->measure_memory(e->backend, &free_bytes, &budget->cuda_vram_bytes);
+    e->device.backend->measure_memory(e->device.backend, &free_bytes, &budget->cuda_vram_bytes);
     free_bytes += budget->cuda_vram_bytes;
-    uint64_t margin_bytes = usual_margin_bytes(e->backend, free_bytes);
+    uint64_t margin_bytes = usual_margin_bytes(e->device.backend, free_bytes);
     if (is_given(e->config.margin_bytes)) margin_bytes = e->config.margin_bytes.value;
     budget->vram_bytes = free_bytes - MIN(margin_bytes, free_bytes);
     snprintf(e->budget_origin, sizeof e->budget_origin, "%s free, less a margin of %s", size_format(free_bytes).text,
@@ -87,57 +56,77 @@ static void measure_vram(engine *e, plan_budget *budget) {
     }
 }
 
-/* The facts are those of the default settings. */
-static bool check_kernels(engine *e, const model_facts *facts, error *err) {
+static bool check_kernels(engine *e, error *err) {
     const plan_settings *s = &e->config.settings;
-    op_needs needs = facts->needs;
+    backend *b = e->device.backend;
+    op_needs needs = e->facts.needs;
     if (is_given(s->key_format)) needs.key_format = (uint32_t)s->key_format.value;
     if (is_given(s->value_format)) needs.value_format = (uint32_t)s->value_format.value;
     if (s->embeddings.value == EMBEDDINGS_IN_VRAM) needs.op_mask |= OP_BIT(look_up);
-    uint32_t fast_paths = *e->backend->fast_paths;
-    if (!backend_check_kernels(e->backend, &needs, facts->format_mask, err)) return false;
-    if (*e->backend->fast_paths != fast_paths) e->given_up = "a fast kernel";
+    uint32_t fast_paths = *b->fast_paths;
+    if (!backend_check_kernels(b, &needs, e->facts.format_mask, err)) return false;
+    if (*b->fast_paths != fast_paths) e->device.given_up = "a fast kernel";
     return true;
 }
 
-static bool open_gpu(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
+/* `err` says why there is no card. A model that has run on one stays there, since the CPU rounds differently. */
+static bool fall_back_on_cpu(engine *e, error *err) {
+    if (e->first_plan.budget.is_gpu) return error_prefix(err, "the GPU has gone");
+    log_line("notice: using the CPU, since %s", err->message);
+    return open_cpu(e, err);
+}
+
+static bool open_gpu(engine *e, plan_budget *budget, error *err) {
     bool is_absent;
     uint64_t before_bytes = host_anonymous_bytes();
-    if (!(e->backend = backend_open_cuda(&is_absent, err))) {
-        if (!is_absent) return error_prefix(err, "the GPU failed (-ngl 0 runs on the CPU)");
-        log_line("notice: using the CPU, since %s", err->message);
-        return open_cpu(e, err);
-    }
+    backend *b = backend_open_cuda(&is_absent, err);
+    if (!b && is_absent) return fall_back_on_cpu(e, err);
+    if (!b) return error_prefix(err, "the GPU failed (-ngl 0 runs on the CPU)");
+    e->device.backend = b;
     /* Before measuring, since CUDA takes memory for each kernel when it first runs. */
     if (!choose_stepping(e, err)) return false;
-    if (!check_kernels(e, facts, err)) return false;
-    if (!rehearse_products(e, facts, err)) return false;
+    if (!check_kernels(e, err)) return false;
+    if (!rehearse_products(e, err)) return false;
     if (!check_mailbox(e, err)) return false;
     budget->pinnable_bytes = pinnable_bytes();
     budget->is_gpu = true;
     budget->cuda_ram_bytes = MAX(host_anonymous_bytes(), before_bytes) - before_bytes;
     measure_vram(e, budget);
     /* A measure that failed would look like a full card. */
-    return e->backend->finish(e->backend, QUEUE_MAIN, err);
+    return b->finish(b, QUEUE_MAIN, err);
 }
 
-bool open_device(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
+static void assume_gpu(engine *e, plan_budget *budget) {
+    budget->is_gpu = true;
+    budget->vram_bytes = e->config.vram_bytes.value;
+    budget->cuda_vram_bytes = ASSUMED_CUDA_VRAM_BYTES;
+    budget->cuda_ram_bytes = ASSUMED_CUDA_RAM_BYTES;
+    budget->pinnable_bytes = pinnable_bytes();
+    snprintf(e->budget_origin, sizeof e->budget_origin, "--vram");
+}
+
+bool open_device(engine *e, plan_budget *budget, error *err) {
     const engine_config *config = &e->config;
     error why;
     *budget = (plan_budget){.ram_bytes = host_available_bytes(&why) + host_anonymous_bytes()};
     if (is_given(config->settings.device_layers) && !config->settings.device_layers.value) return open_cpu(e, err);
-    if (!config->only_plans || !is_given(config->vram_bytes)) return open_gpu(e, facts, budget, err);
-
-    *budget = (plan_budget){true,
-                            config->vram_bytes.value,
-                            budget->ram_bytes,
-                            ASSUMED_CUDA_VRAM_BYTES,
-                            ASSUMED_CUDA_RAM_BYTES,
-                            pinnable_bytes()};
-    snprintf(e->budget_origin, sizeof e->budget_origin, "--vram");
+    if (!config->only_plans || !is_given(config->vram_bytes)) return open_gpu(e, budget, err);
+    assume_gpu(e, budget);
     return true;
 }
 
+void close_device(engine *e) {
+    device_state *d = &e->device;
+    if (d->experts) experts_save_history(d->experts);
+    experts_destroy(d->experts);
+    if (d->prefill_backend) d->prefill_backend->destroy(d->prefill_backend);
+    if (d->backend) d->backend->destroy(d->backend);
+    model_close(d->model);
+    free(d->ubatch_positions);
+    *d = (device_state){0};
+}
+
 bool engine_is_lost(const engine *e) {
-    return e->backend->is_gpu && e->backend->is_lost(e->backend);
+    backend *b = e->device.backend;
+    return b ? b->is_gpu && b->is_lost(b) : e->has_lost_card;
 }

@@ -1,6 +1,7 @@
-/* From a path and settings to a loaded model. */
+/* What lasts of a model for as long as it is open: its file, its plan, and what is reported of it. */
 #include "engine/internal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static gguf *open_file(engine *e, error *err) {
@@ -8,41 +9,22 @@ static gguf *open_file(engine *e, error *err) {
     return open_daemons(e, err) ? fleet_open_model(e->daemons, err) : NULL;
 }
 
-/* Of the daemons on this machine that the model will use. */
-typedef struct {
-    bool is_lacking;
-    uint64_t pending_bytes; /* the RAM that they have yet to take */
-} local_daemons;
-
-/* A load never starts a daemon that --experts names, and says so itself when that is absent. */
-static local_daemons find_local_daemons(const engine *e) {
-    const engine_config *config = &e->config;
-    uint64_t deadline_ns = clock_now_ns() + config->timeout_ns;
-    local_daemons found = {0};
-    if (!e->catalog->expert_count) return found;
-    for (uint32_t i = 0; i < config->endpoint_count; i++) {
-        uint64_t pending_bytes;
-        bool is_held = endpoint_is_held(config->endpoints[i], deadline_ns, &pending_bytes);
-        found.pending_bytes += pending_bytes;
-        found.is_lacking =
-            !is_held && config->only_plans && config->endpoint_count == 1 && endpoint_is_local(config->endpoints[i]);
-    }
-    if (config->endpoint_count) return found;
-    buffer own = {0};
-    found.is_lacking = !endpoint_for_local_file(&own, catalog_file_identity(e->catalog), &(error){0}) ||
-                       !endpoint_is_held(own.data, deadline_ns, &found.pending_bytes);
-    buffer_free(&own);
-    return found;
+static bool read_header(engine *e, error *err) {
+    e->file = open_file(e, err);
+    if (!e->file) return false;
+    e->catalog = catalog_create(e->file, err);
+    return e->catalog && plan_describe_model(&e->facts, e->catalog, err);
 }
 
 /* The daemons are looked for before the free RAM is read, so that what they take meanwhile is not missed. */
-static bool find_budget(engine *e, const model_facts *facts, plan_budget *budget, error *err) {
+bool make_plan(engine *e, error *err) {
     local_daemons found = find_local_daemons(e);
-    if (!open_device(e, facts, budget, err)) return false;
-    budget->lacks_daemon = found.is_lacking;
-    budget->ram_bytes -= MIN(found.pending_bytes, budget->ram_bytes);
+    plan_budget budget;
+    if (!open_device(e, &budget, err)) return false;
+    budget.lacks_daemon = found.is_lacking;
+    budget.ram_bytes -= MIN(found.pending_bytes, budget.ram_bytes);
     e->pending_bytes = found.pending_bytes;
-    return true;
+    return plan_make(&e->plan, e->catalog, &e->config.settings, &budget, err);
 }
 
 engine *engine_open(const engine_config *config, error *err) {
@@ -52,28 +34,22 @@ engine *engine_open(const engine_config *config, error *err) {
     if (!config->timeout_ns) e->config.timeout_ns = DEFAULT_TIMEOUT_NS;
     for (uint32_t i = 0; i < config->endpoint_count; i++)
         e->config.settings.has_remote_daemon |= !endpoint_is_local(config->endpoints[i]);
-    model_facts facts;
-    plan_budget budget;
-    if ((e->file = open_file(e, err)) && (e->catalog = catalog_create(e->file, err)) &&
-        plan_describe_model(&facts, e->catalog, err) && find_budget(e, &facts, &budget, err) &&
-        plan_make(&e->plan, e->catalog, &e->config.settings, &budget, err)) {
-        return e;
+    if (!read_header(e, err) || !make_plan(e, err)) {
+        engine_close(e);
+        return NULL;
     }
-    engine_close(e);
-    return NULL;
+    e->first_plan = e->plan;
+    const backend *b = e->device.backend;
+    snprintf(e->device_name, sizeof e->device_name, "%s", b ? b->description : "a GPU of the stated size");
+    return e;
 }
 
 void engine_close(engine *e) {
     if (!e) return;
-    if (e->experts) experts_save_history(e->experts);
-    experts_destroy(e->experts);
-    if (e->prefill_backend) e->prefill_backend->destroy(e->prefill_backend);
-    if (e->backend) e->backend->destroy(e->backend); /* while the memory that it pinned is still mapped */
-    model_close(e->model);
+    close_device(e); /* while the daemon's memory, which the back end has pinned, is still mapped */
     catalog_destroy(e->catalog);
     gguf_close(e->file);
     fleet_close(e->daemons);
-    free(e->ubatch_positions);
     free(e);
 }
 
@@ -86,15 +62,15 @@ const char *engine_model_name(const engine *e) {
 }
 
 const plan *engine_plan(const engine *e) {
-    return &e->plan;
+    return &e->first_plan;
 }
 
 const char *engine_device(const engine *e) {
-    return e->backend ? e->backend->description : "a GPU of the stated size";
+    return e->device_name;
 }
 
 backend *engine_backend(const engine *e) {
-    return e->backend;
+    return e->device.backend;
 }
 
 const char *engine_budget_origin(const engine *e) {
@@ -109,7 +85,8 @@ static bool refuse_experts(const plan *p, const error *limit, error *err) {
         error_set(err, "%s, or first start `expertd --ram %" PRIu64 "M` on this file, which leaves the rest on disk",
                   err->message, p->daemon_ram_bytes / MIB);
     }
-    return p->remedy[0] ? error_set(err, "%s; then it fits with %s", err->message, p->remedy) : false;
+    if (p->remedy[0]) error_set(err, "%s; then it fits with %s", err->message, p->remedy);
+    return false;
 }
 
 bool engine_check_fit(const engine *e, error *err) {
@@ -130,58 +107,20 @@ bool engine_check_fit(const engine *e, error *err) {
                      p->remedy[0] ? "it fits with " : "no setting makes it fit", p->remedy);
 }
 
-static bool allocate(engine *e, error *err) {
-    const plan *p = &e->plan;
-    backend *b = e->backend;
-    if (!(e->ubatch_positions = alloc_array(p->model.ubatch_tokens, sizeof *e->ubatch_positions, err)) ||
-        !(e->model = model_open(e->catalog, &p->model, err)) || !model_allocate(e->model, b, err)) {
-        return false;
-    }
-    experts_config config = p->experts;
-    config.keeps_history = e->config.starts_warm;
-    config.degrades_predictions = e->config.degrades_predictions;
-    if (e->catalog->expert_count) return (e->experts = experts_create(&config, b, err)) != NULL;
-    return (e->prefill_workspace = b->allocate(b, p->sizes.prefill_workspace_bytes, err)) != NULL;
-}
-
-/* The client's memory is taken first, so that a daemon that it starts sees what is really left. That daemon then reads
- * the experts while the client reads the rest. Named ones are checked before any weight is read. */
-bool engine_load(engine *e, error *err) {
-    const engine_config *config = &e->config;
-    bool has_experts = e->catalog->expert_count, joins_first = has_experts && config->endpoint_count;
-    if (!has_experts && config->endpoint_count) log_line("notice: this model has no experts, so no daemon is used");
-    if (config->reads_directly && !config->model_path)
-        return error_set(err, "direct I/O needs the file on this machine: name it with -m");
-    if (!engine_check_fit(e, err) || !allocate(e, err) || (has_experts && !open_daemons(e, err)) ||
-        (joins_first && !fleet_join(e->daemons, e->catalog, err)) ||
-        (config->reads_directly && !gguf_use_direct_io(e->file, err)) || !model_load(e->model, err) ||
-        (config->locks_weights && !model_lock(e->model, err)) ||
-        (has_experts && !joins_first && !fleet_join(e->daemons, e->catalog, err)) ||
-        !(has_experts ? connect_experts(e, err) : capture_graphs(e, err))) {
-        return false;
-    }
-    uint64_t held_bytes = engine_report(e).vram_bytes;
-    if (held_bytes > e->plan.budget.vram_bytes) {
-        log_line(
-            "notice: the card reports %s taken since the start, above the budget of %s; another program may have grown",
-            size_format(held_bytes).text, size_format(e->plan.budget.vram_bytes).text);
-    }
-    return true;
-}
-
 engine_stats engine_report(const engine *e) {
-    engine_stats stats = {.uses_graphs = e->uses_graphs, .ram_bytes = host_anonymous_bytes(), .given_up = e->given_up};
+    const device_state *d = &e->device;
+    engine_stats stats = {.uses_graphs = d->uses_graphs, .ram_bytes = host_anonymous_bytes(), .given_up = d->given_up};
     uint64_t free_bytes;
-    if (e->backend && e->backend->is_gpu) e->backend->measure_memory(e->backend, &free_bytes, &stats.vram_bytes);
-    if (!e->experts || !e->daemons) return stats;
-    stats.experts = experts_report(e->experts);
+    if (d->backend && d->backend->is_gpu) d->backend->measure_memory(d->backend, &free_bytes, &stats.vram_bytes);
+    if (!d->experts || !e->daemons) return stats;
+    stats.experts = experts_report(d->experts);
     if (stats.experts.is_misread) stats.given_up = "the daemon's pinned memory";
     stats.has_cache = !e->plan.experts.reads_in_place;
-    stats.shares_memory = experts_shares_memory(e->experts);
+    stats.shares_memory = experts_shares_memory(d->experts);
     stats.endpoint = fleet_name(e->daemons);
     return stats;
 }
 
 void engine_list_uses(const engine *e, expert_uses *out) {
-    if (e->experts) experts_list_uses(e->experts, out);
+    if (e->device.experts) experts_list_uses(e->device.experts, out);
 }

@@ -1,5 +1,5 @@
 /* A model, ready to take tokens: it picks the back end, plans, loads, and runs prompts and decode steps. One thread at
- * a time. After a failed prompt or step, only engine_recover and engine_close are left. */
+ * a time. After a failed span or step, only engine_recover, engine_unload and engine_close are left. */
 #pragma once
 
 #include "engine/plan/plan.h"
@@ -34,38 +34,46 @@ typedef struct engine engine;
 engine *engine_open(const engine_config *config, error *err);
 void engine_close(engine *e);
 
+/* These four never change, and any thread may call them. */
 const gguf *engine_file(const engine *e);
-/* Its path, or where it came from. */
+/* The file's path, or where it came from. */
 const char *engine_model_name(const engine *e);
+/* The plan that engine_open made. A later load may have another cache, and so other spans. */
 const plan *engine_plan(const engine *e);
 /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */
 const char *engine_device(const engine *e);
-/* For measurements. NULL when only planning for a stated VRAM. */
+
+/* For measurements. NULL while unloaded, and when only planning for a stated VRAM. */
 backend *engine_backend(const engine *e);
 /* Where the VRAM budget came from: "--vram", or "11.2 GiB free, less a margin of 256 MiB". */
 const char *engine_budget_origin(const engine *e);
 
 /* Fails, with the shortfall and the remedy, when the plan does not fit. */
 bool engine_check_fit(const engine *e, error *err);
-/* Takes all memory, joins or starts the daemon, and reads the weights. */
+/* Takes all memory, joins or starts the daemon, and reads the weights. If the first load fails, only engine_close is
+ * left. A load after engine_unload plans again, for the memory that is free then: an automatic cache may shrink or
+ * grow, and nothing else changes. If that one fails, the engine stays unloaded, and may be tried again. */
 bool engine_load(engine *e, error *err);
+/* After a load: gives up the back end, with the weights, the cache and all sequences. The daemons stay connected. Until
+ * the next load, only the calls above are left, with engine_report, engine_is_lost and engine_interrupt. */
+void engine_unload(engine *e);
 
 /* How many tokens a sequence holds. The most is plan.model.context. */
 uint32_t engine_position(const engine *e, uint32_t sequence);
 
-/* Each appends tokens, and refuses an id past the vocabulary or a full context. A prompt leaves the results of its last
- * token in row 0. A step takes one token each for `count` different sequences, and leaves a row for each. */
-bool engine_prompt(engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
+/* Appends one token each to `count` different sequences, and leaves a row of results for each. It refuses an id past
+ * the vocabulary or a full context. */
 bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err);
 
-/* A part of a prompt, whose ubatches go through each layer together. */
+/* A part of a prompt, whose ubatches go through each layer together. The caller has checked that its ids are in the
+ * vocabulary, and that they fit the context. */
 typedef struct {
     uint32_t sequence;
     const uint32_t *tokens;
     uint32_t token_count; /* as engine_span_tokens gives it */
-    bool ends_prompt;     /* and so leaves results */
-    /* Or NULL. A span of several ubatches asks before each, in each layer. When it stops, the position is as before and
-     * the tokens up to it keep their KV, but what a snapshot holds is nonsense. */
+    bool ends_prompt;     /* and so leaves its last token's results in row 0 */
+    /* Or NULL. A span of several ubatches asks before each, in each layer. A cancelled span leaves the position and the
+     * earlier KV as they were, but spoils the recurrent state and sliding windows. */
     bool (*is_cancelled)(void *argument);
     /* Or NULL. Such a span also asks this after each ubatch's worth of work, and then pauses. */
     bool (*is_waited_for)(void *argument);
@@ -101,7 +109,7 @@ typedef struct {
     bool has_cache;        /* false in a dense model, and on the CPU unless a flag asks for one */
     bool shares_memory;
     bool uses_graphs;
-    uint64_t vram_bytes;  /* held now, as the driver reports it. Nothing is freed after the load, so it is the peak */
+    uint64_t vram_bytes;  /* held now, as the driver reports it. A loaded engine frees nothing, so it is the peak */
     uint64_t ram_bytes;   /* anonymous resident memory */
     const char *endpoint; /* NULL in a dense model */
     const char *given_up; /* the last thing that failed on this card and is done without, such as "graphs"; or NULL */

@@ -3,38 +3,68 @@
 
 #include "engine/engine.h"
 
-struct engine {
-    engine_config config;
-    gguf *file;
-    catalog *catalog;
-    plan plan;
-    char budget_origin[96];
-    uint64_t pending_bytes; /* the RAM that local daemons had yet to take when the plan was made */
-
-    backend *backend;         /* NULL when only planning for a stated VRAM */
+/* All that engine_unload gives up. It is all zeros while the model is unloaded. */
+typedef struct {
+    backend *backend;         /* NULL also when only planning for a stated VRAM */
     backend *prefill_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
     const char *given_up;                                  /* as in engine_stats */
     backend_graph *graphs[STEP_KINDS][MOST_DECODE_TOKENS]; /* by token count, less one */
 
     model *model;
-    experts *experts; /* NULL in a dense model, as are the daemons */
-    fleet *daemons;
+    experts *experts;        /* NULL in a dense model */
+    void *prefill_workspace; /* a dense model's own; any other borrows from the expert cache */
+    token_position *ubatch_positions;
+    uint32_t positions[MOST_DECODE_TOKENS]; /* by sequence */
+} device_state;
+
+struct engine {
+    engine_config config; /* a second load fixes the settings that the first plan chose */
+    gguf *file;
+    catalog *catalog;
+    model_facts facts; /* under the default settings */
+    plan first_plan;
+    char device_name[128];
+
+    fleet *daemons; /* NULL in a dense model, unless its file comes from a daemon */
     shared_key key;
     uint64_t pinged_ns, next_save_ns;
-    void *prefill_workspace; /* a dense model's own */
-    token_position *ubatch_positions;
-    uint32_t positions[MOST_DECODE_TOKENS];
+
+    /* Of the latest load. */
+    plan plan;
+    char budget_origin[96];
+    uint64_t pending_bytes; /* the RAM that local daemons had yet to take when the plan was made */
+    bool has_lost_card;     /* when it was unloaded */
+    device_state device;
 };
 
-/* device.c. Opens and checks the back end, and says what it may take. */
-bool open_device(engine *e, const model_facts *facts, plan_budget *budget, error *err);
+static inline bool is_given(choice c) {
+    return c.source != FROM_AUTOMATIC;
+}
 
-/* daemons.c. Does nothing when they are open already. */
+/* device.c. open_device opens and checks the back end, and says what a plan may take. */
+bool open_device(engine *e, plan_budget *budget, error *err);
+void close_device(engine *e);
+
+/* rehearsal.c */
+bool rehearse_products(engine *e, error *err);
+
+/* engine.c. Opens the device, and plans for the memory that is free now. */
+bool make_plan(engine *e, error *err);
+
+/* daemons.c */
+typedef struct {
+    bool is_lacking;        /* none holds the experts, so the plan must leave room for one */
+    uint64_t pending_bytes; /* the RAM that they have yet to take */
+} local_daemons;
+
+local_daemons find_local_daemons(const engine *e);
+/* Does nothing when they are open already. */
 bool open_daemons(engine *e, error *err);
-bool connect_experts(engine *e, error *err);
+/* The last part of a load or a recovery, once the daemons have been joined. */
+bool prepare_steps(engine *e, error *err);
 
-/* passes.c */
+/* decode.c */
 bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
 model_input decode_input(engine *e, uint32_t token_count);
 

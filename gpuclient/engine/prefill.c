@@ -6,7 +6,7 @@
 uint32_t engine_span_tokens(const engine *e, uint32_t count) {
     uint32_t ubatch_tokens = e->plan.model.ubatch_tokens, tokens = MIN(count, e->plan.span_tokens);
     if (tokens <= ubatch_tokens) return tokens;
-    return experts_gain_from_span(e->experts, DIVIDE_UP(tokens, ubatch_tokens)) ? tokens : ubatch_tokens;
+    return experts_gain_from_span(e->device.experts, DIVIDE_UP(tokens, ubatch_tokens)) ? tokens : ubatch_tokens;
 }
 
 /* The workspace, and after it what each ubatch carries from layer to layer. */
@@ -22,15 +22,16 @@ static model_input ubatch_of(engine *e, const span_memory *span, uint32_t index)
     model_input input = {
         .token_count = MIN(asked->token_count - first, e->plan.model.ubatch_tokens),
         .tokens = asked->tokens + first,
-        .positions = e->ubatch_positions,
+        .positions = e->device.ubatch_positions,
         .prefill_workspace = span->workspace,
         .carry = span->ubatch_count > 1 ? span->carries + index * e->plan.sizes.carry_bytes : NULL,
         .wants_logits = asked->ends_prompt && index + 1 == span->ubatch_count,
-        .worker = e->prefill_backend ? e->prefill_backend : e->backend,
-        .experts = e->experts,
+        .worker = e->device.prefill_backend ? e->device.prefill_backend : e->device.backend,
+        .experts = e->device.experts,
     };
     for (uint32_t i = 0; i < input.token_count; i++)
-        e->ubatch_positions[i] = (token_position){asked->sequence, e->positions[asked->sequence] + first + i};
+        e->device.ubatch_positions[i] =
+            (token_position){asked->sequence, e->device.positions[asked->sequence] + first + i};
     return input;
 }
 
@@ -52,47 +53,36 @@ static bool run_layers(engine *e, const span_memory *span, error *err) {
         uint32_t layer = asked->next_part / span->ubatch_count, index = asked->next_part % span->ubatch_count;
         model_input input = ubatch_of(e, span, index);
         uint32_t tokens_after = asked->token_count - index * e->plan.model.ubatch_tokens - input.token_count;
-        if (e->experts && !experts_begin_ubatch(e->experts, tokens_after)) return true;
-        if (layer == 0 && !model_feed(e->model, &input, err)) return false;
-        model_forward_layer(e->model, &input, layer);
+        if (e->device.experts && !experts_begin_ubatch(e->device.experts, tokens_after)) return true;
+        if (layer == 0 && !model_feed(e->device.model, &input, err)) return false;
+        model_forward_layer(e->device.model, &input, layer);
     }
-    e->positions[asked->sequence] += asked->token_count;
+    e->device.positions[asked->sequence] += asked->token_count;
     return true;
 }
 
 static bool queue_span(engine *e, prefill_span *asked, error *err) {
     uint32_t ubatch_tokens = e->plan.model.ubatch_tokens;
-    span_memory span = {asked, DIVIDE_UP(asked->token_count, ubatch_tokens), e->prefill_workspace};
-    uint64_t bytes = model_size_workspace(e->model, true, MIN(asked->token_count, ubatch_tokens));
+    span_memory span = {
+        .asked = asked,
+        .ubatch_count = DIVIDE_UP(asked->token_count, ubatch_tokens),
+        .workspace = e->device.prefill_workspace,
+    };
+    uint64_t bytes = model_size_workspace(e->device.model, true, MIN(asked->token_count, ubatch_tokens));
     uint64_t carried_bytes = span.ubatch_count > 1 ? span.ubatch_count * e->plan.sizes.carry_bytes : 0;
     if (asked->is_paused) {
-        span.workspace = experts_resume_span(e->experts, err);
-    } else if (e->experts) {
-        span.workspace = experts_begin_span(e->experts, asked->token_count, bytes + carried_bytes, err);
+        span.workspace = experts_resume_span(e->device.experts, err);
+    } else if (e->device.experts) {
+        span.workspace = experts_begin_span(e->device.experts, asked->token_count, bytes + carried_bytes, err);
     }
     if (!span.workspace) return false;
     span.carries = span.workspace + bytes;
     return run_layers(e, &span, err);
 }
 
-static bool finish_spans(engine *e, error *err) {
-    return e->experts ? experts_end_prefill(e->experts, err) : e->backend->finish(e->backend, QUEUE_MAIN, err);
-}
-
 bool engine_run_span(engine *e, prefill_span *span, error *err) {
-    if (!check_room(e, span->sequence, span->tokens, span->token_count, err) || !queue_span(e, span, err)) return false;
-    return span->is_paused ? experts_pause_span(e->experts, err) : finish_spans(e, err);
-}
-
-bool engine_prompt(engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err) {
-    if (!count) return error_set(err, "the prompt is empty");
-    if (!check_room(e, sequence, tokens, count, err)) return false;
-    for (uint32_t end = e->positions[sequence] + (uint32_t)count, start; (start = e->positions[sequence]) < end;) {
-        prefill_span span = {sequence, tokens, engine_span_tokens(e, end - start)};
-        span.ends_prompt = start + span.token_count == end;
-        if (!queue_span(e, &span, err)) return false;
-        if (e->positions[sequence] == start) break;
-        tokens += span.token_count;
-    }
-    return finish_spans(e, err);
+    device_state *d = &e->device;
+    if (!queue_span(e, span, err)) return false;
+    if (!d->experts) return d->backend->finish(d->backend, QUEUE_MAIN, err);
+    return span->is_paused ? experts_pause_span(d->experts, err) : experts_end_prefill(d->experts, err);
 }

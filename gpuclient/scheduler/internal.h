@@ -1,4 +1,4 @@
-/* Private to this module. */
+/* Private to this module. "The worker" is whichever thread runs the engine: the scheduler's own, or its caller. */
 #pragma once
 
 #include "scheduler/reuse/reuse.h"
@@ -6,29 +6,32 @@
 
 #include <pthread.h>
 
-/* A step with its own copy of all that it points to, in the same allocation. */
-typedef struct queued_step {
-    struct queued_step *next;
+/* A picked token with its own copy of all that it points to, in the same allocation. */
+typedef struct queued_token {
+    struct queued_token *next;
     size_t bytes;
-    reply_token step;
+    reply_token picked;
     job_timings timings;
-} queued_step;
+} queued_token;
 
 struct job {
     scheduler *scheduler;
+    uint64_t number; /* from 1, in the order of submission */
     prompt_outline prompt;
     bool reuses_prefix;
 
     /* The worker's alone, once submitted. */
-    reply *answer;
-    uint32_t next_token; /* NO_TOKEN during the prompt */
+    token_source source;
+    bool defers_steps;
+    bool uses_candidates; /* for the token that the model is working on */
+    uint32_t next_token;  /* NO_TOKEN during the prompt */
     uint64_t start_ns;
     uint32_t most_span_tokens; /* or 0 for the plan's */
     job_timings progress;
 
     /* Under the scheduler's lock. The job is freed once it is both released and out of the scheduler's hands. */
     pthread_cond_t changed;
-    queued_step *first, *last, *given;
+    queued_token *first, *last, *given;
     size_t unread_bytes;
     job_timings timings;
     job_failure failure;
@@ -38,20 +41,31 @@ struct job {
 
 /* A prompt whose client left during a span. */
 typedef struct {
+    uint32_t token_count; /* 0 for none */
     uint64_t hash;
     uint32_t awaited_tokens; /* the work that was done while the client waited */
 } abandoned_prompt;
 
+/* A call of scheduler_load or scheduler_unload, on the stack of the thread that waits for it. */
+typedef struct {
+    bool unloads;
+    uint64_t last_job_number; /* the jobs up to this one come before the order, and the others after it */
+    bool is_done, has_succeeded;
+    error *err;
+} load_order;
+
 struct scheduler {
     engine *engine;
     const plan *plan;
-    void (*on_loss)(void);
-    pthread_t worker;
-    bool has_worker;
+    scheduler_config config;
+    pthread_t thread;
+    bool has_thread;
 
     pthread_mutex_t lock;
-    pthread_cond_t wake;
+    pthread_cond_t wake, order_done;
     bool is_stopping;
+    load_order *order; /* or NULL */
+    uint64_t submitted_count;
     job *waiting[MOST_WAITING_JOBS];
     job *running[MOST_DECODE_TOKENS]; /* by sequence; only the worker changes it */
     scheduler_status status;
@@ -60,6 +74,7 @@ struct scheduler {
 
     /* The worker's alone. */
     reuse reuse;
+    const job *awaited; /* in job_next, where the scheduler runs in its caller; or NULL */
     uint32_t last_prompted;
     job *spanning; /* whose span of several ubatches is running or paused, and keeps its sequence; or NULL */
     uint32_t span_tokens;
@@ -67,27 +82,68 @@ struct scheduler {
     uint64_t turn_start_ns, reported_ns;
 };
 
-/* job.c. All but copy_step are called with the lock held. */
-queued_step *copy_step(const reply_token *picked);
-void job_push(job *j, queued_step *picked);
-void job_fail(job *j, job_failure why, const char *cause);
-void job_retire(job *j);
+static inline uint32_t sequence_count(const scheduler *s) {
+    return s->plan->model.sequence_count;
+}
+
+/* ---- job.c. All but the first two are called with the lock held. */
+
+queued_token *copy_token(const reply_token *picked);
 void init_monotonic_condition(pthread_cond_t *condition);
 void wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline_ns);
+void job_push(job *j, queued_token *token);
+void job_fail(job *j, job_failure why, const char *cause);
+void job_retire(job *j);
 
-/* scheduler.c, with the lock held. */
+/* ---- scheduler.c, with the lock held. */
+
 job *take_waiting(scheduler *s, uint32_t index);
+/* Whether a waiting job may take a sequence, if one is free. */
+bool has_admissible_job(const scheduler *s);
+void fail_waiting_jobs(scheduler *s, const char *cause);
+/* Also refuses new jobs, until is_ready is set again. */
 void fail_all_jobs(scheduler *s, const char *cause);
 
-/* worker.c. free_cancelled returns the mask of idle sequences; it and publish_progress need the lock held. */
-void *run_worker(void *argument);
+/* ---- round.c. The first four need the lock held. */
+
+void free_sequence(scheduler *s, uint32_t sequence);
+/* Returns the mask of idle sequences. */
 uint32_t free_cancelled(scheduler *s);
+void publish_sequence(scheduler *s, uint32_t sequence);
 void publish_progress(scheduler *s, job *j);
-/* From the engine's results in `row`. It may end the job. */
-bool advance_job(scheduler *s, job *j, uint32_t row, bool has_candidates, error *err);
+void publish_engine(scheduler *s);
+void publish_engine_if_due(scheduler *s);
 /* Admits jobs, and gives a prompt its turn and the answers theirs. A paused span calls it too, one level deep. */
 bool run_round(scheduler *s, error *err);
 
-/* prefill.c. The first is for a job that has just been admitted. */
+/* ---- prefill.c */
+
+/* For a job that has just been admitted. */
 void recognise_retry(scheduler *s, job *j);
 bool run_prefill_turn(scheduler *s, error *err);
+
+/* ---- decode.c */
+
+/* Whether `j`, which may be NULL, takes part in the next step. */
+bool is_answering(const job *j);
+bool is_anyone_answering(const scheduler *s);
+/* Comes before the span or step that is to leave the job's results in `row`. */
+void prepare_pick(scheduler *s, job *j, uint32_t row);
+/* Comes after it, and passes the job's next token on. It may end the job, and free it. */
+bool advance_job(scheduler *s, job *j, uint32_t row, error *err);
+/* One token of every answering job, of which there is at least one. */
+bool run_step(scheduler *s, error *err);
+
+/* ---- worker.c */
+
+void *run_worker(void *argument);
+/* A round of a scheduler that runs in its caller, without the lock. */
+void run_for_caller(scheduler *s, const job *awaited);
+
+/* ---- loading.c */
+
+/* With the lock held: ends the order. `failure` is NULL for a success. */
+void finish_order(scheduler *s, const error *failure);
+/* On the scheduler's thread, while no job runs. A failed load has failed the waiting jobs. */
+bool load_engine(scheduler *s, error *err);
+void unload_engine(scheduler *s);

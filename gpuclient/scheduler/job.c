@@ -1,4 +1,4 @@
-/* A request's end of the scheduler: the steps that wait to be read, and who frees it. */
+/* A request's end of the scheduler: the tokens that wait to be read, and who frees it. */
 #include "scheduler/internal.h"
 
 #include <stdlib.h>
@@ -23,20 +23,20 @@ static slice copy_text(char **to, slice text) {
     return (slice){*to - text.size, text.size};
 }
 
-queued_step *copy_step(const reply_token *picked) {
-    size_t event_bytes = picked->event_count * sizeof *picked->events,
-           top_bytes = picked->top_count * sizeof *picked->top;
-    size_t bytes = sizeof(queued_step) + event_bytes + top_bytes + picked->stop_word.size;
+queued_token *copy_token(const reply_token *picked) {
+    size_t event_bytes = picked->event_count * sizeof *picked->events;
+    size_t top_bytes = picked->top_count * sizeof *picked->top;
+    size_t bytes = sizeof(queued_token) + event_bytes + top_bytes + picked->stop_word.size;
     for (size_t i = 0; i < picked->event_count; i++) bytes += picked->events[i].text.size;
-    queued_step *copy = malloc(bytes);
+    queued_token *copy = malloc(bytes);
     if (!copy) return NULL;
 
     reply_event *events = (reply_event *)(copy + 1);
     char *rest = (char *)(events + picked->event_count);
-    *copy = (queued_step){.bytes = bytes, .step = *picked};
-    copy->step.events = events;
-    copy->step.top = (const token_logprob *)copy_text(&rest, (slice){(const char *)picked->top, top_bytes}).data;
-    copy->step.stop_word = copy_text(&rest, picked->stop_word);
+    *copy = (queued_token){.bytes = bytes, .picked = *picked};
+    copy->picked.events = events;
+    copy->picked.top = (const token_logprob *)copy_text(&rest, (slice){(const char *)picked->top, top_bytes}).data;
+    copy->picked.stop_word = copy_text(&rest, picked->stop_word);
     for (size_t i = 0; i < picked->event_count; i++) {
         events[i] = picked->events[i];
         events[i].text = copy_text(&rest, picked->events[i].text);
@@ -44,17 +44,21 @@ queued_step *copy_step(const reply_token *picked) {
     return copy;
 }
 
-void job_push(job *j, queued_step *picked) {
+void job_push(job *j, queued_token *token) {
     if (j->scheduler->unread_bytes > SHARED_UNREAD_BYTES && j->unread_bytes > OWN_UNREAD_BYTES)
         job_fail(j, JOB_BROKEN, "the client has stopped reading the answer");
     if (j->failure) {
-        free(picked);
+        free(token);
         return;
     }
-    j->unread_bytes += picked->bytes;
-    j->scheduler->unread_bytes += picked->bytes;
-    *(j->first ? &j->last->next : &j->first) = picked;
-    j->last = picked;
+    j->unread_bytes += token->bytes;
+    j->scheduler->unread_bytes += token->bytes;
+    if (j->first) {
+        j->last->next = token;
+    } else {
+        j->first = token;
+    }
+    j->last = token;
     pthread_cond_signal(&j->changed);
 }
 
@@ -65,28 +69,32 @@ void job_fail(job *j, job_failure why, const char *cause) {
     pthread_cond_signal(&j->changed);
 }
 
-/* Frees the step that was given last. */
-static queued_step *give_step(job *j) {
+/* Makes the first unread token the given one, if there is any, and frees the one that was given before. */
+static void give_token(job *j) {
     free(j->given);
-    if (!(j->given = j->first)) return NULL;
-    j->first = j->first->next;
+    j->given = j->first;
+    if (!j->given) return;
+    j->first = j->given->next;
     j->unread_bytes -= j->given->bytes;
     j->scheduler->unread_bytes -= j->given->bytes;
-    return j->given;
 }
 
 static void free_if_unowned(job *j) {
     if (!j->is_released || !j->is_retired) return;
-    while (give_step(j)) continue;
+    while (j->given || j->first) give_token(j);
     pthread_cond_destroy(&j->changed);
     free(j);
 }
 
 void job_retire(job *j) {
-    reply_destroy(j->answer);
+    j->source.kind->destroy(j->source.state);
     free(j->prompt.tokens);
     j->is_retired = true;
     free_if_unowned(j);
+}
+
+void job_begin_steps(job *j) {
+    j->defers_steps = false;
 }
 
 void job_release(job *j) {
@@ -96,21 +104,36 @@ void job_release(job *j) {
     uint32_t index = 0;
     while (index < s->status.waiting_count && s->waiting[index] != j) index++;
     j->is_released = true;
-    index < s->status.waiting_count ? job_retire(take_waiting(s, index)) : free_if_unowned(j);
+    if (index < s->status.waiting_count) {
+        job_retire(take_waiting(s, index));
+    } else {
+        free_if_unowned(j);
+    }
     pthread_mutex_unlock(&s->lock);
 }
 
-void job_next(job *j, uint64_t timeout_ns, job_update *out) {
-    uint64_t now_ns = clock_now_ns(), deadline_ns = now_ns + MIN(timeout_ns, UINT64_MAX / 2);
-    pthread_mutex_t *lock = &j->scheduler->lock;
-    pthread_mutex_lock(lock);
-    for (; !j->first && !j->failure && now_ns < deadline_ns; now_ns = clock_now_ns())
-        wait_until(&j->changed, lock, deadline_ns);
+/* With the lock held, which it lets go meanwhile. */
+static void await_change(job *j, uint64_t deadline_ns) {
+    scheduler *s = j->scheduler;
+    if (!s->config.runs_in_caller) {
+        wait_until(&j->changed, &s->lock, deadline_ns);
+        return;
+    }
+    pthread_mutex_unlock(&s->lock);
+    run_for_caller(s, j);
+    pthread_mutex_lock(&s->lock);
+}
 
-    out->step = give_step(j) ? &j->given->step : NULL;
+void job_next(job *j, uint64_t timeout_ns, job_update *out) {
+    uint64_t deadline_ns = clock_now_ns() + MIN(timeout_ns, UINT64_MAX / 2);
+    pthread_mutex_lock(&j->scheduler->lock);
+    while (!j->first && !j->failure && clock_now_ns() < deadline_ns) await_change(j, deadline_ns);
+
+    give_token(j);
+    out->picked = j->given ? &j->given->picked : NULL;
     out->timings = j->given ? j->given->timings : j->timings;
     out->failure = j->given ? JOB_FINE : j->failure;
     out->cause.message[0] = 0;
     if (out->failure) out->cause = j->cause;
-    pthread_mutex_unlock(lock);
+    pthread_mutex_unlock(&j->scheduler->lock);
 }

@@ -20,41 +20,30 @@ static uint64_t hash_prompt(const prompt_outline *prompt) {
 static void note_abandoned(scheduler *s, const job *j, const prefill_span *span) {
     uint32_t ubatch_count = span->next_part / s->plan->experts.catalog->layer_count;
     s->abandoned[j->progress.sequence] = (abandoned_prompt){
+        .token_count = j->prompt.token_count,
         .hash = hash_prompt(&j->prompt),
         .awaited_tokens = j->progress.prompt_tokens + ubatch_count * s->plan->model.ubatch_tokens,
     };
 }
 
 void recognise_retry(scheduler *s, job *j) {
-    uint64_t hash = hash_prompt(&j->prompt);
     uint32_t ubatch_tokens = s->plan->model.ubatch_tokens;
-    for (abandoned_prompt *a = s->abandoned; a < s->abandoned + MOST_DECODE_TOKENS; a++) {
-        if (a->hash != hash) continue;
+    for (abandoned_prompt *a = s->abandoned; a < s->abandoned + sequence_count(s); a++) {
+        if (a->token_count != j->prompt.token_count || a->hash != hash_prompt(&j->prompt)) continue;
         j->most_span_tokens = MAX(a->awaited_tokens / RETRY_SPAN_DIVISOR / ubatch_tokens, 1) * ubatch_tokens;
         *a = (abandoned_prompt){0};
     }
 }
 
-static bool is_answering(const job *j) {
-    return j && j->next_token != NO_TOKEN;
-}
-
-static bool is_anyone_answering(const scheduler *s) {
-    for (uint32_t i = 0; i < s->plan->model.sequence_count; i++) {
-        if (is_answering(s->running[i])) return true;
-    }
-    return false;
-}
-
 static bool may_take_turn(const scheduler *s, const job *j) {
-    if (!j || is_answering(j) || j == s->spanning) return false;
+    if (!j || j->next_token != NO_TOKEN || j == s->spanning) return false;
     uint32_t left = j->prompt.token_count - engine_position(s->engine, j->progress.sequence);
     return !s->spanning || left <= MAX(s->plan->model.ubatch_tokens, s->span_tokens / SHORT_PROMPT_DIVISOR);
 }
 
 static job *next_prompt(const scheduler *s) {
-    for (uint32_t i = 1; i <= s->plan->model.sequence_count; i++) {
-        job *j = s->running[(s->last_prompted + i) % s->plan->model.sequence_count];
+    for (uint32_t i = 1; i <= sequence_count(s); i++) {
+        job *j = s->running[(s->last_prompted + i) % sequence_count(s)];
         if (may_take_turn(s, j)) return j;
     }
     return NULL;
@@ -71,7 +60,7 @@ static bool is_unwanted(void *argument) {
 static bool is_waited_for(void *argument) {
     scheduler *s = ((job *)argument)->scheduler;
     pthread_mutex_lock(&s->lock);
-    bool can_admit = free_cancelled(s) && s->status.waiting_count;
+    bool can_admit = free_cancelled(s) && has_admissible_job(s);
     pthread_mutex_unlock(&s->lock);
     if (can_admit || is_anyone_answering(s) || next_prompt(s)) return true;
     s->turn_start_ns = clock_now_ns();
@@ -79,9 +68,9 @@ static bool is_waited_for(void *argument) {
 }
 
 /* Runs the span to its end or its cancellation, and the other jobs in its pauses. */
-static bool run_with_pauses(scheduler *s, job *j, prefill_span *span, bool *has_candidates, error *err) {
+static bool run_with_pauses(scheduler *s, job *j, prefill_span *span, error *err) {
     for (;;) {
-        *has_candidates = span->ends_prompt && reply_adjust(j->answer, engine_adjustments(s->engine, 0));
+        if (span->ends_prompt) prepare_pick(s, j, 0);
         uint64_t start_ns = clock_now_ns();
         if (!engine_run_span(s->engine, span, err)) return false;
         pthread_mutex_lock(&s->lock);
@@ -105,13 +94,13 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
         .is_waited_for = is_waited_for,
         .argument = j,
     };
-    bool has_ubatches = count > s->plan->model.ubatch_tokens, has_candidates;
+    bool has_ubatches = count > s->plan->model.ubatch_tokens;
     if (has_ubatches) {
         if (!reuse_guard_span(&s->reuse, sequence, &j->prompt, err)) return false;
         s->spanning = j;
         s->span_tokens = count;
     }
-    bool ok = run_with_pauses(s, j, &span, &has_candidates, err);
+    bool ok = run_with_pauses(s, j, &span, err);
     if (has_ubatches) s->spanning = NULL;
     if (!ok) return false;
 
@@ -122,7 +111,7 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
     }
     j->most_span_tokens = MIN(2 * j->most_span_tokens, s->plan->span_tokens);
     reuse_append(&s->reuse, sequence, span.tokens, count);
-    if (!reuse_mark(&s->reuse, sequence, &j->prompt, err)) return false;
+    if (!reuse_checkpoint(&s->reuse, sequence, &j->prompt, err)) return false;
     j->progress.prompt_tokens += count;
     j->progress.prompt_ns = clock_now_ns() - j->start_ns;
 
@@ -130,7 +119,7 @@ static bool run_span(scheduler *s, job *j, uint32_t count, bool *goes_on, error 
     s->status.prompt_tokens += count;
     publish_progress(s, j);
     pthread_mutex_unlock(&s->lock);
-    return !span.ends_prompt || advance_job(s, j, 0, has_candidates, err);
+    return !span.ends_prompt || advance_job(s, j, 0, err);
 }
 
 /* A span of several ubatches borrows cache that running answers would miss, so beside them only -b asks for one. */

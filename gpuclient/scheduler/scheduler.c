@@ -1,47 +1,63 @@
-/* What other threads do: start and stop the worker, queue jobs for it, and read what it has published. */
+/* What the scheduler's users do: start and stop it, queue jobs for the worker, and read what that has published. */
 #include "base/thread.h"
 #include "scheduler/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err) {
+scheduler *scheduler_start(engine *e, const scheduler_config *config, error *err) {
     scheduler *s = alloc_zeroed(sizeof *s, err);
     if (!s) return NULL;
     s->engine = e;
-    s->on_loss = on_loss;
     s->plan = engine_plan(e);
-    s->status = (scheduler_status){.is_ready = true, .engine = engine_report(e)};
+    s->config = *config;
+    s->status.is_ready = true;
+    s->status.is_loaded = true;
     pthread_mutex_init(&s->lock, NULL);
     init_monotonic_condition(&s->wake);
+    init_monotonic_condition(&s->order_done);
+
     const catalog *c = s->plan->experts.catalog;
     s->use_count = c ? (size_t)c->layer_count * c->expert_count : 0;
-    if ((s->uses = alloc_array(s->use_count, sizeof *s->uses, err)) && reuse_open(&s->reuse, e, err)) {
-        engine_list_uses(e, s->uses);
-        s->has_worker = thread_start(&s->worker, run_worker, s, err);
-        if (s->has_worker) return s;
-    }
+    s->uses = alloc_array(s->use_count, sizeof *s->uses, err);
+    if (!s->uses || !reuse_open(&s->reuse, e, err)) goto fail;
+    publish_engine(s);
+    if (config->runs_in_caller) return s;
+    s->has_thread = thread_start(&s->thread, run_worker, s, err);
+    if (s->has_thread) return s;
+
+fail:
     scheduler_destroy(s);
     return NULL;
 }
 
 job *take_waiting(scheduler *s, uint32_t index) {
     job *j = s->waiting[index];
-    for (s->status.waiting_count--; index < s->status.waiting_count; index++) s->waiting[index] = s->waiting[index + 1];
+    s->status.waiting_count--;
+    for (uint32_t i = index; i < s->status.waiting_count; i++) s->waiting[i] = s->waiting[i + 1];
     return j;
 }
 
-void fail_all_jobs(scheduler *s, const char *cause) {
-    s->status.is_ready = false;
-    error_set(&s->status.outage, "%s", cause);
-    for (int i = 0; i < MOST_DECODE_TOKENS; i++) {
-        if (s->running[i]) job_fail(s->running[i], JOB_UNAVAILABLE, cause);
-    }
+bool has_admissible_job(const scheduler *s) {
+    if (!s->status.waiting_count) return false;
+    return !s->order || s->waiting[0]->number <= s->order->last_job_number;
+}
+
+void fail_waiting_jobs(scheduler *s, const char *cause) {
     while (s->status.waiting_count) {
         job *j = take_waiting(s, s->status.waiting_count - 1);
         job_fail(j, JOB_UNAVAILABLE, cause);
         job_retire(j);
     }
+}
+
+void fail_all_jobs(scheduler *s, const char *cause) {
+    s->status.is_ready = false;
+    error_set(&s->status.outage, "%s", cause);
+    for (uint32_t i = 0; i < sequence_count(s); i++) {
+        if (s->running[i]) job_fail(s->running[i], JOB_UNAVAILABLE, cause);
+    }
+    fail_waiting_jobs(s, cause);
 }
 
 void scheduler_stop(scheduler *s) {
@@ -50,33 +66,41 @@ void scheduler_stop(scheduler *s) {
     fail_all_jobs(s, "the server is stopping");
     pthread_cond_signal(&s->wake);
     pthread_mutex_unlock(&s->lock);
-    engine_interrupt(s->engine);
+    if (s->has_thread) engine_interrupt(s->engine);
 }
 
 void scheduler_destroy(scheduler *s) {
     if (!s) return;
     scheduler_stop(s);
-    if (s->has_worker) pthread_join(s->worker, NULL);
+    if (s->has_thread) pthread_join(s->thread, NULL);
+    pthread_mutex_lock(&s->lock);
+    free_cancelled(s);
+    pthread_mutex_unlock(&s->lock);
     reuse_close(&s->reuse);
+    pthread_cond_destroy(&s->order_done);
     pthread_cond_destroy(&s->wake);
     pthread_mutex_destroy(&s->lock);
     free(s->uses);
     free(s);
 }
 
-static job_failure check_prompt(const plan *p, const token_list *tokens, error *err) {
-    if (tokens->count >= p->model.context) {
-        error_set(err,
-                  "the prompt of %zu tokens exceeds the available context size of %u, which must hold the answer too",
-                  tokens->count, p->model.context);
-        return JOB_TOO_LONG;
-    }
-    for (size_t i = 0; i < tokens->count; i++) {
-        if (tokens->ids[i] < p->facts.vocabulary) continue;
-        error_set(err, "the token %u is past the vocabulary of %u", tokens->ids[i], p->facts.vocabulary);
+/* The words for a long prompt are llama-server's, which agents look for before they compact a conversation. */
+job_failure scheduler_check_prompt(const plan *p, const token_list *prompt, uint64_t later_tokens, error *err) {
+    if (!prompt->count) {
+        error_set(err, "the prompt is empty");
         return JOB_INVALID;
     }
-    return tokens->count || error_set(err, "the prompt is empty") ? JOB_FINE : JOB_INVALID;
+    if (prompt->count + later_tokens > p->model.context) {
+        error_set(err, "request (%zu tokens) exceeds the available context size (%u tokens), try increasing it",
+                  prompt->count, p->model.context);
+        return JOB_TOO_LONG;
+    }
+    for (size_t i = 0; i < prompt->count; i++) {
+        if (prompt->ids[i] < p->facts.vocabulary) continue;
+        error_set(err, "the id %u is past the vocabulary of %u", prompt->ids[i], p->facts.vocabulary);
+        return JOB_INVALID;
+    }
+    return JOB_FINE;
 }
 
 static job_failure enqueue(scheduler *s, job *j, error *err) {
@@ -89,6 +113,7 @@ static job_failure enqueue(scheduler *s, job *j, error *err) {
         why = JOB_QUEUE_FULL;
         error_set(err, "%d requests are waiting already, which is the limit; try again later", MOST_WAITING_JOBS);
     } else {
+        j->number = ++s->submitted_count;
         s->waiting[s->status.waiting_count++] = j;
         pthread_cond_signal(&s->wake);
     }
@@ -96,18 +121,28 @@ static job_failure enqueue(scheduler *s, job *j, error *err) {
     return why;
 }
 
-job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, uint32_t owner, bool reuses_prefix,
-                      job_failure *why, error *err) {
-    *why = check_prompt(s->plan, &prompt->tokens, err);
-    job *j = *why ? NULL : alloc_zeroed(sizeof *j, err);
+static job_failure check_and_enqueue(job *j, const job_request *request, error *err) {
+    scheduler *s = j->scheduler;
+    job_failure why = scheduler_check_prompt(s->plan, &request->prompt->tokens, request->least_later_tokens, err);
+    if (why) return why;
+    if (!outline_prompt(&j->prompt, request->prompt, request->owner, err)) return JOB_BROKEN;
+    return enqueue(s, j, err);
+}
+
+job *scheduler_submit(scheduler *s, const job_request *request, job_failure *why, error *err) {
+    job *j = alloc_zeroed(sizeof *j, err);
     if (!j) {
-        if (!*why) *why = JOB_BROKEN;
-        reply_destroy(answer);
+        request->source.kind->destroy(request->source.state);
+        *why = JOB_BROKEN;
         return NULL;
     }
-    *j = (job){.scheduler = s, .reuses_prefix = reuses_prefix, .answer = answer, .next_token = NO_TOKEN};
+    j->scheduler = s;
+    j->reuses_prefix = request->reuses_prefix;
+    j->source = request->source;
+    j->defers_steps = request->defers_steps;
+    j->next_token = NO_TOKEN;
     init_monotonic_condition(&j->changed);
-    *why = outline_prompt(&j->prompt, prompt, owner, err) ? enqueue(s, j, err) : JOB_BROKEN;
+    *why = check_and_enqueue(j, request, err);
     if (!*why) return j;
     j->is_released = true;
     job_retire(j);

@@ -1,25 +1,40 @@
-/* Runs many requests on one loaded engine, on a thread of its own: continuous batching over the engine's sequences, a
- * bounded queue beyond them, and reuse of what earlier requests left behind. Any thread may call these, and none of
- * them but job_next and scheduler_destroy waits for the model. */
+/* The one way to run a loaded engine: continuous batching over its sequences, a bounded queue beyond them, and reuse of
+ * what earlier requests left behind. Any thread may call these, unless the scheduler runs in its caller. Only job_next,
+ * scheduler_unload, scheduler_load and scheduler_destroy wait for the model. */
 #pragma once
 
 #include "engine/engine.h"
-#include "text/reply/reply.h"
+#include "scheduler/source.h"
 
-/* Steps wait in memory until they are read. Once all together take SHARED_UNREAD_BYTES, a job that has more than
+/* Tokens wait in memory until they are read. Once those of all jobs take SHARED_UNREAD_BYTES, a job that has more than
  * OWN_UNREAD_BYTES of them fails as JOB_BROKEN. */
 enum { MOST_WAITING_JOBS = 128, SHARED_UNREAD_BYTES = 8 << 20, OWN_UNREAD_BYTES = 32 << 10 };
 
 typedef struct scheduler scheduler;
 
-/* Takes the plan's checkpoints and saved conversations. Until scheduler_destroy, other threads may use only the
- * engine's file, plan and device name. `on_loss`, unless NULL, is called on the scheduler's thread once is_lost is set.
- */
-scheduler *scheduler_start(engine *e, void (*on_loss)(void), error *err);
+typedef struct {
+    /* For a command that only waits for its jobs. The scheduler then has no thread of its own: one thread calls it, and
+     * the model runs within job_next, no further than that job's next token. A failure of the engine is final. */
+    bool runs_in_caller;
+    void (*on_loss)(void); /* or NULL. It is called on the scheduler's thread once is_lost is set */
+} scheduler_config;
+
+/* Takes the memory for the plan's checkpoints and saved conversations. Until scheduler_destroy, other threads may use
+ * only those calls on the engine that allow any thread. */
+scheduler *scheduler_start(engine *e, const scheduler_config *config, error *err);
 /* Fails every job as JOB_UNAVAILABLE, now, and refuses later ones. */
 void scheduler_stop(scheduler *s);
-/* Stops, and waits for the ubatch or step that is running. Every job must have been released. */
+/* Stops, and waits for the ubatch, step or load that is running. Every job must have been released. */
 void scheduler_destroy(scheduler *s);
+
+/* ---- Leaving the device, for a scheduler with a thread of its own. */
+
+/* Lets the jobs that were submitted so far finish, moves the sequences' conversations to the prompt cache, and unloads
+ * the engine. A later job loads it again, or fails as JOB_UNAVAILABLE with the reason; the next one tries again. Both
+ * calls fail once the scheduler has stopped. */
+bool scheduler_unload(scheduler *s, error *err);
+/* Loads the engine, if it is unloaded, without waiting for a job. */
+bool scheduler_load(scheduler *s, error *err);
 
 /* ---- A request. One thread at a time for each job. */
 
@@ -27,19 +42,30 @@ typedef struct job job;
 
 typedef enum {
     JOB_FINE,
-    JOB_TOO_LONG, /* the prompt leaves no room in a sequence for an answer */
+    JOB_TOO_LONG, /* the prompt leaves too little room in a sequence */
     JOB_INVALID,  /* the prompt is empty, or has an id past the vocabulary */
     JOB_QUEUE_FULL,
-    JOB_UNAVAILABLE, /* the daemon or the device has failed, or the scheduler has stopped */
-    JOB_BROKEN /* a lack of memory, a reader that has stalled, logits that are not finite, or the reply's FINISH_ERROR
-                */
+    JOB_UNAVAILABLE, /* the daemon, the device or a load has failed, or the scheduler has stopped */
+    JOB_BROKEN       /* no memory, a reader that has stalled, logits that are not finite, or a FINISH_ERROR */
 } job_failure;
 
-/* Takes `answer`, even when it fails, and copies what it needs of the prompt: the tokens and the four boundaries, which
- * are 0 for plain text. Without `reuses_prefix` the whole prompt is processed. A job reuses only what jobs of the
- * same `owner` have left, since the reuse would tell it their prompts. */
-job *scheduler_submit(scheduler *s, const chat_prompt *prompt, reply *answer, uint32_t owner, bool reuses_prefix,
-                      job_failure *why, error *err);
+/* Whether a sequence can take the prompt, and `later_tokens` after it. It needs no load, and scheduler_submit calls it
+ * too. */
+job_failure scheduler_check_prompt(const plan *p, const token_list *prompt, uint64_t later_tokens, error *err);
+
+typedef struct {
+    const chat_prompt *prompt;   /* only its tokens and its four boundaries, which are 0 for plain text, are read */
+    uint64_t least_later_tokens; /* that must fit after the prompt. The source must finish before the context does */
+    token_source source;
+    /* A job reuses only what jobs of the same owner have left, since the reuse would tell it their prompts. */
+    uint32_t owner;
+    bool reuses_prefix; /* without it the whole prompt is processed */
+    bool defers_steps;  /* after its first token, until job_begin_steps. Only where the scheduler runs in its caller */
+} job_request;
+
+/* Takes the source, even when it fails, and copies what it needs of the prompt. */
+job *scheduler_submit(scheduler *s, const job_request *request, job_failure *why, error *err);
+void job_begin_steps(job *j);
 /* Also cancels an unfinished job, whose sequence is free after the ubatch or step that is running. */
 void job_release(job *j);
 
@@ -51,21 +77,24 @@ typedef struct {
 } job_timings;
 
 typedef struct {
-    const reply_token *step; /* NULL when none came in time, or on a failure; valid until the next call on the job */
+    const reply_token *picked; /* NULL when none came in time, or on a failure; valid until the next call on the job */
     job_failure failure;
     error cause;
-    job_timings timings; /* as of that step, or else of now */
+    job_timings timings; /* as of that token, or else of now */
 } job_update;
 
-/* Gives each token's step in order. The job is over after a step whose `finish` is set, or a failure, which comes only
- * after the steps before it. */
+#define JOB_NO_TIMEOUT UINT64_MAX
+
+/* Gives each token in order. The job is over after a token whose `finish` is set, or a failure, which comes only after
+ * the tokens before it. */
 void job_next(job *j, uint64_t timeout_ns, job_update *out);
 
 /* ---- Watching. */
 
 typedef struct {
-    bool is_ready; /* false while the daemon is away, and for good once the card is lost */
-    bool is_lost;  /* then only a new process can use the card */
+    bool is_ready;  /* to take jobs: false while the daemon is away, and for good once the card is lost */
+    bool is_lost;   /* then only a new process can use the card */
+    bool is_loaded; /* false from scheduler_unload to the end of the next load */
     error outage;
     uint32_t waiting_count;
     struct {
@@ -78,7 +107,7 @@ typedef struct {
     /* Totals. The times are those spent in the engine, and a step's tokens are those of all its sequences. */
     uint64_t job_count, reused_tokens, prompt_tokens, prompt_ns, answer_tokens, step_count, step_tokens, step_ns;
     uint32_t most_sequence_tokens;
-    engine_stats engine; /* up to a quarter of a second old while jobs run, as are the uses below */
+    engine_stats engine; /* of this load. Up to a quarter of a second old while jobs run, as are the uses below */
 } scheduler_status;
 
 scheduler_status scheduler_report(scheduler *s);

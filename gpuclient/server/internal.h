@@ -52,7 +52,7 @@ struct server {
     buffer url;
     bool is_loopback;
     time_t start_time;
-    _Atomic(scheduler *) scheduler; /* NULL while loading */
+    atomic_bool has_started; /* false while the model loads */
     atomic_uint open_exchanges;
     pthread_t watcher;
     bool has_watcher;
@@ -89,6 +89,7 @@ typedef ssize_t (*response_reader)(exchange *x, char *to, size_t most_bytes);
 struct exchange {
     server *server;
     const server_config *config;
+    served_model *model; /* a reference of its own */
     struct MHD_Connection *handle;
     connection *connection;
     const char *method, *path;
@@ -114,7 +115,7 @@ struct exchange {
     struct MHD_Response *response;
     response_reader read;
     uint64_t response_bytes; /* or MHD_SIZE_UNKNOWN */
-    buffer out;              /* the body, or the piece of it that is being sent */
+    buffer out;              /* the body, or the part of it that is being sent */
     size_t sent_bytes;       /* of `out` */
 
     uint64_t half_close_ns; /* when the client's FIN was seen, or 0 */

@@ -12,7 +12,7 @@ void handle_metrics(exchange *x) {
         refuse_with(x, MHD_HTTP_NOT_IMPLEMENTED, "/metrics is off; start the server with --metrics");
         return;
     }
-    scheduler_status s = scheduler_report(x->server->scheduler);
+    scheduler_status s = scheduler_report(x->model->scheduler);
     double prompt_seconds = (double)s.prompt_ns / NS_PER_SECOND, step_seconds = (double)s.step_ns / NS_PER_SECOND;
     const struct {
         const char *name, *help;

@@ -51,7 +51,8 @@ static const route *find_route(const exchange *x) {
 }
 
 void routes_find(exchange *x) {
-    const route *r = x->route = find_route(x);
+    const route *r = find_route(x);
+    x->route = r;
     if (!r) {
         refuse_with(x, MHD_HTTP_NOT_FOUND, "there is nothing at %.200s", x->path);
     } else if (!r->method) {

@@ -104,6 +104,13 @@ void server_wait(server *s, pthread_cond_t *condition, uint64_t timeout_ns) {
     pthread_cond_timedwait(condition, &s->lock, &end);
 }
 
+static bool start_listening(server *s, error *err) {
+    s->noted = json_object();
+    if (!s->noted) return error_of_memory(err);
+    if (getentropy(&s->id_state, sizeof s->id_state)) return error_from_errno(err, "choosing random ids");
+    return start_watcher(s, err) && start_daemon(s, err);
+}
+
 server *server_open(const server_config *config, error *err) {
     /* Otherwise each thread's heap would keep the largest request that it has seen, and a waiting reply's tables would
      * be resident before their first use. */
@@ -115,12 +122,10 @@ server *server_open(const server_config *config, error *err) {
     server *s = alloc_zeroed(sizeof *s, err);
     if (!s) return NULL;
     s->config = *config;
+    served_model_retain(config->model);
     s->start_time = time(NULL);
     init_locks(s);
-    bool ok = ((s->noted = json_object()) || error_of_memory(err)) &&
-              (!getentropy(&s->id_state, sizeof s->id_state) || error_from_errno(err, "choosing random ids")) &&
-              start_watcher(s, err) && start_daemon(s, err);
-    if (!ok) {
+    if (!start_listening(s, err)) {
         server_close(s);
         return NULL;
     }
@@ -129,8 +134,8 @@ server *server_open(const server_config *config, error *err) {
     return s;
 }
 
-void server_start(server *s, scheduler *jobs) {
-    s->scheduler = jobs;
+void server_start(server *s) {
+    s->has_started = true;
 }
 
 void server_close(server *s) {
@@ -143,6 +148,7 @@ void server_close(server *s) {
     if (s->has_watcher) pthread_join(s->watcher, NULL);
     if (s->daemon) MHD_stop_daemon(s->daemon);
     destroy_locks(s);
+    served_model_release(s->config.model);
     json_decref(s->noted);
     buffer_free(&s->url);
     free(s);

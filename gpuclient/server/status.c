@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 void handle_health(exchange *x) {
-    scheduler_status status = scheduler_report(x->server->scheduler);
+    scheduler_status status = scheduler_report(x->model->scheduler);
     if (status.is_ready) {
         respond_json(x, json_pack("{ss}", "status", "ok"));
     } else if (json_array_size(x->config->keys)) {
@@ -17,7 +17,7 @@ void handle_health(exchange *x) {
 }
 
 void handle_models(exchange *x) {
-    const plan *p = x->config->plan;
+    const plan *p = x->model->plan;
     json_t *entry = json_pack("{so so ss sI ss s{sI sI sI}}", "id", model_id(x->config), "aliases",
                               json_deep_copy(x->config->model_names), "object", "model", "created",
                               (json_int_t)x->server->start_time, "owned_by", "expertd", "meta", "n_ctx",
@@ -28,17 +28,18 @@ void handle_models(exchange *x) {
 
 void handle_props(exchange *x) {
     const server_config *c = x->config;
-    const vocabulary_facts *facts = tokenizer_facts(c->tokenizer);
+    const served_model *m = x->model;
+    const vocabulary_facts *facts = tokenizer_facts(m->tokenizer);
     // clang-format off
     respond_json(x, json_pack("{s{sI so} sI so so so so so s{sb sb} sb sb ss}",
         "default_generation_settings",
-            "n_ctx", (json_int_t)c->plan->model.context, "params", describe_sampling(&c->defaults),
-        "total_slots", (json_int_t)c->plan->model.sequence_count,
+            "n_ctx", (json_int_t)m->plan->model.context, "params", describe_sampling(&m->defaults),
+        "total_slots", (json_int_t)m->plan->model.sequence_count,
         "model_alias", model_id(c),
-        "model_path", name_json(c->model_path),
-        "chat_template", json_of_text(c->chat ? chat_source(c->chat) : slice_of("")),
-        "bos_token", json_of_text(tokenizer_spelling(c->tokenizer, facts->bos)),
-        "eos_token", json_of_text(tokenizer_spelling(c->tokenizer, facts->eos)),
+        "model_path", name_json(m->config.model_path),
+        "chat_template", json_of_text(m->chat ? chat_source(m->chat) : slice_of("")),
+        "bos_token", json_of_text(tokenizer_spelling(m->tokenizer, facts->bos)),
+        "eos_token", json_of_text(tokenizer_spelling(m->tokenizer, facts->eos)),
         "modalities", "vision", false, "audio", false,
         "endpoint_slots", c->has_slots,
         "endpoint_metrics", c->has_metrics,
@@ -51,8 +52,8 @@ void handle_slots(exchange *x) {
         refuse_with(x, MHD_HTTP_NOT_IMPLEMENTED, "/slots is off; start the server with --slots");
         return;
     }
-    const model_settings *sizes = &x->config->plan->model;
-    scheduler_status status = scheduler_report(x->server->scheduler);
+    const model_settings *sizes = &x->model->plan->model;
+    scheduler_status status = scheduler_report(x->model->scheduler);
     json_t *slots = json_array();
     for (uint32_t i = 0; i < sizes->sequence_count; i++) {
         append_item(x, slots,
@@ -86,7 +87,7 @@ static void print_uses(buffer *out, const expert_uses *uses, size_t count) {
 }
 
 void handle_experts(exchange *x) {
-    const catalog *c = x->config->plan->experts.catalog;
+    const catalog *c = x->model->plan->experts.catalog;
     uint32_t expert_count = c ? c->expert_count : 0, layer_count = expert_count ? c->layer_count : 0;
     size_t count = (size_t)layer_count * expert_count;
     expert_uses *uses = alloc_array(count, sizeof *uses, &(error){0});
@@ -94,10 +95,14 @@ void handle_experts(exchange *x) {
         refuse_for_memory(x);
         return;
     }
-    scheduler_list_uses(x->server->scheduler, uses);
+    scheduler_list_uses(x->model->scheduler, uses);
     /* The experts that a token chose tell much of what the token was. */
-    if (access_has_other_users(x)) count = layer_count = expert_count = 0;
-    scheduler_status s = scheduler_report(x->server->scheduler);
+    if (access_has_other_users(x)) {
+        count = 0;
+        layer_count = 0;
+        expert_count = 0;
+    }
+    scheduler_status s = scheduler_report(x->model->scheduler);
     buffer out = {0};
     buffer_printf(&out, "{\"layers\":%u,\"experts\":%u,\"has_cache\":%s,", layer_count, expert_count,
                   s.engine.has_cache ? "true" : "false");

@@ -3,7 +3,6 @@
 #include "cli/terminal/editor.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/transcript.h"
-#include "scheduler/scheduler.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -16,8 +15,6 @@
 typedef struct {
     editor *editor; /* NULL when the messages come from a pipe or a file */
     session session;
-    answering answering;
-    scheduler *scheduler;
     json_t *messages;
 } dialogue;
 
@@ -55,15 +52,16 @@ static bool add_answer(json_t *messages, const turn *t, error *err) {
 
 static bool start_over(dialogue *d, error *err) {
     json_decref(d->messages);
-    return (d->messages = prompt_start_messages(d->session.call->options, err)) != NULL;
+    d->messages = prompt_start_messages(d->session.call->options, err);
+    return d->messages != NULL;
 }
 
 static job *submit(const dialogue *d, error *err) {
-    const answering *a = &d->answering;
+    const served_model *m = d->session.model;
     chat_prompt prompt;
-    if (!chat_prepare(a->chat, &(chat_request){d->messages, a->variables}, &prompt, err)) return NULL;
-    reply *answer = answering_begin(a, &d->session, &prompt, err);
-    job *j = answer ? scheduler_submit(d->scheduler, &prompt, answer, 0, true, &(job_failure){0}, err) : NULL;
+    if (!chat_prepare(m->chat, &(chat_request){.messages = d->messages, .variables = m->variables}, &prompt, err))
+        return NULL;
+    job *j = answering_check_prompt(&d->session, &prompt, err) ? answering_submit(&d->session, &prompt, err) : NULL;
     chat_prompt_free(&prompt);
     return j;
 }
@@ -74,18 +72,19 @@ static bool follow(job *j, turn *t, transcript *out, error *err) {
         job_next(j, INTERRUPT_PERIOD_NS, &update);
         t->timings = update.timings;
         if (update.failure) return error_set(err, "%s", update.cause.message);
-        if (!update.step) continue;
-        if (!transcript_write(out, update.step, err)) return false;
-        for (const reply_event *e = update.step->events; e < update.step->events + update.step->event_count; e++)
+        const reply_token *picked = update.picked;
+        if (!picked) continue;
+        if (!transcript_write(out, picked, err)) return false;
+        for (const reply_event *e = picked->events; e < picked->events + picked->event_count; e++)
             buffer_append(e->kind == REPLY_REASONING ? &t->thought : &t->content, e->text.data, e->text.size);
-        t->finish = update.step->finish;
+        t->finish = picked->finish;
     }
     return true;
 }
 
 static void report(const dialogue *d, const turn *t) {
     const job_timings *m = &t->timings;
-    const char *cut = t->finish == FINISH_LENGTH ? answering_explain_cut(&d->answering, m->answer_tokens) : NULL;
+    const char *cut = t->finish == FINISH_LENGTH ? answering_explain_cut(&d->session, m->answer_tokens) : NULL;
     if (!t->finish) cut = "stopped";
     double rate = m->answer_ns ? (double)NS_PER_SECOND * (m->answer_tokens - 1) / (double)m->answer_ns : 0;
     char line[200];
@@ -115,16 +114,19 @@ static bool ask(dialogue *d, const buffer *question, error *err) {
     turn t = {0};
     bool ok = prompt_add_message(d->messages, "user", text_of(question), err) && stream_answer(d, &t, err);
     bool is_kept = ok && (t.finish || t.content.size || t.thought.size);
-    if (is_kept) is_kept = ok = add_answer(d->messages, &t, err);
-    while (!is_kept && json_array_remove(d->messages, count) == 0) continue;
+    if (is_kept) ok = add_answer(d->messages, &t, err);
+    if (!is_kept || !ok) {
+        while (json_array_size(d->messages) > count) json_array_remove(d->messages, count);
+    }
     buffer_free(&t.thought);
     buffer_free(&t.content);
     return ok;
 }
 
 static bool read_piped_line(buffer *line, bool *has_ended, error *err) {
-    int byte;
-    while (line->size < MOST_INPUT_BYTES && !line->failed && (byte = getchar()) != EOF) {
+    while (line->size < MOST_INPUT_BYTES && !line->failed) {
+        int byte = getchar();
+        if (byte == EOF) break;
         buffer_append(line, &(char){(char)byte}, 1);
         if (byte == '\n') break;
     }
@@ -151,7 +153,7 @@ static bool take_line(dialogue *d, buffer *line, bool *has_ended, error *err) {
     if (*has_ended || is_word(line->data, "")) return true;
     if (is_word(line->data, "/clear")) return start_over(d, err);
     bool ok = ask(d, line, err);
-    if (!ok && scheduler_report(d->scheduler).is_lost) return error_prefix(err, "the GPU was lost");
+    if (!ok && scheduler_report(d->session.model->scheduler).is_lost) return error_prefix(err, "the GPU was lost");
     if (!ok && d->editor) log_line("no answer: %s", err->message);
     if (d->editor) fputc('\n', stderr);
     return ok || (d->editor && !ferror(stdout));
@@ -174,23 +176,29 @@ static bool start(dialogue *d, const invocation *call, error *err) {
     engine_config config = server_engine_config_of(call->options);
     config.settings.request_bytes = request_bytes;
     config.settings.has_one_conversation = true;
-    if (isatty(STDIN_FILENO) && !(d->editor = editor_open(err))) return false;
-    if (!session_open(&d->session, call, config, err) || !answering_open(&d->answering, &d->session, err)) return false;
-    if (!d->answering.chat) return error_set(err, "the file has no chat template; name one with --chat-template-file");
-    return start_over(d, err) && session_load(&d->session, err) &&
-           (d->scheduler = scheduler_start(d->session.engine, NULL, err));
+    if (isatty(STDIN_FILENO)) {
+        d->editor = editor_open(err);
+        if (!d->editor) return false;
+    }
+    if (!answering_open(&d->session, call, &config, USE_CHAT, err)) return false;
+    if (!d->session.model->chat)
+        return error_set(err, "the file has no chat template; name one with --chat-template-file");
+    return start_over(d, err) && session_load(&d->session, &(scheduler_config){0}, err);
 }
 
 static bool execute(const invocation *call, error *err) {
     dialogue d = {0};
     bool ok = start(&d, call, err) && converse(&d, err);
-    scheduler_destroy(d.scheduler);
     json_decref(d.messages);
-    answering_close(&d.answering);
     session_close(&d.session);
     editor_close(d.editor);
     return ok;
 }
 
-const command chat_command = {"chat", "-m FILE [flags]", "Holds a conversation in the terminal", FOR_CHAT, NULL,
-                              execute};
+const command chat_command = {
+    .name = "chat",
+    .usage = "-m FILE [flags]",
+    .summary = "Holds a conversation in the terminal",
+    .bit = FOR_CHAT,
+    .execute = execute,
+};

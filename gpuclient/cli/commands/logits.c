@@ -1,28 +1,32 @@
 #include "cli/flags/load.h"
 #include "cli/terminal/output.h"
-#include "text/sampler/sampler.h"
+#include "scheduler/forced.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Our sequence comes first. Under -np the others take random tokens in the same steps, which must change no logit. */
 typedef struct {
     session session;
-    token_list tokens;
-    size_t prefill;
-    uint64_t random; /* for the other sequences' tokens */
+    token_list tokens[MOST_DECODE_TOKENS];
+    job *jobs[MOST_DECODE_TOKENS];
+    size_t prompt_count, step_count;
     const char *path;
     FILE *out;
-    engine_stats first;
+    engine_stats first; /* after the first step, or else after the prompts */
 } feed;
 
 /* "1,2,3", or "[1, 2, 3]" as `tokenize` prints them. */
 static bool parse_tokens(const char *text, token_list *out) {
     static const char separators[] = "[], \t\r\n";
-    for (char *end; *(text += strspn(text, separators)); text = end) {
+    text += strspn(text, separators);
+    while (*text) {
+        char *end;
         unsigned long long id = strtoull(text, &end, 10);
         if (!isdigit((unsigned char)*text) || id >= NO_TOKEN) return false;
         token_list_append(out, (uint32_t)id);
+        text = end + strspn(end, separators);
     }
     return out->count && !out->failed;
 }
@@ -40,93 +44,116 @@ static void check(const setting *options, buffer *complaints) {
     token_list_free(&tokens);
 }
 
-static bool check_tokens(const feed *f, error *err) {
-    uint32_t vocabulary = f->session.plan->facts.vocabulary;
-    for (size_t i = 0; i < f->tokens.count; i++) {
-        if (f->tokens.ids[i] < vocabulary) continue;
-        return error_set(err, "--tokens: the id %u is past the vocabulary of %u", f->tokens.ids[i], vocabulary);
+static bool write_row(void *argument, const float *logits, error *err) {
+    feed *f = argument;
+    size_t count = f->session.model->plan->facts.vocabulary;
+    return fwrite(logits, sizeof *logits, count, f->out) == count || error_from_errno(err, "%s", f->path);
+}
+
+static bool prefill_ours(feed *f, error *err) {
+    forced_text text = {
+        .tokens = f->tokens[0].ids,
+        .prompt_count = f->prompt_count,
+        .step_count = f->step_count,
+        .take_row = write_row,
+        .argument = f,
+    };
+    f->jobs[0] = forced_prefill(f->session.model->scheduler, &text, err);
+    return f->jobs[0] != NULL;
+}
+
+/* Each has a shorter prompt than the one before, so that a step holds several positions. */
+static bool prefill_other(feed *f, uint32_t index, error *err) {
+    const served_model *m = f->session.model;
+    token_list *tokens = &f->tokens[index];
+    size_t prompt_count = f->prompt_count / (index + 1) + 1;
+    uint64_t random = index;
+    for (size_t i = 0; i < prompt_count + f->step_count; i++)
+        token_list_append(tokens, (uint32_t)(random_next(&random) % m->plan->facts.vocabulary));
+    if (tokens->failed) return error_of_memory(err);
+    forced_text text = {
+        .tokens = tokens->ids,
+        .prompt_count = prompt_count,
+        .step_count = f->step_count,
+        .owner = index,
+        .allows_not_finite = true,
+    };
+    f->jobs[index] = forced_prefill(m->scheduler, &text, err);
+    return f->jobs[index] != NULL;
+}
+
+static bool feed_tokens(feed *f, error *err) {
+    const served_model *m = f->session.model;
+    uint32_t job_count = m->plan->model.sequence_count;
+    if (!prefill_ours(f, err)) return false;
+    for (uint32_t i = 1; i < job_count; i++) {
+        if (!prefill_other(f, i, err)) return false;
     }
-    return session_check_room(&f->session, "--tokens", f->tokens.count, err);
-}
-
-static uint32_t random_token(feed *f) {
-    return (uint32_t)(random_next(&f->random) % f->session.plan->facts.vocabulary);
-}
-
-static bool write_row(feed *f, uint32_t row, error *err) {
-    size_t count = f->session.plan->facts.vocabulary;
-    if (!sampler_check_logits(engine_candidates(f->session.engine, row), err)) return false;
-    const float *logits = engine_logits(f->session.engine, row, err);
-    return logits && (fwrite(logits, sizeof *logits, count, f->out) == count || error_from_errno(err, "%s", f->path));
-}
-
-/* Ours is sequence 0. The others get shorter prompts, so that a step holds several positions. */
-static bool feed_prompts(feed *f, error *err) {
-    engine *e = f->session.engine;
-    bool ok = engine_prompt(e, 0, f->tokens.ids, f->prefill, err) && write_row(f, 0, err);
-    for (uint32_t sequence = 1; ok && sequence < f->session.plan->model.sequence_count; sequence++) {
-        token_list other = {0};
-        for (size_t i = 0; i <= f->prefill / (sequence + 1); i++) token_list_append(&other, random_token(f));
-        ok = other.failed ? error_of_memory(err) : engine_prompt(e, sequence, other.ids, other.count, err);
-        token_list_free(&other);
-    }
-    f->first = engine_report(e);
-    return ok;
-}
-
-/* Ours moves through the rows, step by step. */
-static bool feed_steps(feed *f, error *err) {
-    uint32_t count = f->session.plan->model.sequence_count;
-    for (size_t position = f->prefill; position < f->tokens.count; position++) {
-        uint32_t sequences[MOST_DECODE_TOKENS], tokens[MOST_DECODE_TOKENS], our_row = (uint32_t)(position % count);
-        for (uint32_t row = 0; row < count; row++) {
-            sequences[row] = (row + count - our_row) % count;
-            tokens[row] = row == our_row ? f->tokens.ids[position] : random_token(f);
-        }
-        if (!engine_step(f->session.engine, sequences, tokens, count, err) || !write_row(f, our_row, err)) return false;
-        if (position == f->prefill) f->first = engine_report(f->session.engine);
+    f->first = engine_report(m->engine);
+    for (size_t step = 0; step < f->step_count; step++) {
+        if (!forced_step(f->jobs, job_count, err)) return false;
+        if (step == 0) f->first = engine_report(m->engine);
     }
     return true;
 }
 
-static bool open_output(FILE **file, const char *path, error *err) {
-    return (*file = fopen(path, "wbe")) || error_from_errno(err, "%s", path);
+static FILE *open_output(const char *path, error *err) {
+    FILE *file = fopen(path, "wbe");
+    if (!file) error_from_errno(err, "%s", path);
+    return file;
 }
 
-/* Keeps an earlier failure. */
-static bool close_output(FILE *file, const char *path, bool ok, error *err) {
-    return (!file || fclose(file) == 0 || (ok && error_from_errno(err, "%s", path))) && ok;
+/* Keeps the error of an earlier failure. */
+static bool close_output(FILE *file, const char *path, bool was_written, error *err) {
+    bool is_closed = fclose(file) == 0;
+    if (was_written && !is_closed) error_from_errno(err, "%s", path);
+    return was_written && is_closed;
+}
+
+static bool write_logits(feed *f, error *err) {
+    f->out = open_output(f->path, err);
+    return f->out && close_output(f->out, f->path, feed_tokens(f, err), err);
 }
 
 static bool write_stats(const feed *f, const char *path, error *err) {
-    engine_stats last = engine_report(f->session.engine);
-    FILE *file;
-    if (!open_output(&file, path, err)) return false;
+    engine_stats last = engine_report(f->session.model->engine);
+    FILE *file = open_output(path, err);
+    if (!file) return false;
     json_t *stats = json_of_stats(&last);
     json_object_set_new(stats, "first_vram_bytes", json_integer((json_int_t)f->first.vram_bytes));
     json_object_set_new(stats, "first_ram_bytes", json_integer((json_int_t)f->first.ram_bytes));
     return close_output(file, path, json_print(stats, file, err), err);
 }
 
-static bool execute(const invocation *call, error *err) {
+static bool prepare(feed *f, const invocation *call, error *err) {
     const setting *options = call->options;
-    feed f = {.path = options[OPT_OUTPUT].text};
-    bool ok = parse_tokens(options[OPT_TOKENS].text, &f.tokens) || error_of_memory(err);
-    f.prefill = (size_t)option_or(&options[OPT_PREFILL], (int64_t)f.tokens.count);
-    engine_config config = engine_config_of(options);
-    config.starts_warm = options[OPT_WARM_START].integer; /* arbitrary ids would spoil the user's counts */
-    ok = ok && session_open(&f.session, call, config, err) && check_tokens(&f, err) && session_load(&f.session, err) &&
-         open_output(&f.out, f.path, err) && feed_prompts(&f, err) && feed_steps(&f, err) &&
-         (!options[OPT_STATS].source || write_stats(&f, options[OPT_STATS].text, err));
-    ok = close_output(f.out, f.path, ok, err);
+    token_list *ours = &f->tokens[0];
+    if (!parse_tokens(options[OPT_TOKENS].text, ours)) return error_of_memory(err);
+    f->prompt_count = (size_t)option_or(&options[OPT_PREFILL], (int64_t)ours->count);
+    f->step_count = ours->count - f->prompt_count;
+
+    served_model_config config = {.engine = engine_config_of(options)};
+    config.engine.starts_warm = options[OPT_WARM_START].integer; /* arbitrary ids would spoil the user's counts */
+    return session_open(&f->session, call, &config, err) && session_check_prompt(&f->session, "--tokens", ours, 0, err);
+}
+
+static bool execute(const invocation *call, error *err) {
+    const setting *stats = &call->options[OPT_STATS];
+    feed f = {.path = call->options[OPT_OUTPUT].text};
+    bool ok = prepare(&f, call, err) && session_load(&f.session, &(scheduler_config){.runs_in_caller = true}, err) &&
+              write_logits(&f, err);
+    if (ok && stats->source) ok = write_stats(&f, stats->text, err);
+    for (size_t i = 0; i < COUNT_OF(f.jobs); i++) job_release(f.jobs[i]);
     session_close(&f.session);
-    token_list_free(&f.tokens);
+    for (size_t i = 0; i < COUNT_OF(f.tokens); i++) token_list_free(&f.tokens[i]);
     return ok;
 }
 
-const command logits_command = {"logits",
-                                "-m FILE --tokens 1,2,3 --prefill N -o FILE [flags]",
-                                "Writes the logits of the prompt's last id, and of each later one",
-                                FOR_LOGITS,
-                                check,
-                                execute};
+const command logits_command = {
+    .name = "logits",
+    .usage = "-m FILE --tokens 1,2,3 --prefill N -o FILE [flags]",
+    .summary = "Writes the logits of the prompt's last id, and of each later one",
+    .bit = FOR_LOGITS,
+    .check = check,
+    .execute = execute,
+};

@@ -7,17 +7,27 @@ static bool has_server_flag(const setting *options) {
     return false;
 }
 
+static bool print(const session *s, error *err) {
+    if (s->call->options[OPT_JSON].integer) return json_print(plan_json(s), stdout, err);
+    return plan_print(s, stdout, err);
+}
+
 static bool execute(const invocation *call, error *err) {
-    engine_config config = (has_server_flag(call->options) ? server_engine_config_of : engine_config_of)(call->options);
-    config.only_plans = true;
+    const setting *options = call->options;
+    served_model_config config = {
+        .engine = has_server_flag(options) ? server_engine_config_of(options) : engine_config_of(options),
+    };
+    config.engine.only_plans = true;
     session s;
-    bool ok =
-        session_open(&s, call, config, err) &&
-        (call->options[OPT_JSON].integer ? json_print(plan_json(&s), stdout, err) : plan_print(&s, stdout, err)) &&
-        engine_check_fit(s.engine, err);
+    bool ok = session_open(&s, call, &config, err) && print(&s, err) && engine_check_fit(s.model->engine, err);
     session_close(&s);
     return ok;
 }
 
 const command plan_command = {
-    "plan", "-m FILE [--vram SIZE] [flags]", "Prints the memory plan, and loads nothing", FOR_PLAN, NULL, execute};
+    .name = "plan",
+    .usage = "-m FILE [--vram SIZE] [flags]",
+    .summary = "Prints the memory plan, and loads nothing",
+    .bit = FOR_PLAN,
+    .execute = execute,
+};

@@ -6,13 +6,11 @@
 
 typedef struct {
     session session;
-    answering answering;
     chat_prompt prompt;
-    reply *reply;
 
-    reply_token step; /* the latest */
-    uint32_t step_count;
-    double prompt_seconds, decode_seconds;
+    reply_finish finish;
+    job_timings timings;
+    uint64_t model_ns; /* the prompt and the steps, without the time that a slow reader of the output took */
 } answer;
 
 static void check(const setting *options, buffer *complaints) {
@@ -29,80 +27,84 @@ static void check(const setting *options, buffer *complaints) {
 }
 
 static bool encode(answer *a, const setting *options, slice text, error *err) {
-    const answering *with = &a->answering;
-    if (with->defaults.is_raw)
-        return tokenizer_encode(with->tokenizer, text, ENCODE_BOS | ENCODE_SPECIALS, &a->prompt.tokens, err);
-    if (!with->chat) return error_set(err, "the file has no chat template; use --raw to give the model plain text");
+    const served_model *m = a->session.model;
+    if (m->defaults.is_raw)
+        return tokenizer_encode(m->tokenizer, text, ENCODE_BOS | ENCODE_SPECIALS, &a->prompt.tokens, err);
+    if (!m->chat) return error_set(err, "the file has no chat template; use --raw to give the model plain text");
     json_t *messages = prompt_start_messages(options, err);
     bool ok = messages && prompt_add_message(messages, "user", text, err) &&
-              chat_prepare(with->chat, &(chat_request){messages, with->variables}, &a->prompt, err);
+              chat_prepare(m->chat, &(chat_request){.messages = messages, .variables = m->variables}, &a->prompt, err);
     json_decref(messages);
     return ok;
 }
 
 static bool prepare(answer *a, const invocation *call, error *err) {
-    session *s = &a->session;
+    engine_config config = engine_config_of(call->options);
+    model_use use = call->options[OPT_RAW].integer ? USE_RAW_TEXT : USE_CHAT;
+    if (!answering_open(&a->session, call, &config, use, err)) return false;
     buffer text = {0};
-    bool ok = session_open(s, call, engine_config_of(call->options), err) && answering_open(&a->answering, s, err) &&
-              prompt_read(call->options, &text, err) && encode(a, call->options, (slice){text.data, text.size}, err);
+    bool ok = prompt_read(call->options, &text, err) && encode(a, call->options, (slice){text.data, text.size}, err);
     buffer_free(&text);
-    return ok && (a->reply = answering_begin(&a->answering, s, &a->prompt, err));
+    return ok && answering_check_prompt(&a->session, &a->prompt, err);
 }
 
-/* Feeds the prompt at first, and then the latest token, and picks the next. */
-static bool advance(answer *a, error *err) {
-    engine *e = a->session.engine;
-    const token_list *prompt = &a->prompt.tokens;
-    bool is_first = engine_position(e, 0) == 0, has_candidates = reply_adjust(a->reply, engine_adjustments(e, 0));
-    uint64_t start_ns = clock_now_ns();
-    if (is_first ? !engine_prompt(e, 0, prompt->ids, prompt->count, err)
-                 : !engine_step(e, &(uint32_t){0}, &a->step.token, 1, err))
-        return false;
-    if (!sampler_check_logits(engine_candidates(e, 0), err)) return false;
-    if (!has_candidates || !reply_pick(a->reply, engine_candidates(e, 0), &a->step)) {
-        const float *logits = engine_logits(e, 0, err);
-        if (!logits) return false;
-        reply_pick_row(a->reply, logits, &a->step);
+static bool write_tokens(answer *a, job *j, transcript *out, error *err) {
+    while (!a->finish) {
+        job_update update;
+        uint64_t start_ns = clock_now_ns();
+        job_next(j, JOB_NO_TIMEOUT, &update);
+        a->model_ns += clock_now_ns() - start_ns;
+        if (update.failure) return error_set(err, "%s", update.cause.message);
+        if (!transcript_write(out, update.picked, err)) return false;
+        a->finish = update.picked->finish;
+        a->timings = update.timings;
     }
-    *(is_first ? &a->prompt_seconds : &a->decode_seconds) += clock_seconds_since(start_ns);
-    a->step_count += !is_first;
-    return a->step.finish != FINISH_ERROR || error_set(err, "%s", a->step.failure);
+    return true;
 }
 
 static bool write_answer(answer *a, error *err) {
+    job *j = answering_submit(&a->session, &a->prompt, err);
+    if (!j) return false;
     transcript out = {.is_exact_in_files = true};
-    bool ok = true;
-    while (ok && !a->step.finish) ok = advance(a, err) && transcript_write(&out, &a->step, err);
+    bool ok = write_tokens(a, j, &out, err);
     transcript_end(&out);
+    job_release(j);
     return ok;
 }
 
 static void report(const answer *a) {
-    uint32_t token_count = reply_token_count(a->reply);
-    size_t prompt_count = a->prompt.tokens.count;
+    const job_timings *t = &a->timings;
+    scheduler_status status = scheduler_report(a->session.model->scheduler);
+    double prompt_seconds = (double)t->prompt_ns / NS_PER_SECOND;
+    double decode_seconds = (double)(a->model_ns - t->prompt_ns) / NS_PER_SECOND;
     fputc('\n', stderr);
-    if (a->step.finish == FINISH_LENGTH)
-        log_line("notice: the answer was cut short: %s", answering_explain_cut(&a->answering, token_count));
-    log_line("prompt: %zu tokens in %.2f s, %.1f tokens/s", prompt_count, a->prompt_seconds,
-             (double)prompt_count / a->prompt_seconds);
-    if (a->step_count) {
-        log_line("answer: %u tokens in %.2f s, %.1f tokens/s", token_count, a->decode_seconds,
-                 a->step_count / a->decode_seconds);
+    if (a->finish == FINISH_LENGTH)
+        log_line("notice: the answer was cut short: %s", answering_explain_cut(&a->session, t->answer_tokens));
+    log_line("prompt: %u tokens in %.2f s, %.1f tokens/s", t->prompt_tokens, prompt_seconds,
+             t->prompt_tokens / prompt_seconds);
+    if (status.step_count) {
+        log_line("answer: %u tokens in %.2f s, %.1f tokens/s", t->answer_tokens, decode_seconds,
+                 (double)status.step_count / decode_seconds);
     }
-    engine_stats stats = engine_report(a->session.engine);
-    stats_print_experts(&stats, stderr);
+    stats_print_experts(&status.engine, stderr);
 }
 
 static bool execute(const invocation *call, error *err) {
     answer a = {0};
-    bool ok = prepare(&a, call, err) && session_load(&a.session, err) && write_answer(&a, err);
+    bool ok = prepare(&a, call, err) && session_load(&a.session, &(scheduler_config){.runs_in_caller = true}, err) &&
+              write_answer(&a, err);
     if (ok) report(&a);
     ok = ok && piped_check_late_text(err);
-    reply_destroy(a.reply);
     chat_prompt_free(&a.prompt);
-    answering_close(&a.answering);
     session_close(&a.session);
     return ok;
 }
 
-const command run_command = {"run", "-m FILE [-p TEXT] [flags]", "Answers one prompt", FOR_RUN, check, execute};
+const command run_command = {
+    .name = "run",
+    .usage = "-m FILE [-p TEXT] [flags]",
+    .summary = "Answers one prompt",
+    .bit = FOR_RUN,
+    .check = check,
+    .execute = execute,
+};

@@ -13,10 +13,8 @@ enum { DEFAULT_PORT = 8080, DEFAULT_TIMEOUT_SECONDS = 3600, DEFAULT_PING_SECONDS
 
 typedef struct {
     session session;
-    answering answering;
     json_t *keys, *origins, *model_names, *plan_report;
     server *server;
-    scheduler *scheduler;
 } service;
 
 static sem_t stop_request;
@@ -46,9 +44,10 @@ static void catch_signals(void) {
 
 /* Items lose the `padding` around them, and empty ones are left out. So are comments, among lines. */
 static bool append_items(json_t *list, const char *text, const char *separator, const char *padding) {
-    for (const char *end; text && *text; text = end + (*end != 0)) {
-        end = text + strcspn(text, separator);
-        slice item = {text, (size_t)(end - text)};
+    while (text && *text) {
+        slice item = {text, strcspn(text, separator)};
+        text += item.size;
+        if (*text) text++;
         while (item.size && strchr(padding, *item.data)) item = (slice){item.data + 1, item.size - 1};
         while (item.size && strchr(padding, item.data[item.size - 1])) item.size--;
         bool is_comment = *separator == '\n' && *item.data == '#';
@@ -76,7 +75,10 @@ static bool read_key_file(json_t *keys, const setting *file, error *err) {
 }
 
 static bool read_lists(service *v, const setting *options, error *err) {
-    bool ok = (v->keys = json_array()) && (v->origins = json_array()) && (v->model_names = json_array()) &&
+    v->keys = json_array();
+    v->origins = json_array();
+    v->model_names = json_array();
+    bool ok = v->keys && v->origins && v->model_names &&
               append_items(v->keys, options[OPT_API_KEY].text, ",", SPACES) &&
               append_items(v->origins, options[OPT_ORIGINS].text, ",", SPACES "/") &&
               append_items(v->model_names, options[OPT_ALIAS].text, ",", SPACES);
@@ -84,14 +86,20 @@ static bool read_lists(service *v, const setting *options, error *err) {
     return !options[OPT_API_KEY_FILE].source || read_key_file(v->keys, &options[OPT_API_KEY_FILE], err);
 }
 
-static bool open_server(service *v, const setting *options, error *err) {
-    const session *s = &v->session;
+/* Without --alias, the model goes by what the user named it with. */
+static bool name_model(service *v, const setting *options, error *err) {
+    if (json_array_size(v->model_names)) return true;
     bool is_from_hub = options[OPT_HUB_MODEL].source && options[OPT_HUB_MODEL].source == options[OPT_MODEL].source;
-    const char *id = is_from_hub ? options[OPT_HUB_MODEL].text : s->config.model_path;
-    if ((!json_array_size(v->model_names) && json_array_append_new(v->model_names, json_of_text(slice_of(id)))) ||
-        !(v->plan_report = plan_json(s)))
-        return error_of_memory(err);
-    if (!v->answering.chat) log_line("notice: the file has no chat template, so only plain completions are served");
+    const char *id = is_from_hub ? options[OPT_HUB_MODEL].text : v->session.model->config.model_path;
+    return json_array_append_new(v->model_names, json_of_text(slice_of(id))) == 0 || error_of_memory(err);
+}
+
+static bool open_server(service *v, const setting *options, error *err) {
+    if (!name_model(v, options, err)) return false;
+    v->plan_report = plan_json(&v->session);
+    if (!v->plan_report) return error_of_memory(err);
+    if (!v->session.model->chat)
+        log_line("notice: the file has no chat template, so only plain completions are served");
 
     server_config config = {
         .host = options[OPT_HOST].source ? options[OPT_HOST].text : "127.0.0.1",
@@ -104,18 +112,13 @@ static bool open_server(service *v, const setting *options, error *err) {
         .has_slots = option_or(&options[OPT_SLOTS], true),
         .has_metrics = options[OPT_METRICS].integer,
         .is_verbose = options[OPT_VERBOSE].integer,
+        .model = v->session.model,
         .model_names = v->model_names,
-        .model_path = s->config.model_path,
-        .plan = s->plan,
         .plan_report = v->plan_report,
-        .tokenizer = v->answering.tokenizer,
-        .chat = v->answering.chat,
-        .format = v->answering.format,
-        .defaults = v->answering.defaults,
-        .variables = v->answering.variables,
         .reuses_prefix = option_or(&options[OPT_CACHE_PROMPT], true),
     };
-    if (!(v->server = server_open(&config, err))) return false;
+    v->server = server_open(&config, err);
+    if (!v->server) return false;
     log_line("listening on %s", server_url(v->server));
     return true;
 }
@@ -125,22 +128,23 @@ static bool start(service *v, const invocation *call, error *err) {
     enum { LEAST_CONNECTIONS = 8 };
     const setting *options = call->options, *log_file = &options[OPT_LOG_FILE];
     if (log_file->source && !log_copy_to(log_file->text, err)) return error_prefix(err, "%s", log_file->name);
-    return read_lists(v, options, err) && session_open(&v->session, call, server_engine_config_of(options), err) &&
-           answering_open(&v->answering, &v->session, err) &&
-           (!v->session.plan->fits || open_server(v, options, err)) && session_load(&v->session, err) &&
-           limits_check_descriptors(LEAST_CONNECTIONS, err) &&
-           (v->scheduler = scheduler_start(v->session.engine, stop_for_lost_card, err));
+    if (!read_lists(v, options, err)) return false;
+    engine_config config = server_engine_config_of(options);
+    if (!answering_open(&v->session, call, &config, USE_CHAT, err)) return false;
+    if (v->session.model->plan->fits && !open_server(v, options, err)) return false;
+    if (!session_load(&v->session, &(scheduler_config){.on_loss = stop_for_lost_card}, err)) return false;
+    return limits_check_descriptors(LEAST_CONNECTIONS, err);
 }
 
 static void serve(service *v) {
     is_serving = true;
-    server_start(v->server, v->scheduler);
+    server_start(v->server);
     log_line("ready at %s", server_url(v->server));
     notify_ready();
     while (sem_wait(&stop_request)) continue;
     log_line("stopping");
     notify_stopping();
-    scheduler_stop(v->scheduler);
+    scheduler_stop(v->session.model->scheduler);
 }
 
 static bool execute(const invocation *call, error *err) {
@@ -150,15 +154,19 @@ static bool execute(const invocation *call, error *err) {
     if (ok) serve(&v);
     if (is_card_lost) ok = error_set(err, "the GPU was lost, and only a new process can use it again");
     server_close(v.server);
-    scheduler_destroy(v.scheduler);
     json_decref(v.plan_report);
     json_decref(v.model_names);
     json_decref(v.origins);
     json_decref(v.keys);
-    answering_close(&v.answering);
     session_close(&v.session);
     return ok;
 }
 
 const command serve_command = {
-    "serve", "-m FILE [--port N] [flags]", "Serves the model over HTTP, with a web page", FOR_SERVE, check, execute};
+    .name = "serve",
+    .usage = "-m FILE [--port N] [flags]",
+    .summary = "Serves the model over HTTP, with a web page",
+    .bit = FOR_SERVE,
+    .check = check,
+    .execute = execute,
+};

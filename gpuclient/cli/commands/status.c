@@ -135,12 +135,14 @@ static bool report(const setting *options, const catalog *c, error *err) {
     const setting *endpoints = &options[OPT_EXPERTS];
     const char *key_path = options[OPT_KEY_FILE].text;
     shared_key key;
-    remote_config config = {c, endpoints->text, .timeout_ns = daemon_timeout_ns(options),
+    remote_config config = {.catalog = c,
+                            .endpoint = endpoints->text,
+                            .timeout_ns = daemon_timeout_ns(options),
                             .key = key_path ? &key : NULL};
     if (key_path && !key_read_file(&key, key_path, err)) return error_prefix(err, "--key-file");
     if (c && !catalog_fingerprint(c, &config.model.fingerprint, err)) return false;
-    json_t *list = NULL;
-    if (options[OPT_JSON].integer && !(list = json_array())) return error_of_memory(err);
+    json_t *list = options[OPT_JSON].integer ? json_array() : NULL;
+    if (options[OPT_JSON].integer && !list) return error_of_memory(err);
     bool ok = endpoints->text_count > 1
                   ? ask_each(config, endpoints, list, err)
                   : ask(&config, list, err) && (!list || json_print(json_incref(json_array_get(list, 0)), stdout, err));
@@ -161,9 +163,10 @@ static bool execute(const invocation *call, error *err) {
     return ok;
 }
 
-const command status_command = {"status",
-                                "-m FILE | --experts ENDPOINT... [--key-file FILE] [--json]",
-                                "Shows a daemon's model, memory, clients and traffic",
-                                FOR_STATUS,
-                                NULL,
-                                execute};
+const command status_command = {
+    .name = "status",
+    .usage = "-m FILE | --experts ENDPOINT... [--key-file FILE] [--json]",
+    .summary = "Shows a daemon's model, memory, clients and traffic",
+    .bit = FOR_STATUS,
+    .execute = execute,
+};

@@ -30,4 +30,9 @@ static bool execute(const invocation *call, error *err) {
 }
 
 const command tokenize_command = {
-    "tokenize", "-m FILE < TEXT", "Turns standard input into a JSON array of token ids", FOR_TOKENIZE, NULL, execute};
+    .name = "tokenize",
+    .usage = "-m FILE < TEXT",
+    .summary = "Turns standard input into a JSON array of token ids",
+    .bit = FOR_TOKENIZE,
+    .execute = execute,
+};

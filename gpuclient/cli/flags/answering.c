@@ -5,58 +5,47 @@
 
 #include <stdlib.h>
 
-static bool open_template(answering *a, const session *s, error *err) {
-    const setting *options = s->call->options;
-    const gguf *file = engine_file(s->engine);
-    slice own = {0};
-    gguf_string(gguf_find_key(file, "tokenizer.chat_template"), &own);
-    if (options[OPT_RAW].integer) return true;
-    if (!own.size && !options[OPT_TEMPLATE].source && !options[OPT_TEMPLATE_FILE].source) return true;
-    return (a->chat = prompt_create_chat(options, file, a->tokenizer, err)) != NULL;
+static reply_settings reply_settings_of(const setting *options) {
+    reply_settings settings = reply_defaults(&(sampler_settings){0});
+    settings.max_tokens = option_or(&options[OPT_PREDICT], -1);
+    settings.leaves_thinking_in_content = options[OPT_REASONING_FORMAT].integer == THOUGHTS_IN_CONTENT;
+    settings.reasoning_budget = option_or(&options[OPT_REASONING_BUDGET], -1);
+    settings.budget_message = options[OPT_BUDGET_MESSAGE].text;
+    return settings;
 }
 
-/* A reply is made from them once, so that a flag at fault fails the start and not every request. */
-static bool read_defaults(answering *a, const session *s, error *err) {
-    const setting *options = s->call->options;
-    sampler_settings sampling;
-    if (!sampling_settings(&sampling, s, err)) return false;
-    a->defaults = reply_defaults(&sampling);
-    a->defaults.is_raw = options[OPT_RAW].integer;
-    a->defaults.max_tokens = option_or(&options[OPT_PREDICT], -1);
-    a->defaults.leaves_thinking_in_content = options[OPT_REASONING_FORMAT].integer == THOUGHTS_IN_CONTENT;
-    a->defaults.reasoning_budget = option_or(&options[OPT_REASONING_BUDGET], -1);
-    a->defaults.budget_message = options[OPT_BUDGET_MESSAGE].text;
-    reply *trial = reply_create(a->format, &a->defaults, &(chat_prompt){0}, 1, err);
-    reply_destroy(trial);
-    return trial != NULL;
+static bool open_with_template(session *s, const invocation *call, served_model_config config, error *err) {
+    buffer source = {0};
+    json_t *variables = prompt_variables(call->options, err);
+    bool ok = variables && prompt_read_template(call->options, &source, &config.template_path, err);
+    slice text = {.data = source.data, .size = source.size};
+    config.template_source = text.size ? &text : NULL;
+    config.variables = variables;
+    ok = ok && session_open(s, call, &config, err);
+    json_decref(variables);
+    buffer_free(&source);
+    return ok;
 }
 
-bool answering_open(answering *a, const session *s, error *err) {
-    if (!(a->tokenizer = tokenizer_create(engine_file(s->engine), err)))
-        return error_prefix(err, "%s", s->config.model_path);
-    if (!open_template(a, s, err) || !(a->variables = prompt_variables(s->call->options, err))) return false;
-    a->format = reply_format_create(a->tokenizer, a->chat, s->plan->facts.vocabulary, err);
-    if (!a->format) return false;
-    if (s->plan->settings.serves && !reply_format_tool_fault(a->format))
-        log_line("chat format: %s", reply_format_name(a->format));
-    return read_defaults(a, s, err);
+bool answering_open(session *s, const invocation *call, const engine_config *loading, model_use use, error *err) {
+    *s = (session){.call = call};
+    served_model_config config = {.engine = *loading, .use = use, .reply = reply_settings_of(call->options)};
+    if (!sampling_overrides_of(&config.sampling, call->options, err)) return false;
+    bool ok = use == USE_CHAT ? open_with_template(s, call, config, err) : session_open(s, call, &config, err);
+    free((void *)config.sampling.biases);
+    return ok;
 }
 
-void answering_close(answering *a) {
-    free((void *)a->defaults.sampling.biases);
-    json_decref(a->variables);
-    reply_format_destroy(a->format);
-    chat_destroy(a->chat);
-    tokenizer_destroy(a->tokenizer);
+bool answering_check_prompt(const session *s, const chat_prompt *prompt, error *err) {
+    return session_check_prompt(s, "the prompt and one token of answer", &prompt->tokens, LEAST_ANSWER_TOKENS, err);
 }
 
-reply *answering_begin(const answering *a, const session *s, const chat_prompt *prompt, error *err) {
-    size_t count = prompt->tokens.count;
-    bool ok = (count || error_set(err, "the prompt has no tokens")) &&
-              session_check_room(s, "the prompt and one token of answer", count + 1, err);
-    return ok ? reply_create(a->format, &a->defaults, prompt, s->plan->model.context, err) : NULL;
+job *answering_submit(const session *s, const chat_prompt *prompt, error *err) {
+    answer_request request = {.prompt = prompt, .settings = &s->model->defaults, .reuses_prefix = true};
+    job_failure why;
+    return served_model_submit(s->model, &request, &why, err);
 }
 
-const char *answering_explain_cut(const answering *a, uint32_t token_count) {
-    return token_count == a->defaults.max_tokens ? "it reached -n" : "the context is full; raise -c";
+const char *answering_explain_cut(const session *s, uint32_t token_count) {
+    return token_count == s->model->defaults.max_tokens ? "it reached -n" : "the context is full; raise -c";
 }

@@ -1,22 +1,14 @@
-/* From flags to all that turns a conversation into a prompt, and tokens into an answer. */
+/* From flags to a model that picks tokens, and to its answers. */
 #pragma once
 
 #include "cli/flags/load.h"
-#include "text/reply/reply.h"
 
-typedef struct {
-    tokenizer *tokenizer;
-    chat *chat; /* NULL under --raw, and when neither the file nor a flag has a template */
-    reply_format *format;
-    json_t *variables;
-    reply_settings defaults;
-} answering;
+/* session_open, with the flags for sampling, the template and replies. */
+bool answering_open(session *s, const invocation *call, const engine_config *loading, model_use use, error *err);
 
-/* Needs only an open session. From all zeros; close it either way, before the session. */
-bool answering_open(answering *a, const session *s, error *err);
-void answering_close(answering *a);
-
-/* A reply as the flags ask for it. Fails, naming -c, when the prompt leaves no room for one. */
-reply *answering_begin(const answering *a, const session *s, const chat_prompt *prompt, error *err);
-/* Why such a reply ended as FINISH_LENGTH. */
-const char *answering_explain_cut(const answering *a, uint32_t token_count);
+/* Fails, naming -c, when the prompt leaves no room for an answer. It needs no load. */
+bool answering_check_prompt(const session *s, const chat_prompt *prompt, error *err);
+/* A job for an answer as the flags ask for it. */
+job *answering_submit(const session *s, const chat_prompt *prompt, error *err);
+/* Why such an answer ended as FINISH_LENGTH. */
+const char *answering_explain_cut(const session *s, uint32_t token_count);

@@ -45,7 +45,7 @@ static choice number_of(const setting *s) {
     return s->integer < 0 ? (choice){0} : (choice){(uint64_t)s->integer, s->source};
 }
 
-/* So does a first word of `auto`. */
+/* A flag's first word, `auto`, leaves its value automatic. */
 static choice mode_of(const setting *s) {
     return s->integer ? number_of(s) : (choice){0};
 }
@@ -112,24 +112,26 @@ engine_config server_engine_config_of(const setting *options) {
     return config;
 }
 
-bool session_open(session *s, const invocation *call, engine_config config, error *err) {
-    *s = (session){call, config};
-    if (!(s->engine = engine_open(&s->config, err))) return false;
-    s->config.model_path = engine_model_name(s->engine);
-    s->plan = engine_plan(s->engine);
-    return true;
+bool session_open(session *s, const invocation *call, const served_model_config *config, error *err) {
+    *s = (session){.call = call, .model = served_model_open(config, err)};
+    return s->model != NULL;
 }
 
-bool session_load(session *s, error *err) {
-    return plan_print(s, stderr, err) && engine_check_fit(s->engine, err) && engine_load(s->engine, err);
+bool session_load(session *s, const scheduler_config *config, error *err) {
+    return plan_print(s, stderr, err) && engine_check_fit(s->model->engine, err) &&
+           served_model_start(s->model, config, err);
 }
 
 void session_close(session *s) {
-    engine_close(s->engine);
+    served_model_release(s->model);
 }
 
-bool session_check_room(const session *s, const char *what, uint64_t token_count, error *err) {
-    if (token_count <= s->plan->model.context) return true;
+bool session_check_prompt(const session *s, const char *what, const token_list *prompt, uint64_t later_tokens,
+                          error *err) {
+    const model_settings *sizes = &s->model->plan->model;
+    job_failure why = scheduler_check_prompt(s->model->plan, prompt, later_tokens, err);
+    if (why != JOB_TOO_LONG) return why == JOB_FINE;
+    uint64_t token_count = prompt->count + later_tokens;
     return error_set(err, "%s: %" PRIu64 " tokens, but a sequence's context is %u; raise -c to %" PRIu64 " or more",
-                     what, token_count, s->plan->model.context, token_count * s->plan->model.sequence_count);
+                     what, token_count, sizes->context, token_count * sizes->sequence_count);
 }

@@ -1,8 +1,8 @@
-/* From flags to a loaded engine, for every command that takes a model. */
+/* From flags to a loaded model, for every command that takes a model. */
 #pragma once
 
 #include "cli/commands/commands.h"
-#include "engine/engine.h"
+#include "scheduler/served_model.h"
 
 /* False for a value that is no count, `all` or `auto`. */
 bool parse_gpu_layers(const setting *layers, choice *out);
@@ -20,18 +20,18 @@ engine_config engine_config_of(const setting *options);
 /* The same, with a server's pools in the plan. */
 engine_config server_engine_config_of(const setting *options);
 
+/* A command's model, with the flags that it was made from. */
 typedef struct {
     const invocation *call;
-    engine_config config; /* once open, model_path is never NULL */
-    engine *engine;
-    const plan *plan;
+    served_model *model;
 } session;
 
-/* Plans, and reads no weight: what is wrong with a request should show before session_load. Close it either way. */
-bool session_open(session *s, const invocation *call, engine_config config, error *err);
-/* Prints the plan on standard error, and loads if it fits. */
-bool session_load(session *s, error *err);
+/* As served_model_open. It needs session_close even when it fails. */
+bool session_open(session *s, const invocation *call, const served_model_config *config, error *err);
+/* Prints the plan on standard error, and starts the model if it fits. */
+bool session_load(session *s, const scheduler_config *config, error *err);
 void session_close(session *s);
 
-/* Fails, naming -c, when `what` is longer than a sequence's context. */
-bool session_check_room(const session *s, const char *what, uint64_t token_count, error *err);
+/* scheduler_check_prompt, with advice on -c. `what` names the prompt and the later tokens together. */
+bool session_check_prompt(const session *s, const char *what, const token_list *prompt, uint64_t later_tokens,
+                          error *err);

@@ -67,20 +67,16 @@ static bool check_template_file(const buffer *source, const char *path, error *e
     return looks_like_jinja(source->data) || error_set(err, "%s is not a Jinja template", path);
 }
 
-chat *prompt_create_chat(const setting *options, const gguf *file, const tokenizer *t, error *err) {
-    const setting *text = &options[OPT_TEMPLATE], *path = &options[OPT_TEMPLATE_FILE];
-    if (!text->source && !path->source) return chat_create(file, t, NULL, err);
-    if (text->source > path->source) return chat_create(file, t, &(slice){text->text, strlen(text->text)}, err);
-
-    buffer source = {0};
-    chat *c = NULL;
-    if (buffer_read_file(&source, path->text, JINJA_MOST_SOURCE_BYTES, err) &&
-        check_template_file(&source, path->text, err)) {
-        c = chat_create(file, t, &(slice){source.data, source.size}, err);
-        if (!c) error_prefix(err, "%s", path->text);
+bool prompt_read_template(const setting *options, buffer *source, const char **path, error *err) {
+    const setting *text = &options[OPT_TEMPLATE], *file = &options[OPT_TEMPLATE_FILE];
+    *path = NULL;
+    if (!text->source && !file->source) return true;
+    if (text->source > file->source) {
+        buffer_printf(source, "%s", text->text);
+        return !source->failed || error_of_memory(err);
     }
-    buffer_free(&source);
-    return c;
+    *path = file->text;
+    return buffer_read_file(source, *path, JINJA_MOST_SOURCE_BYTES, err) && check_template_file(source, *path, err);
 }
 
 /* A variable of the environment gives way to the same key in the flag --chat-template-kwargs. */
@@ -114,7 +110,8 @@ bool tidy_saved_text(buffer *text, const char *path, error *err) {
         if (c[0] != '\r' || c[1] != '\n') text->data[size++] = (char)(*c == '\r' ? '\n' : *c);
     }
     while (size && text->data[size - 1] == '\n') size--;
-    text->data[text->size = size] = 0;
+    text->size = size;
+    text->data[size] = 0;
     return true;
 }
 

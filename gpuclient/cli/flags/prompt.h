@@ -8,8 +8,8 @@ enum { MOST_INPUT_BYTES = 256 << 20 };
 
 void prompt_check(const setting *options, buffer *complaints);
 
-/* The template that the flags name, or else the file's. */
-chat *prompt_create_chat(const setting *options, const gguf *file, const tokenizer *t, error *err);
+/* Appends the template that the flags give, if any. `*path` is the file that held it, or NULL. */
+bool prompt_read_template(const setting *options, buffer *source, const char **path, error *err);
 /* The template's variables, from --chat-template-kwargs and the reasoning flags. */
 json_t *prompt_variables(const setting *options, error *err);
 

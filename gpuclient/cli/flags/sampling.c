@@ -8,17 +8,22 @@ static const struct {
     option which;
     size_t offset;
 } real_fields[] = {
-    {OPT_TEMPERATURE, offsetof(sampler_settings, temperature)},
-    {OPT_TOP_P, offsetof(sampler_settings, top_p)},
-    {OPT_MIN_P, offsetof(sampler_settings, min_p)},
-    {OPT_REPEAT_PENALTY, offsetof(sampler_settings, repeat_penalty)},
-    {OPT_PRESENCE_PENALTY, offsetof(sampler_settings, presence_penalty)},
-    {OPT_FREQUENCY_PENALTY, offsetof(sampler_settings, frequency_penalty)},
+    {OPT_TEMPERATURE, offsetof(sampling_overrides, temperature)},
+    {OPT_TOP_P, offsetof(sampling_overrides, top_p)},
+    {OPT_MIN_P, offsetof(sampling_overrides, min_p)},
+    {OPT_REPEAT_PENALTY, offsetof(sampling_overrides, repeat_penalty)},
+    {OPT_PRESENCE_PENALTY, offsetof(sampling_overrides, presence_penalty)},
+    {OPT_FREQUENCY_PENALTY, offsetof(sampling_overrides, frequency_penalty)},
 };
 
-static void apply_real(sampler_settings *settings, size_t field, const setting *options) {
+static void read_real(sampling_overrides *overrides, size_t field, const setting *options) {
     const setting *s = &options[real_fields[field].which];
-    if (s->source) *(float *)((char *)settings + real_fields[field].offset) = (float)s->real;
+    sampling_override *to = (sampling_override *)((char *)overrides + real_fields[field].offset);
+    *to = (sampling_override){.is_set = s->source != FROM_AUTOMATIC, .value = s->real};
+}
+
+static sampling_override count_of(const setting *s) {
+    return (sampling_override){.is_set = s->source != FROM_AUTOMATIC, .value = (double)s->integer};
 }
 
 /* "15043+1", "15043-0.5", "15043-inf" */
@@ -35,7 +40,9 @@ void sampling_check(const setting *options, buffer *complaints) {
         error err;
         sampler_settings settings;
         sampler_defaults(&settings, NULL, &err);
-        apply_real(&settings, i, options);
+        sampling_overrides alone = {0};
+        read_real(&alone, i, options);
+        sampling_overrides_apply(&alone, &settings);
         if (!sampler_check(&settings, &err))
             flags_complain(complaints, options[real_fields[i].which].name, "%s", err.message);
     }
@@ -50,42 +57,20 @@ void sampling_check(const setting *options, buffer *complaints) {
     }
 }
 
-bool sampling_settings(sampler_settings *out, const session *s, error *err) {
-    const setting *options = s->call->options, *given = &options[OPT_LOGIT_BIAS];
-    if (!sampler_defaults(out, engine_file(s->engine), err)) return error_prefix(err, "%s", s->config.model_path);
-    for (size_t i = 0; i < COUNT_OF(real_fields); i++) apply_real(out, i, options);
-    out->top_k = (int32_t)option_or(&options[OPT_TOP_K], out->top_k);
-    out->repeat_last_n = (int32_t)option_or(&options[OPT_REPEAT_LAST_N], out->repeat_last_n);
-    out->seed = option_or(&options[OPT_SEED], out->seed);
-    out->ignore_eos = options[OPT_IGNORE_EOS].integer;
-
+bool sampling_overrides_of(sampling_overrides *out, const setting *options, error *err) {
+    const setting *given = &options[OPT_LOGIT_BIAS];
     logit_bias *biases = alloc_array(given->text_count, sizeof *biases, err);
-    for (uint32_t i = 0; biases && i < given->text_count; i++) parse_bias(given->texts[i], &biases[i]);
-    out->biases = biases;
-    out->bias_count = given->text_count;
-    return biases != NULL;
-}
-
-bool picker_create(picker *p, const session *s, error *err) {
-    sampler_settings settings;
-    if (!sampling_settings(&settings, s, err)) return false;
-    *p = (picker){sampler_create(&settings, NULL, s->plan->facts.vocabulary, s->plan->model.context, err)};
-    free((void *)settings.biases);
-    return p->sampler != NULL;
-}
-
-void picker_prepare(picker *p, engine *e, uint32_t row) {
-    p->row = row;
-    p->uses_candidates = sampler_adjust(p->sampler, engine_adjustments(e, row));
-}
-
-bool picker_pick(picker *p, engine *e, uint32_t *token, error *err) {
-    if (!sampler_check_logits(engine_candidates(e, p->row), err)) return false;
-    if (p->uses_candidates) {
-        *token = sampler_pick(p->sampler, engine_candidates(e, p->row));
-        return true;
-    }
-    const float *logits = engine_logits(e, p->row, err);
-    if (logits) *token = sampler_pick_row(p->sampler, logits);
-    return logits != NULL;
+    if (!biases) return false;
+    for (uint32_t i = 0; i < given->text_count; i++) parse_bias(given->texts[i], &biases[i]);
+    *out = (sampling_overrides){
+        .top_k = count_of(&options[OPT_TOP_K]),
+        .repeat_last_n = count_of(&options[OPT_REPEAT_LAST_N]),
+        .has_seed = options[OPT_SEED].source != FROM_AUTOMATIC,
+        .seed = options[OPT_SEED].integer,
+        .ignore_eos = options[OPT_IGNORE_EOS].integer,
+        .biases = biases,
+        .bias_count = given->text_count,
+    };
+    for (size_t i = 0; i < COUNT_OF(real_fields); i++) read_real(out, i, options);
+    return true;
 }

@@ -77,7 +77,9 @@ editor *editor_open(error *err) {
     /* Not the user's locale: answers are UTF-8 in any case, and a container often has none. */
     setlocale(LC_CTYPE, "C.UTF-8");
     e->screen = isatty(STDOUT_FILENO) ? stdout : stderr;
-    if (!(e->history = history_init()) || !(e->line = el_init("expert", stdin, e->screen, stderr))) {
+    e->history = history_init();
+    e->line = el_init("expert", stdin, e->screen, stderr);
+    if (!e->history || !e->line) {
         error_set(err, "out of memory for the line editor");
         editor_close(e);
         return NULL;
@@ -116,9 +118,10 @@ static const char *read_line(editor *e) {
 }
 
 bool editor_read(editor *e, buffer *message) {
-    const char *text;
-    while ((text = read_line(e)) && e->is_cancelled) {
+    const char *text = read_line(e);
+    while (text && e->is_cancelled) {
         if (*text == '\n') log_line("Ctrl-D or /exit leaves.");
+        text = read_line(e);
     }
     if (!text) return false;
     size_t size = strlen(text);

@@ -56,7 +56,7 @@ static bool has_producer(void) {
 /* A pipe that has a producer, or has sent something, is no idle one, so this waits for its end however long that takes.
  */
 static bool read_unless_idle(buffer *text, error *err) {
-    char piece[16384];
+    char chunk[16384];
     bool has_warned = false;
     for (;;) {
         if (!input_is_ready(IDLE_INPUT_MS)) {
@@ -66,9 +66,9 @@ static bool read_unless_idle(buffer *text, error *err) {
             has_warned = true;
             continue;
         }
-        ssize_t size = read(STDIN_FILENO, piece, sizeof piece);
+        ssize_t size = read(STDIN_FILENO, chunk, sizeof chunk);
         if (size < 0 && errno != EINTR && errno != EAGAIN) return error_from_errno(err, "standard input");
-        buffer_append(text, piece, (size_t)MAX(size, 0));
+        buffer_append(text, chunk, (size_t)MAX(size, 0));
         if (text->failed) return error_set(err, "out of memory reading standard input");
         if (text->size > MOST_INPUT_BYTES)
             return error_set(err, "standard input is longer than %s", size_format(MOST_INPUT_BYTES).text);

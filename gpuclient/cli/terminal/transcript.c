@@ -25,7 +25,7 @@ static void write_harmless(slice text, FILE *out) {
     }
 }
 
-/* Each piece ends its own dimming, so the terminal is plain whenever the program is killed. */
+/* Each write ends its own dimming, so the terminal is plain whenever the program is killed. */
 static void write_aside(slice text) {
     const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
     bool dims = isatty(STDERR_FILENO) && !(no_colour && *no_colour) && !(terminal && strcmp(terminal, "dumb") == 0);
@@ -60,8 +60,13 @@ static void write_content(transcript *t, slice text) {
 }
 
 bool transcript_write(transcript *t, const reply_token *picked, error *err) {
-    for (const reply_event *e = picked->events; e < picked->events + picked->event_count; e++)
-        (e->kind == REPLY_REASONING ? write_thought : write_content)(t, e->text);
+    for (const reply_event *e = picked->events; e < picked->events + picked->event_count; e++) {
+        if (e->kind == REPLY_REASONING) {
+            write_thought(t, e->text);
+        } else {
+            write_content(t, e->text);
+        }
+    }
     return (fflush(stdout) == 0 && !ferror(stdout)) || error_from_errno(err, "standard output");
 }
 

@@ -13,26 +13,25 @@ bool outline_prompt(prompt_outline *out, const chat_prompt *prompt, uint32_t own
     memcpy(out->tokens, prompt->tokens.ids, count * sizeof *out->tokens);
 
     uint32_t end = prompt->history_end ? prompt->history_end : count - MIN(count, UNSTABLE_TAIL_TOKENS);
-    uint32_t wanted[MOST_MARKS] = {end, prompt->last_user_end, prompt->system_end, prompt->last_user_start};
-    for (uint32_t i = 0, kept = 0; i < MOST_MARKS; i++) {
-        uint32_t mark = MIN(wanted[i], count - 1), earlier = 0;
-        while (earlier < kept && out->marks[earlier] != mark) earlier++;
-        if (mark && earlier == kept) out->marks[kept++] = mark;
+    uint32_t wanted[MOST_BOUNDARIES] = {end, prompt->last_user_end, prompt->system_end, prompt->last_user_start};
+    for (uint32_t i = 0, kept = 0; i < MOST_BOUNDARIES; i++) {
+        uint32_t position = MIN(wanted[i], count - 1), earlier = 0;
+        while (earlier < kept && out->boundaries[earlier] != position) earlier++;
+        if (position && earlier == kept) out->boundaries[kept++] = position;
     }
     out->stable_count = MAX(prompt->last_user_end ? prompt->last_user_end : end, 1);
     return true;
 }
 
 bool reuse_open(reuse *r, engine *e, error *err) {
-    const plan *p = r->plan = engine_plan(e);
+    const plan *p = engine_plan(e);
+    r->plan = p;
     r->engine = e;
     r->checkpoint_count = p->sizes.snapshot_bytes ? (uint32_t)p->settings.checkpoints.value : 0;
     uint64_t count = p->model.sequence_count, snapshot_bytes = r->checkpoint_count * p->sizes.snapshot_bytes;
-    if (!region_map_private(&r->tokens, count * p->model.context * sizeof(uint32_t), err) ||
-        (snapshot_bytes && !region_map_private(&r->snapshots, count * snapshot_bytes, err)) ||
-        !prompt_cache_open(&r->prompt_cache, e, err)) {
-        return false;
-    }
+    if (!region_map_private(&r->tokens, count * p->model.context * sizeof(uint32_t), err)) return false;
+    if (snapshot_bytes && !region_map_private(&r->snapshots, count * snapshot_bytes, err)) return false;
+    if (!prompt_cache_open(&r->prompt_cache, e, err)) return false;
     for (uint64_t i = 0; i < count; i++) {
         r->sequences[i].tokens = (uint32_t *)r->tokens.data + i * p->model.context;
         if (snapshot_bytes) r->sequences[i].snapshots = r->snapshots.data + i * snapshot_bytes;
@@ -53,13 +52,17 @@ typedef struct {
 
 static uint32_t last_checkpoint(const conversation *c, uint32_t limit) {
     uint32_t position = 0;
-    for (int i = 0; i < MOST_CHECKPOINTS; i++)
-        position = c->checkpoints[i] <= limit ? MAX(position, c->checkpoints[i]) : position;
+    for (int i = 0; i < MOST_CHECKPOINTS; i++) {
+        if (c->checkpoints[i] <= limit) position = MAX(position, c->checkpoints[i]);
+    }
     return position;
 }
 
 static match match_prefix(const reuse *r, const conversation *c, const prompt_outline *prompt, uint32_t common) {
-    match m = {MIN(common, prompt->token_count - 1), c->token_count && common >= MIN(c->stable_count, c->token_count)};
+    match m = {
+        .position = MIN(common, prompt->token_count - 1),
+        .is_next_turn = c->token_count && common >= MIN(c->stable_count, c->token_count),
+    };
     if (m.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens)
         m.position = last_checkpoint(c, m.position);
     return m;
@@ -73,7 +76,7 @@ static match match_prompt(const reuse *r, const conversation *c, const prompt_ou
     return match_prefix(r, c, prompt, common);
 }
 
-static match match_shelved(const reuse *r, uint32_t item, const prompt_outline *prompt) {
+static match match_saved(const reuse *r, uint32_t item, const prompt_outline *prompt) {
     const conversation *c = &r->prompt_cache.items[item].held;
     if (c->owner != prompt->owner) return (match){0};
     return match_prefix(r, c, prompt,
@@ -118,10 +121,10 @@ static bool go_back(reuse *r, uint32_t sequence, uint32_t position, bool needs_s
 bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err) {
     conversation *c = &r->sequences[sequence];
     match here = match_prompt(r, c, prompt), best = may_reuse ? here : (match){0};
-    prompt_cache_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SHELVED};
+    prompt_cache_request request = {.saves = c->token_count && !here.is_next_turn, .item = NOT_SAVED};
     for (uint32_t i = 0; may_reuse && i < r->prompt_cache.count; i++) {
-        match m = match_shelved(r, i, prompt);
-        /* Its whole KV would come back, so it must bring more than a template's first words. */
+        match m = match_saved(r, i, prompt);
+        /* The saved conversation's whole KV would come back, so it must bring more than a template's first words. */
         if (m.position <= best.position || (!m.is_next_turn && m.position - best.position < prompt->token_count / 4))
             continue;
         best = m;
@@ -134,20 +137,20 @@ bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool
     c->stable_count = prompt->stable_count;
     c->used_at = ++r->turn;
     bool needs_snapshot = best.position < c->token_count && c->token_count > r->plan->sizes.rewindable_tokens;
-    return go_back(r, sequence, best.position, needs_snapshot, err) && reuse_mark(r, sequence, prompt, err);
+    return go_back(r, sequence, best.position, needs_snapshot, err) && reuse_checkpoint(r, sequence, prompt, err);
 }
 
-static bool is_mark(const reuse *r, const prompt_outline *prompt, uint32_t position) {
-    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_MARKS); i++) {
-        if (position && prompt->marks[i] == position) return true;
+static bool is_boundary(const reuse *r, const prompt_outline *prompt, uint32_t position) {
+    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_BOUNDARIES); i++) {
+        if (position && prompt->boundaries[i] == position) return true;
     }
     return false;
 }
 
 uint32_t reuse_next_stop(const reuse *r, uint32_t sequence, const prompt_outline *prompt) {
     uint32_t start = r->sequences[sequence].token_count, end = prompt->token_count;
-    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_MARKS); i++) {
-        if (prompt->marks[i] > start) end = MIN(end, prompt->marks[i]);
+    for (uint32_t i = 0; i < MIN(r->checkpoint_count, MOST_BOUNDARIES); i++) {
+        if (prompt->boundaries[i] > start) end = MIN(end, prompt->boundaries[i]);
     }
     return end;
 }
@@ -158,14 +161,15 @@ void reuse_append(reuse *r, uint32_t sequence, const uint32_t *tokens, uint32_t 
     c->token_count += count;
 }
 
-/* The earliest checkpoint that this prompt does not want gives way. For a mark there is one, as marks are no more than
- * places. */
+/* Replaces the earliest checkpoint that is not at one of this prompt's boundaries. A boundary always finds such a
+ * checkpoint, since is_boundary counts no more boundaries than there are checkpoints. */
 static bool take_checkpoint(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
     conversation *c = &r->sequences[sequence];
     uint32_t victim = 0, earliest = UINT32_MAX;
     for (uint32_t i = 0; i < r->checkpoint_count; i++) {
-        if (c->checkpoints[i] >= earliest || is_mark(r, prompt, c->checkpoints[i])) continue;
-        earliest = c->checkpoints[victim = i];
+        if (c->checkpoints[i] >= earliest || is_boundary(r, prompt, c->checkpoints[i])) continue;
+        victim = i;
+        earliest = c->checkpoints[i];
     }
     if (earliest == UINT32_MAX) return true;
     c->checkpoints[victim] = c->token_count;
@@ -176,13 +180,14 @@ static bool has_checkpoint_at_end(const conversation *c) {
     return last_checkpoint(c, c->token_count) == c->token_count;
 }
 
-bool reuse_mark(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
+bool reuse_checkpoint(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
     conversation *c = &r->sequences[sequence];
     for (uint32_t i = 0; i < r->checkpoint_count; i++) {
         if (c->checkpoints[i] == c->guarded_position && c->checkpoints[i] < c->token_count) c->checkpoints[i] = 0;
     }
     c->guarded_position = 0;
-    return !is_mark(r, prompt, c->token_count) || has_checkpoint_at_end(c) || take_checkpoint(r, sequence, prompt, err);
+    if (!is_boundary(r, prompt, c->token_count) || has_checkpoint_at_end(c)) return true;
+    return take_checkpoint(r, sequence, prompt, err);
 }
 
 bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err) {
@@ -195,6 +200,30 @@ bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt,
 void reuse_forget(reuse *r, uint32_t sequence) {
     go_back(r, sequence, 0, false, &(error){0});
     r->sequences[sequence].used_at = 0;
+}
+
+/* The sequence whose conversation has been unused the longest. False when all are empty. */
+static bool find_oldest(const reuse *r, uint32_t *oldest) {
+    uint64_t oldest_used_at = UINT64_MAX;
+    for (uint32_t i = 0; i < r->plan->model.sequence_count; i++) {
+        const conversation *c = &r->sequences[i];
+        if (!c->token_count || c->used_at >= oldest_used_at) continue;
+        *oldest = i;
+        oldest_used_at = c->used_at;
+    }
+    return oldest_used_at != UINT64_MAX;
+}
+
+/* The latest conversation is saved last, so that it is not the one to give way. */
+bool reuse_save_all(reuse *r, error *err) {
+    const prompt_cache_request only_save = {.saves = true, .item = NOT_SAVED};
+    bool ok = true;
+    uint32_t sequence = 0;
+    while (find_oldest(r, &sequence)) {
+        if (ok) ok = prompt_cache_exchange(&r->prompt_cache, sequence, &r->sequences[sequence], only_save, err);
+        reuse_forget(r, sequence);
+    }
+    return ok;
 }
 
 bool reuse_recover(reuse *r, uint32_t sequence, error *err) {

@@ -8,14 +8,15 @@
 #include "scheduler/reuse/prompt_cache.h"
 #include "text/chat/chat.h"
 
-enum { MOST_MARKS = 4 };
+enum { MOST_BOUNDARIES = 4 };
 
 typedef struct {
     uint32_t owner; /* only conversations of the same owner are matched against it */
     uint32_t *tokens;
     uint32_t token_count;
-    uint32_t marks[MOST_MARKS]; /* where a checkpoint would serve a later prompt, most useful first; 0 for none */
-    uint32_t stable_count;      /* the conversation's next turn starts with at least this many of the tokens */
+    uint32_t
+        boundaries[MOST_BOUNDARIES]; /* where a checkpoint would serve a later prompt, most useful first; 0 for none */
+    uint32_t stable_count;           /* the conversation's next turn starts with at least this many of the tokens */
 } prompt_outline;
 
 /* Copies the tokens; release them with free. */
@@ -31,23 +32,26 @@ typedef struct {
     prompt_cache prompt_cache;
 } reuse;
 
-/* From all zeros. Close it either way. */
+/* Starts from all zeros, and needs reuse_close even when it fails. */
 bool reuse_open(reuse *r, engine *e, error *err);
 void reuse_close(reuse *r);
 
-/* Among the sequences in `idle_mask`, which is not 0. */
+/* The best sequence for the prompt among those in `idle_mask`, which is not 0. */
 uint32_t reuse_choose_sequence(const reuse *r, const prompt_outline *prompt, uint32_t idle_mask);
 /* Leaves the sequence at the furthest position from which the prompt can go on, which is before its last token. */
 bool reuse_begin(reuse *r, uint32_t sequence, const prompt_outline *prompt, bool may_reuse, error *err);
-/* The prompt's next mark, or its end. Ubatches are cut there, and count from there. */
+/* The prompt's next boundary that gets a checkpoint, or its end. Ubatches are cut there, and count from there. */
 uint32_t reuse_next_stop(const reuse *r, uint32_t sequence, const prompt_outline *prompt);
 /* Records tokens that the engine has taken. */
 void reuse_append(reuse *r, uint32_t sequence, const uint32_t *tokens, uint32_t count);
-/* Takes a checkpoint if the sequence stands at one of the prompt's marks. */
-bool reuse_mark(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err);
-/* Before a span that may be cancelled: takes a checkpoint if there is a place, which the next reuse_mark frees. */
+/* Takes a checkpoint if the sequence stands at one of the prompt's boundaries. */
+bool reuse_checkpoint(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err);
+/* Before a span that may be cancelled: takes a checkpoint, if one is to spare, until the next reuse_checkpoint. */
 bool reuse_guard_span(reuse *r, uint32_t sequence, const prompt_outline *prompt, error *err);
 /* Empties the sequence, and saves nothing of it. */
 void reuse_forget(reuse *r, uint32_t sequence);
-/* After a pass that stopped part-way: goes back to what it cannot have touched. */
+/* Moves every sequence's conversation to the prompt cache, as far as that has room. The sequences are empty afterwards,
+ * even when a copy fails. */
+bool reuse_save_all(reuse *r, error *err);
+/* After a span or step that stopped part-way: goes back to a position that it cannot have touched. */
 bool reuse_recover(reuse *r, uint32_t sequence, error *err);

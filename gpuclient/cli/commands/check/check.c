@@ -126,12 +126,14 @@ static void note_machine(inspection *in) {
 /* Other commands take the CPU for a card that is too old, as for none. Here it is one that cannot be used. */
 static void open_card(inspection *in, choice device_layers) {
     error why = {"-ngl 0 asks for the CPU"};
+    bool wants_card = !device_layers.source || device_layers.value;
     bool is_absent = true;
-    if (!device_layers.source || device_layers.value) in->card = backend_open_cuda(&is_absent, &why);
+    if (wants_card) in->card = backend_open_cuda(&is_absent, &why);
+    bool is_too_old = wants_card && is_absent && backend_sees_cuda_card();
     note_machine(in);
     if (in->card) {
         check_report_add(&in->report, "card", "the_card_opens", true, &(error){0});
-    } else if (is_absent && !strstr(why.message, " is sm_") && !asks_for_card(in->only)) {
+    } else if (is_absent && !is_too_old && !asks_for_card(in->only)) {
         note_text(in, "no_card", slice_of(why.message));
     } else {
         check_report_add(&in->report, "card", "the_card_opens", false, &why);
@@ -210,7 +212,8 @@ static bool execute(const invocation *call, error *err) {
     inspection in = {.only = &call->options[OPT_ONLY]};
     in.thread_count = config.thread_count ? config.thread_count : host_cpu_count();
     if (!is_wanted(&in, "model")) config.model_path = NULL;
-    if (!(in.cpu = backend_open_cpu(in.thread_count, err))) return false;
+    in.cpu = backend_open_cpu(in.thread_count, err);
+    if (!in.cpu) return false;
     in.report = check_report_begin(config.model_path);
 
     /* First, so that a mistyped path shows at once. */
@@ -235,9 +238,11 @@ static bool execute(const invocation *call, error *err) {
     return ok;
 }
 
-const command check_command = {"check",
-                               "[-m FILE] [--quick] [--json]",
-                               "Tests and times this machine, and prints a report to post",
-                               FOR_CHECK,
-                               check_flags,
-                               execute};
+const command check_command = {
+    .name = "check",
+    .usage = "[-m FILE] [--quick] [--json]",
+    .summary = "Tests and times this machine, and prints a report to post",
+    .bit = FOR_CHECK,
+    .check = check_flags,
+    .execute = execute,
+};

@@ -1,7 +1,8 @@
 /* One text goes through the model on the CPU, and on the card with its experts placed in several ways. */
 #include "cli/commands/check/model_checks.h"
 
-#include "text/tokenizer/tokenizer.h"
+#include "scheduler/forced.h"
+#include "scheduler/served_model.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -25,8 +26,9 @@ typedef struct {
 } model_check;
 
 typedef struct {
-    engine *engine;
+    served_model *model;
     float *logits; /* [ROWS][vocabulary] */
+    size_t row_count;
 } model_run;
 
 /* A model is less sensitive to rounding on text than on arbitrary ids, which serve where it has no tokenizer. */
@@ -40,30 +42,44 @@ static void choose_tokens(model_check *c, const gguf *file) {
     tokenizer_destroy(t);
 }
 
-static bool keep_row(const model_check *c, model_run *run, size_t row, error *err) {
-    const float *logits = engine_logits(run->engine, 0, err);
-    if (!logits) return false;
-    for (size_t i = 0; i < c->vocabulary; i++) {
-        if (!isfinite(logits[i])) return error_set(err, "logit %zu of row %zu is not finite", i, row);
+static bool keep_row(void *argument, const float *logits, error *err) {
+    model_run *run = argument;
+    size_t vocabulary = run->model->plan->facts.vocabulary;
+    for (size_t i = 0; i < vocabulary; i++) {
+        if (!isfinite(logits[i])) return error_set(err, "logit %zu of row %zu is not finite", i, run->row_count);
     }
-    memcpy(run->logits + row * c->vocabulary, logits, c->vocabulary * sizeof *logits);
+    memcpy(run->logits + run->row_count * vocabulary, logits, vocabulary * sizeof *logits);
+    run->row_count++;
     return true;
 }
 
-/* Close it either way. */
+static bool keep_rows(const model_check *c, model_run *run, error *err) {
+    forced_text text = {
+        .tokens = c->tokens,
+        .prompt_count = PROMPT_TOKENS,
+        .step_count = ROWS - 1,
+        .take_row = keep_row,
+        .argument = run,
+        .allows_not_finite = true, /* the scheduler's complaint would advise this very command */
+    };
+    job *j = forced_prefill(run->model->scheduler, &text, err);
+    bool ok = j != NULL;
+    for (size_t step = 0; ok && step < text.step_count; step++) ok = forced_step(&j, 1, err);
+    job_release(j);
+    return ok;
+}
+
+/* The run needs close_run even when this fails. */
 static bool run_model(model_check *c, const engine_config *config, model_run *run, error *detail) {
-    *run = (model_run){.engine = engine_open(config, detail)};
-    if (!run->engine) return false;
-    c->vocabulary = engine_plan(run->engine)->facts.vocabulary;
-    bool ok = (run->logits = alloc_array((size_t)ROWS * c->vocabulary, sizeof(float), detail)) &&
-              engine_load(run->engine, detail) && engine_prompt(run->engine, 0, c->tokens, PROMPT_TOKENS, detail) &&
-              keep_row(c, run, 0, detail);
-    for (size_t row = 1; ok && row < ROWS; row++) {
-        ok = engine_step(run->engine, &(uint32_t){0}, &c->tokens[PROMPT_TOKENS + row - 1], 1, detail) &&
-             keep_row(c, run, row, detail);
-    }
-    if (!ok) return false;
-    engine_stats stats = engine_report(run->engine);
+    *run = (model_run){.model = served_model_open(&(served_model_config){.engine = *config}, detail)};
+    if (!run->model) return false;
+    c->vocabulary = run->model->plan->facts.vocabulary;
+    run->logits = alloc_array((size_t)ROWS * c->vocabulary, sizeof(float), detail);
+    if (!run->logits) return false;
+    if (!served_model_start(run->model, &(scheduler_config){.runs_in_caller = true}, detail)) return false;
+    if (!keep_rows(c, run, detail)) return false;
+
+    engine_stats stats = engine_report(run->model->engine);
     const experts_stats *x = &stats.experts;
     error_set(detail, "%d rows", ROWS);
     if (stats.has_cache) {
@@ -73,13 +89,13 @@ static bool run_model(model_check *c, const engine_config *config, model_run *ru
     return true;
 }
 
-static void close_engine(model_run *run) {
-    engine_close(run->engine);
-    run->engine = NULL;
+static void close_model(model_run *run) {
+    served_model_release(run->model);
+    run->model = NULL;
 }
 
 static void close_run(model_run *run) {
-    close_engine(run);
+    close_model(run);
     free(run->logits);
 }
 
@@ -94,9 +110,17 @@ typedef struct {
 } placement;
 
 static const placement placements[] = {
-    {"copied_experts_give_the_same_bits", MISS_COPY, PREFETCH_ON, STEP_AUTO, .has_cache = true, .is_pinned = true},
-    {"computed_experts_give_the_same_bits", MISS_COMPUTE, PREFETCH_OFF, STEP_AUTO, .is_pinned = true},
-    {"host_steps_with_nothing_pinned_give_the_same_bits", MISS_COPY, PREFETCH_OFF, STEP_HOST, .has_cache = true},
+    {.name = "copied_experts_give_the_same_bits",
+     .miss = MISS_COPY,
+     .prefetch = PREFETCH_ON,
+     .has_cache = true,
+     .is_pinned = true},
+    {.name = "computed_experts_give_the_same_bits", .miss = MISS_COMPUTE, .prefetch = PREFETCH_OFF, .is_pinned = true},
+    {.name = "host_steps_with_nothing_pinned_give_the_same_bits",
+     .miss = MISS_COPY,
+     .prefetch = PREFETCH_OFF,
+     .stepping = STEP_HOST,
+     .has_cache = true},
 };
 
 static choice given(uint64_t value) {
@@ -165,7 +189,7 @@ static bool run_first(model_check *c, const char *name, const engine_config *con
     bool has_run = run_model(c, config, run, &detail);
     check_report_add(c->report, "model", name, has_run, &detail);
     if (!has_run) return false;
-    const plan *p = engine_plan(run->engine);
+    const plan *p = run->model->plan;
     c->has_experts = p->facts.top_k > 0;
     c->small_cache = p->budget.is_gpu ? (uint32_t)MIN(p->facts.top_k, p->settings.cache_experts.value) : 1;
     return true;
@@ -188,14 +212,15 @@ void check_logits(check_report *report, const gguf *file, engine_config config, 
     model_check c = {.report = report};
     choose_tokens(&c, file);
 
-    /* It stays open, so that its daemon reads the experts once for all the runs. */
+    /* The CPU's model stays open, so that its daemon reads the experts once for all the runs. */
     model_run on_cpu, on_card = {0};
     bool runs_on_cpu = run_first(&c, "the_model_runs_on_the_cpu", &cpu_config, &on_cpu);
     if (!has_card && runs_on_cpu) check_placements(&c, cpu_config, on_cpu.logits, false);
     if (has_card && run_first(&c, "the_model_runs_on_the_card", &config, &on_card)) {
         error detail;
-        check_report_add(report, "model", "it_needs_no_fallback", needs_no_fallback(on_card.engine, &detail), &detail);
-        close_engine(&on_card);
+        check_report_add(report, "model", "it_needs_no_fallback", needs_no_fallback(on_card.model->engine, &detail),
+                         &detail);
+        close_model(&on_card);
         if (runs_on_cpu) {
             bool passed = agrees(&c, on_card.logits, on_cpu.logits, &detail);
             check_report_add(report, "model", "its_logits_agree_with_the_cpus", passed, &detail);

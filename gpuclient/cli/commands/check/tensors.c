@@ -16,7 +16,7 @@ typedef struct {
     _Alignas(256) uint8_t packed[2 * ROW];
 } sieve;
 
-/* Each of these returns the place of the first such value, or `count`. */
+/* Each of these returns the index of the first value that is not finite, or `count`. */
 static uint64_t find_in_row(uint32_t format, const uint8_t *blocks, uint32_t count) {
     float values[ROW];
     ref_decode(format, values, blocks, count);

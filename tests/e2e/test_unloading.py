@@ -1,0 +1,203 @@
+"""A served model leaves the device and comes back, while its daemon stays. unit/unloading_driver.c gives the orders."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.network import start_daemon
+from support.processes import children_of
+from support.programs import TIMEOUT_S, Programs, end
+from support.server import wait_for
+from support.tiny_gemma import GEMMA_MOE
+from support.tiny_models import Llama, Qwen35, random_tokens
+
+SMALL = {"width": 64, "ffn_width": 32, "head_count": 2, "head_size": 32, "layer_count": 2, "context_length": 256}
+MODELS = {
+    "recurrent": Qwen35.narrow(**SMALL, expert_count=8),
+    "windowed": GEMMA_MOE.narrow(**SMALL, expert_count=8, sliding_window=8),
+    "dense": Llama.narrow(**SMALL, expert_count=0),
+}
+EMULATED = pytest.param("emulated", marks=pytest.mark.emulated)
+PROMPT, OTHER_PROMPT = random_tokens(21), random_tokens(9)[::-1]
+KIB = 1 << 10
+
+
+class Driver:
+    def __init__(self, programs: Programs, folder: Path, *arguments: object, **env: str) -> None:
+        self.log_path = folder / f"log{len(programs.started)}"
+        with self.log_path.open("w") as log:
+            self.process = programs.start(
+                "unloading_driver", *arguments, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+            )
+
+    @property
+    def log(self) -> str:
+        return self.log_path.read_text()
+
+    def attempt(self, verb: str, **fields: object) -> dict:
+        self.process.stdin.write(json.dumps({"do": verb} | fields).encode() + b"\n")
+        self.process.stdin.flush()
+        line = self.process.stdout.readline()
+        assert line, self.log
+        return json.loads(line)
+
+    def do(self, verb: str, **fields: object) -> dict:
+        answer = self.attempt(verb, **fields)
+        assert "error" not in answer, answer
+        return answer
+
+    def ask(self, prompt: list[int] = PROMPT, reuses: bool = False) -> dict:
+        self.do("submit", prompt=prompt, count=3, reuses=reuses)
+        return self.attempt("read")
+
+    def set_free_vram(self, size: int) -> None:
+        self.do("setenv", name="EMULATOR_VRAM_BYTES", value=str(size))
+
+    def count(self, entry: str) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/{entry}"))
+
+    def close(self) -> None:
+        self.process.stdin.close()
+        assert self.process.wait(TIMEOUT_S) == 0, self.log
+
+
+@pytest.fixture
+def drive(programs, tmp_path):
+    drivers = []
+
+    def start(*arguments: object, **env: str) -> Driver:
+        drivers.append(Driver(programs, tmp_path, *arguments, **env))
+        return drivers[-1]
+
+    yield start
+    for driver in drivers:
+        driver.close()
+
+
+@pytest.fixture
+def model(tiny_models) -> Path:
+    return tiny_models.path(MODELS["recurrent"], "Q8_0")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("backend", [pytest.param("cpu", marks=pytest.mark.threaded), EMULATED])
+def test_rounds_of_unloading_keep_the_bits_and_the_daemon_and_leak_nothing(drive, model, backend):
+    driver = drive(model, backend, EMULATOR_DRIVER_COSTS="1")
+    expected = driver.ask()
+    assert len(expected["tokens"]) == 3 and driver.ask(OTHER_PROMPT)["logits"] != expected["logits"]
+    (daemon,) = children_of(driver.process.pid)
+    held_bytes = driver.do("report")["vram_bytes"]
+    assert (held_bytes > 0) == (backend == "emulated")
+    descriptors, threads = driver.count("fd"), driver.count("task")
+
+    for wakes_by_job in (True, False, True):
+        driver.do("unload")
+        report = driver.do("report")
+        assert (report["is_loaded"], report["is_ready"], report["vram_bytes"]) == (False, True, 0)
+        if not wakes_by_job:
+            driver.do("unload")
+            driver.do("load")
+            assert driver.do("report")["is_loaded"]
+        assert driver.ask() == expected
+        assert 0 <= held_bytes - driver.do("report")["vram_bytes"] <= held_bytes / 4
+        assert children_of(driver.process.pid) == [daemon]
+        assert driver.count("fd") == descriptors
+        wait_for(lambda: driver.count("task") == threads)  # A thread is listed for a moment after it has been joined.
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "cpu") for name in MODELS), pytest.param("recurrent", "emulated", marks=pytest.mark.emulated)],
+)
+def test_the_conversations_of_all_slots_go_on_afterwards(drive, tiny_models, name, backend):
+    def next_turns(unloads: bool) -> list[dict]:
+        driver = drive(tiny_models.path(MODELS[name], "Q8_0"), backend)
+        histories = [prompt + driver.ask(prompt)["tokens"] for prompt in (PROMPT, OTHER_PROMPT)]
+        if unloads:
+            driver.do("unload")
+            assert driver.do("report")["saved_count"] == 2
+        # The second turn rewrites the answer, which takes a checkpoint where there is state.
+        return [driver.ask([*histories[0], 5], reuses=True), driver.ask([*OTHER_PROMPT[:-1], 5, 6], reuses=True)]
+
+    turns = next_turns(unloads=True)
+    assert turns[0]["reused"] == len(PROMPT) + 2 and turns[1]["reused"] >= len(OTHER_PROMPT) - 4
+    assert turns == next_turns(unloads=False)
+
+
+@pytest.mark.threaded
+def test_running_and_waiting_jobs_finish_before_an_unload(drive, model):
+    driver = drive(model, "cpu")
+    for _ in range(5):
+        driver.do("submit", prompt=PROMPT, count=40, reuses=False)
+    driver.do("unload")
+    answers = [driver.do("read") for _ in range(5)]
+    assert len(answers[0]["tokens"]) == 40 and answers == answers[:1] * 5
+    assert not driver.do("report")["is_loaded"]
+
+
+@pytest.mark.emulated
+def test_with_less_vram_the_cache_shrinks_and_the_context_does_not(drive, tiny_models):
+    model = tiny_models.path(Llama.narrow(**SMALL | {"context_length": 1024}, expert_count=64), "Q8_0")
+    driver = drive(model, "emulated")
+    expected, first = driver.ask(), driver.do("report")
+
+    driver.do("unload")
+    driver.set_free_vram(first["planned_vram_bytes"] - 256 * KIB)
+    assert driver.ask() == expected
+    assert driver.do("report")["vram_bytes"] < first["vram_bytes"] - 200 * KIB
+    assert "of the 128 that were planned at the start" in driver.log
+
+    # A new process would fit this, with a shorter context.
+    cramped_bytes = first["planned_vram_bytes"] - 1200 * KIB
+    assert drive(model, "emulated", EMULATOR_VRAM_BYTES=str(cramped_bytes)).do("report")["context"] < first["context"]
+    driver.do("unload")
+    driver.set_free_vram(cramped_bytes)
+    refused = driver.ask()
+    assert refused["is_unavailable"] and "could not be loaded again: the plan needs" in refused["error"]
+    report = driver.do("report")
+    assert (report["is_loaded"], report["is_ready"], report["vram_bytes"]) == (False, True, 0)
+
+    driver.set_free_vram(first["planned_vram_bytes"])
+    driver.do("setenv", name="EMULATOR_NO_DEVICE", value="1")
+    assert "the GPU has gone" in driver.attempt("load")["error"]
+    driver.do("setenv", name="EMULATOR_NO_DEVICE", value="0")
+    assert driver.ask() == expected
+
+
+def test_an_own_daemon_that_died_meanwhile_is_started_again(drive, model):
+    driver = drive(model, "cpu")
+    expected = driver.ask()
+    (daemon,) = children_of(driver.process.pid)
+    driver.do("unload")
+    os.kill(daemon, signal.SIGKILL)
+    wait_for(lambda: not children_of(driver.process.pid))
+    assert driver.ask() == expected
+
+
+@pytest.mark.threaded
+def test_an_unload_ends_an_outage_and_loads_fail_until_the_named_daemon_is_back(programs, drive, model):
+    endpoint = f"shm:{programs.home}/daemon"
+    daemon = start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint)
+    driver = drive(model, "cpu", endpoint)
+    expected = driver.ask()
+    end(daemon)
+    wait_for(lambda: not driver.do("report")["is_ready"])
+    driver.do("unload")
+    assert endpoint in driver.ask()["error"]
+    start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint)
+    assert driver.ask() == expected
+
+
+def test_a_file_that_changed_meanwhile_is_not_loaded(drive, model, tmp_path):
+    copy = Path(shutil.copy(model, tmp_path))
+    driver = drive(copy, "cpu")
+    driver.do("unload")
+    with copy.open("ab") as file:
+        file.write(b"more")
+    refused = driver.ask()
+    assert refused["is_unavailable"] and "changed" in refused["error"] and str(copy) in refused["error"]
