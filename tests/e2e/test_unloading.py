@@ -59,7 +59,7 @@ class Driver:
         self.do("setenv", name="EMULATOR_VRAM_BYTES", value=str(size))
 
     def count(self, entry: str) -> int:
-        return len(os.listdir(f"/proc/{self.process.pid}/{entry}"))
+        return len(list(Path(f"/proc/{self.process.pid}/{entry}").iterdir()))
 
     def close(self) -> None:
         self.process.stdin.close()

@@ -1,17 +1,40 @@
 #include "cli/terminal/output.h"
 
-#define COUNT(from, field) #field, (json_int_t)(from)->field
-
 json_t *json_of_stats(const engine_stats *stats) {
     const experts_stats *x = &stats->experts;
-    return json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI sf sb sb so}",
-                     COUNT(x, prefill_computed), COUNT(x, prefill_ahead_bytes), COUNT(x, requests),
-                     COUNT(x, request_ns), COUNT(x, blocked_ns), COUNT(x, uses), COUNT(x, hits), COUNT(x, copied),
-                     COUNT(x, computed), COUNT(x, predicted), COUNT(x, prediction_depth), COUNT(x, predictions_used),
-                     COUNT(x, filled), COUNT(x, evicted), COUNT(x, link_bytes), COUNT(x, prefill_link_bytes),
-                     COUNT(x, resumed_steps), COUNT(x, pinned_bytes), COUNT(stats, vram_bytes), COUNT(stats, ram_bytes),
-                     "copy_share", x->copy_share, "has_cache", stats->has_cache, "uses_graphs", stats->uses_graphs,
-                     "endpoint", stats->endpoint ? json_of_text(slice_of(stats->endpoint)) : json_null());
+    const struct {
+        const char *key;
+        uint64_t value;
+    } counts[] = {
+        {"prompt_computed", x->prefill_computed},
+        {"prompt_ahead_bytes", x->prefill_ahead_bytes},
+        {"requests", x->requests},
+        {"request_ns", x->request_ns},
+        {"blocked_ns", x->blocked_ns},
+        {"uses", x->uses},
+        {"hits", x->hits},
+        {"copied", x->copied},
+        {"computed", x->computed},
+        {"guessed", x->predicted},
+        {"guess_depth", x->prediction_depth},
+        {"guesses_used", x->predictions_used},
+        {"filled", x->filled},
+        {"evicted", x->evicted},
+        {"link_bytes", x->link_bytes},
+        {"prompt_link_bytes", x->prefill_link_bytes},
+        {"resumed_steps", x->resumed_steps},
+        {"pinned_bytes", x->pinned_bytes},
+        {"vram_bytes", stats->vram_bytes},
+        {"ram_bytes", stats->ram_bytes},
+    };
+    json_t *out = json_object();
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        json_object_set_new(out, counts[i].key, json_integer((json_int_t)counts[i].value));
+    json_object_set_new(out, "copy_share", json_real(x->copy_share));
+    json_object_set_new(out, "has_cache", json_boolean(stats->has_cache));
+    json_object_set_new(out, "uses_graphs", json_boolean(stats->uses_graphs));
+    json_object_set_new(out, "endpoint", stats->endpoint ? json_of_text(slice_of(stats->endpoint)) : json_null());
+    return out;
 }
 
 bool json_print(json_t *value, FILE *out, error *err) {

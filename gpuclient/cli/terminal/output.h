@@ -7,7 +7,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* Every field under its C name, the experts' at the top level. */
+/* The object of `logits --stats`, which `bench --json` has too. */
 json_t *json_of_stats(const engine_stats *stats);
 /* Prints `value` and releases it. A NULL is taken for an allocation that failed. */
 bool json_print(json_t *value, FILE *out, error *err);
