@@ -8,14 +8,14 @@ typedef struct {
     backend *backend;         /* NULL also when only planning for a stated VRAM */
     backend *prefill_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
-    const char *given_up;                                  /* as in engine_stats */
-    backend_graph *graphs[STEP_KINDS][MOST_DECODE_TOKENS]; /* by token count, less one */
+    const char *given_up;                                /* as in engine_stats */
+    backend_graph *graphs[STEP_KINDS][MOST_STEP_TOKENS]; /* by token count, less one */
 
     model *model;
     experts *experts;        /* NULL in a dense model */
     void *prefill_workspace; /* a dense model's own; any other borrows from the expert cache */
     token_position *ubatch_positions;
-    uint32_t positions[MOST_DECODE_TOKENS]; /* by sequence */
+    uint32_t positions[MOST_SEQUENCES]; /* by sequence */
 } device_state;
 
 struct engine {

@@ -72,7 +72,7 @@ bool advance_job(scheduler *s, job *j, uint32_t row, error *err) {
 
 /* The first row moves on by one sequence at each step. No result may depend on its row, and this way any run of several
  * jobs would show one that did. */
-static uint32_t list_answering(const scheduler *s, job *rows[MOST_DECODE_TOKENS]) {
+static uint32_t list_answering(const scheduler *s, job *rows[MOST_SEQUENCES]) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < sequence_count(s); i++) {
         job *j = s->running[(s->status.step_count + i) % sequence_count(s)];
@@ -82,7 +82,7 @@ static uint32_t list_answering(const scheduler *s, job *rows[MOST_DECODE_TOKENS]
 }
 
 static bool step_engine(scheduler *s, job *const *rows, uint32_t count, error *err) {
-    uint32_t sequences[MOST_DECODE_TOKENS], tokens[MOST_DECODE_TOKENS];
+    uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES];
     for (uint32_t row = 0; row < count; row++) {
         sequences[row] = rows[row]->progress.sequence;
         tokens[row] = rows[row]->next_token;
@@ -93,7 +93,7 @@ static bool step_engine(scheduler *s, job *const *rows, uint32_t count, error *e
 }
 
 bool run_step(scheduler *s, error *err) {
-    job *rows[MOST_DECODE_TOKENS];
+    job *rows[MOST_SEQUENCES];
     uint32_t count = list_answering(s, rows);
     for (uint32_t row = 0; row < count; row++) prepare_pick(s, rows[row], row);
     uint64_t start_ns = clock_now_ns();

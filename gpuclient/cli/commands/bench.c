@@ -8,9 +8,9 @@ enum { FIRST_ID = 1000, ID_COUNT = 8192, SEQUENCE_STRIDE = 509 };
 typedef struct {
     session session;
     uint32_t sequence_count, prompt_tokens, decode_tokens, follow_up_tokens;
-    token_list tokens[MOST_DECODE_TOKENS]; /* of each sequence: its prompt, its steps and its follow-up */
-    sampler *samplers[MOST_DECODE_TOKENS];
-    job *jobs[MOST_DECODE_TOKENS];
+    token_list tokens[MOST_SEQUENCES]; /* of each sequence: its prompt, its steps and its follow-up */
+    sampler *samplers[MOST_SEQUENCES];
+    job *jobs[MOST_SEQUENCES];
 
     double prompt_seconds, decode_seconds, follow_up_seconds;
     uint64_t prefill_link_bytes, decode_link_bytes;

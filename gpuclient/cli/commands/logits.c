@@ -9,8 +9,8 @@
 /* Our sequence comes first. Under -np the others take random tokens in the same steps, which must change no logit. */
 typedef struct {
     session session;
-    token_list tokens[MOST_DECODE_TOKENS];
-    job *jobs[MOST_DECODE_TOKENS];
+    token_list tokens[MOST_SEQUENCES];
+    job *jobs[MOST_SEQUENCES];
     size_t prompt_count, step_count;
     const char *path;
     FILE *out;
