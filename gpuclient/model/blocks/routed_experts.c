@@ -78,7 +78,7 @@ const linear *router_of(const pass *p, uint32_t layer) {
 }
 
 static experts_path path_of(const pass *p) {
-    return p->batch.is_prefill ? EXPERTS_PREFILL : EXPERTS_DECODE;
+    return p->input->phase == PHASE_PREFILL ? EXPERTS_PREFILL : EXPERTS_DECODE;
 }
 
 uint32_t predicted_layer(const pass *p) {
