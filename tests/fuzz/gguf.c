@@ -29,7 +29,10 @@ static void close_source(gguf_source *s) {
 }
 
 static void try_plans(const gguf *g) {
-    static const plan_budget budgets[] = {{false, 0, 16 * GIB}, {true, 4 * GIB, 16 * GIB, ASSUMED_CUDA_VRAM_BYTES}};
+    static const plan_budget budgets[] = {
+        {.ram_bytes = 16 * GIB},
+        {.is_gpu = true, .vram_bytes = 4 * GIB, .ram_bytes = 16 * GIB, .cuda_vram_bytes = ASSUMED_CUDA_VRAM_BYTES},
+    };
     static plan p;
     error err;
     catalog *c = catalog_create(g, &err);

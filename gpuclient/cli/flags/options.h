@@ -1,8 +1,9 @@
-/* The flags of all commands. To add one, name it here and give it a row in flag_table.c; its value is then
- * `options[OPT_NAME]`. A value or a combination that cannot be obeyed is refused in verdicts.c. */
+/* The flags of all commands. To add one, name it here and give it a row in table.c; its value is then
+ * `options[OPT_NAME]`. A flag that the plan obeys is named in engine/plan/settings.h instead. A value or a combination
+ * that cannot be obeyed is refused in validate.c. */
 #pragma once
 
-#include "flags/flags.h"
+#include "engine/plan/settings.h"
 
 /* For flag.commands. */
 enum {
@@ -25,6 +26,7 @@ enum {
 
 /* In the order of the help. */
 // clang-format off
+#define PLANNED_OPTION(name, ...) OPT_##name,
 typedef enum {
     OPT_MODEL, OPT_HUB_MODEL, OPT_HUB_FILE, OPT_OFFLINE,
     /* One command's own. */
@@ -32,21 +34,18 @@ typedef enum {
     OPT_TOKENS, OPT_PREFILL, OPT_OUTPUT, OPT_STATS,
     OPT_BENCH_PROMPT, OPT_BENCH_DECODE, OPT_FOLLOW_UP, OPT_PROFILE, OPT_DEGRADE_GUESSES,
     OPT_QUICK, OPT_ONLY, OPT_JSON,
-    /* The server's. Any from the first to the last makes `plan` count a server's pools. */
-    OPT_SERVE, OPT_HOST, OPT_PORT, OPT_ALIAS, OPT_API_KEY, OPT_API_KEY_FILE, OPT_ORIGINS, OPT_CACHE_PROMPT,
-    OPT_CACHE_RAM, OPT_CHECKPOINTS, OPT_REASONING_FORMAT, OPT_REASONING_BUDGET, OPT_BUDGET_MESSAGE, OPT_WEB_UI,
+    /* The server's. */
+    OPT_SERVE, OPT_HOST, OPT_PORT, OPT_ALIAS, OPT_API_KEY, OPT_API_KEY_FILE, OPT_ORIGINS, OPT_CACHE_PROMPT, OPT_WEB_UI,
     OPT_METRICS, OPT_SLOTS, OPT_TIMEOUT, OPT_PING_INTERVAL, OPT_LOG_FILE, OPT_VERBOSE,
     /* Memory. */
-    OPT_VRAM, OPT_CONTEXT, OPT_SEQUENCES, OPT_BATCH, OPT_UBATCH, OPT_GPU_LAYERS, OPT_KEY_FORMAT, OPT_VALUE_FORMAT,
-    OPT_KV_OFFLOAD, OPT_FIT, OPT_FIT_MARGIN, OPT_FIT_CONTEXT, OPT_EMBEDDINGS_IN, OPT_LOAD_MODE, OPT_MMAP, OPT_MLOCK,
-    OPT_DIRECT_IO,
+    OPT_VRAM, OPT_FIT_MARGIN, OPT_LOAD_MODE, OPT_MMAP, OPT_MLOCK, OPT_DIRECT_IO,
+    PLANNED_SETTINGS(PLANNED_OPTION)
     /* Experts and threads. */
-    OPT_CACHE_EXPERTS, OPT_MISS, OPT_PREFETCH, OPT_WARM_START, OPT_PIN, OPT_STEP, OPT_EARLY_START, OPT_EXPERTS,
-    OPT_KEY_FILE,
-    OPT_EXPERTS_TIMEOUT, OPT_THREADS, OPT_PROMPT_THREADS,
+    OPT_WARM_START, OPT_STEP, OPT_EARLY_START, OPT_EXPERTS, OPT_KEY_FILE, OPT_EXPERTS_TIMEOUT, OPT_THREADS,
+    OPT_PROMPT_THREADS,
     /* The chat template. */
     OPT_TEMPLATE_FILE, OPT_TEMPLATE, OPT_TEMPLATE_VARIABLES, OPT_REASONING, OPT_REASONING_EFFORT,
-    OPT_REASONING_PRESERVE,
+    OPT_REASONING_PRESERVE, OPT_REASONING_FORMAT, OPT_REASONING_BUDGET, OPT_BUDGET_MESSAGE,
     /* Sampling. */
     OPT_TEMPERATURE, OPT_TOP_K, OPT_TOP_P, OPT_MIN_P, OPT_REPEAT_PENALTY, OPT_PRESENCE_PENALTY, OPT_FREQUENCY_PENALTY,
     OPT_REPEAT_LAST_N, OPT_SEED, OPT_LOGIT_BIAS, OPT_IGNORE_EOS,
@@ -56,21 +55,25 @@ typedef enum {
     OPT_CONTINUOUS_BATCHING, OPT_CONTEXT_SHIFT, OPT_PROJECTOR, OPT_SPLIT_MODE, OPT_MAIN_GPU,
     OPT_HELP, OPT_VERSION
 } option;
+#undef PLANNED_OPTION
 // clang-format on
 
-/* The places of the words of FLAG_CHOICE rows, where no other module's enum gives them. */
+/* The indices of the words of FLAG_CHOICE rows, where no other module's enum gives them. */
 enum { LOAD_AUTO, LOAD_NONE, LOAD_MLOCK, LOAD_DIRECT, LOAD_MMAP };
 enum { THOUGHTS_AUTO, THOUGHTS_DEEPSEEK, THOUGHTS_IN_CONTENT };
 enum { CHOICE_ON, CHOICE_OFF, CHOICE_AUTO };
 
+/* In the order of step_mode. */
+#define STEP_WORDS "auto|graph|host"
+
 enum { DEFAULT_BENCH_PROMPT = 512, DEFAULT_BENCH_DECODE = 256 };
 
-/* It has more rows than `option` has names: nothing reads the others. */
+/* The table has more rows than `option` has names: nothing reads the others' values. */
 flag_table options_table(uint32_t command_bit);
 
 /* Complains of all that the table alone cannot refuse. */
 void options_check(uint32_t command_bit, const setting *options, buffer *complaints);
-/* The part of that which concerns -ot. It reads the model's header. */
+/* The part of options_check that concerns -ot. It reads the model's header. */
 void options_check_overrides(const setting *options, buffer *complaints);
 
 static inline int64_t option_or(const setting *s, int64_t unset) {

@@ -1,8 +1,9 @@
 /* Refuses the values, and the combinations of flags, that cannot be obeyed. */
 #include "cli/flags/hub.h"
-#include "cli/flags/load.h"
+#include "cli/flags/planned.h"
 #include "cli/flags/prompt.h"
 #include "cli/flags/sampling.h"
+#include "experts/daemons/fleet.h"
 #include "transport/transport.h"
 
 #include <string.h>
@@ -10,7 +11,7 @@
 
 typedef enum { ONLY, NEVER } rule_kind;
 
-/* A switch has the value 0 or 1, and a choice the place of its word. */
+/* A switch has the value 0 or 1, and a choice the index of its word. */
 typedef struct {
     option which;
     rule_kind kind;
@@ -23,14 +24,14 @@ typedef struct {
 #define ONE_GPU "one GPU is used; choose it with CUDA_VISIBLE_DEVICES"
 
 static const value_rule value_rules[] = {
-    {OPT_SEQUENCES, NEVER, 0, "there is at least one sequence"},
+    {OPT_SEQUENCES, NEVER, 0, "there is at least one slot"},
     {OPT_THREADS, NEVER, 0, NO_THREADS},
     {OPT_PROMPT_THREADS, NEVER, 0, NO_THREADS},
     {OPT_LOAD_MODE, NEVER, LOAD_MMAP, NO_MAPPING},
     {OPT_MMAP, ONLY, false, NO_MAPPING},
     {OPT_FLASH_ATTENTION, NEVER, CHOICE_OFF, "attention is always fused; leave it out"},
     {OPT_JINJA, ONLY, true, "every chat template is Jinja; name another with --chat-template-file"},
-    {OPT_CONTINUOUS_BATCHING, ONLY, true, "sequences always decode together; for one at a time use -np 1"},
+    {OPT_CONTINUOUS_BATCHING, ONLY, true, "slots always decode together; for one at a time use -np 1"},
     {OPT_CONTEXT_SHIFT, ONLY, false, "context is never dropped; raise -c"},
     {OPT_PROJECTOR, ONLY, false, "there is no image or audio input"},
     {OPT_SPLIT_MODE, ONLY, 0, ONE_GPU},
@@ -55,30 +56,6 @@ static void check_values(const setting *options, buffer *complaints) {
     }
 }
 
-static void check_memory(const setting *options, buffer *complaints) {
-    const setting *batch = &options[OPT_BATCH], *ubatch = &options[OPT_UBATCH], *context = &options[OPT_CONTEXT];
-    const setting *layers = &options[OPT_GPU_LAYERS];
-    int64_t sequence_count = options[OPT_SEQUENCES].integer;
-    if (batch->source && ubatch->integer > batch->integer) {
-        flags_complain(complaints, ubatch->name, "%" PRId64 " is above %s %" PRId64 "; a piece is part of a batch",
-                       ubatch->integer, batch->name, batch->integer);
-    }
-    if (context->integer && context->integer < sequence_count) {
-        flags_complain(complaints, context->name, "%" PRId64 " tokens cannot be shared among %s %" PRId64,
-                       context->integer, options[OPT_SEQUENCES].name, sequence_count);
-    }
-    if (options[OPT_KV_UNIFIED].integer && sequence_count > 1) {
-        flags_complain(complaints, options[OPT_KV_UNIFIED].name,
-                       "not supported with several sequences: each has its own share of -c, so raise that");
-    }
-    if (options[OPT_PREFETCH].integer == PREFETCH_ON && options[OPT_PIN].source && !options[OPT_PIN].integer) {
-        flags_complain(complaints, options[OPT_PREFETCH].name, "prefetch needs pinned experts, and --pin is 0");
-    }
-    if (!parse_gpu_layers(layers, &(choice){0})) {
-        flags_complain(complaints, layers->name, "'%s' is not a number of layers, all or auto", layers->text);
-    }
-}
-
 static void check_daemon(const setting *options, buffer *complaints) {
     const setting *daemon = &options[OPT_EXPERTS], *timeout = &options[OPT_EXPERTS_TIMEOUT];
     error err;
@@ -86,7 +63,7 @@ static void check_daemon(const setting *options, buffer *complaints) {
         flags_complain(complaints, daemon->name, "the limit is %d daemons", MOST_DAEMONS);
     bool is_remote = false;
     for (uint32_t i = 0; i < daemon->text_count; i++) {
-        is_remote |= !endpoint_is_local(daemon->texts[i]);
+        if (!endpoint_is_local(daemon->texts[i])) is_remote = true;
         if (!endpoint_check(daemon->texts[i], &err)) flags_complain(complaints, daemon->name, "%s", err.message);
     }
     if (options[OPT_KEY_FILE].source && !is_remote) {
@@ -121,12 +98,25 @@ static void check_environment(flag_table table, buffer *complaints) {
     }
 }
 
+/* Only `check` runs with no model. It then loads nothing, so the flags that limit a load would do nothing. */
+static void check_model(uint32_t command_bit, const setting *options, buffer *complaints) {
+    static const option limits[] = {OPT_FIT_MARGIN, OPT_PIN};
+    if (options[OPT_MODEL].source || wants_hub(options) || options[OPT_EXPERTS].source) return;
+    if (command_bit != FOR_CHECK) {
+        flags_complain(complaints, "-m", "a model is needed; see --help");
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        const setting *limit = &options[limits[i]];
+        if (limit->source == FROM_FLAG) flags_complain(complaints, limit->name, "it applies only to a model; add -m");
+    }
+}
+
 void options_check(uint32_t command_bit, const setting *options, buffer *complaints) {
-    bool has_model = options[OPT_MODEL].source || wants_hub(options) || options[OPT_EXPERTS].source;
-    if (!has_model && command_bit != FOR_CHECK) flags_complain(complaints, "-m", "a model is needed; see --help");
+    check_model(command_bit, options, complaints);
     hub_flags_check(options, complaints);
     check_values(options, complaints);
-    check_memory(options, complaints);
+    planned_check(options, complaints);
     check_daemon(options, complaints);
     options_check_overrides(options, complaints);
     sampling_check(options, complaints);

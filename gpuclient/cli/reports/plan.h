@@ -1,4 +1,5 @@
-/* The plan, for scripts and for people. The text is drawn from the JSON, so the two cannot differ. */
+/* The plan, for scripts and for people. The text takes its settings, notices and remedy from the JSON, so the two
+ * cannot differ. */
 #pragma once
 
 #include "cli/flags/load.h"

@@ -1,50 +1,58 @@
+/* The plan for a person: a bar and a list of pools for each tier, the settings, and what to do if it does not fit. */
 #include "cli/reports/plan.h"
 
 #include <string.h>
 
 enum { BAR_WIDTH = 48, SETTING_COLUMNS = 2 };
 
-/* A pool has the same mark in the bar and in the rows below it. */
-static const char marks[MOST_PLAN_POOLS + 1] = "#=+*%o~x@&:^$sv<>/!?";
+/* A tier's nth pool has the same mark in the bar and in the rows below it. */
+static char mark_of(uint32_t nth) {
+    static const char marks[] = "#=+*%o~x@&:^$sv<>/!?";
+    return marks[nth % strlen(marks)];
+}
 
-/* The whole bar is `scale_bytes`, and dots are what is left of them. */
-static void print_bar(const plan *p, memory_tier where, uint64_t scale_bytes, FILE *out) {
+/* The whole bar is `scale_bytes`, and dots are what is left of them. The first cell is always filled, so that a small
+ * tier does not look empty. */
+static void print_bar(const plan *p, memory_tier tier, uint64_t scale_bytes, FILE *out) {
     char bar[BAR_WIDTH + 1] = {0};
     memset(bar, '.', BAR_WIDTH);
     uint64_t sum_bytes = 0;
-    for (uint32_t i = 0, mark = 0, cell = 0; i < p->pool_count; i++) {
-        if (p->pools[i].where != where) continue;
-        sum_bytes += p->pools[i].bytes;
+    uint32_t nth = 0, cell = 0;
+    for (const memory_pool *each = p->pools; each < p->pools + p->pool_count; each++) {
+        if (each->tier != tier) continue;
+        sum_bytes += each->bytes;
         double end = BAR_WIDTH * (double)sum_bytes / (double)scale_bytes;
-        while (cell < BAR_WIDTH && (cell + 0.5 < end || !cell)) bar[cell++] = marks[mark];
-        mark++;
+        char mark = mark_of(nth++);
+        while (cell < BAR_WIDTH && (cell + 0.5 < end || !cell)) bar[cell++] = mark;
     }
     fprintf(out, "[%s]", bar);
 }
 
-static void print_tier(const session *s, memory_tier where, FILE *out) {
-    static const char *const titles[] = {"VRAM", "RAM", "daemon", "file"};
+static void print_tier(const session *s, memory_tier tier, FILE *out) {
+    static const char *const titles[] = {
+        [TIER_VRAM] = "VRAM", [TIER_RAM] = "RAM", [TIER_DAEMON] = "daemon", [TIER_FILE] = "file"};
     const plan *p = s->plan;
-    uint64_t total_bytes = p->totals[where];
+    uint64_t total_bytes = p->totals[tier];
     if (!total_bytes) return;
-    /* The places in host memory share one scale, so that their bars compare. */
+    /* The tiers in host memory share one scale, so that their bars compare. */
     uint64_t host_bytes = p->totals[TIER_RAM] + p->totals[TIER_DAEMON] + p->totals[TIER_FILE];
-    fprintf(out, "\n%-7s", titles[where]);
-    print_bar(p, where, where == TIER_VRAM ? MAX(total_bytes, p->budget.vram_bytes) : host_bytes, out);
+    fprintf(out, "\n%-7s", titles[tier]);
+    print_bar(p, tier, tier == TIER_VRAM ? MAX(total_bytes, p->budget.vram_bytes) : host_bytes, out);
     fprintf(out, " %s", size_format(total_bytes).text);
-    if (where == TIER_VRAM) {
+    if (tier == TIER_VRAM) {
         fprintf(out, " of %s (%s)\n", size_format(p->budget.vram_bytes).text, engine_budget_origin(s->engine));
-    } else if (where == TIER_RAM) {
+    } else if (tier == TIER_RAM) {
         fputs(", the client's own\n", out);
-    } else if (where == TIER_DAEMON) {
+    } else if (tier == TIER_DAEMON) {
         fputs(" of expertd's RAM\n", out);
     } else {
         fputs(" on disk: pages come and go, as the system needs RAM\n", out);
     }
-    for (uint32_t i = 0, mark = 0; i < p->pool_count; i++) {
-        const plan_pool *each = &p->pools[i];
-        if (each->where != where) continue;
-        fprintf(out, "     %c %-19s%11s  %s\n", marks[mark++], each->name, size_format(each->bytes).text, each->detail);
+    uint32_t nth = 0;
+    for (const memory_pool *each = p->pools; each < p->pools + p->pool_count; each++) {
+        if (each->tier != tier) continue;
+        fprintf(out, "     %c %-19s%11s  %s\n", mark_of(nth++), each->name, size_format(each->bytes).text,
+                each->detail);
     }
 }
 
@@ -53,16 +61,21 @@ static const char *string_at(const json_t *object, const char *key) {
 }
 
 static void print_settings(json_t *settings, FILE *out) {
-    size_t column = 0;
+    size_t count = 0;
     const char *key;
     json_t *entry;
     json_object_foreach(settings, key, entry) {
         json_t *value = json_object_get(entry, "value");
         size_text number = size_format((uint64_t)json_integer_value(value));
         if (!strstr(key, "_bytes")) snprintf(number.text, sizeof number.text, "%lld", json_integer_value(value));
-        bool is_last = ++column % SETTING_COLUMNS == 0 || column == json_object_size(settings);
-        fprintf(out, is_last ? "  %-23s %11s  %s\n" : "  %-23s %11s  %-13s", string_at(entry, "flag"),
-                json_is_string(value) ? json_string_value(value) : number.text, string_at(entry, "source"));
+        fprintf(out, "  %-23s %11s  ", string_at(entry, "flag"),
+                json_is_string(value) ? json_string_value(value) : number.text);
+        count++;
+        if (count % SETTING_COLUMNS == 0 || count == json_object_size(settings)) {
+            fprintf(out, "%s\n", string_at(entry, "source"));
+        } else {
+            fprintf(out, "%-13s", string_at(entry, "source"));
+        }
     }
 }
 
@@ -90,7 +103,7 @@ bool plan_print(const session *s, FILE *out, error *err) {
     error title; /* a path may hold control characters */
     error_set(&title, "%s (%s) on %s", s->config.model_path, s->plan->facts.architecture, engine_device(s->engine));
     fprintf(out, "%s\n", title.message);
-    for (memory_tier where = 0; where < TIER_COUNT; where++) print_tier(s, where, out);
+    for (memory_tier tier = 0; tier < TIER_COUNT; tier++) print_tier(s, tier, out);
     fputc('\n', out);
     print_settings(json_object_get(report, "settings"), out);
     fputc('\n', out);

@@ -1,6 +1,6 @@
 #include "cli/reports/profile.h"
 
-enum { PART_CLOCK = TIME_CATEGORIES, TIME_TOTAL, LINE_COUNT };
+enum { TIME_CLOCK = TIME_CATEGORIES, TIME_TOTAL, LINE_COUNT };
 
 static const struct {
     const char *key, *label;
@@ -12,20 +12,19 @@ static const struct {
     [TIME_DAEMON] = {"daemon", "waiting for the daemon"},
     [TIME_SMALL] = {"small", "small ops"},
     [TIME_GAPS] = {"gaps", "gaps"},
-    [PART_CLOCK] = {"clock", "the profile's clock"},
+    [TIME_CLOCK] = {"clock", "the profile's clock"},
     [TIME_TOTAL] = {"total", "total"},
 };
 
-/* For one step. */
+/* A line of the report, for one decode step. */
 typedef struct {
     double ns, bytes, floor_ns;
 } line;
 
-static double mean_expert_bytes(const experts_config *x) {
+static double mean_expert_bytes(const catalog *c) {
     uint64_t layer_count = 0;
-    for (uint32_t i = 0; x->catalog && i < x->catalog->layer_count; i++)
-        layer_count += x->catalog->layers[i].has_experts;
-    return layer_count ? (double)x->catalog->host_bytes / (double)(layer_count * x->catalog->expert_count) : 0;
+    for (uint32_t i = 0; c && i < c->layer_count; i++) layer_count += c->layers[i].has_experts;
+    return layer_count ? (double)c->host_bytes / (double)(layer_count * c->expert_count) : 0;
 }
 
 static void move_time(line *to, line *from, double ns) {
@@ -34,13 +33,19 @@ static void move_time(line *to, line *from, double ns) {
     to->ns += ns;
 }
 
+static double limiting_rate(const ceilings *machine, int category) {
+    if (category == TIME_COPIES) return machine->link_rate;
+    if (category == TIME_DAEMON) return machine->ram_rate;
+    return machine->device_rate;
+}
+
 static void list_lines(line *lines, const profile_report *r) {
     const experts_stats *x = &r->stats.experts;
-    double step_count = r->step_count, expert_bytes = mean_expert_bytes(&r->plan->experts);
+    double step_count = r->step_count, expert_bytes = mean_expert_bytes(r->plan->experts.catalog);
     for (int i = 0; i < TIME_CATEGORIES; i++) {
-        const profile_bucket *a = &r->totals.buckets[i];
-        lines[i] = (line){(double)a->ns / step_count, (double)a->bytes / step_count};
-        move_time(&lines[PART_CLOCK], &lines[i], (double)a->sample_count * r->machine.kernel_ns / step_count);
+        const profile_bucket *bucket = &r->totals.buckets[i];
+        lines[i] = (line){.ns = (double)bucket->ns / step_count, .bytes = (double)bucket->bytes / step_count};
+        move_time(&lines[TIME_CLOCK], &lines[i], (double)bucket->sample_count * r->machine.kernel_ns / step_count);
     }
     /* With no graph it is the host that waits, between two ops. */
     if (!r->stats.uses_graphs) move_time(&lines[TIME_DAEMON], &lines[TIME_GAPS], (double)x->blocked_ns / step_count);
@@ -49,10 +54,7 @@ static void list_lines(line *lines, const profile_report *r) {
 
     line *total = &lines[TIME_TOTAL];
     for (int i = 0; i < TIME_TOTAL; i++) {
-        double rate = i == TIME_COPIES   ? r->machine.link_rate
-                      : i == TIME_DAEMON ? r->machine.ram_rate
-                                         : r->machine.device_rate;
-        lines[i].floor_ns = lines[i].bytes * NS_PER_SECOND / rate;
+        lines[i].floor_ns = lines[i].bytes * NS_PER_SECOND / limiting_rate(&r->machine, i);
         total->ns += lines[i].ns;
         total->bytes += lines[i].bytes;
     }

@@ -1,7 +1,8 @@
 /* The RAM of a daemon that has yet to start on this machine, which comes out of the client's budget. */
 #include "engine/plan/internal.h"
 
-/* Besides its experts: the program, and its buffers for computing, for direct reads and for a client. */
+/* What a daemon takes besides its experts: the program, and its buffers for computing, for direct reads and for a
+ * client. */
 #define LEAST_OVERHEAD_BYTES (16 * MIB)
 #define MOST_OVERHEAD_BYTES (64 * MIB)
 
@@ -22,8 +23,9 @@ void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked)
     if (need_bytes <= left_bytes) return;
 
     plan tight = {.budget = p->budget, .settings = *asked, .facts = p->facts};
-    tight.budget.ram_bytes -= MIN(need_bytes, tight.budget.ram_bytes);
-    if (fit_settings(&tight, c, &(error){0}) && tight.fits) {
+    tight.budget.ram_bytes = left_after(p->budget.ram_bytes, need_bytes);
+    error ignored;
+    if (fit_settings(&tight, c, &ignored) && tight.fits) {
         *p = tight;
         return;
     }
@@ -33,7 +35,7 @@ void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked)
 }
 
 void advise_other_daemon(plan *p, const catalog *c, uint64_t client_bytes) {
-    uint64_t left_bytes = p->budget.ram_bytes - MIN(client_bytes + overhead_bytes(c), p->budget.ram_bytes);
+    uint64_t left_bytes = left_after(p->budget.ram_bytes, client_bytes + overhead_bytes(c));
     uint64_t ram_bytes = (left_bytes - left_bytes / MARGIN_DIVISOR) / MIB * MIB;
     uint64_t one_of_each_layer_bytes = c->host_bytes / c->expert_count;
     p->needs_other_daemon = true;

@@ -3,7 +3,7 @@
 
 enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
 
-/* KV may take this much of what the cache would otherwise have; on the CPU, this much RAM. */
+/* An automatic context's KV may take this share of what the cache would otherwise have; on the CPU, this much RAM. */
 enum { KV_SHARE_DIVISOR = 4 };
 #define CPU_KV_BYTES GIB
 
@@ -18,32 +18,37 @@ static uint64_t most_ubatch(const plan_settings *s, uint64_t wanted) {
 
 static void set_defaults(plan *p, const catalog *c) {
     plan_settings *s = &p->settings;
-    uint64_t trained = p->facts.trained_context;
+    for (planned_id id = 0; id < PLANNED_COUNT; id++) {
+        if (is_automatic(planned_get(s, id))) planned_set(s, id, (choice){.value = planned_settings[id].usual});
+    }
+    /* With no GPU, -ngl N cannot be obeyed, and the report must not show it as if it were. */
     if (!p->budget.is_gpu && s->device_layers.value) s->device_layers.source = FROM_AUTOMATIC;
     fall_back(&s->device_layers, p->budget.is_gpu ? c->layer_count : 0);
     s->device_layers.value = MIN(s->device_layers.value, c->layer_count);
-    fall_back(&s->sequences, 1);
-    fall_back(&s->key_format, FORMAT_F16);
-    fall_back(&s->value_format, FORMAT_F16);
-    fall_back(&s->has_kv_on_host, false);
     fall_back(&s->embeddings, gguf_is_remote(c->file) ? EMBEDDINGS_IN_RAM : EMBEDDINGS_IN_FILE);
-    fall_back(&s->miss, MISS_AUTO);
-    fall_back(&s->prefetch, PREFETCH_AUTO);
-    fall_back(&s->cache_experts, 0);
     fall_back(&s->pin_bytes, p->budget.is_gpu ? MIN(c->host_bytes, p->budget.pinnable_bytes) : c->host_bytes);
-    fall_back(&s->may_shrink, true);
-    fall_back(&s->least_context, MIN(USUAL_LEAST_CONTEXT, trained));
 
-    if (is_automatic(s->context) && !s->may_shrink.value) s->context = (choice){0, FROM_MODEL};
+    uint64_t trained = p->facts.trained_context;
+    fall_back(&s->least_context, MIN(USUAL_LEAST_CONTEXT, trained));
+    if (is_automatic(s->context) && !s->may_shrink.value) s->context = (choice){.source = FROM_MODEL};
     fall_back(&s->context, s->sequences.value * MAX(MIN(trained, USEFUL_CONTEXT), s->least_context.value));
     if (!s->context.value) s->context.value = trained;
 }
 
+static uint64_t device_kv_bytes(const plan *p) {
+    uint64_t bytes = 0;
+    for (const memory_pool *each = p->pools; each < p->pools + p->pool_count; each++) {
+        if (each->is_kv && each->tier == device_tier(p)) bytes += each->bytes;
+    }
+    return bytes;
+}
+
+/* For pools that were listed with an automatic cache still empty. */
 static bool has_room_for_context(const plan *p, const catalog *c) {
     if (!p->fits) return false;
-    if (!p->budget.is_gpu) return pool_bytes(p, "kv", TIER_RAM) <= CPU_KV_BYTES;
+    uint64_t kv_bytes = device_kv_bytes(p);
+    if (!p->budget.is_gpu) return kv_bytes <= CPU_KV_BYTES;
     if (!c->expert_count || !is_automatic(p->settings.cache_experts)) return true;
-    uint64_t kv_bytes = pool_bytes(p, "kv", TIER_VRAM);
     uint64_t cache_bytes = p->budget.vram_bytes - p->totals[TIER_VRAM] + p->experts.spare_bytes;
     return cache_bytes >= c->host_bytes || kv_bytes <= (cache_bytes + kv_bytes) / KV_SHARE_DIVISOR;
 }
@@ -59,18 +64,20 @@ static bool shrink_context(plan *p, const catalog *c, error *err) {
     }
 }
 
-/* A prompt's workspace overlaps the cache, so the answer is the same at every cache size that fits. */
+/* A prompt's workspace overlaps the cache, so the ubatch is the same at every cache size that fits. */
 static bool size_ubatch(plan *p, const catalog *c, error *err) {
     choice *ubatch = &p->settings.ubatch_tokens;
     if (!is_automatic(*ubatch)) return true;
     ubatch->value = most_ubatch(&p->settings, c->expert_count && p->budget.is_gpu ? STREAMING_UBATCH : USUAL_UBATCH);
-    for (;; ubatch->value = MAX(ubatch->value / 2, LEAST_UBATCH)) {
+    for (;;) {
         if (!list_pools(p, c, false, err)) return false;
         if (p->fits || ubatch->value <= LEAST_UBATCH) return true;
+        ubatch->value = MAX(ubatch->value / 2, LEAST_UBATCH);
     }
 }
 
-/* When even one layer does not fit, all stay, so that the shortfall is that of the model as it should run. */
+/* Moves layers to host memory until the plan fits. If it never does, all stay in VRAM,
+ * so that the shortfall is that of the model as it should run. */
 static bool shed_layers(plan *p, const catalog *c, error *err) {
     choice *layers = &p->settings.device_layers;
     /* Layers in host memory cost far more than a smaller cache, which only the user can ask for. */
@@ -91,7 +98,9 @@ bool fit_settings(plan *p, const catalog *c, error *err) {
                          "a context of %" PRIu64 " must give each of %" PRIu64 " slots from 1 to %d tokens (-c, -np)",
                          s->context.value, s->sequences.value, MOST_CONTEXT);
     }
-    if (!shrink_context(p, c, err) || !size_ubatch(p, c, err) || !shed_layers(p, c, err)) return false;
+    if (!shrink_context(p, c, err)) return false;
+    if (!size_ubatch(p, c, err)) return false;
+    if (!shed_layers(p, c, err)) return false;
     if (!list_pools(p, c, true, err)) return false;
     fall_back(&s->batch_tokens, MAX(p->span_tokens, s->ubatch_tokens.value));
     return true;

@@ -1,4 +1,4 @@
-/* Private to this module. Each step takes the plan's settings, budget and facts as they stand. */
+/* Private to this module. Each function takes the plan's settings, budget and facts as they stand. */
 #pragma once
 
 #include "engine/plan/plan.h"
@@ -6,12 +6,11 @@
 /* pools.c. Lists the pools for settings that all have a value, and sets `fits`. An automatic cache takes what is left
  * when `fills_cache` is set, and otherwise nothing. */
 bool list_pools(plan *p, const catalog *c, bool fills_cache, error *err);
-uint64_t pool_bytes(const plan *p, const char *name, memory_tier where);
+/* A pool that finds no room in the list makes list_pools fail. */
+void add_pool(plan *p, const char *name, memory_tier tier, uint64_t bytes, const char *detail, ...) PRINTF_LIKE(5);
 
-void add_pool(plan *p, const char *name, memory_tier where, uint64_t bytes, const char *detail, ...) PRINTF_LIKE(5);
-
-/* span.c. Lengthens `span_tokens` where the cache, or else `left_bytes` of the budget, has room. */
-void add_span_pool(plan *p, const catalog *c, memory_tier where, uint64_t left_bytes);
+/* span.c. Lengthens `span_tokens` where the cache, or else what is left of the budget, has room. */
+void add_span_pool(plan *p, const catalog *c);
 
 /* serving.c. Comes after the other pools, since what is automatic here takes only RAM that they leave. */
 void add_serving_pools(plan *p, const catalog *c);
@@ -26,9 +25,21 @@ void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked)
 /* Advises a daemon that keeps only some experts in RAM, beside a client that takes `client_bytes`. */
 void advise_other_daemon(plan *p, const catalog *c, uint64_t client_bytes);
 
-/* remedy.c */
+/* remedy.c. For a plan that does not fit. */
 void find_remedy(plan *p, const catalog *c, const plan_settings *asked);
+
+/* notices.c */
+void list_notices(plan *p, const catalog *c);
 
 static inline bool is_automatic(choice c) {
     return c.source == FROM_AUTOMATIC;
+}
+
+static inline memory_tier device_tier(const plan *p) {
+    return p->budget.is_gpu ? TIER_VRAM : TIER_RAM;
+}
+
+/* What is left of `bytes`, or 0. */
+static inline uint64_t left_after(uint64_t bytes, uint64_t taken_bytes) {
+    return bytes - MIN(taken_bytes, bytes);
 }

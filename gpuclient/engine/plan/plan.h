@@ -2,64 +2,57 @@
  * and asks nothing of the machine. */
 #pragma once
 
-#include "flags/flags.h"
-#include "model/model.h"
+#include "engine/plan/settings.h"
+#include "model/areas.h"
 
 #define ASSUMED_CUDA_VRAM_BYTES (512 * MIB)
 #define ASSUMED_CUDA_RAM_BYTES (256 * MIB)
 
-enum { MOST_PLAN_POOLS = 20, MOST_PLAN_NOTICES = 10, MOST_CHECKPOINTS = 64 };
+enum { MOST_PLAN_POOLS = 32, MOST_PLAN_NOTICES = 10, MOST_CHECKPOINTS = 64 };
 
-/* On a GPU an expert's kernel gains from many tokens, and each sees only a few of a ubatch's. */
+/* Experts on a GPU get a longer ubatch: an expert's kernel gains from many tokens, and sees only a few of them. */
 enum { LEAST_UBATCH = 128, USUAL_UBATCH = 512, STREAMING_UBATCH = 2048 };
 
-/* FROM_AUTOMATIC, which is 0, leaves the value to the plan. It never changes any other. */
+/* A size that follows the slots and the context, which the plan has yet to choose: the sum of these terms. */
 typedef struct {
-    uint64_t value;
-    setting_source source;
-} choice;
+    uint64_t fixed_bytes;
+    uint64_t sequence_bytes; /* for each sequence */
+    uint64_t logit_bytes;    /* for each logit of each sequence */
+    uint64_t token_bytes;    /* for each token of each sequence's context */
+    /* One buffer for a whole prompt: so much for each token of one context, in whole MiB, and at least so much. */
+    uint64_t prompt_token_bytes, least_prompt_bytes;
+} size_terms;
 
 typedef struct {
-    choice context;       /* of all sequences together, and at least their number. 0 is the trained length */
-    choice sequences;     /* 1 to MOST_DECODE_TOKENS */
-    choice batch_tokens;  /* at least ubatch_tokens */
-    choice ubatch_tokens; /* 1 to MOST_UBATCH_TOKENS */
-    choice device_layers; /* 0 is the CPU back end; the layer count or more is all */
-    choice cache_experts; /* for each layer. An automatic cache may hold a part of one more */
-    choice key_format, value_format;
-    choice has_kv_on_host;
-    choice embeddings; /* an embeddings_tier */
-    choice miss, prefetch;
-    choice pin_bytes;
-    bool has_remote_daemon;           /* over a network */
-    choice may_shrink, least_context; /* of an automatic context; the least is for each sequence */
+    const char *name, *detail; /* the name must outlast the plan */
+    size_terms size;
+} extra_pool;
 
-    /* Only for a program that keeps conversations, through a scheduler. */
-    bool serves;
-    bool has_one_conversation; /* so that none is saved, unless that is asked for */
-    choice checkpoints;        /* for each sequence, up to MOST_CHECKPOINTS */
-    choice saved_bytes;        /* for conversations that have left their sequence */
-    /* The caller's bound on what it allocates for connections, requests and replies. */
-    uint64_t (*request_bytes)(const gguf *g, uint32_t sequence_count, uint32_t context);
-} plan_settings;
+/* The RAM that the caller takes for itself, beside the engine's. */
+typedef struct {
+    size_terms overhead;               /* joins the pool of that name */
+    extra_pool pools[MOST_PLAN_POOLS]; /* up to the first with no name */
+} plan_extras;
+
+/* All zeros leaves everything to the plan. */
+struct plan_settings {
+#define PLANNED_FIELD(name, field, ...) choice field;
+    PLANNED_SETTINGS(PLANNED_FIELD)
+#undef PLANNED_FIELD
+
+    bool has_remote_daemon;    /* over a network */
+    bool serves;               /* the program keeps conversations, with checkpoints and a prompt cache */
+    bool has_one_conversation; /* so that the prompt cache is empty, unless a flag asks for one */
+    plan_extras extras;
+};
 
 typedef struct {
     bool is_gpu;
     uint64_t vram_bytes, ram_bytes;           /* the most that the client may take of each */
     uint64_t cuda_vram_bytes, cuda_ram_bytes; /* what the context and its libraries take; counted within those */
     uint64_t pinnable_bytes;                  /* of the experts, on a GPU, unless the user says otherwise */
-    bool lacks_daemon; /* none holds the experts yet, so that one must find room in `ram_bytes` too */
+    bool lacks_daemon; /* no daemon holds the experts yet, so that one must find room in `ram_bytes` too */
 } plan_budget;
-
-typedef enum { TIER_VRAM, TIER_RAM, TIER_DAEMON, TIER_FILE, TIER_COUNT } memory_tier;
-
-/* A name occurs once in each place. */
-typedef struct {
-    const char *name;
-    memory_tier where;
-    uint64_t bytes;
-    char detail[112]; /* for a person: what is in it */
-} plan_pool;
 
 typedef struct {
     bool fits;
@@ -68,13 +61,13 @@ typedef struct {
     model_facts facts;
 
     uint32_t pool_count;
-    plan_pool pools[MOST_PLAN_POOLS];
+    memory_pool pools[MOST_PLAN_POOLS];
     uint64_t totals[TIER_COUNT];
     uint32_t cache_slots;
     uint32_t span_tokens; /* whole ubatches that may go through each layer together */
 
     uint32_t notice_count;
-    char notices[MOST_PLAN_NOTICES][200];
+    error notices[MOST_PLAN_NOTICES];
 
     /* When it does not fit: where, by how much, and flags with which it would, to follow the user's own. TIER_DAEMON
      * means that the client fits, and leaves too little RAM for the experts. */
@@ -90,10 +83,11 @@ typedef struct {
     model_sizes sizes;
 } plan;
 
-/* Fails for a model that cannot run, or a setting that it cannot obey; not for want of memory. */
+/* Fails for a model that cannot run, a setting that it cannot obey, or more than MOST_PLAN_POOLS pools; not for want of
+ * memory. */
 bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const plan_budget *budget, error *err);
-const char *memory_tier_name(memory_tier where);
+const char *memory_tier_name(memory_tier tier);
 /* The saved_bytes, in whole MiB, that hold so many conversations of `token_count` tokens with their checkpoints. */
 uint64_t plan_saved_bytes(const plan *p, uint32_t token_count, uint32_t conversation_count);
-/* What no setting changes. Fails as plan_make does for a model that cannot run. */
+/* The facts that no setting changes. Fails as plan_make does for a model that cannot run. */
 bool plan_describe_model(model_facts *facts, const catalog *c, error *err);

@@ -1,117 +1,140 @@
 /* For a plan that does not fit: the fewest and least costly of the user's settings to change. Each attempt hands some
- * of them back to the automatic fit, and names the values that it then chose. */
+ * of them back to the automatic fit, and names the values that the fit then chose. */
 #include "engine/plan/internal.h"
 
+#include <assert.h>
 #include <stdio.h>
 
-enum {
-    CACHE = 1,
-    UBATCH = 2,
-    EMBEDDINGS = 4,
-    CONTEXT = 8,
-    LAYERS = 16,
-    SLOTS = 32,
-    SHORT_CONTEXT = 64,
-    CPU = 128,
-    REUSE = 256
-};
-enum { SHORT_CONTEXT_TOKENS = 256, BY_ALL = REUSE | CACHE | UBATCH | EMBEDDINGS | CONTEXT | LAYERS };
-enum { LAST_RESORTS = SHORT_CONTEXT | CPU };
+/* A set of planned settings. */
+#define BIT(name) ((uint64_t)1 << PLANNED_##name)
+static_assert(PLANNED_COUNT <= 64, "a set of planned settings is one word");
 
-static const unsigned attempts[] = {
-    CACHE,
-    REUSE,
-    UBATCH,
-    CACHE | UBATCH,
-    CACHE | UBATCH | EMBEDDINGS,
-    CONTEXT,
-    CACHE | UBATCH | EMBEDDINGS | CONTEXT,
-    BY_ALL,
-    BY_ALL | SLOTS,
-    BY_ALL | SLOTS | SHORT_CONTEXT,
-    CPU,
-    BY_ALL | SLOTS | SHORT_CONTEXT | CPU,
+#define CACHE BIT(CACHE_EXPERTS)
+#define REUSE (BIT(CHECKPOINTS) | BIT(CACHE_RAM))
+#define CONTEXT (BIT(CONTEXT) | BIT(FIT) | BIT(FIT_CONTEXT))
+#define ALL_BUT_SLOTS (CACHE | REUSE | BIT(UBATCH) | BIT(EMBEDDINGS_IN) | CONTEXT | BIT(GPU_LAYERS))
+#define ALL (ALL_BUT_SLOTS | BIT(SEQUENCES))
+
+enum { SHORT_CONTEXT_TOKENS = 256 };
+
+typedef struct {
+    uint64_t released; /* the settings that become automatic */
+    bool allows_short_context, uses_cpu;
+} attempt;
+
+static const attempt attempts[] = {
+    {.released = CACHE},
+    {.released = REUSE},
+    {.released = BIT(UBATCH)},
+    {.released = CACHE | BIT(UBATCH)},
+    {.released = CACHE | BIT(UBATCH) | BIT(EMBEDDINGS_IN)},
+    {.released = CONTEXT},
+    {.released = CACHE | BIT(UBATCH) | BIT(EMBEDDINGS_IN) | CONTEXT},
+    {.released = ALL_BUT_SLOTS},
+    {.released = ALL},
+    {.released = ALL, .allows_short_context = true},
+    {.uses_cpu = true},
+    {.released = ALL, .allows_short_context = true, .uses_cpu = true},
 };
 
-static plan_settings relax(plan_settings s, unsigned what) {
-    if (what & CACHE) s.cache_experts = (choice){0};
-    if (what & REUSE) s.saved_bytes = s.checkpoints = (choice){0};
-    if (what & UBATCH) s.ubatch_tokens = (choice){0};
-    if (what & EMBEDDINGS) s.embeddings = (choice){0};
-    if (what & CONTEXT) s.context = s.may_shrink = s.least_context = (choice){0};
-    if (what & LAYERS) s.device_layers = (choice){0};
-    if (what & SLOTS) s.sequences = (choice){0};
-    if (what & SHORT_CONTEXT) s.least_context = (choice){SHORT_CONTEXT_TOKENS, FROM_FLAG};
+/* The settings that a remedy may name, in the order of its flags. A lower value of each takes less memory. */
+static const planned_id advisable[] = {
+    PLANNED_GPU_LAYERS,    PLANNED_SEQUENCES,   PLANNED_CONTEXT,   PLANNED_UBATCH,
+    PLANNED_CACHE_EXPERTS, PLANNED_CHECKPOINTS, PLANNED_CACHE_RAM, PLANNED_EMBEDDINGS_IN,
+};
+
+static bool is_last_resort(const attempt *a) {
+    return a->allows_short_context || a->uses_cpu;
+}
+
+static bool releases(const attempt *a, planned_id id) {
+    return (a->released >> id) & 1;
+}
+
+static plan_settings relax(plan_settings s, const attempt *a) {
+    for (planned_id id = 0; id < PLANNED_COUNT; id++) {
+        if (releases(a, id)) planned_set(&s, id, (choice){0});
+    }
+    if (a->allows_short_context) s.least_context = (choice){.value = SHORT_CONTEXT_TOKENS, .source = FROM_FLAG};
     return s;
 }
 
-/* Adds the flag, and sets it in `s`, when `found` is below what the plan that failed had. */
-static void lower(buffer *flags, const char *name, choice *s, choice failed, choice found, bool is_forced) {
-    if (found.value >= failed.value || (is_automatic(failed) && !is_forced)) return;
-    *s = (choice){found.value, FROM_FLAG};
-    buffer_printf(flags, " %s %" PRIu64, name, found.value);
+/* A setting that the user left automatic needs no flag, unless the fit alone would not lower it that far. */
+static bool needs_flag(const attempt *a, planned_id id, choice failed) {
+    return !is_automatic(failed) || (id == PLANNED_GPU_LAYERS && a->uses_cpu) ||
+           (id == PLANNED_CONTEXT && releases(a, id));
 }
 
-/* The user's settings as they would be with the flags. */
-static plan_settings write_flags(buffer *flags, plan_settings s, const plan *failed, const plan *found, unsigned what) {
-    const plan_settings *was = &failed->settings, *now = &found->settings;
-    lower(flags, "-ngl", &s.device_layers, was->device_layers, now->device_layers, what & CPU);
-    lower(flags, "-np", &s.sequences, was->sequences, now->sequences, false);
-    lower(flags, "-c", &s.context, was->context, now->context, what & CONTEXT);
-    lower(flags, "-ub", &s.ubatch_tokens, was->ubatch_tokens, now->ubatch_tokens, false);
-    lower(flags, "--moe-expert-cache-size", &s.cache_experts, was->cache_experts, now->cache_experts, false);
-    lower(flags, "-ctxcp", &s.checkpoints, was->checkpoints, now->checkpoints, false);
-    if (!is_automatic(was->saved_bytes) && now->saved_bytes.value < was->saved_bytes.value) {
-        s.saved_bytes.value = now->saved_bytes.value;
-        buffer_printf(flags, " --cache-ram %" PRIu64, s.saved_bytes.value / MIB);
+/* Writes a flag for each value that is lower in `found` than in the plan that failed, and sets it in `advised`. */
+static void write_flags(buffer *flags, plan_settings *advised, const plan *failed, const plan *found,
+                        const attempt *a) {
+    for (size_t i = 0; i < COUNT_OF(advisable); i++) {
+        planned_id id = advisable[i];
+        choice was = planned_get(&failed->settings, id);
+        uint64_t value = planned_get(&found->settings, id).value;
+        if (value >= was.value || !needs_flag(a, id, was)) continue;
+        planned_set(advised, id, (choice){.value = value, .source = FROM_FLAG});
+        buffer_printf(flags, "%s%s ", flags->size ? " " : "", planned_settings[id].flag);
+        planned_spell(id, value, flags);
     }
-    if (now->embeddings.value != was->embeddings.value) {
-        s.embeddings = (choice){now->embeddings.value, FROM_FLAG};
-        buffer_printf(flags, " --embeddings-in %s", now->embeddings.value == EMBEDDINGS_IN_FILE ? "file" : "ram");
-    }
-    return s;
 }
 
-static bool fits(plan *p, const catalog *c, plan_settings settings) {
+static bool fits_with(plan *trial, const catalog *c, plan_settings settings) {
     error ignored;
-    p->settings = settings;
-    return fit_settings(p, c, &ignored) && p->fits;
+    trial->settings = settings;
+    return fit_settings(trial, c, &ignored) && trial->fits;
 }
 
-/* Of the attempts that are last resorts, or of the others. The client then takes `*client_bytes` of `ram_bytes`. */
-static bool find_flags(plan *p, const catalog *c, const plan_settings *asked, bool is_last_resort, uint64_t ram_bytes,
-                       uint64_t *client_bytes) {
-    for (size_t i = 0; i < COUNT_OF(attempts) && !p->remedy[0]; i++) {
-        if (((attempts[i] & LAST_RESORTS) != 0) != is_last_resort) continue;
-        plan trial = {.budget = attempts[i] & CPU ? (plan_budget){0} : p->budget, .facts = p->facts};
-        trial.budget.ram_bytes = ram_bytes;
-        if (!fits(&trial, c, relax(*asked, attempts[i]))) continue;
-        buffer flags = {0};
-        plan_settings advised = write_flags(&flags, *asked, p, &trial, attempts[i]);
-        bool can_obey = trial.budget.is_gpu || advised.embeddings.value != EMBEDDINGS_IN_VRAM;
-        if (flags.data && can_obey && fits(&trial, c, advised)) {
-            snprintf(p->remedy, sizeof p->remedy, "%s", flags.data + 1);
-            *client_bytes = trial.totals[TIER_RAM];
-        }
-        buffer_free(&flags);
+/* One search for flags, among the attempts that are last resorts or among the others. */
+typedef struct {
+    plan *failed;
+    const catalog *catalog;
+    const plan_settings *asked;
+    bool takes_last_resorts;
+    uint64_t client_bytes; /* the RAM that the client takes, with the flags once some are found */
+} search;
+
+/* The flags count only if the user's own line fits with them added. */
+static bool try_attempt(search *s, const attempt *a, uint64_t ram_bytes) {
+    plan trial = {.budget = a->uses_cpu ? (plan_budget){0} : s->failed->budget, .facts = s->failed->facts};
+    trial.budget.ram_bytes = ram_bytes;
+    if (!fits_with(&trial, s->catalog, relax(*s->asked, a))) return false;
+
+    buffer flags = {0};
+    plan_settings advised = *s->asked;
+    write_flags(&flags, &advised, s->failed, &trial, a);
+    bool can_obey = trial.budget.is_gpu || advised.embeddings.value != EMBEDDINGS_IN_VRAM;
+    bool is_found = flags.size && !flags.failed && can_obey && fits_with(&trial, s->catalog, advised);
+    if (is_found) {
+        snprintf(s->failed->remedy, sizeof s->failed->remedy, "%s", flags.data);
+        s->client_bytes = trial.totals[TIER_RAM];
     }
-    return p->remedy[0];
+    buffer_free(&flags);
+    return is_found;
+}
+
+static bool find_flags(search *s, uint64_t ram_bytes) {
+    for (const attempt *a = attempts; a < attempts + COUNT_OF(attempts); a++) {
+        if (is_last_resort(a) == s->takes_last_resorts && try_attempt(s, a, ram_bytes)) return true;
+    }
+    return false;
 }
 
 /* Flags that leave room for all the experts come first, since a daemon that reads the disk is slower. */
-static bool find_remedy_among(plan *p, const catalog *c, const plan_settings *asked, bool is_last_resort) {
-    uint64_t ram_bytes = p->budget.ram_bytes, need_bytes = daemon_need_bytes(p, c);
-    uint64_t client_bytes = p->totals[TIER_RAM];
-    if (need_bytes < ram_bytes && find_flags(p, c, asked, is_last_resort, ram_bytes - need_bytes, &client_bytes)) {
-        return true;
-    }
+static bool run_search(search *s) {
+    plan *p = s->failed;
+    uint64_t ram_bytes = p->budget.ram_bytes, need_bytes = daemon_need_bytes(p, s->catalog);
+    if (need_bytes < ram_bytes && find_flags(s, ram_bytes - need_bytes)) return true;
     if (!need_bytes) return false;
-    if (p->short_tier != TIER_DAEMON && !find_flags(p, c, asked, is_last_resort, ram_bytes, &client_bytes))
-        return false;
-    advise_other_daemon(p, c, client_bytes);
+    bool client_fits_alone = p->short_tier == TIER_DAEMON;
+    if (!client_fits_alone && !find_flags(s, ram_bytes)) return false;
+    advise_other_daemon(p, s->catalog, s->client_bytes);
     return true;
 }
 
 void find_remedy(plan *p, const catalog *c, const plan_settings *asked) {
-    if (!find_remedy_among(p, c, asked, false)) find_remedy_among(p, c, asked, true);
+    search s = {.failed = p, .catalog = c, .asked = asked, .client_bytes = p->totals[TIER_RAM]};
+    if (run_search(&s)) return;
+    s.takes_last_resorts = true;
+    run_search(&s);
 }

@@ -1,0 +1,66 @@
+#include "cli/flags/planned.h"
+
+#define OPTION_OF(name, ...) [PLANNED_##name] = OPT_##name,
+static const option options_of_planned[PLANNED_COUNT] = {PLANNED_SETTINGS(OPTION_OF)};
+
+/* As a number, in which -1 is automatic. False for a text that is no count, `all` or `auto`. */
+static bool parse_gpu_layers(const char *text, int64_t *count) {
+    enum { WORD_ALL, WORD_AUTO };
+    int word = find_typed_word("all|auto", text);
+    if (word < 0) return parse_integer(text, -1, UINT32_MAX, count);
+    *count = word == WORD_ALL ? (int64_t)UINT32_MAX : -1;
+    return true;
+}
+
+/* The setting that asks for `mode`, or NULL. The older switch adds to --load-mode, except that a variable gives way to
+ * a flag. */
+static const setting *asking_for(const setting *options, int64_t mode, option older_switch, bool switch_value) {
+    const setting *named = &options[OPT_LOAD_MODE], *older = &options[older_switch];
+    if (older->source && older->source >= named->source && older->integer == switch_value) return older;
+    return named->integer == mode && named->source >= older->source ? named : NULL;
+}
+
+load_mode load_mode_of(const setting *options) {
+    const setting *lock = asking_for(options, LOAD_MLOCK, OPT_MLOCK, true);
+    const setting *direct = asking_for(options, LOAD_DIRECT, OPT_DIRECT_IO, true);
+    const setting *unmapping = asking_for(options, LOAD_NONE, OPT_MMAP, false);
+    if (!unmapping) unmapping = lock ? lock : direct;
+    return (load_mode){.unmapping = unmapping, .locks = lock != NULL, .reads_directly = direct != NULL};
+}
+
+plan_settings plan_settings_of(const setting *options) {
+    plan_settings settings = {0};
+    for (planned_id id = 0; id < PLANNED_COUNT; id++) {
+        const setting *given = &options[options_of_planned[id]];
+        int64_t typed = given->integer;
+        if (id == PLANNED_GPU_LAYERS && given->source) parse_gpu_layers(given->text, &typed);
+        planned_set(&settings, id, planned_from_flag(id, typed, given->source));
+    }
+    const setting *unmapping = load_mode_of(options).unmapping;
+    if (unmapping && !settings.embeddings.source)
+        settings.embeddings = (choice){.value = EMBEDDINGS_IN_RAM, .source = unmapping->source};
+    return settings;
+}
+
+void planned_check(const setting *options, buffer *complaints) {
+    const setting *batch = &options[OPT_BATCH], *ubatch = &options[OPT_UBATCH], *context = &options[OPT_CONTEXT];
+    const setting *slots = &options[OPT_SEQUENCES], *layers = &options[OPT_GPU_LAYERS];
+    const setting *prefetch = &options[OPT_PREFETCH], *pin = &options[OPT_PIN];
+    if (batch->source && ubatch->integer > batch->integer) {
+        flags_complain(complaints, ubatch->name, "%" PRId64 " is above %s %" PRId64 "; a ubatch is part of a batch",
+                       ubatch->integer, batch->name, batch->integer);
+    }
+    if (context->integer && context->integer < slots->integer) {
+        flags_complain(complaints, context->name, "%" PRId64 " tokens cannot be shared among %s %" PRId64,
+                       context->integer, slots->name, slots->integer);
+    }
+    if (options[OPT_KV_UNIFIED].integer && slots->integer > 1) {
+        flags_complain(complaints, options[OPT_KV_UNIFIED].name,
+                       "not supported with several slots: each has its own share of -c, so raise that");
+    }
+    if (prefetch->integer == PREFETCH_ON && pin->source && !pin->integer)
+        flags_complain(complaints, prefetch->name, "prefetch needs pinned experts, and --pin is 0");
+    int64_t layer_count;
+    if (layers->source && !parse_gpu_layers(layers->text, &layer_count))
+        flags_complain(complaints, layers->name, "'%s' is not a number of layers, all or auto", layers->text);
+}

@@ -1,0 +1,34 @@
+#include "scheduler/extras.h"
+
+#include "text/reply/reply.h"
+
+/* The tokenizer, and a sampler for each sequence, whose size is linear in the vocabulary and in the context. */
+static size_terms text_size(const gguf *file) {
+    uint64_t least_bytes = sampler_heap_bytes(0, 0);
+    return (size_terms){
+        .fixed_bytes = tokenizer_heap_bytes(file),
+        .sequence_bytes = least_bytes,
+        .logit_bytes = sampler_heap_bytes(1, 0) - least_bytes,
+        .token_bytes = sampler_heap_bytes(0, 1) - least_bytes,
+    };
+}
+
+/* Only a reply that runs touches its tables of the vocabulary, so a slot counts one and a waiting request none. */
+static uint64_t running_reply_bytes(const gguf *file) {
+    const gguf_value *tokens = gguf_find_key(file, "tokenizer.ggml.tokens");
+    return reply_heap_bytes(tokens ? (uint32_t)tokens->count : 0, 0);
+}
+
+plan_extras plan_extras_of(const gguf *file, const plan_settings *settings, size_terms requests) {
+    plan_extras extras = {.overhead = text_size(file)};
+    if (!settings->serves) {
+        extras.overhead.fixed_bytes += reply_format_heap_bytes(file);
+        return extras;
+    }
+    requests.fixed_bytes += reply_format_heap_bytes(file);
+    requests.token_bytes += sizeof(uint32_t); /* the scheduler keeps the ids that each sequence holds */
+    if (!settings->has_one_conversation) requests.sequence_bytes += running_reply_bytes(file);
+    extras.pools[0] =
+        (extra_pool){.name = "requests", .detail = "at most: connections, prompts and replies", .size = requests};
+    return extras;
+}

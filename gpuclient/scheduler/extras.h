@@ -1,0 +1,7 @@
+/* The RAM that a served model takes beside its engine's, for the plan: its text stack, and the requests in flight. */
+#pragma once
+
+#include "engine/plan/plan.h"
+
+/* `requests` is what the program itself holds of them, and counts only if `settings` say that it serves. */
+plan_extras plan_extras_of(const gguf *file, const plan_settings *settings, size_terms requests);
