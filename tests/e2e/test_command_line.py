@@ -92,6 +92,21 @@ def test_flag_is_obeyed(plan, names, variable, value, key, expected):
         assert (report["settings"][key]["value"], report["settings"][key]["source"]) == (expected, source)
 
 
+def test_every_setting_that_a_plan_shows_can_be_typed_back(plan):
+    """The plan's table of settings and the table of flags must agree on each flag's name, words and unit."""
+    shown = plan("--serve -ctk q4_0 -ctv q8_0 -fit off --embeddings-in ram --miss copy -cram 3 -lm dio")["settings"]
+    flags = []
+    for key, entry in shown.items():
+        flag, value = entry["flag"], entry["value"]
+        typed = {"kv_offload": flag, "saved_bytes": f"{flag} 3"}
+        flags.append(typed.get(key, f"{flag} {value}"))
+    again = plan(" ".join(flags))["settings"]
+    assert {key: entry["value"] for key, entry in again.items()} == {
+        key: entry["value"] for key, entry in shown.items()
+    }
+    assert {entry["value"] for entry in again.values() if entry["source"] != "flag"} == {"auto"}
+
+
 # What already holds, what leaves a value automatic, and what only an answer would act on.
 PLAN_UNCHANGED = [
     "-np -1 -t -1 -tb -1 -ngl auto -ngl -1 -lm auto --miss auto --prefetch auto --step auto",
@@ -256,7 +271,7 @@ def test_all_refusals_come_at_once(refusals):
 
 
 @pytest.mark.parametrize("command", ["run", "plan", "bench"])
-def test_m2_a_mistyped_flag_is_named(refusals, command):
+def test_a_mistyped_flag_is_named(refusals, command):
     assert refusals("--ctx-sise 1024", command=command) == ["--ctx-sise: unknown flag; did you mean --ctx-size?"]
     (line,) = refusals("'-c 1024'", command=command)
     assert line.startswith("-c 1024: this is one argument")
@@ -294,6 +309,20 @@ def test_the_fit_target_is_the_margin_in_mib(programs, model):
         return json.loads(result.stdout)["settings"]["vram_bytes"]["value"]
 
     assert budget(1) - budget(8) == 7 * MIB
+
+
+@pytest.mark.emulated
+def test_check_obeys_the_flags_that_its_failures_advise(programs, tiny_models):
+    flags = ["check", "-m", tiny_models.path(Llama(), "Q8_0"), "--only", "model", "--json"]
+    report = json.loads(programs.run("expert-emulated", *flags, "--pin", 0, "--no-early-start").stdout)
+    assert any("0 B of experts pinned" in check["detail"] for check in report["checks"])
+    assert '"early_starts": false' in json.dumps(report)
+
+    result = programs.run("expert-emulated", *flags, "-fitt", 1020, check=False)
+    assert result.returncode == 1 and "less a margin of 1020.0 MiB" in result.stdout
+
+    result = programs.run("expert", "check", "--pin", 0, check=False)
+    assert (result.returncode, result.stderr) == (2, "--pin: it applies only to a model; add -m\n")
 
 
 def test_a_llama_server_launch_line_can_be_planned(plan):

@@ -9,5 +9,5 @@ static inline bool wants_hub(const setting *options) {
 }
 
 void hub_flags_check(const setting *options, buffer *complaints);
-/* Sets -m to the cached file, whose path it returns, to be freed. */
+/* Downloads what the cache lacks, and sets -m to the cached file. Returns that file's path, to be freed. */
 char *hub_flags_resolve(uint32_t command_bit, setting *options, error *err);

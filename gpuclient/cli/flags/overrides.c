@@ -16,6 +16,23 @@ static bool lives_in_ram(slice name, const setting *options) {
            (contains(name, "token_embd") && options[OPT_EMBEDDINGS_IN].integer != EMBEDDINGS_IN_VRAM);
 }
 
+static bool check_tensors(const pcre2_code *pattern, const gguf *file, const setting *options, error *err) {
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    if (!match) return error_set(err, "cannot be tried: out of memory");
+    bool ok = true;
+    size_t count;
+    const gguf_tensor *tensors = gguf_tensors(file, &count);
+    for (size_t i = 0; ok && i < count; i++) {
+        slice name = tensors[i].name;
+        if (lives_in_ram(name, options)) continue;
+        if (pcre2_match(pattern, (PCRE2_SPTR)name.data, name.size, 0, 0, match, NULL) != PCRE2_ERROR_NOMATCH)
+            ok = error_set(err, "would move %.*s", SLICE_ARGS(name));
+    }
+    pcre2_match_data_free(match);
+    return ok;
+}
+
+/* With no `file`, only the rule's form is checked. */
 static bool check_rule(slice rule, const gguf *file, const setting *options, error *err) {
     static const char target[] = "=CPU";
     size_t pattern_size = rule.size - MIN(rule.size, strlen(target));
@@ -26,18 +43,7 @@ static bool check_rule(slice rule, const gguf *file, const setting *options, err
     PCRE2_SIZE offset;
     pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)rule.data, pattern_size, 0, &code, &offset, NULL);
     if (!pattern) return error_set(err, "is not a regular expression");
-
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    bool ok = match || error_set(err, "cannot be tried: out of memory");
-    size_t count = 0;
-    const gguf_tensor *tensors = file ? gguf_tensors(file, &count) : NULL;
-    for (size_t i = 0; ok && i < count; i++) {
-        slice name = tensors[i].name;
-        ok = lives_in_ram(name, options) ||
-             pcre2_match(pattern, (PCRE2_SPTR)name.data, name.size, 0, 0, match, NULL) == PCRE2_ERROR_NOMATCH ||
-             error_set(err, "would move %.*s", SLICE_ARGS(name));
-    }
-    pcre2_match_data_free(match);
+    bool ok = !file || check_tensors(pattern, file, options, err);
     pcre2_code_free(pattern);
     return ok;
 }
@@ -51,9 +57,11 @@ void options_check_overrides(const setting *options, buffer *complaints) {
     error err;
     gguf *file = has_file ? gguf_open(options[OPT_MODEL].text, &err) : NULL;
     for (uint32_t i = 0; i < overrides->text_count; i++) {
-        for (const char *rest = overrides->texts[i]; *rest; rest += strspn(rest, ", \r\n")) {
+        const char *rest = overrides->texts[i];
+        while (*rest) {
             slice rule = {rest, strcspn(rest, ",\r\n")};
             rest += rule.size;
+            rest += strspn(rest, ", \r\n");
             if (check_rule(rule, file, options, &err)) continue;
             flags_complain(complaints, overrides->name, "'%.*s' %s; the plan places tensors, so limit it with --vram",
                            SLICE_ARGS(rule), err.message);
