@@ -161,6 +161,8 @@ def test_the_map_the_figures_and_the_bars_are_the_servers(page, serve, tiny_mode
     widths = page.locator(".bar span").evaluate_all("all => all.map(s => [s.dataset.pool, parseFloat(s.style.width)])")
     scale = max(width for _, width in widths) / max(pool["bytes"] for pool in pools)
     assert dict(widths) == pytest.approx({pool["name"]: scale * pool["bytes"] for pool in pools}, rel=1e-3)
+    colours = page.locator(".bar span").evaluate_all("all => all.map(s => getComputedStyle(s).backgroundColor)")
+    assert len(set(colours)) == len(dict(widths)), "each pool has a colour of its own"
 
     for width in (320, 900):
         page.set_viewport_size({"width": width, "height": 700})

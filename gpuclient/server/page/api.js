@@ -5,7 +5,7 @@ let key = sessionStorage.getItem("key") ?? "";
 let asking = null; // shared by all requests that wait for a key
 
 function askForKey() {
-  return asking ??= new Promise(resolve => {
+  asking ??= new Promise(resolve => {
     byId("key-refused").hidden = !key;
     byId("key-dialog").showModal();
     byId("key-dialog").onclose = () => {
@@ -16,6 +16,7 @@ function askForKey() {
       resolve();
     };
   });
+  return asking;
 }
 
 // A header takes one byte for each character.
@@ -42,7 +43,8 @@ export async function* postForEvents(path, body, signal) {
   const headers = { "Content-Type": "application/json" };
   const response = await request(path, { method: "POST", headers, body: JSON.stringify(body), signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ;) {
+  let rest = "";
+  for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     if (done) throw new Error("The connection broke before the answer ended");
     const lines = (rest + value).split("\n");

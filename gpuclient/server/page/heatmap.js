@@ -93,9 +93,9 @@ function point(cell) {
 }
 
 canvas.onpointerdown = canvas.onpointermove = ({ offsetX, offsetY }) => {
-  const place = (offset, size, count) => Math.max(Math.min(Math.floor(offset / size * count), count - 1), 0);
-  const row = place(offsetY, canvas.clientHeight, report.layers);
-  point(row * report.experts + place(offsetX, canvas.clientWidth, report.experts));
+  const cellAt = (offset, size, count) => Math.max(Math.min(Math.floor(offset / size * count), count - 1), 0);
+  const row = cellAt(offsetY, canvas.clientHeight, report.layers);
+  point(row * report.experts + cellAt(offsetX, canvas.clientWidth, report.experts));
 };
 canvas.onpointerleave = event => event.pointerType === "mouse" && point(-1);
 byId("sorted").onchange = draw;

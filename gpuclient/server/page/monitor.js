@@ -7,7 +7,7 @@ import { drawPlan } from "./plan.js";
 const BUSY_PERIOD_MS = 500, IDLE_PERIOD_MS = 2000;
 const SMOOTHING = 0.6; // the weight that a ratio's past keeps at each change
 
-// Each is a ratio of two counters, and keeps its value while they stand still.
+// Each figure is a ratio of two counters, and keeps its value while they stand still.
 const RATIOS = [
   { id: "decode-speed", over: "step_tokens", under: "step_ms", scale: 1000 },
   { id: "prompt-speed", over: "prompt_tokens", under: "prompt_ms", scale: 1000 },
@@ -30,8 +30,9 @@ function updateRatio(ratio, now) {
 }
 
 function showState(text, isError) {
-  if (byId("state").textContent !== text) byId("state").textContent = byId("state").title = text;
-  byId("state").classList.toggle("error", isError);
+  const state = byId("state");
+  if (state.textContent !== text) Object.assign(state, { textContent: text, title: text });
+  state.classList.toggle("error", isError);
 }
 
 async function describeServer() {
@@ -69,7 +70,11 @@ export async function runMonitor() {
       before = null; // another server may answer next
       showState(error.message, true);
     });
-    const period = isWanted ? 0 : wasWanted || before?.busy_slots ? BUSY_PERIOD_MS : IDLE_PERIOD_MS;
-    await new Promise(resolve => setTimeout(interrupt = resolve, period));
+    const usualPeriod = wasWanted || before?.busy_slots ? BUSY_PERIOD_MS : IDLE_PERIOD_MS;
+    const period = isWanted ? 0 : usualPeriod;
+    await new Promise(resolve => {
+      interrupt = resolve;
+      setTimeout(resolve, period);
+    });
   }
 }
