@@ -102,21 +102,32 @@ static bool take_part(void *argument, const http_answer *answer, slice part, err
 
 static bool start_over(transfer *t, error *err) {
     t->held_bytes = 0;
-    return ftruncate(t->fd, 0) == 0 || error_from_errno(err, "writing to the cache");
+    if (ftruncate(t->fd, 0)) return error_from_errno(err, "writing to the cache");
+    return true;
 }
 
 static http_outcome try_once(http *h, transfer *t, error *err) {
     const hub_file *file = t->file;
-    if (t->held_bytes) log_line("resuming %s after %s", file->name, size_format(t->held_bytes).text);
-    if (!t->held_bytes) log_line("downloading %s", file->name);
-    t->has_body = t->is_foreign = false;
+    if (t->held_bytes) {
+        log_line("resuming %s after %s", file->name, size_format(t->held_bytes).text);
+    } else {
+        log_line("downloading %s", file->name);
+    }
+    t->has_body = false;
+    t->is_foreign = false;
     t->offset = 0;
     t->bar = (progress){0};
     /* A file of unknown size may be whole already, and a range past its end is an error. */
     uint64_t first_byte = t->held_bytes && !t->whole_bytes ? t->held_bytes - 1 : t->held_bytes;
-    http_request request = {file->source, "", first_byte, SILENCE_SECONDS, take_part, t};
+    http_request request = {.path = file->source,
+                            .query = "",
+                            .first_byte = first_byte,
+                            .silence_seconds = SILENCE_SECONDS,
+                            .sink = take_part,
+                            .argument = t};
     http_outcome outcome = http_get(h, &request, &t->answer, err);
-    if (t->bar.drawn_ns != t->bar.start_ns && t->offset < t->whole_bytes && isatty(STDERR_FILENO)) fputc('\n', stderr);
+    bool leaves_bar_unfinished = t->bar.drawn_ns != t->bar.start_ns && t->offset < t->whole_bytes;
+    if (leaves_bar_unfinished && isatty(STDERR_FILENO)) fputc('\n', stderr);
     if (t->is_foreign) return HTTP_CUT;
     if (outcome != HTTP_DONE) return outcome;
     if (t->offset >= MAX(MAX(t->whole_bytes, t->held_bytes), (uint64_t)MAGIC_BYTES)) return HTTP_DONE;
@@ -135,7 +146,8 @@ static bool holds_a_beginning(const transfer *t) {
  * as well give the command again. */
 static bool receive(http *h, transfer *t, uint64_t patience_seconds, error *err) {
     if (!holds_a_beginning(t) && !start_over(t, err)) return false;
-    for (retry tries = {0}; !t->whole_bytes || t->held_bytes < t->whole_bytes;) {
+    retry tries = {0};
+    while (!t->whole_bytes || t->held_bytes < t->whole_bytes) {
         uint64_t before_bytes = t->held_bytes;
         http_outcome outcome = try_once(h, t, err);
         if (outcome != HTTP_CUT) return outcome == HTTP_DONE;
@@ -148,7 +160,7 @@ static bool receive(http *h, transfer *t, uint64_t patience_seconds, error *err)
     return true;
 }
 
-/* It reads the file back, and so also covers what earlier runs wrote. */
+/* The hash is of the file as read back, so it also covers what earlier runs wrote. */
 static bool hash_file(const transfer *t, char *hexadecimal, error *err) {
     char *chunk = malloc(CHUNK_BYTES);
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
@@ -173,8 +185,9 @@ static bool check_hash(transfer *t, error *err) {
     if (!t->file->sha256) return true;
     if (!hash_file(t, found, err)) return false;
     if (strcasecmp(found, t->file->sha256) == 0) return true;
-    return start_over(t, err) && error_set(err, "its SHA-256 is %s, but the Hub lists %s; it is deleted, so try again",
-                                           found, t->file->sha256);
+    if (!start_over(t, err)) return false;
+    return error_set(err, "its SHA-256 is %s, but the Hub lists %s; it is deleted, so try again", found,
+                     t->file->sha256);
 }
 
 download_outcome download_file(http *h, int folder, const hub_file *file, uint64_t patience_seconds, error *err) {

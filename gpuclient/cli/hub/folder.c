@@ -18,16 +18,16 @@ bool is_hexadecimal(const char *text, size_t digit_count) {
     return text && strlen(text) == digit_count && strspn(text, "0123456789abcdefABCDEF") == digit_count;
 }
 
-bool folder_locate(hub_folder *s, const char *repository, error *err) {
+bool folder_locate(hub_folder *cache, const char *repository, error *err) {
     char rest[sizeof LAYOUT + sizeof(hub_name)];
     snprintf(rest, sizeof rest, LAYOUT "/%s", repository);
     for (char *c = rest; *c; c++) *c = (char)tolower(*c);
-    return user_path(s->path, sizeof s->path, "XDG_CACHE_HOME", ".cache", rest, err);
+    return user_path(cache->path, sizeof cache->path, "XDG_CACHE_HOME", ".cache", rest, err);
 }
 
-char *folder_file_path(const hub_folder *s, const char *version, const char *file, error *err) {
+char *folder_file_path(const hub_folder *cache, const char *version, const char *file, error *err) {
     char *path;
-    if (asprintf(&path, "%s/%s/%s", s->path, version, base_name(file)) >= 0) return path;
+    if (asprintf(&path, "%s/%s/%s", cache->path, version, base_name(file)) >= 0) return path;
     error_of_memory(err);
     return NULL;
 }
@@ -44,17 +44,17 @@ static int lock_folder(const char *path, const char *while_waiting, error *err) 
     return -1;
 }
 
-int folder_lock_version(const hub_folder *s, const char *version, error *err) {
-    char *path = folder_file_path(s, version, "", err);
+int folder_lock_version(const hub_folder *cache, const char *version, error *err) {
+    char *path = folder_file_path(cache, version, "", err);
     int fd = -1;
     if (path && make_folders(path, err)) fd = lock_folder(path, "waiting for another download of this model", err);
     free(path);
     return fd;
 }
 
-json_t *folder_read_index(const hub_folder *s) {
-    char path[sizeof s->path + sizeof INDEX + 1];
-    snprintf(path, sizeof path, "%s/" INDEX, s->path);
+json_t *folder_read_index(const hub_folder *cache) {
+    char path[sizeof cache->path + sizeof INDEX + 1];
+    snprintf(path, sizeof path, "%s/" INDEX, cache->path);
     json_t *saved = json_load_file(path, 0, NULL), *index = json_object(), *version;
     const char *file;
     json_object_foreach(saved, file, version) {
@@ -72,13 +72,13 @@ static bool write_index(int folder, const json_t *index) {
     return close(fd) == 0 && ok && renameat(folder, INDEX ".part", folder, INDEX) == 0;
 }
 
-bool folder_record(const hub_folder *s, json_t *files, const json_t *shards, const char *version, error *err) {
-    int folder = lock_folder(s->path, NULL, err);
+bool folder_record(const hub_folder *cache, json_t *files, const json_t *shards, const char *version, error *err) {
+    int folder = lock_folder(cache->path, NULL, err);
     if (folder < 0) return false;
-    json_t *old = folder_read_index(s), *index = json_object(), *value;
+    json_t *old = folder_read_index(cache), *index = json_object(), *value;
     const char *file, *replaced = json_string_value(json_object_get(old, json_string_value(json_array_get(shards, 0))));
     if (replaced && strcmp(replaced, version) != 0) {
-        log_line("notice: the model has changed on the Hub; you may delete the old one, %s/%s", s->path, replaced);
+        log_line("notice: the model has changed on the Hub; you may delete the old one, %s/%s", cache->path, replaced);
     }
     json_object_foreach(files, file, value) json_object_set_new(index, file, json_null());
     json_object_foreach(old, file, value) {
@@ -87,7 +87,7 @@ bool folder_record(const hub_folder *s, json_t *files, const json_t *shards, con
     size_t i;
     json_array_foreach(shards, i, value) json_object_set_new(index, json_string_value(value), json_string(version));
 
-    bool ok = json_equal(old, index) || write_index(folder, index) || error_from_errno(err, "%s/" INDEX, s->path);
+    bool ok = json_equal(old, index) || write_index(folder, index) || error_from_errno(err, "%s/" INDEX, cache->path);
     json_decref(old);
     json_decref(index);
     close(folder);

@@ -74,7 +74,7 @@ static size_t take_header(char *bytes, size_t unit, size_t count, void *argument
     return line.size;
 }
 
-/* "bytes FIRST-LAST/TOTAL". One that cannot be read starts past the end of any file. */
+/* "bytes FIRST-LAST/TOTAL". A range that cannot be read starts past the end of any file. */
 static void read_content_range(const char *range, http_answer *answer) {
     const char *first = range + strcspn(range, "0123456789/"), *total = strchr(range, '/');
     answer->first_byte = isdigit((unsigned char)*first) ? strtoull(first, NULL, 10) : UINT64_MAX;
@@ -103,11 +103,16 @@ static size_t take_body(char *bytes, size_t unit, size_t count, void *argument) 
     return h->has_sink_failed ? 0 : unit * count;
 }
 
+static bool start_curl(http *h, error *err) {
+    h->curl = curl_easy_init();
+    if (!h->curl) return error_set(err, "libcurl did not start");
+    return true;
+}
+
 http *http_open(error *err) {
     http *h = alloc_zeroed(sizeof *h, err);
     if (!h) return NULL;
-    if (!read_endpoint(h, err) || !read_token(h, err) ||
-        !((h->curl = curl_easy_init()) || error_set(err, "libcurl did not start"))) {
+    if (!read_endpoint(h, err) || !read_token(h, err) || !start_curl(h, err)) {
         http_close(h);
         return NULL;
     }
@@ -138,7 +143,11 @@ static bool set_address(http *h, const http_request *request) {
     buffer address = {0};
     buffer_printf(&address, "%s/", h->endpoint.data);
     for (const unsigned char *c = (const unsigned char *)request->path; *c; c++) {
-        buffer_printf(&address, isalnum(*c) || strchr("/-._~", *c) ? "%c" : "%%%02X", *c);
+        if (isalnum(*c) || strchr("/-._~", *c)) {
+            buffer_append(&address, c, 1);
+        } else {
+            buffer_printf(&address, "%%%02X", *c);
+        }
     }
     buffer_printf(&address, "%s", request->query);
     bool ok = !address.failed && curl_easy_setopt(h->curl, CURLOPT_URL, address.data) == CURLE_OK;

@@ -1,4 +1,4 @@
-/* The Hub's side of it is two requests:
+/* Chooses a repository's model, and downloads its shards. That takes two kinds of request to the Hub:
  *
  *     api/models/REPOSITORY?blobs=true    {"sha": commit, "siblings": [{"rfilename", "size", "lfs": {"sha256"}}]}
  *     REPOSITORY/resolve/COMMIT/PATH      the file, by way of a redirect */
@@ -17,7 +17,7 @@ enum { MOST_LISTING_BYTES = 64 << 20, LISTING_SILENCE_SECONDS = 10, COMMIT_DIGIT
 
 typedef struct {
     const hub_request *request;
-    const hub_folder *place;
+    const hub_folder *cache;
     http *http;
     bool has_cached; /* a version to fall back on, so that long waits are not worth while */
     char commit[COMMIT_DIGITS + 1];
@@ -56,7 +56,11 @@ static bool list_files(fetch *f, error *err) {
     char path[sizeof f->request->name.repository + 16];
     snprintf(path, sizeof path, "api/models/%s", f->request->name.repository);
     buffer body = {0};
-    http_request request = {path, "?blobs=true", 0, LISTING_SILENCE_SECONDS, collect, &body};
+    http_request request = {.path = path,
+                            .query = "?blobs=true",
+                            .silence_seconds = LISTING_SILENCE_SECONDS,
+                            .sink = collect,
+                            .argument = &body};
     http_answer answer;
     http_outcome outcome;
     retry tries = {0};
@@ -76,13 +80,14 @@ static const char *shard_path(const fetch *f, size_t shard) {
     return json_string_value(json_array_get(f->shards, shard));
 }
 
-/* Without its source. The Hub hides the hashes of a gated repository behind asterisks. */
+/* Leaves `source` unset. The Hub hides the hashes of a gated repository behind asterisks. */
 static hub_file describe_shard(const fetch *f, size_t shard) {
     const json_t *entry = json_object_get(f->files, shard_path(f, shard));
     json_int_t bytes = json_integer_value(json_object_get(entry, "size"));
     const char *sha256 = json_string_value(json_object_get(json_object_get(entry, "lfs"), "sha256"));
-    return (hub_file){NULL, base_name(shard_path(f, shard)), (uint64_t)MAX(bytes, 0),
-                      is_hexadecimal(sha256, SHA256_DIGITS) ? sha256 : NULL};
+    return (hub_file){.name = base_name(shard_path(f, shard)),
+                      .bytes = (uint64_t)MAX(bytes, 0),
+                      .sha256 = is_hexadecimal(sha256, SHA256_DIGITS) ? sha256 : NULL};
 }
 
 static void name_version(fetch *f) {
@@ -107,15 +112,15 @@ static bool check_disk_space(const fetch *f, int folder, error *err) {
         needed_bytes += MIN(missing_bytes, UINT64_MAX - needed_bytes);
     }
     struct statvfs disk;
-    if (fstatvfs(folder, &disk)) return error_from_errno(err, "%s", f->place->path);
+    if (fstatvfs(folder, &disk)) return error_from_errno(err, "%s", f->cache->path);
     uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-    return needed_bytes <= free_bytes ||
-           error_set(err, "it needs %s, but %s is free in %s; XDG_CACHE_HOME moves the cache",
-                     size_format(needed_bytes).text, size_format(free_bytes).text, f->place->path);
+    if (needed_bytes <= free_bytes) return true;
+    return error_set(err, "it needs %s, but %s is free in %s; XDG_CACHE_HOME moves the cache",
+                     size_format(needed_bytes).text, size_format(free_bytes).text, f->cache->path);
 }
 
 /* The Hub's own client puts a file together from chunks, and so needs no bridge to plain HTTP. */
-static bool advise_own_client(const fetch *f, error *err) {
+static void advise_own_client(const fetch *f, error *err) {
     enum { MOST_NAMED_SHARDS = 4 };
     size_t count = json_array_size(f->shards);
     buffer command = {0};
@@ -129,7 +134,6 @@ static bool advise_own_client(const fetch *f, error *err) {
                   command.data, count > MOST_NAMED_SHARDS ? " with the other shards too" : "");
     }
     buffer_free(&command);
-    return false;
 }
 
 static bool download_shard(const fetch *f, int folder, size_t shard, error *err) {
@@ -142,11 +146,12 @@ static bool download_shard(const fetch *f, int folder, size_t shard, error *err)
     uint64_t patience_seconds = f->has_cached ? SHORT_PATIENCE_SECONDS : LONG_PATIENCE_SECONDS;
     download_outcome outcome = download_file(f->http, folder, &file, patience_seconds, err);
     free(source);
-    return outcome == DOWNLOAD_NOT_SERVED ? advise_own_client(f, err) : outcome == DOWNLOAD_DONE;
+    if (outcome == DOWNLOAD_NOT_SERVED) advise_own_client(f, err);
+    return outcome == DOWNLOAD_DONE;
 }
 
 static bool download_shards(const fetch *f, error *err) {
-    int folder = folder_lock_version(f->place, f->version, err);
+    int folder = folder_lock_version(f->cache, f->version, err);
     if (folder < 0) return false;
     bool ok = check_disk_space(f, folder, err);
     for (size_t i = 0; ok && i < json_array_size(f->shards); i++) ok = download_shard(f, folder, i, err);
@@ -154,20 +159,21 @@ static bool download_shards(const fetch *f, error *err) {
     return ok;
 }
 
-static void tell(const error *notice) {
+static void log_notice(const error *notice) {
     if (*notice->message) log_line("notice: %s", notice->message);
 }
 
-static char *fetch_from_hub(const hub_request *request, const hub_folder *s, bool has_cached, error *err) {
-    fetch f = {.request = request, .place = s, .http = http_open(err), .has_cached = has_cached};
+static char *fetch_from_hub(const hub_request *request, const hub_folder *cache, bool has_cached, error *err) {
+    fetch f = {.request = request, .cache = cache, .http = http_open(err), .has_cached = has_cached};
     error notice = {0};
     const char *chosen = f.http && list_files(&f, err) ? choose_model(f.files, request, &notice, err) : NULL;
-    tell(&notice);
+    log_notice(&notice);
     char *path = NULL;
-    if (chosen && (f.shards = list_shards(f.files, chosen, err))) {
+    if (chosen) f.shards = list_shards(f.files, chosen, err);
+    if (f.shards) {
         name_version(&f);
-        if (download_shards(&f, err) && folder_record(s, f.files, f.shards, f.version, err)) {
-            path = folder_file_path(s, f.version, shard_path(&f, 0), err);
+        if (download_shards(&f, err) && folder_record(cache, f.files, f.shards, f.version, err)) {
+            path = folder_file_path(cache, f.version, shard_path(&f, 0), err);
         }
     }
     json_decref(f.shards);
@@ -176,14 +182,14 @@ static char *fetch_from_hub(const hub_request *request, const hub_folder *s, boo
     return path;
 }
 
-static char *find_in_cache(const hub_request *request, const hub_folder *s, error *notice, error *err) {
-    json_t *index = folder_read_index(s);
+static char *find_in_cache(const hub_request *request, const hub_folder *cache, error *notice, error *err) {
+    json_t *index = folder_read_index(cache);
     error_set(err, "it is not in the cache");
     const char *chosen = json_object_size(index) ? choose_model(index, request, notice, err) : NULL;
     json_t *shards = chosen ? list_shards(index, chosen, err) : NULL;
     const char *first = json_string_value(json_array_get(shards, 0));
     const char *version = first ? json_string_value(json_object_get(index, first)) : NULL;
-    char *path = version ? folder_file_path(s, version, first, err) : NULL;
+    char *path = version ? folder_file_path(cache, version, first, err) : NULL;
     if (first && (!path || access(path, F_OK))) {
         error_set(err, "%s is not in the cache", first);
         free(path);
@@ -195,11 +201,11 @@ static char *find_in_cache(const hub_request *request, const hub_folder *s, erro
 }
 
 char *hub_fetch(const hub_request *request, error *err) {
-    hub_folder s;
-    if (!folder_locate(&s, request->name.repository, err)) return NULL;
+    hub_folder cache;
+    if (!folder_locate(&cache, request->name.repository, err)) return NULL;
     error notice = {0};
-    char *cached = find_in_cache(request, &s, &notice, err);
-    char *fetched = request->is_offline ? NULL : fetch_from_hub(request, &s, cached != NULL, err);
+    char *cached = find_in_cache(request, &cache, &notice, err);
+    char *fetched = request->is_offline ? NULL : fetch_from_hub(request, &cache, cached != NULL, err);
     if (fetched) {
         free(cached);
         return fetched;
@@ -208,7 +214,7 @@ char *hub_fetch(const hub_request *request, error *err) {
         error_prefix(err, "%s", request->name.repository);
         return NULL;
     }
-    tell(&notice);
+    log_notice(&notice);
     if (!request->is_offline) log_line("notice: using the cached %s: %s", base_name(cached), err->message);
     return cached;
 }

@@ -42,15 +42,17 @@ bool hub_parse_name(const char *text, hub_name *out, error *err) {
     if (has_prefix(start, "https://")) start += strlen("https://");
     if (has_any_prefix(start, PREFIXES("huggingface.co/", "hf.co/"))) start = strchr(start, '/') + 1;
 
-    size_t owner = word_size(start), name = owner && start[owner] == '/' ? word_size(start + owner + 1) : 0;
-    const char *end = name ? start + owner + 1 + name : start;
-    size_t quant = *end == ':' ? word_size(end + 1) : 0;
-    if (!name || end + (quant ? quant + 1 : *end == '/') != whole.data + whole.size) {
+    size_t owner_size = word_size(start);
+    size_t name_size = owner_size && start[owner_size] == '/' ? word_size(start + owner_size + 1) : 0;
+    const char *end = name_size ? start + owner_size + 1 + name_size : start;
+    size_t quant_size = *end == ':' ? word_size(end + 1) : 0;
+    size_t tail_size = quant_size ? 1 + quant_size : *end == '/'; /* ":QUANT", or the last slash of an address */
+    if (!name_size || end + tail_size != whole.data + whole.size) {
         return error_set(err, "'%.*s' is not OWNER/NAME or OWNER/NAME:QUANT", SLICE_ARGS(whole));
     }
     *out = (hub_name){0};
     memcpy(out->repository, start, (size_t)(end - start));
-    if (quant && !slice_is((slice){end + 1, quant}, "latest")) memcpy(out->quant, end + 1, quant);
+    if (quant_size && !slice_is((slice){end + 1, quant_size}, "latest")) memcpy(out->quant, end + 1, quant_size);
     return true;
 }
 
@@ -77,14 +79,15 @@ typedef struct {
 
 static shard_name parse_shard(const char *path) {
     size_t size = strlen(path), suffix_size = strlen(SHARD_SHAPE);
-    shard_name whole = {size - strlen(EXTENSION), 1, 1};
+    shard_name whole = {.stem_size = size - strlen(EXTENSION), .number = 1, .count = 1};
     if (size <= suffix_size) return whole;
     const char *suffix = path + size - suffix_size;
     for (size_t i = 0; i < suffix_size; i++) {
         if (SHARD_SHAPE[i] == '0' ? !isdigit((unsigned char)suffix[i]) : suffix[i] != SHARD_SHAPE[i]) return whole;
     }
     long number = strtol(suffix + 1, NULL, 10), count = strtol(suffix + strlen("-00000-of-"), NULL, 10);
-    return number && number <= count ? (shard_name){size - suffix_size, number, count} : whole;
+    if (!number || number > count) return whole;
+    return (shard_name){.stem_size = size - suffix_size, .number = number, .count = count};
 }
 
 json_t *list_shards(json_t *files, const char *path, error *err) {
@@ -111,9 +114,9 @@ static bool starts_word(const char *path, const char *at) {
     return at == path || strchr("-._/", at[-1]);
 }
 
-/* As a whole word, so that F16 is not found in BF16, nor Q4_K in Q4_K_M. */
+/* The quant must be a whole word, so that F16 is not found in BF16, nor Q4_K in Q4_K_M. */
 static bool has_quant(const char *path, const char *quant) {
-    for (const char *at = path; (at = strcasestr(at, quant)); at++) {
+    for (const char *at = strcasestr(path, quant); at; at = strcasestr(at + 1, quant)) {
         if (starts_word(path, at) && strchr("-./", at[strlen(quant)])) return true;
     }
     return false;
@@ -146,8 +149,9 @@ static file_kind kind_of(const char *path) {
 }
 
 static void add_once(buffer *list, slice word) {
-    for (const char *at = list->data; at && (at = memmem(at, strlen(at), word.data, word.size)); at++) {
-        if ((at == list->data || at[-1] == ' ') && strchr(",", at[word.size])) return;
+    for (const char *at = list->data; at && *at; at++) {
+        bool starts_item = at == list->data || at[-1] == ' ';
+        if (starts_item && strncmp(at, word.data, word.size) == 0 && strchr(",", at[word.size])) return;
     }
     buffer_printf(list, "%s%.*s", list->size ? ", " : "", (int)word.size, word.data);
 }
@@ -174,7 +178,7 @@ const char *choose_model(json_t *files, const hub_request *request, error *notic
     file_kind kind = KIND_MAYBE_DRAFT;
     json_object_foreach(files, path, unused) kind = MAX(kind, kind_of(path));
 
-    /* Of several, the shortest name has the fewest marks of a variant. */
+    /* Of several matches, the shortest name has the fewest marks of a variant. */
     size_t model_count = 0, match_count = 0;
     buffer quants = {0};
     json_object_foreach(files, path, unused) {

@@ -33,20 +33,23 @@ bool retry_pause(retry *r, uint64_t patience_seconds, uint64_t asked_seconds, er
 /* The number after ";`name`=" in a quota, or `otherwise`. */
 static uint64_t read_parameter(slice quota, char name, uint64_t otherwise) {
     const char *end = quota.data + quota.size;
-    for (const char *at = quota.data; (at = memchr(at, ';', (size_t)(end - at)));) {
-        at += 1 + strspn(at + 1, " \t");
-        if (at[0] == name && at[1] == '=' && isdigit((unsigned char)at[2])) return strtoull(at + 2, NULL, 10);
+    for (const char *at = quota.data; at < end; at++) {
+        if (*at != ';') continue;
+        const char *key = at + 1 + strspn(at + 1, " \t");
+        if (key[0] == name && key[1] == '=' && isdigit((unsigned char)key[2])) return strtoull(key + 2, NULL, 10);
     }
     return otherwise;
 }
 
 uint64_t parse_rate_limit(const char *value) {
     uint64_t longest_seconds = 0;
-    for (const char *at = value; *at; at += strspn(at, ",")) {
+    const char *at = value;
+    while (*at) {
         slice quota = {at, strcspn(at, ",")};
         uint64_t reset_seconds = read_parameter(quota, 'r', 1) ? 0 : read_parameter(quota, 't', 0);
         longest_seconds = MAX(longest_seconds, reset_seconds);
         at += quota.size;
+        at += strspn(at, ",");
     }
     return longest_seconds;
 }
