@@ -155,8 +155,8 @@ static const flag flags[] = {
         .help = "Whether an uncached expert is copied to the GPU, or computed by the daemon "
                 "(default: auto, which shares them out by measured speed)"},
     [OPT_PREFETCH] = {"--prefetch", FLAG_CHOICE, PREFETCH_WORDS, .commands = FOR_LOADING,
-        .help = "Copy in early the experts that the next layer is predicted to need; on takes each token's best four "
-                "(default: auto, as many as save time)"},
+        .help = "Copy in early the experts that the next layer is predicted to need; on takes each token's best four, "
+                "and is refused with --pin 0 (default: auto, as many as save time)"},
     [OPT_PIN] = {"--pin", FLAG_SIZE, "SIZE", .commands = FOR_LOADING | FOR_CHECK,
         .help = "The most of the daemon's RAM to pin, so that the GPU copies experts straight from it "
                 "(default: what the system can spare)"},

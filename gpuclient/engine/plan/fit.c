@@ -76,8 +76,8 @@ static bool size_ubatch(plan *p, const catalog *c, error *err) {
     }
 }
 
-/* Moves layers to host memory until the plan fits. If it never does, all stay in VRAM,
- * so that the shortfall is that of the model as it should run. */
+/* Moves layers to host memory until the plan fits. If it never does, all stay in VRAM, so that the shortfall is that of
+ * the model as it should run. */
 static bool shed_layers(plan *p, const catalog *c, error *err) {
     choice *layers = &p->settings.device_layers;
     /* Layers in host memory cost far more than a smaller cache, which only the user can ask for. */
