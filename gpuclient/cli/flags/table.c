@@ -111,7 +111,7 @@ static const flag flags[] = {
     [OPT_CONTEXT] = {"-c --ctx-size", FLAG_INTEGER, "N", ENV("CTX_SIZE"), RANGE(0, MOST_CONTEXT),
         .commands = FOR_LOADING,
         .help = "The context, shared equally among the slots; 0 is the trained length (default: up to 32768 a slot, as fits)"},
-    [OPT_SEQUENCES] = {"-np --parallel", FLAG_INTEGER, "N", ENV("N_PARALLEL"), RANGE(-1, MOST_DECODE_TOKENS),
+    [OPT_SEQUENCES] = {"-np --parallel", FLAG_INTEGER, "N", ENV("N_PARALLEL"), RANGE(-1, MOST_SEQUENCES),
         .commands = FOR_LOADING,
         .help = "Slots: how many requests run at once (default, or -1: 1)"},
     [OPT_BATCH] = {"-b --batch-size", FLAG_INTEGER, "N", ENV("BATCH"), RANGE(1, MOST_CONTEXT), .commands = FOR_LOADING,
