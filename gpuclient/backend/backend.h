@@ -69,6 +69,11 @@ backend *backend_open_cpu(uint32_t thread_count, error *err);
 /* NULL, with the reason, when the build has no CUDA or the machine no usable card. `*is_absent` tells those from a card
  * that is there and fails. Creates the context, the queues and cuBLAS with its workspace. */
 backend *backend_open_cuda(bool *is_absent, error *err);
+/* Whether the driver lists a card at all, even one that is too old for the kernels. */
+bool backend_sees_cuda_card(void);
+/* The context outlasts a back end, and holds VRAM of its own. This ends it, unless a CUDA back end is open. No other
+ * thread may be opening one. */
+void backend_release_cuda(void);
 /* The FAST_ kernels that suit a card, by its sm_ number and name. Only in a build with CUDA. */
 uint32_t backend_cuda_fast_paths(int generation, const char *name);
 

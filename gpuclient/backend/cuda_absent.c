@@ -6,3 +6,9 @@ backend *backend_open_cuda(bool *is_absent, error *err) {
     error_set(err, "this build has no CUDA");
     return NULL;
 }
+
+bool backend_sees_cuda_card(void) {
+    return false;
+}
+
+void backend_release_cuda(void) {}

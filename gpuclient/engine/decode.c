@@ -4,32 +4,32 @@
 #include <assert.h>
 
 uint32_t engine_position(const engine *e, uint32_t sequence) {
-    return e->positions[sequence];
+    return e->device.positions[sequence];
 }
 
 void engine_seek(engine *e, uint32_t sequence, uint32_t position) {
-    e->positions[sequence] = position;
-    e->uncommitted_counts[sequence] = 0;
+    e->device.positions[sequence] = position;
+    e->device.uncommitted_counts[sequence] = 0;
 }
 
 bool engine_copy_snapshot(engine *e, uint32_t sequence, uint8_t *host, direction way, error *err) {
-    model_copy_snapshot(e->model, sequence, host, way);
-    return e->backend->finish(e->backend, QUEUE_MAIN, err);
+    model_copy_snapshot(e->device.model, sequence, host, way);
+    return e->device.backend->finish(e->device.backend, QUEUE_MAIN, err);
 }
 
 bool engine_find_part(const engine *e, uint32_t sequence, uint32_t index, sequence_part *out) {
-    return model_find_part(e->model, sequence, index, out);
+    return model_find_part(e->device.model, sequence, index, out);
 }
 
 bool engine_copy(engine *e, void *to, const void *from, uint64_t bytes, error *err) {
-    e->backend->copy(e->backend, QUEUE_MAIN, to, from, bytes);
-    return e->backend->finish(e->backend, QUEUE_MAIN, err);
+    e->device.backend->copy(e->device.backend, QUEUE_MAIN, to, from, bytes);
+    return e->device.backend->finish(e->device.backend, QUEUE_MAIN, err);
 }
 
-bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err) {
+static bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err) {
     uint32_t context = e->plan.model.context, vocabulary = e->plan.facts.vocabulary;
-    if (count > context - e->positions[sequence]) {
-        return error_set(err, "%zu tokens exceed the context of %u; -c sets it", e->positions[sequence] + count,
+    if (count > context - e->device.positions[sequence]) {
+        return error_set(err, "%zu tokens exceed the context of %u; -c sets it", e->device.positions[sequence] + count,
                          context);
     }
     for (size_t i = 0; i < count; i++) {
@@ -43,8 +43,8 @@ model_input decode_input(engine *e, uint32_t token_count) {
     return (model_input){.phase = PHASE_DECODE,
                          .logits = LOGITS_OF_EACH,
                          .token_count = token_count,
-                         .worker = e->backend,
-                         .experts = e->experts};
+                         .worker = e->device.backend,
+                         .experts = e->device.experts};
 }
 
 static bool check_runs(const engine *e, const token_run *runs, uint32_t run_count, error *err) {
@@ -67,23 +67,23 @@ static bool check_runs(const engine *e, const token_run *runs, uint32_t run_coun
     return true;
 }
 
-static void queue_step(engine *e, const model_input *input) {
-    step_kind kind = e->experts ? experts_begin_step(e->experts, input->token_count) : STEP_PLAIN;
-    if (e->uses_graphs) {
-        e->backend->launch(e->backend, e->graphs[kind][input->token_count - 1]);
+static void queue_step(const device_state *d, const model_input *input) {
+    step_kind kind = d->experts ? experts_begin_step(d->experts, input->token_count) : STEP_PLAIN;
+    if (d->uses_graphs) {
+        d->backend->launch(d->backend, d->graphs[kind][input->token_count - 1]);
     } else {
-        model_forward(e->model, input);
+        model_forward(d->model, input);
     }
 }
 
 /* experts.h has the rule for resuming a step that halted. */
-static bool finish_step(engine *e, const model_input *input, error *err) {
-    if (!e->experts) return e->backend->finish(e->backend, QUEUE_MAIN, err);
+static bool finish_step(const device_state *d, const model_input *input, error *err) {
+    if (!d->experts) return d->backend->finish(d->backend, QUEUE_MAIN, err);
     for (;;) {
         bool must_resume;
-        if (!experts_end_step(e->experts, input->token_count, &must_resume, err)) return false;
+        if (!experts_end_step(d->experts, input->token_count, &must_resume, err)) return false;
         if (!must_resume) return true;
-        model_forward(e->model, input);
+        model_forward(d->model, input);
     }
 }
 
@@ -95,41 +95,41 @@ bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *er
         for (uint32_t i = 0; i < run->token_count; i++) {
             tokens[token_count] = run->tokens[i];
             positions[token_count] =
-                (token_position){.sequence = run->sequence, .position = e->positions[run->sequence] + i};
+                (token_position){.sequence = run->sequence, .position = e->device.positions[run->sequence] + i};
             token_count++;
         }
     }
     model_input input = decode_input(e, token_count);
     input.tokens = tokens;
     input.positions = positions;
-    if (!model_feed(e->model, &input, err)) return false;
+    if (!model_feed(e->device.model, &input, err)) return false;
 
-    queue_step(e, &input);
+    queue_step(&e->device, &input);
     for (const token_run *run = runs; run < runs + run_count; run++) {
-        e->positions[run->sequence]++;
-        e->uncommitted_counts[run->sequence] = run->token_count - 1;
+        e->device.positions[run->sequence]++;
+        e->device.uncommitted_counts[run->sequence] = run->token_count - 1;
     }
-    return finish_step(e, &input, err);
+    return finish_step(&e->device, &input, err);
 }
 
 void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count) {
-    assert(kept_count >= 1 && kept_count <= 1 + e->uncommitted_counts[sequence]);
-    engine_seek(e, sequence, e->positions[sequence] + kept_count - 1);
+    assert(kept_count >= 1 && kept_count <= 1 + e->device.uncommitted_counts[sequence]);
+    engine_seek(e, sequence, e->device.positions[sequence] + kept_count - 1);
 }
 
 adjustment_list *engine_adjustments(engine *e, uint32_t row) {
-    return &model_results(e->model)->adjustments[row];
+    return &model_results(e->device.model)->adjustments[row];
 }
 
 const candidate *engine_candidates(const engine *e, uint32_t row) {
-    return model_results(e->model)->candidates + (size_t)row * CANDIDATE_COUNT;
+    return model_results(e->device.model)->candidates + (size_t)row * CANDIDATE_COUNT;
 }
 
 const float *engine_logits(engine *e, uint32_t row, error *err) {
-    const model_outputs *results = model_results(e->model);
+    const model_outputs *results = model_results(e->device.model);
     size_t vocabulary = e->plan.facts.vocabulary;
     const float *logits = results->logits + row * vocabulary;
-    if (!e->backend->is_gpu) return logits;
-    e->backend->copy(e->backend, QUEUE_MAIN, results->row, logits, vocabulary * sizeof(float));
-    return e->backend->finish(e->backend, QUEUE_MAIN, err) ? results->row : NULL;
+    if (!e->device.backend->is_gpu) return logits;
+    e->device.backend->copy(e->device.backend, QUEUE_MAIN, results->row, logits, vocabulary * sizeof(float));
+    return e->device.backend->finish(e->device.backend, QUEUE_MAIN, err) ? results->row : NULL;
 }

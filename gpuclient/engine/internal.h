@@ -67,7 +67,6 @@ bool open_daemons(engine *e, error *err);
 bool prepare_steps(engine *e, error *err);
 
 /* decode.c */
-bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
 model_input decode_input(engine *e, uint32_t token_count);
 
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second

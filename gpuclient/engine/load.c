@@ -13,8 +13,10 @@ static bool allocate(engine *e, error *err) {
         d->prefill_workspace = d->backend->allocate(d->backend, p->sizes.prefill_workspace_bytes, err);
         return d->prefill_workspace != NULL;
     }
+    if (!e->history) e->history = use_history_open(e->catalog, p->facts.top_k, e->config.starts_warm, err);
+    if (!e->history) return false;
     experts_config config = p->experts;
-    config.keeps_history = e->config.starts_warm;
+    config.history = e->history;
     config.degrades_predictions = e->config.degrades_predictions;
     d->experts = experts_create(&config, d->backend, err);
     return d->experts != NULL;

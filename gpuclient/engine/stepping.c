@@ -3,77 +3,90 @@
 
 typedef bool stepping_trial(engine *e, error *err);
 
-/* Nothing can be tried after that, so the user must choose the plainer way. */
+static bool has_early_starts(const device_state *d) {
+    return d->backend->starts_early && *d->backend->starts_early;
+}
+
+/* A lost card allows no further trial, so the message names the plainer ways for the user to choose. */
 static bool is_lost_in_trial(const engine *e, error *err) {
     if (!engine_is_lost(e)) return false;
-    const bool *starts_early = e->backend->starts_early;
-    bool has_early_starts = starts_early && *starts_early;
-    if (!has_early_starts && !e->uses_graphs) return true;
-    error_prefix(err, "trying a decode step (%s%s%s may avoid this)", has_early_starts ? "--no-early-start" : "",
-                 has_early_starts && e->uses_graphs ? " or " : "", e->uses_graphs ? "--step host" : "");
+    const device_state *d = &e->device;
+    const char *flags = NULL;
+    if (has_early_starts(d)) flags = d->uses_graphs ? "--no-early-start or --step host" : "--no-early-start";
+    if (!flags && d->uses_graphs) flags = "--step host";
+    if (flags) error_prefix(err, "trying a decode step (%s may avoid this)", flags);
     return true;
+}
+
+static void step_from_host(device_state *d) {
+    d->uses_graphs = false;
+    d->backend->destroy_graphs(d->backend);
+    if (d->experts) experts_step_from_host(d->experts);
 }
 
 /* Gives up early starts and then, under --step auto, graphs, until the trial passes. */
 static bool settle_stepping(engine *e, stepping_trial *trial, error *err) {
+    device_state *d = &e->device;
     if (trial(e, err)) return true;
     if (is_lost_in_trial(e, err)) return false;
     error cause = *err;
-    bool *starts_early = e->backend->starts_early;
-    if (starts_early && *starts_early) {
-        *starts_early = false;
+    if (has_early_starts(d)) {
+        *d->backend->starts_early = false;
         if (trial(e, err)) {
             log_line("notice: %s; no kernel starts early, which is a little slower", cause.message);
-            e->given_up = "early starts";
+            d->given_up = "early starts";
             return true;
         }
         cause = *err;
     }
-    if (is_lost_in_trial(e, err) || !e->uses_graphs) return false;
+    if (is_lost_in_trial(e, err) || !d->uses_graphs) return false;
     if (e->config.stepping != STEP_AUTO) return error_prefix(err, "--step graph");
-    e->uses_graphs = false;
-    e->backend->destroy_graphs(e->backend);
-    if (e->experts) experts_step_from_host(e->experts);
+    step_from_host(d);
     if (!trial(e, err)) return false;
     log_line("notice: %s; the host steps each layer, which is slower", cause.message);
-    e->given_up = "graphs";
+    d->given_up = "graphs";
     return true;
 }
 
 static bool check_steps(engine *e, error *err) {
-    return backend_check_steps(e->backend, e->uses_graphs, err);
+    return backend_check_steps(e->device.backend, e->device.uses_graphs, err);
 }
 
 bool choose_stepping(engine *e, error *err) {
-    e->uses_graphs = e->config.stepping != STEP_HOST;
-    if (e->config.forbids_early_starts && e->backend->starts_early) *e->backend->starts_early = false;
+    device_state *d = &e->device;
+    d->uses_graphs = e->config.stepping != STEP_HOST;
+    if (e->config.forbids_early_starts && has_early_starts(d)) *d->backend->starts_early = false;
     return settle_stepping(e, check_steps, err);
 }
 
 bool check_mailbox(engine *e, error *err) {
-    if (!e->uses_graphs || e->config.stepping != STEP_AUTO || !e->catalog->expert_count) return true;
-    if (backend_check_mailbox(e->backend)) return true;
-    if (!e->backend->finish(e->backend, QUEUE_MAIN, err) && is_lost_in_trial(e, err)) return false;
-    e->uses_graphs = false;
-    e->given_up = "the mailbox";
+    device_state *d = &e->device;
+    if (!d->uses_graphs || e->config.stepping != STEP_AUTO || !e->catalog->expert_count) return true;
+    if (backend_check_mailbox(d->backend)) return true;
+    if (!d->backend->finish(d->backend, QUEUE_MAIN, err) && is_lost_in_trial(e, err)) return false;
+    step_from_host(d);
+    d->given_up = "the mailbox";
     log_line(
         "notice: a running kernel does not see the host's writes here, so the host steps each layer, which is slower");
     return true;
 }
 
-static bool capture_graph(engine *e, step_kind kind, uint32_t count, error *err) {
-    backend *b = e->backend;
-    if (e->experts ? !experts_begin_capture(e->experts, kind, count) : kind != STEP_PLAIN) return true;
-    model_input input = decode_input(e, count);
-    b->begin_capture(b);
-    model_forward(e->model, &input);
-    if (e->experts) experts_end_capture(e->experts);
-    return (e->graphs[kind][count - 1] = b->end_capture(b, err)) != NULL;
+static bool capture_graph(engine *e, step_kind kind, uint32_t token_count, error *err) {
+    device_state *d = &e->device;
+    bool is_needed = d->experts ? experts_begin_capture(d->experts, kind, token_count) : kind == STEP_PLAIN;
+    if (!is_needed) return true;
+    model_input input = decode_input(e, token_count);
+    d->backend->begin_capture(d->backend);
+    model_forward(d->model, &input);
+    if (d->experts) experts_end_capture(d->experts);
+    d->graphs[kind][token_count - 1] = d->backend->end_capture(d->backend, err);
+    return d->graphs[kind][token_count - 1] != NULL;
 }
 
 static bool capture_each_graph(engine *e, error *err) {
-    if (!e->uses_graphs) return true;
-    e->backend->destroy_graphs(e->backend);
+    device_state *d = &e->device;
+    if (!d->uses_graphs) return true;
+    d->backend->destroy_graphs(d->backend);
     for (uint32_t count = 1; count <= e->plan.model.step_tokens; count++) {
         if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_PREDICTING, count, err)) return false;
     }

@@ -82,13 +82,15 @@ static uint32_t list_answering(const scheduler *s, job *rows[MOST_SEQUENCES]) {
 }
 
 static bool step_engine(scheduler *s, job *const *rows, uint32_t count, error *err) {
-    uint32_t sequences[MOST_SEQUENCES], tokens[MOST_SEQUENCES];
+    token_run runs[MOST_SEQUENCES];
     for (uint32_t row = 0; row < count; row++) {
-        sequences[row] = rows[row]->progress.sequence;
-        tokens[row] = rows[row]->next_token;
+        runs[row] = (token_run){.sequence = rows[row]->progress.sequence, .tokens = &rows[row]->next_token, .token_count = 1};
     }
-    if (!engine_step(s->engine, sequences, tokens, count, err)) return false;
-    for (uint32_t row = 0; row < count; row++) reuse_append(&s->reuse, sequences[row], &tokens[row], 1);
+    if (!engine_step(s->engine, runs, count, err)) return false;
+    for (const token_run *run = runs; run < runs + count; run++) {
+        engine_commit(s->engine, run->sequence, run->token_count);
+        reuse_append(&s->reuse, run->sequence, run->tokens, run->token_count);
+    }
     return true;
 }
 

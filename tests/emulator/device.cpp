@@ -14,6 +14,8 @@ namespace {
 constexpr uint64_t DEFAULT_VRAM_BYTES = 256 * MIB, CONTEXT_BYTES = MIB, DEFAULT_CLOCK_KHZ = 1500000;
 constexpr int DEFAULT_CARD = 90;
 
+bool has_context;
+
 const char *variable(const char *name) {
     const char *text = getenv(name);
     return text && *text ? text : nullptr;
@@ -138,10 +140,19 @@ cudaError_t cudaDeviceGetPCIBusId(char *bus, int size, int) {
 }
 
 cudaError_t cudaSetDevice(int) {
-    if (counts.is_initialised) return cudaSuccess;
+    if (has_context) return cudaSuccess;
     if (!take_vram(CONTEXT_BYTES)) return cudaErrorMemoryAllocation;
+    has_context = true;
+    if (!counts.is_initialised) map_space();
     counts.is_initialised = true;
-    map_space();
+    return cudaSuccess;
+}
+
+/* Only what the context took by itself comes back, so that an allocation that was never freed still shows. */
+cudaError_t cudaDeviceReset() {
+    if (has_context) give_back({CONTEXT_BYTES, 0});
+    has_context = false;
+    unload_blas_kernels();
     return cudaSuccess;
 }
 

@@ -14,6 +14,7 @@ constexpr uint64_t ALLOCATION_UNIT_BYTES = 2 * MIB, GRAPH_KERNEL_BYTES = 10 * KI
 constexpr uint64_t PAGE_ENTRY_BYTES = 8, GRAPH_KERNEL_PINNED_BYTES = 256;
 
 cudaError_t loss = cudaSuccess;
+std::set<std::tuple<bool, int, int, int>> blas_kernels;
 
 } // namespace
 
@@ -53,12 +54,16 @@ cost emulator::cost_of_graph(uint64_t kernel_count) {
 }
 
 bool emulator::load_blas_kernel(bool is_half, int rows, int tokens, int columns) {
-    static std::set<std::tuple<bool, int, int, int>> loaded;
     std::tuple kernel = {is_half, rows, __builtin_clz(tokens - 1), columns};
-    if (!settings.has_driver_costs || loaded.count(kernel)) return true;
+    if (!settings.has_driver_costs || blas_kernels.count(kernel)) return true;
     if (!take_vram(BLAS_KERNEL_BYTES)) return false;
-    loaded.insert(kernel);
+    blas_kernels.insert(kernel);
     return true;
+}
+
+void emulator::unload_blas_kernels() {
+    give_back({blas_kernels.size() * BLAS_KERNEL_BYTES, 0});
+    blas_kernels.clear();
 }
 
 void emulator::lose_context(cudaError_t cause) {

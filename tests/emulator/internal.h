@@ -52,6 +52,7 @@ cost cost_of_graph(uint64_t kernel_count);
 bool take(cost c);
 bool take_vram(uint64_t bytes);
 bool load_blas_kernel(bool is_half, int rows, int tokens, int columns);
+void unload_blas_kernels();
 void give_back(cost c);
 
 /* From then on no queued work runs, and every call that queues, waits or allocates fails. */

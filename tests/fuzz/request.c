@@ -9,19 +9,20 @@ enum { CONTEXT = 4096, SHORTAGE_COUNT = 64 };
 static server *open_server(void) {
     static speaker k;
     static plan p;
+    static served_model served;
     static server s = {.lock = PTHREAD_MUTEX_INITIALIZER};
     parsing_meter_json();
     k = speaker_open(qwen35_template, NULL);
     p.facts.vocabulary = k.vocabulary;
     p.model.context = CONTEXT;
     s.noted = json_object();
-    s.config = (server_config){.model_names = json_of("['m']"),
-                               .plan = &p,
-                               .tokenizer = k.f.t,
-                               .chat = k.chat,
-                               .format = k.format,
-                               .defaults = greedy_settings(),
-                               .variables = json_object()};
+    served = (served_model){.plan = &p,
+                            .tokenizer = k.f.t,
+                            .chat = k.chat,
+                            .format = k.format,
+                            .defaults = greedy_settings(),
+                            .variables = json_object()};
+    s.config = (server_config){.model = &served, .model_names = json_of("['m']")};
     return &s;
 }
 
@@ -35,8 +36,8 @@ static void handle(exchange *x) {
     const generation *g = generation_prepare(x);
     CHECK(g || x->refusal);
     if (!g || g->prompt_count >= CONTEXT) return;
-    for (size_t i = 0; i < g->prompt_count; i++) CHECK_GT(x->config->plan->facts.vocabulary, g->prompt.tokens.ids[i]);
-    reply *r = reply_create(x->config->format, &g->settings, &g->prompt, CONTEXT, &err);
+    for (size_t i = 0; i < g->prompt_count; i++) CHECK_GT(x->model->plan->facts.vocabulary, g->prompt.tokens.ids[i]);
+    reply *r = reply_create(x->model->format, &g->settings, &g->prompt, CONTEXT, &err);
     static const float logits[FIRST_WORD + MOST_WORDS];
     meter_switch(NULL);
     if (r) reply_pick_row(r, logits, &(reply_token){0});
@@ -58,7 +59,7 @@ static uint64_t post(server *s, slice input, uint64_t limit_bytes) {
     buffer path = {0};
     slice line = take_line(&input);
     buffer_printf(&path, "%.*s", SLICE_ARGS(line));
-    exchange x = {s, &s->config, .method = "POST", .path = path.data};
+    exchange x = {.server = s, .config = &s->config, .model = s->config.model, .method = "POST", .path = path.data};
     buffer_append(&x.text, input.data, input.size);
 
     error err;

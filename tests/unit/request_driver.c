@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 static json_t *prepare(server *s, const json_t *request) {
-    exchange x = {.server = s, .config = &s->config, .method = "POST"};
+    exchange x = {.server = s, .config = &s->config, .model = s->config.model, .method = "POST"};
     x.path = json_string_value(json_array_get(request, 0));
     x.body = json_array_get(request, 1);
     x.unread = json_copy(x.body);
@@ -30,12 +30,13 @@ static json_t *run_job(const json_t *task) {
     plan p = {.facts.vocabulary = k.vocabulary};
     json_t *variables = json_object();
     s.noted = json_object();
-    s.config = (server_config){.plan = &p,
-                               .tokenizer = k.f.t,
-                               .chat = k.chat,
-                               .format = k.format,
-                               .defaults = greedy_settings(),
-                               .variables = variables};
+    served_model served = {.plan = &p,
+                           .tokenizer = k.f.t,
+                           .chat = k.chat,
+                           .format = k.format,
+                           .defaults = greedy_settings(),
+                           .variables = variables};
+    s.config = (server_config){.model = &served};
     const json_t *requests = json_object_get(task, "requests");
     json_t *results = json_array();
     for (size_t i = 0; i < json_array_size(requests); i++)

@@ -159,7 +159,7 @@ static choice given(uint64_t value) {
 
 static engine *load(engine_config config) {
     engine *e = engine_open(&config, &err);
-    require(e && engine_check_fit(e, &err) && engine_load(e, &err));
+    require(e && engine_make_plan(e, &(plan_extras){0}, &err) && engine_load(e, &err));
     return e;
 }
 

@@ -76,7 +76,7 @@ static void add_event(generation *g, const reply_event *event) {
 
 static void add_token(generation *g, const reply_token *picked) {
     exchange *x = g->exchange;
-    if (picked->token == NO_TOKEN || tokenizer_is_end(x->config->tokenizer, picked->token)) return;
+    if (picked->token == NO_TOKEN || tokenizer_is_end(x->model->tokenizer, picked->token)) return;
     uint64_t logprob_count = g->settings.wants_logprobs ? 1 + picked->top_count : 0;
     if (!take_memory(g, ANSWER_TOKEN_BYTES + logprob_count * sizeof *picked->top)) return;
     token_list_append(&g->tokens, picked->token);
@@ -125,7 +125,7 @@ bool answer_advance(generation *g, uint64_t timeout_ns) {
     job_next(g->job, timeout_ns, &update);
     g->timings = update.timings;
     if (update.failure) refuse_for_job(x, update.failure, &update.cause);
-    if (update.step) add_step(g, update.step);
+    if (update.picked) add_step(g, update.picked);
     if (!g->finish && !x->refusal && !hang_up_has_happened(x)) return true;
     answer_end(g);
     return false;

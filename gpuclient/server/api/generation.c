@@ -47,14 +47,13 @@ void generation_destroy(generation *g) {
 
 static bool render_messages(generation *g) {
     exchange *x = g->exchange;
-    if (!x->config->chat)
-        return refuse(x, "the model has no chat template; start the server with --chat-template-file");
+    if (!x->model->chat) return refuse(x, "the model has no chat template; start the server with --chat-template-file");
     if (!json_array_size(g->messages)) return refuse(x, "there are no messages");
-    bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->config->format);
+    bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->model->format);
     if (json_array_size(g->tools) && !hides_tools) set_member(x, g->variables, "tools", json_incref(g->tools));
     g->settings.tools = g->tools;
     error err;
-    return chat_prepare(x->config->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||
+    return chat_prepare(x->model->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||
            refuse(x, "%s", err.message);
 }
 
@@ -71,8 +70,8 @@ generation *generation_prepare(exchange *x) {
         refuse_for_memory(x);
         return NULL;
     }
-    *g = (generation){x, x->route->api, make_id(x->server), time(NULL), .settings = x->config->defaults};
-    if (!(g->variables = json_deep_copy(x->config->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
+    *g = (generation){x, x->route->api, make_id(x->server), time(NULL), .settings = x->model->defaults};
+    if (!(g->variables = json_deep_copy(x->model->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
     read_common_fields(g);
     g->api->read(g);
     drop_history_from_body(x);
@@ -83,17 +82,16 @@ generation *generation_prepare(exchange *x) {
 
 static bool submit(generation *g) {
     exchange *x = g->exchange;
-    uint32_t context = x->config->plan->model.context;
-    if (g->prompt_count >= context) {
-        x->overflow_tokens = g->prompt_count;
-        return refuse(x, "request (%zu tokens) exceeds the available context size (%u tokens), try increasing it",
-                      g->prompt_count, context);
-    }
-    error err;
-    reply *answer = reply_create(x->config->format, &g->settings, &g->prompt, context, &err);
-    if (!answer) return refuse(x, "%s", err.message);
+    answer_request request = {
+        .prompt = &g->prompt,
+        .settings = &g->settings,
+        .owner = x->key_index,
+        .reuses_prefix = g->reuses_prefix,
+    };
     job_failure why;
-    g->job = scheduler_submit(x->server->scheduler, &g->prompt, answer, x->key_index, g->reuses_prefix, &why, &err);
+    error err;
+    g->job = served_model_submit(x->model, &request, &why, &err);
+    if (why == JOB_TOO_LONG) x->overflow_tokens = g->prompt_count;
     return g->job || refuse_for_job(x, why, &err);
 }
 

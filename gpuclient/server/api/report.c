@@ -84,7 +84,7 @@ json_t *describe_bytes(const buffer *bytes) {
 
 static json_t *describe_logprob(const generation *g, const token_logprob *rating) {
     buffer bytes = {0};
-    decode_visibly(g->exchange->config->tokenizer, rating->token, &bytes);
+    decode_visibly(g->exchange->model->tokenizer, rating->token, &bytes);
     json_t *entry = json_pack("{sI so so sf}", "id", (json_int_t)rating->token, "token", text_json(&bytes), "bytes",
                               describe_bytes(&bytes), "logprob", (double)rating->logprob);
     buffer_free(&bytes);
@@ -93,7 +93,7 @@ static json_t *describe_logprob(const generation *g, const token_logprob *rating
 
 json_t *describe_token(const generation *g, uint32_t token) {
     buffer bytes = {0};
-    decode_visibly(g->exchange->config->tokenizer, token, &bytes);
+    decode_visibly(g->exchange->model->tokenizer, token, &bytes);
     json_t *text = text_json(&bytes);
     buffer_free(&bytes);
     return text;

@@ -122,7 +122,7 @@ void read_tool_choice(generation *g) {
 }
 
 uint32_t read_token(exchange *x, const json_t *id) {
-    uint32_t vocabulary = x->config->plan->facts.vocabulary;
+    uint32_t vocabulary = x->model->plan->facts.vocabulary;
     json_int_t token = json_is_integer(id) ? json_integer_value(id) : -1;
     if (token >= 0 && token < vocabulary) return (uint32_t)token;
     refuse(x, "a token must be a whole number from 0 to %u", vocabulary - 1);
@@ -144,7 +144,7 @@ void read_raw_prompt(generation *g) {
             refuse(x, "prompt lists several prompts, which is not supported; send a request for each");
         } else if (!json_is_string(item)) {
             token_list_append(&g->prompt.tokens, read_token(x, item));
-        } else if (!tokenizer_encode(x->config->tokenizer, (slice){json_string_value(item), json_string_length(item)},
+        } else if (!tokenizer_encode(x->model->tokenizer, (slice){json_string_value(item), json_string_length(item)},
                                      ENCODE_SPECIALS | (i ? 0 : ENCODE_BOS), &g->prompt.tokens, &err)) {
             refuse(x, "%s", err.message);
         }

@@ -17,7 +17,7 @@ static void print_tokens(exchange *x, const token_list *tokens, bool with_pieces
     for (size_t i = 0; i < tokens->count && !out.failed; i++) {
         if (i) buffer_printf(&out, ",");
         append_json(&out,
-                    with_pieces ? describe_piece(x->config->tokenizer, tokens->ids[i]) : json_integer(tokens->ids[i]));
+                    with_pieces ? describe_piece(x->model->tokenizer, tokens->ids[i]) : json_integer(tokens->ids[i]));
     }
     buffer_printf(&out, "]}");
     respond_text(x, JSON_CONTENT_TYPE, &out);
@@ -32,7 +32,7 @@ void handle_tokenize(exchange *x) {
     slice text = {content ? json_string_value(content) : "", json_string_length(content)};
     token_list tokens = {0};
     error err;
-    if (!tokenizer_encode(x->config->tokenizer, text, flags, &tokens, &err)) refuse(x, "%s", err.message);
+    if (!tokenizer_encode(x->model->tokenizer, text, flags, &tokens, &err)) refuse(x, "%s", err.message);
     if (!x->refusal) print_tokens(x, &tokens, with_pieces);
     token_list_free(&tokens);
 }
@@ -42,7 +42,7 @@ void handle_detokenize(exchange *x) {
     const json_t *tokens = field(x, x->body, "tokens", AS_ARRAY);
     buffer text = {0};
     for (size_t i = 0; i < json_array_size(tokens); i++)
-        decode_visibly(x->config->tokenizer, read_token(x, json_array_get(tokens, i)), &text);
+        decode_visibly(x->model->tokenizer, read_token(x, json_array_get(tokens, i)), &text);
     respond_json(x, json_pack("{so}", "content", text_json(&text)));
     buffer_free(&text);
 }

@@ -39,7 +39,7 @@ typedef struct {
 } claim;
 
 static uint64_t total_limit_bytes(const server *s) {
-    const model_settings *sizes = &s->config.plan->model;
+    const model_settings *sizes = &s->config.model->plan->model;
     return SHARED_REQUEST_BYTES + answer_reserve_bytes(sizes->sequence_count, sizes->context);
 }
 

@@ -28,7 +28,7 @@ static void check_headers(exchange *x) {
     access_check_origin(x);
     if (!is_method(x, "OPTIONS")) routes_find(x);
     if (x->route && !x->route->is_public) access_check_key(x);
-    if (x->route && x->route->handle != handle_page && !x->server->scheduler)
+    if (x->route && x->route->handle != handle_page && !x->server->has_started)
         refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
 
     const char *length = exchange_header(x, MHD_HTTP_HEADER_CONTENT_LENGTH);
@@ -133,6 +133,7 @@ enum MHD_Result exchange_advance(void *owner, struct MHD_Connection *handle, con
         *state = x;
         *x = (exchange){.server = s, .config = &s->config, .handle = handle, .method = method, .path = path};
         x->connection = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+        x->model = served_model_retain(s->config.model);
         s->open_exchanges++;
         check_headers(x);
         connection_set_phase(x, PHASE_TRANSFER);
@@ -167,6 +168,7 @@ void exchange_end(void *owner, struct MHD_Connection *handle, void **state, enum
     buffer_free(&x->text);
     budget_release(x);
     connection_set_phase(x, PHASE_IDLE);
+    served_model_release(x->model);
     s->open_exchanges--;
     if (x->is_cut_short && why == MHD_REQUEST_TERMINATED_COMPLETED_OK) drain(x);
     free(x);

@@ -56,7 +56,7 @@ static void await_place(sem_t *places) {
 
 static void take_large_place(exchange *x) {
     await_place(&x->server->large_parser_place);
-    x->meter.limit_bytes = large_parser_bytes(x->config->plan->model.context);
+    x->meter.limit_bytes = large_parser_bytes(x->model->plan->model.context);
 }
 
 static bool has_large_place(const exchange *x) {

@@ -43,7 +43,7 @@ static const char *error_type(unsigned status) {
 
 /* Agents look for their own vendor's wording of this error, to know that they should compact the conversation. */
 static json_t *describe_overflow(const exchange *x, bool is_anthropic) {
-    uint32_t context = x->config->plan->model.context;
+    uint32_t context = x->model->plan->model.context;
     json_t *message = is_anthropic
                           ? json_sprintf("prompt is too long: %zu tokens > %u maximum", x->overflow_tokens, context - 1)
                           : name_json(x->cause.message);

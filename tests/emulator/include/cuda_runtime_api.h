@@ -66,6 +66,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *card, int device);
 cudaError_t cudaDeviceGetPCIBusId(char *bus, int size, int device);
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceReset(void);
 cudaError_t cudaSetDeviceFlags(unsigned flags);
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel);
 
