@@ -14,7 +14,7 @@ file(GLOB architectures CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/m
 list(TRANSFORM architectures REPLACE "(.*)\\.c" "EACH(\\1)")
 list(JOIN architectures " " architectures)
 set_source_files_properties(model/model.c PROPERTIES COMPILE_DEFINITIONS "ARCHITECTURES=${architectures}")
-add_module(engine/plan model flags reply)
+add_module(engine/plan model flags)
 add_module(engine plan)
 
 add_module(scheduler engine reply PkgConfig::XXHASH)

@@ -12,6 +12,7 @@ function(add_unit_test name)
     add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+add_unit_test(plan plan)
 add_unit_test(gguf catalog)
 add_unit_test(not_finite cpu)
 add_unit_test(expert_rules ref)

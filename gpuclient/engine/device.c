@@ -117,7 +117,7 @@ bool open_device(engine *e, plan_budget *budget, error *err) {
 
 void close_device(engine *e) {
     device_state *d = &e->device;
-    if (d->experts) experts_save_history(d->experts);
+    if (e->history) use_history_save(e->history);
     experts_destroy(d->experts);
     if (d->prefill_backend) d->prefill_backend->destroy(d->prefill_backend);
     if (d->backend) d->backend->destroy(d->backend);

@@ -34,14 +34,20 @@ engine *engine_open(const engine_config *config, error *err) {
     if (!config->timeout_ns) e->config.timeout_ns = DEFAULT_TIMEOUT_NS;
     for (uint32_t i = 0; i < config->endpoint_count; i++)
         e->config.settings.has_remote_daemon |= !endpoint_is_local(config->endpoints[i]);
-    if (!read_header(e, err) || !make_plan(e, err)) {
+    if (!read_header(e, err)) {
         engine_close(e);
         return NULL;
     }
+    return e;
+}
+
+bool engine_make_plan(engine *e, const plan_extras *extras, error *err) {
+    e->config.settings.extras = *extras;
+    if (!make_plan(e, err)) return false;
     e->first_plan = e->plan;
     const backend *b = e->device.backend;
     snprintf(e->device_name, sizeof e->device_name, "%s", b ? b->description : "a GPU of the stated size");
-    return e;
+    return true;
 }
 
 void engine_close(engine *e) {

@@ -30,15 +30,17 @@ typedef struct {
 
 typedef struct engine engine;
 
-/* Reads the header, opens and checks the back end, and plans. The plan need not fit. */
+/* Reads the header. Only engine_file and engine_model_name may then come before engine_make_plan. */
 engine *engine_open(const engine_config *config, error *err);
+/* Opens and checks the back end, and plans with the caller's own RAM counted. The plan need not fit. */
+bool engine_make_plan(engine *e, const plan_extras *extras, error *err);
 void engine_close(engine *e);
 
 /* These four never change, and any thread may call them. */
 const gguf *engine_file(const engine *e);
 /* The file's path, or where it came from. */
 const char *engine_model_name(const engine *e);
-/* The plan that engine_open made. A later load may have another cache, and so other spans. */
+/* The plan that engine_make_plan made. A later load may have another cache, and so other spans. */
 const plan *engine_plan(const engine *e);
 /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */
 const char *engine_device(const engine *e);

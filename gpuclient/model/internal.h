@@ -2,9 +2,7 @@
 #pragma once
 
 #include "model/architecture.h"
-
-/* The blocks of memory that the loader lays out. */
-typedef enum { AREA_DENSE, AREA_HOST_DENSE, AREA_KV, AREA_STATE, AREA_EMBEDDINGS, AREA_TOKENS, AREA_COUNT } area;
+#include "model/areas.h"
 
 typedef struct {
     matrix rows; /* where settings.embeddings puts them */

@@ -96,13 +96,7 @@ static uint64_t logits_bytes(const model *m) {
 
 static void measure(model *m) {
     model_sizes *sizes = &m->sizes;
-    sizes->dense_bytes = m->areas[AREA_DENSE].bytes;
-    sizes->host_dense_bytes = m->areas[AREA_HOST_DENSE].bytes;
-    sizes->kv_bytes = m->areas[AREA_KV].bytes;
-    sizes->state_bytes = m->areas[AREA_STATE].bytes;
-    sizes->embedding_bytes = m->areas[AREA_EMBEDDINGS].bytes;
     for (uint32_t i = 0; i < m->facts.table_count && m->settings.embeddings == EMBEDDINGS_IN_FILE; i++) {
-        sizes->embedding_bytes += m->facts.tables[i]->bytes;
         if (m->settings.hashes_rows) sizes->row_hash_bytes += gguf_table_bytes(m->facts.tables[i]);
     }
     for (const sequence_part *part = m->parts; part < m->parts + m->part_count; part++) {
@@ -129,13 +123,9 @@ model *model_open(const catalog *c, const model_settings *settings, error *err) 
     return m;
 }
 
-static bool has_table_in_ram(const model *m) {
-    return m->settings.embeddings == EMBEDDINGS_IN_RAM;
-}
-
 void model_close(model *m) {
     if (!m) return;
-    if (has_table_in_ram(m) && m->areas[AREA_EMBEDDINGS].data) region_unmap(&m->areas[AREA_EMBEDDINGS]);
+    areas_release(m);
     for (uint32_t i = 0; i < m->facts.table_count; i++) gguf_table_close(m->tables[i].hashed);
     free(m->weights);
     free(m);
@@ -153,21 +143,9 @@ const model_outputs *model_results(const model *m) {
     return &m->outputs;
 }
 
-static bool allocate_area(model *m, area which, error *err) {
-    region *r = &m->areas[which];
-    if (!r->bytes) return true;
-    if (which == AREA_EMBEDDINGS && has_table_in_ram(m)) return region_map_private(r, r->bytes, err);
-    bool is_pinned =
-        which == AREA_HOST_DENSE || which == AREA_TOKENS || (which == AREA_KV && m->settings.has_kv_on_host);
-    r->data = (is_pinned ? m->backend->allocate_pinned : m->backend->allocate)(m->backend, r->bytes, err);
-    return r->data != NULL;
-}
-
 bool model_allocate(model *m, backend *b, error *err) {
     m->backend = b;
-    for (int i = 0; i < AREA_COUNT; i++) {
-        if (!allocate_area(m, i, err)) return false;
-    }
+    if (!areas_allocate(m, err)) return false;
     uint8_t *workspace = b->allocate(b, m->sizes.decode_workspace_bytes, err);
     void *pinned = workspace ? b->allocate_pinned(b, lay_out_pinned(m, NULL), err) : NULL;
     if (!pinned) return false;
@@ -178,9 +156,8 @@ bool model_allocate(model *m, backend *b, error *err) {
 }
 
 bool model_load(model *m, error *err) {
-    uint64_t bytes = m->sizes.dense_bytes + m->sizes.host_dense_bytes + m->areas[AREA_EMBEDDINGS].bytes;
+    uint64_t bytes = areas_read_bytes(m);
     uint32_t hashed_count = m->sizes.row_hash_bytes ? m->facts.table_count : 0;
-    if (hashed_count) bytes += m->sizes.embedding_bytes;
     progress bar = progress_begin("reading dense weights", bytes);
     if (!run_loader(m, &bar, err)) return false;
     for (uint32_t i = 0; i < hashed_count; i++) {
@@ -188,10 +165,4 @@ bool model_load(model *m, error *err) {
     }
     if (bar.done_bytes < bytes) progress_add(&bar, bytes - bar.done_bytes); /* the padding */
     return true;
-}
-
-bool model_lock(model *m, error *err) {
-    const region *dense = &m->areas[AREA_DENSE], *tables = &m->areas[AREA_EMBEDDINGS];
-    bool locks_tables = tables->data && (has_table_in_ram(m) || !m->settings.is_gpu);
-    return (m->settings.is_gpu || region_lock(*dense, err)) && (!locks_tables || region_lock(*tables, err));
 }

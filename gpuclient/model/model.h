@@ -32,8 +32,6 @@ typedef struct {
 } model_facts;
 
 typedef struct {
-    uint64_t dense_bytes, host_dense_bytes, kv_bytes, state_bytes;
-    uint64_t embedding_bytes; /* in their place. In VRAM, a table that is also the output matrix counts as dense */
     uint64_t decode_workspace_bytes, prefill_workspace_bytes, pinned_bytes;
     uint64_t row_hash_bytes;
     uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */

@@ -1,5 +1,7 @@
 #include "scheduler/served_model.h"
 
+#include "scheduler/extras.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,6 +81,8 @@ served_model *served_model_open(const served_model_config *config, error *err) {
     m->reference_count = 1;
     m->engine = engine_open(&config->engine, err);
     if (!m->engine) goto fail;
+    plan_extras extras = plan_extras_of(engine_file(m->engine), &config->engine.settings, config->request_size);
+    if (!engine_make_plan(m->engine, &extras, err)) goto fail;
     m->config = config->engine;
     m->config.model_path = engine_model_name(m->engine);
     m->plan = engine_plan(m->engine);

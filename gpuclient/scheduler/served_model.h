@@ -31,6 +31,7 @@ typedef struct {
 /* The strings of `engine` and `reply` are borrowed for the model's life, and the rest only for served_model_open. */
 typedef struct {
     engine_config engine;
+    size_terms request_size; /* the RAM that a program which serves holds for its requests */
     model_use use;
     const slice *template_source; /* or NULL, for the file's own */
     const char *template_path;    /* that the source was read from, for errors; or NULL */

@@ -178,8 +178,8 @@ uint64_t budget_for_json(const json_t *value);
 
 /* Makes jansson report to the meter of the thread that calls it. Call it before any other thread uses jansson. */
 void parsing_meter_json(void);
-/* What all requests take at most while they are parsed, for slots of `context` tokens. */
-uint64_t parsing_bytes(uint32_t context);
+/* What all requests take at most while they are parsed. */
+size_terms parsing_size(void);
 /* Between these two, an allocation may wait for other requests' parsing, so make none while holding a lock. One that
  * fails has already refused the exchange. */
 void parsing_begin(exchange *x);

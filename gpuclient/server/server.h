@@ -22,8 +22,8 @@ typedef struct {
     const json_t *plan_report;
 } server_config;
 
-/* For plan_settings.request_bytes: what the server and a reply_format take at most. */
-uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context);
+/* For the plan: the most that connections, requests and unsent answers take. */
+size_terms server_request_size(void);
 
 /* Listens, and answers 503 until server_start, which comes after served_model_start. */
 server *server_open(const server_config *config, error *err);

@@ -145,7 +145,7 @@ def test_h2_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
 @pytest.mark.parametrize("recipe", [CHATTY_QWEN, CHATTY_GEMMA], ids=["qwen35moe", "gemma4"])
 def test_h2_a_span_stops_after_a_piece_and_the_retry_resumes_before_it(serve, tiny_models, recipe):
     rig = Holdable(serve, tiny_models.path(recipe), miss="copy")
-    assert re.search(rf"span .* {4 * PIECE} prompt tokens go layer by layer", rig.server.log)
+    assert re.search(rf"span .* a batch of {4 * PIECE} prompt tokens", rig.server.log)
     tokens, fields = random_tokens(20 * PIECE), {"temperature": 0}
     rig.server.complete(tokens[: 12 * PIECE], 1)
     before = rig.server.metrics()["prompt_tokens_total"]

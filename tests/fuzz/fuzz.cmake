@@ -18,7 +18,7 @@ target_include_directories(ptx_syntax PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(ptx_syntax PUBLIC cxx_std_20)
 
 add_fuzz_target(ptx ptx_syntax)
-add_fuzz_target(gguf plan)
+add_fuzz_target(gguf plan reply)
 add_fuzz_target(wire service toy_experts)
 add_fuzz_target(template reply_fixture)
 add_fuzz_target(tokenizer tokenizer_fixture)

@@ -132,13 +132,6 @@ static choice given(uint64_t value) {
     return (choice){.value = value, .source = FROM_FLAG};
 }
 
-static uint64_t no_requests(const gguf *g, uint32_t sequence_count, uint32_t context) {
-    (void)g;
-    (void)sequence_count;
-    (void)context;
-    return 0;
-}
-
 /* The context and the expert cache are left to the plan. */
 static engine_config config_of(int argc, char **argv) {
     engine_config config = {
@@ -151,7 +144,6 @@ static engine_config config_of(int argc, char **argv) {
         .settings = {.sequences = given(SLOTS), .ubatch_tokens = given(UBATCH_TOKENS), .serves = true},
     };
     config.settings.least_context = given(LEAST_CONTEXT);
-    config.settings.request_bytes = no_requests;
     if (strcmp(argv[2], "cpu") == 0) config.settings.device_layers = given(0);
     return config;
 }

@@ -218,7 +218,8 @@ static bool prepare(benchmark *b, const invocation *call, error *err) {
     config.starts_warm = false; /* no figure may depend on an earlier run */
     /* -p and -n set the context, which leaves the most for the cache. */
     if (!config.settings.context.source) config.settings.context = (choice){needed_context(b), FROM_FLAG};
-    if (!answering_open(&b->session, call, &config, USE_SAMPLING, err) || !prepare_sequences(b, err)) return false;
+    served_model_config served = {.engine = config, .use = USE_SAMPLING};
+    if (!answering_open(&b->session, call, served, err) || !prepare_sequences(b, err)) return false;
     return !call->options[OPT_PROFILE].integer || prepare_profile(b, err);
 }
 

@@ -24,18 +24,13 @@ typedef struct {
     job_timings timings;
 } turn;
 
+#define CONVERSATION_BYTES (16 * MIB) /* as messages, rendered text and tokens */
+
 static atomic_bool is_interrupted;
 
 static void note_interrupt(int number) {
     (void)number;
     is_interrupted = true;
-}
-
-static uint64_t request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
-    const uint64_t conversation_bytes = 16 * MIB; /* as messages, rendered text and tokens */
-    (void)sequence_count;
-    (void)context;
-    return reply_format_heap_bytes(g) + conversation_bytes;
 }
 
 static slice text_of(const buffer *text) {
@@ -173,14 +168,17 @@ static bool converse(dialogue *d, error *err) {
 }
 
 static bool start(dialogue *d, const invocation *call, error *err) {
-    engine_config config = server_engine_config_of(call->options);
-    config.settings.request_bytes = request_bytes;
-    config.settings.has_one_conversation = true;
+    served_model_config config = {
+        .engine = server_engine_config_of(call->options),
+        .request_size = {.fixed_bytes = CONVERSATION_BYTES},
+        .use = USE_CHAT,
+    };
+    config.engine.settings.has_one_conversation = true;
     if (isatty(STDIN_FILENO)) {
         d->editor = editor_open(err);
         if (!d->editor) return false;
     }
-    if (!answering_open(&d->session, call, &config, USE_CHAT, err)) return false;
+    if (!answering_open(&d->session, call, config, err)) return false;
     if (!d->session.model->chat)
         return error_set(err, "the file has no chat template; name one with --chat-template-file");
     return start_over(d, err) && session_load(&d->session, &(scheduler_config){0}, err);

@@ -1,8 +1,15 @@
 #include "cli/reports/plan.h"
+#include "server/server.h"
 
+/* A line is a server's when it has a flag that `serve` takes and `run` does not, or one of these. */
 static bool has_server_flag(const setting *options) {
-    for (option which = OPT_SERVE; which <= OPT_VERBOSE; which++) {
-        if (options[which].source) return true;
+    static const option hints[] = {OPT_SERVE, OPT_REASONING_FORMAT, OPT_REASONING_BUDGET, OPT_BUDGET_MESSAGE};
+    for (size_t i = 0; i < COUNT_OF(hints); i++) {
+        if (options[hints[i]].source) return true;
+    }
+    flag_table table = options_table(FOR_PLAN);
+    for (size_t i = 0; i < table.count; i++) {
+        if (options[i].source && (table.flags[i].commands & (FOR_SERVE | FOR_RUN)) == FOR_SERVE) return true;
     }
     return false;
 }
@@ -16,6 +23,7 @@ static bool execute(const invocation *call, error *err) {
     const setting *options = call->options;
     served_model_config config = {
         .engine = has_server_flag(options) ? server_engine_config_of(options) : engine_config_of(options),
+        .request_size = server_request_size(),
     };
     config.engine.only_plans = true;
     session s;

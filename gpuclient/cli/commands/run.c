@@ -41,7 +41,7 @@ static bool encode(answer *a, const setting *options, slice text, error *err) {
 static bool prepare(answer *a, const invocation *call, error *err) {
     engine_config config = engine_config_of(call->options);
     model_use use = call->options[OPT_RAW].integer ? USE_RAW_TEXT : USE_CHAT;
-    if (!answering_open(&a->session, call, &config, use, err)) return false;
+    if (!answering_open(&a->session, call, (served_model_config){.engine = config, .use = use}, err)) return false;
     buffer text = {0};
     bool ok = prompt_read(call->options, &text, err) && encode(a, call->options, (slice){text.data, text.size}, err);
     buffer_free(&text);

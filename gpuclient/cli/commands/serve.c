@@ -129,8 +129,12 @@ static bool start(service *v, const invocation *call, error *err) {
     const setting *options = call->options, *log_file = &options[OPT_LOG_FILE];
     if (log_file->source && !log_copy_to(log_file->text, err)) return error_prefix(err, "%s", log_file->name);
     if (!read_lists(v, options, err)) return false;
-    engine_config config = server_engine_config_of(options);
-    if (!answering_open(&v->session, call, &config, USE_CHAT, err)) return false;
+    served_model_config config = {
+        .engine = server_engine_config_of(options),
+        .request_size = server_request_size(),
+        .use = USE_CHAT,
+    };
+    if (!answering_open(&v->session, call, config, err)) return false;
     if (v->session.model->plan->fits && !open_server(v, options, err)) return false;
     if (!session_load(&v->session, &(scheduler_config){.on_loss = stop_for_lost_card}, err)) return false;
     return limits_check_descriptors(LEAST_CONNECTIONS, err);

@@ -27,11 +27,11 @@ static bool open_with_template(session *s, const invocation *call, served_model_
     return ok;
 }
 
-bool answering_open(session *s, const invocation *call, const engine_config *loading, model_use use, error *err) {
+bool answering_open(session *s, const invocation *call, served_model_config config, error *err) {
     *s = (session){.call = call};
-    served_model_config config = {.engine = *loading, .use = use, .reply = reply_settings_of(call->options)};
+    config.reply = reply_settings_of(call->options);
     if (!sampling_overrides_of(&config.sampling, call->options, err)) return false;
-    bool ok = use == USE_CHAT ? open_with_template(s, call, config, err) : session_open(s, call, &config, err);
+    bool ok = config.use == USE_CHAT ? open_with_template(s, call, config, err) : session_open(s, call, &config, err);
     free((void *)config.sampling.biases);
     return ok;
 }

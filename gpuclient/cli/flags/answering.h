@@ -3,8 +3,8 @@
 
 #include "cli/flags/load.h"
 
-/* session_open, with the flags for sampling, the template and replies. */
-bool answering_open(session *s, const invocation *call, const engine_config *loading, model_use use, error *err);
+/* session_open, with the flags for sampling, the template and replies added to `config`. */
+bool answering_open(session *s, const invocation *call, served_model_config config, error *err);
 
 /* Fails, naming -c, when the prompt leaves no room for an answer. It needs no load. */
 bool answering_check_prompt(const session *s, const chat_prompt *prompt, error *err);

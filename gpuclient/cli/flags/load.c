@@ -1,39 +1,9 @@
 #include "cli/flags/load.h"
 
+#include "cli/flags/planned.h"
 #include "cli/reports/plan.h"
-#include "server/server.h"
 
 #include <stdio.h>
-#include <strings.h>
-
-bool parse_gpu_layers(const setting *layers, choice *out) {
-    *out = (choice){0};
-    if (!layers->source) return true;
-    char word[8], extra;
-    bool is_word = sscanf(layers->text, "%7s %c", word, &extra) == 1;
-    int64_t count = -1;
-    if (is_word && strcasecmp(word, "all") == 0) {
-        count = UINT32_MAX;
-    } else if (!(is_word && strcasecmp(word, "auto") == 0) && !parse_integer(layers->text, -1, UINT32_MAX, &count)) {
-        return false;
-    }
-    if (count >= 0) *out = (choice){(uint64_t)count, layers->source};
-    return true;
-}
-
-/* The switches add to --load-mode, except that a variable gives way to the flag. */
-static const setting *asks_for(const setting *options, int64_t mode, option alias, bool alias_value) {
-    const setting *named = &options[OPT_LOAD_MODE], *s = &options[alias];
-    if (s->source && s->source >= named->source && s->integer == alias_value) return s;
-    return named->integer == mode && named->source >= s->source ? named : NULL;
-}
-
-load_mode load_mode_of(const setting *options) {
-    const setting *none = asks_for(options, LOAD_NONE, OPT_MMAP, false);
-    const setting *lock = asks_for(options, LOAD_MLOCK, OPT_MLOCK, true);
-    const setting *direct = asks_for(options, LOAD_DIRECT, OPT_DIRECT_IO, true);
-    return (load_mode){none ? none : lock ? lock : direct, lock != NULL, direct != NULL};
-}
 
 uint64_t daemon_timeout_ns(const setting *options) {
     const setting *timeout = &options[OPT_EXPERTS_TIMEOUT];
@@ -45,41 +15,8 @@ static choice number_of(const setting *s) {
     return s->integer < 0 ? (choice){0} : (choice){(uint64_t)s->integer, s->source};
 }
 
-/* A flag's first word, `auto`, leaves its value automatic. */
-static choice mode_of(const setting *s) {
-    return s->integer ? number_of(s) : (choice){0};
-}
-
 static choice derived(const setting *s, uint64_t value) {
     return s->source ? (choice){value, s->source} : (choice){0};
-}
-
-static choice kv_format_of(const setting *s) {
-    static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0, FORMAT_Q4_0};
-    return derived(s, formats[s->integer]);
-}
-
-static plan_settings plan_settings_of(const setting *options) {
-    plan_settings settings = {
-        .context = number_of(&options[OPT_CONTEXT]),
-        .sequences = number_of(&options[OPT_SEQUENCES]),
-        .batch_tokens = number_of(&options[OPT_BATCH]),
-        .ubatch_tokens = number_of(&options[OPT_UBATCH]),
-        .cache_experts = number_of(&options[OPT_CACHE_EXPERTS]),
-        .key_format = kv_format_of(&options[OPT_KEY_FORMAT]),
-        .value_format = kv_format_of(&options[OPT_VALUE_FORMAT]),
-        .has_kv_on_host = derived(&options[OPT_KV_OFFLOAD], !options[OPT_KV_OFFLOAD].integer),
-        .embeddings = number_of(&options[OPT_EMBEDDINGS_IN]),
-        .miss = mode_of(&options[OPT_MISS]),
-        .prefetch = mode_of(&options[OPT_PREFETCH]),
-        .pin_bytes = number_of(&options[OPT_PIN]),
-        .may_shrink = derived(&options[OPT_FIT], options[OPT_FIT].integer == CHOICE_ON),
-        .least_context = number_of(&options[OPT_FIT_CONTEXT]),
-    };
-    parse_gpu_layers(&options[OPT_GPU_LAYERS], &settings.device_layers);
-    const setting *unmapping = load_mode_of(options).unmapping;
-    if (unmapping && !settings.embeddings.source) settings.embeddings = derived(unmapping, EMBEDDINGS_IN_RAM);
-    return settings;
 }
 
 engine_config engine_config_of(const setting *options) {
@@ -106,9 +43,6 @@ engine_config engine_config_of(const setting *options) {
 engine_config server_engine_config_of(const setting *options) {
     engine_config config = engine_config_of(options);
     config.settings.serves = true;
-    config.settings.checkpoints = number_of(&options[OPT_CHECKPOINTS]);
-    config.settings.saved_bytes = derived(&options[OPT_CACHE_RAM], (uint64_t)options[OPT_CACHE_RAM].integer * MIB);
-    config.settings.request_bytes = server_request_bytes;
     return config;
 }
 

@@ -4,16 +4,6 @@
 #include "cli/commands/commands.h"
 #include "scheduler/served_model.h"
 
-/* False for a value that is no count, `all` or `auto`. */
-bool parse_gpu_layers(const setting *layers, choice *out);
-
-/* --load-mode, with the older switches that mean the same. */
-typedef struct {
-    const setting *unmapping; /* what asks for no `file` pool, or NULL */
-    bool locks, reads_directly;
-} load_mode;
-
-load_mode load_mode_of(const setting *options);
 uint64_t daemon_timeout_ns(const setting *options);
 /* A command may adjust the result before session_open. */
 engine_config engine_config_of(const setting *options);

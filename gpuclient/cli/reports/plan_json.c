@@ -49,10 +49,10 @@ static const char *name_load_mode(load_mode mode) {
 static json_t *describe_settings(const session *s) {
     const setting *options = s->call->options;
     json_t *out = json_object();
-    choice vram = s->config.vram_bytes;
-    if (!vram.source) vram.value = s->plan->budget.vram_bytes;
+    choice vram = s->model->config.vram_bytes;
+    if (!vram.source) vram.value = s->model->plan->budget.vram_bytes;
     add_number(out, "vram_bytes", "--vram", vram);
-    add_planned(out, &s->plan->settings);
+    add_planned(out, &s->model->plan->settings);
 
     choice stepping = chosen_or(&options[OPT_STEP], STEP_AUTO);
     add_setting(out, "step", "--step", stepping.source, json_of_text(word_at(STEP_WORDS, stepping.value)));
@@ -78,13 +78,13 @@ static json_t *list_pools(const plan *p) {
 static json_t *list_notices(const session *s) {
     static const option placements[] = {OPT_CPU_MOE, OPT_CPU_MOE_LAYERS, OPT_OVERRIDE_TENSOR};
     json_t *out = json_array();
-    for (uint32_t i = 0; i < s->plan->notice_count; i++) {
-        json_array_append_new(out, json_of_text(slice_of(s->plan->notices[i].message)));
+    for (uint32_t i = 0; i < s->model->plan->notice_count; i++) {
+        json_array_append_new(out, json_of_text(slice_of(s->model->plan->notices[i].message)));
     }
-    if (s->config.only_plans && !s->plan->settings.serves)
+    if (s->model->config.only_plans && !s->model->plan->settings.serves)
         json_array_append_new(out, json_string("`expert serve` takes more RAM than this; --serve counts it"));
     const setting *unmapping = load_mode_of(s->call->options).unmapping;
-    if (unmapping && s->plan->model.embeddings == EMBEDDINGS_IN_FILE) {
+    if (unmapping && s->model->plan->model.embeddings == EMBEDDINGS_IN_FILE) {
         json_array_append_new(
             out, json_sprintf("--embeddings-in keeps the tables in the file, despite %s", unmapping->name));
     }
@@ -100,22 +100,22 @@ static json_t *list_notices(const session *s) {
 }
 
 static json_t *describe_daemon_command(const session *s) {
-    if (!s->plan->daemon_ram_bytes) return json_null();
+    if (!s->model->plan->daemon_ram_bytes) return json_null();
     buffer line = {0};
     buffer_printf(&line, "expertd -m ");
-    buffer_append_shell_word(&line, s->config.model_path);
-    if (s->config.endpoint_count) {
+    buffer_append_shell_word(&line, s->model->config.model_path);
+    if (s->model->config.endpoint_count) {
         buffer_printf(&line, " --listen ");
-        buffer_append_shell_word(&line, s->config.endpoints[0]);
+        buffer_append_shell_word(&line, s->model->config.endpoints[0]);
     }
-    buffer_printf(&line, " --ram %" PRIu64 "M", s->plan->daemon_ram_bytes / MIB);
+    buffer_printf(&line, " --ram %" PRIu64 "M", s->model->plan->daemon_ram_bytes / MIB);
     json_t *out = json_of_text((slice){line.data, line.size});
     buffer_free(&line);
     return out;
 }
 
 static json_t *describe_remedy(const session *s) {
-    const plan *p = s->plan;
+    const plan *p = s->model->plan;
     bool has_remedy = p->needs_other_daemon ? p->daemon_ram_bytes != 0 : p->remedy[0] != 0;
     if (p->fits || !has_remedy) return json_null();
     buffer line = {0};
@@ -132,7 +132,7 @@ static json_t *describe_shortfall(const plan *p) {
 }
 
 json_t *plan_json(const session *s) {
-    const plan *p = s->plan;
+    const plan *p = s->model->plan;
     // clang-format off
     return json_pack("{sb sI si si si sI sI sI sI so so so so so so so}",
         "fits", p->fits,
@@ -145,7 +145,7 @@ json_t *plan_json(const session *s) {
         "daemon_bytes", (json_int_t)p->totals[TIER_DAEMON],
         "file_bytes", (json_int_t)p->totals[TIER_FILE],
         "architecture", json_of_text(slice_of(p->facts.architecture)),
-        "device", json_of_text(slice_of(engine_device(s->engine))),
+        "device", json_of_text(slice_of(engine_device(s->model->engine))),
         "pools", list_pools(p),
         "settings", describe_settings(s),
         "notices", list_notices(s),

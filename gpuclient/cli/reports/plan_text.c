@@ -31,7 +31,7 @@ static void print_bar(const plan *p, memory_tier tier, uint64_t scale_bytes, FIL
 static void print_tier(const session *s, memory_tier tier, FILE *out) {
     static const char *const titles[] = {
         [TIER_VRAM] = "VRAM", [TIER_RAM] = "RAM", [TIER_DAEMON] = "daemon", [TIER_FILE] = "file"};
-    const plan *p = s->plan;
+    const plan *p = s->model->plan;
     uint64_t total_bytes = p->totals[tier];
     if (!total_bytes) return;
     /* The tiers in host memory share one scale, so that their bars compare. */
@@ -40,7 +40,7 @@ static void print_tier(const session *s, memory_tier tier, FILE *out) {
     print_bar(p, tier, tier == TIER_VRAM ? MAX(total_bytes, p->budget.vram_bytes) : host_bytes, out);
     fprintf(out, " %s", size_format(total_bytes).text);
     if (tier == TIER_VRAM) {
-        fprintf(out, " of %s (%s)\n", size_format(p->budget.vram_bytes).text, engine_budget_origin(s->engine));
+        fprintf(out, " of %s (%s)\n", size_format(p->budget.vram_bytes).text, engine_budget_origin(s->model->engine));
     } else if (tier == TIER_RAM) {
         fputs(", the client's own\n", out);
     } else if (tier == TIER_DAEMON) {
@@ -101,7 +101,8 @@ bool plan_print(const session *s, FILE *out, error *err) {
     json_t *report = plan_json(s);
     if (!report) return error_of_memory(err);
     error title; /* a path may hold control characters */
-    error_set(&title, "%s (%s) on %s", s->config.model_path, s->plan->facts.architecture, engine_device(s->engine));
+    error_set(&title, "%s (%s) on %s", s->model->config.model_path, s->model->plan->facts.architecture,
+              engine_device(s->model->engine));
     fprintf(out, "%s\n", title.message);
     for (memory_tier tier = 0; tier < TIER_COUNT; tier++) print_tier(s, tier, out);
     fputc('\n', out);
@@ -113,7 +114,7 @@ bool plan_print(const session *s, FILE *out, error *err) {
     json_array_foreach(json_object_get(report, "notices"), index, notice) {
         fprintf(out, "notice: %s\n", json_string_value(notice));
     }
-    print_verdict(s->plan, json_object_get(report, "remedy"), out);
+    print_verdict(s->model->plan, json_object_get(report, "remedy"), out);
     json_decref(report);
     return true;
 }

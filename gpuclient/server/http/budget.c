@@ -15,20 +15,21 @@ enum {
 #define STALL_CHECK_NS (100 * NS_PER_MS)
 
 /* Enough for every slot to run to its end with the most log-probabilities, so that no answer fails for its length. */
+#define RESERVED_TOKEN_BYTES                                                                                           \
+    (ANSWER_TOKEN_BYTES + ANSWER_TEXT_COPIES * USUAL_TOKEN_TEXT_BYTES +                                                \
+     (1 + REPLY_MOST_TOP_LOGPROBS) * sizeof(token_logprob))
+
 static uint64_t answer_reserve_bytes(uint32_t sequence_count, uint32_t context) {
-    uint64_t token_bytes = ANSWER_TOKEN_BYTES + ANSWER_TEXT_COPIES * USUAL_TOKEN_TEXT_BYTES +
-                           (1 + REPLY_MOST_TOP_LOGPROBS) * sizeof(token_logprob);
-    return ANSWER_SPARE_BYTES + (uint64_t)sequence_count * context * token_bytes;
+    return ANSWER_SPARE_BYTES + (uint64_t)sequence_count * context * RESERVED_TOKEN_BYTES;
 }
 
-uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
-    const gguf_value *tokens = gguf_find_key(g, "tokenizer.ggml.tokens");
-    /* Only a reply that runs touches its tables of the vocabulary. */
-    uint64_t running_bytes = sequence_count * reply_heap_bytes(tokens ? (uint32_t)tokens->count : 0, 0);
+size_terms server_request_size(void) {
     uint64_t connection_bytes =
         (uint64_t)MOST_CONNECTIONS * (CONNECTION_BUFFER_BYTES + USED_STACK_BYTES + OWN_UNREAD_BYTES);
-    return SHARED_REQUEST_BYTES + answer_reserve_bytes(sequence_count, context) + parsing_bytes(context) +
-           SHARED_UNREAD_BYTES + connection_bytes + running_bytes + reply_format_heap_bytes(g);
+    size_terms size = parsing_size();
+    size.fixed_bytes += SHARED_REQUEST_BYTES + ANSWER_SPARE_BYTES + SHARED_UNREAD_BYTES + connection_bytes;
+    size.token_bytes += RESERVED_TOKEN_BYTES;
+    return size;
 }
 
 /* A claim for more memory. Bodies and jobs have a limit of their own, and share a higher one with answers. */

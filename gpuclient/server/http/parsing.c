@@ -46,8 +46,10 @@ static uint64_t large_parser_bytes(uint32_t context) {
     return MAX(history_bytes, LEAST_LARGE_PARSER_BYTES);
 }
 
-uint64_t parsing_bytes(uint32_t context) {
-    return large_parser_bytes(context) + (uint64_t)SMALL_PARSER_COUNT * SMALL_PARSER_BYTES;
+size_terms parsing_size(void) {
+    return (size_terms){.fixed_bytes = (uint64_t)SMALL_PARSER_COUNT * SMALL_PARSER_BYTES,
+                        .prompt_token_bytes = PARSER_BYTES_PER_TOKEN,
+                        .least_prompt_bytes = LEAST_LARGE_PARSER_BYTES};
 }
 
 static void await_place(sem_t *places) {

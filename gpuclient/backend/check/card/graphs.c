@@ -125,10 +125,10 @@ static void kernels_run_in_order(checker *ck) {
 }
 
 static void kernels_that_start_early_run_in_order(checker *ck) {
-    if (ck->b->starts_early) {
+    if (ck->b->starts_early && *ck->b->starts_early) {
         check_dependent_kernels(ck);
     } else {
-        error_set(&ck->detail, "no kernel starts early with this card, driver and build");
+        error_set(&ck->detail, "no kernel starts early with this card, driver, build and flags");
     }
 }
 

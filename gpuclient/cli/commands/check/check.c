@@ -101,7 +101,7 @@ static void note_card(inspection *in) {
         if (*card->fast_paths & kernels[i].path) buffer_printf(&names, "%s%s", names.size ? ", " : "", kernels[i].name);
     }
     note_text(in, "fast_kernels", slice_of(names.data ? names.data : "none"));
-    check_report_note(&in->report, "early_starts", json_boolean(card->starts_early));
+    check_report_note(&in->report, "early_starts", json_boolean(card->starts_early && *card->starts_early));
     if (buffer_read_file(&driver, "/sys/module/nvidia/version", KIB, &(error){0}) && driver.data) {
         note_version(in, "driver", driver.data);
     }
@@ -124,12 +124,14 @@ static void note_machine(inspection *in) {
 }
 
 /* Other commands take the CPU for a card that is too old, as for none. Here it is one that cannot be used. */
-static void open_card(inspection *in, choice device_layers) {
+static void open_card(inspection *in, const engine_config *config) {
+    choice device_layers = config->settings.device_layers;
     error why = {"-ngl 0 asks for the CPU"};
     bool wants_card = !device_layers.source || device_layers.value;
     bool is_absent = true;
     if (wants_card) in->card = backend_open_cuda(&is_absent, &why);
     bool is_too_old = wants_card && is_absent && backend_sees_cuda_card();
+    if (in->card && in->card->starts_early && config->forbids_early_starts) *in->card->starts_early = false;
     note_machine(in);
     if (in->card) {
         check_report_add(&in->report, "card", "the_card_opens", true, &(error){0});
@@ -221,7 +223,7 @@ static bool execute(const invocation *call, error *err) {
     gguf *file = config.model_path ? gguf_open(config.model_path, &unopened) : NULL;
     if (config.model_path && !file) log_line("%s", unopened.message);
 
-    open_card(&in, config.settings.device_layers);
+    open_card(&in, &config);
     check_ops(&in);
     backend *device = in.card ? in.card : in.cpu;
     if (!call->options[OPT_QUICK].integer && is_wanted(&in, "speed") && !is_lost(device)) measure(&in, device);

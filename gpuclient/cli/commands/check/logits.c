@@ -137,13 +137,14 @@ static bool has_same_bits(const model_check *c, const float *found, const float 
 }
 
 static void check_placements(model_check *c, engine_config config, const float *wanted, bool is_gpu) {
+    choice pin_bytes = config.settings.pin_bytes;
     for (const placement *p = placements; p < placements + COUNT_OF(placements); p++) {
         if (!c->has_experts && !(is_gpu && p->stepping == STEP_HOST)) continue;
         config.stepping = p->stepping;
         config.settings.miss = given(p->miss);
         config.settings.prefetch = given(p->prefetch);
         config.settings.cache_experts = given(p->has_cache ? c->small_cache : 0);
-        config.settings.pin_bytes = p->is_pinned ? (choice){0} : given(0);
+        config.settings.pin_bytes = p->is_pinned ? pin_bytes : given(0);
         model_run run;
         error detail;
         bool passed = run_model(c, &config, &run, &detail) && has_same_bits(c, run.logits, wanted, &detail);
