@@ -256,7 +256,7 @@ def test_all_refusals_come_at_once(refusals):
 
 
 @pytest.mark.parametrize("command", ["run", "plan", "bench"])
-def test_m2_a_mistyped_flag_is_named(refusals, command):
+def test_a_mistyped_flag_is_named(refusals, command):
     assert refusals("--ctx-sise 1024", command=command) == ["--ctx-sise: unknown flag; did you mean --ctx-size?"]
     (line,) = refusals("'-c 1024'", command=command)
     assert line.startswith("-c 1024: this is one argument")

@@ -41,7 +41,7 @@ def texts(answer: dict, kind: str) -> list[str]:
     return [text for own, text in answer["events"] if own == kind]
 
 
-def test_c5_content_matches_a_random_schema(programs):
+def test_content_matches_a_random_schema(programs):
     jobs = [job(FAMILIES[seed % len(FAMILIES)], seed, schema=Schemas(seed).document()) for seed in range(300)]
     answers = finished_answers(jobs, run_jobs(programs, jobs), "eos")
     for asked, answer in answers:
@@ -54,7 +54,7 @@ def test_c5_content_matches_a_random_schema(programs):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_c5_forced_calls_match_random_schemas(programs, family):
+def test_forced_calls_match_random_schemas(programs, family):
     def tools(seed: int) -> list[dict]:
         schemas = [Schemas(2 * seed + i).document(is_object=True) for i in range(2)]
         return [{"function": {"name": n, "parameters": s}} for n, s in zip(["get", "get_all"], schemas, strict=True)]
@@ -83,7 +83,7 @@ def test_formats_pass_other_parsers(programs):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_c6_a_hundred_large_tools_can_be_forced(programs, family):
+def test_a_hundred_large_tools_can_be_forced(programs, family):
     def tool(number: int) -> dict:
         text = {"type": "string", "maxLength": 10000, "description": "Words. " * 40}
         properties = {f"text_{i}": text for i in range(5)} | {

@@ -145,7 +145,7 @@ def memory_files(version: int, group: str, limit_mib: int | None, used_mib: int,
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("group", ["pod/app", "pod"])
 @pytest.mark.parametrize(("limit_mib", "used_mib"), [(8, 1), (512, 510)])
-def test_m7_a_cgroup_without_room_is_refused_before_loading(
+def test_a_cgroup_without_room_is_refused_before_loading(
     programs, model, tmp_path, version, group, limit_mib, used_mib
 ):
     files = memory_files(version, "pod/app", None, used_mib, 0) | memory_files(version, group, limit_mib, used_mib, 0)
@@ -155,12 +155,12 @@ def test_m7_a_cgroup_without_room_is_refused_before_loading(
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("limit_mib", [512, None])
-def test_m7_a_cgroup_full_of_page_cache_loads(programs, model, tmp_path, version, limit_mib):
+def test_a_cgroup_full_of_page_cache_loads(programs, model, tmp_path, version, limit_mib):
     files = memory_files(version, "pod/app", limit_mib, used_mib=510, cached_mib=490)
     assert start(programs, "-m", model, prepare=container(tmp_path, version, files)).ready_line
 
 
-def test_m7_a_client_past_its_cgroup_is_refused_and_the_advice_runs(programs, model, tmp_path):
+def test_a_client_past_its_cgroup_is_refused_and_the_advice_runs(programs, model, tmp_path):
     enter = container(tmp_path, 2, memory_files(2, "pod/app", 96, 0, 0))
 
     def run(*flags: object) -> tuple[int, str]:
@@ -175,7 +175,7 @@ def test_m7_a_client_past_its_cgroup_is_refused_and_the_advice_runs(programs, mo
     assert run(*line.rpartition("it fits with ")[2].split())[0] == 0
 
 
-def test_m8_without_io_uring_the_same_bytes_load_through_pread(programs, model):
+def test_without_io_uring_the_same_bytes_load_through_pread(programs, model):
     usual = start(programs, "-m", model)
     assert usual.ready_line
     expected = usual.experts()
@@ -208,7 +208,7 @@ def core_count() -> int:
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(("quota_us", "cpus"), [(50_000, 1), (100_000, 1), (200_000, 2), (None, 9999)])
-def test_m8_the_default_threads_respect_the_quota(programs, model, tmp_path, core_count, version, quota_us, cpus):
+def test_the_default_threads_respect_the_quota(programs, model, tmp_path, core_count, version, quota_us, cpus):
     files = {"pod/cpu.max": f"{quota_us or 'max'} 100000", "pod/app/cpu.max": "max 100000"}
     if version == 1:
         files = {"cpu/pod/cpu.cfs_quota_us": quota_us or -1, "cpu/pod/cpu.cfs_period_us": 100_000}
@@ -216,7 +216,7 @@ def test_m8_the_default_threads_respect_the_quota(programs, model, tmp_path, cor
 
 
 @pytest.mark.usefixtures("core_count")
-def test_m8_the_default_threads_respect_affinity_and_a_flag_is_obeyed(programs, model):
+def test_the_default_threads_respect_affinity_and_a_flag_is_obeyed(programs, model):
     def use_one_cpu() -> None:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
@@ -224,7 +224,7 @@ def test_m8_the_default_threads_respect_affinity_and_a_flag_is_obeyed(programs, 
     assert thread_count(programs, "-m", model, "-t", 3, prepare=use_one_cpu) == 3
 
 
-def test_f2_a_file_one_byte_short_is_named_with_both_sizes(programs, model, tmp_path):
+def test_a_file_one_byte_short_is_named_with_both_sizes(programs, model, tmp_path):
     short, size = Path(shutil.copy(model, tmp_path / "short.gguf")), model.stat().st_size
     os.truncate(short, size - 1)
     start(programs, "-m", short).assert_fails(1, str(short), "truncated", str(size), str(size - 1))
@@ -233,7 +233,7 @@ def test_f2_a_file_one_byte_short_is_named_with_both_sizes(programs, model, tmp_
 @pytest.mark.parametrize(
     ("content", "cause"), [(b"<!DOCTYPE html>\n<html>" + b" " * 999, "not a GGUF"), (b"", ""), (None, "No such file")]
 )
-def test_f2_what_is_no_gguf_is_named(programs, tmp_path, content, cause):
+def test_what_is_no_gguf_is_named(programs, tmp_path, content, cause):
     path = tmp_path / "page.gguf"
     if content is not None:
         path.write_bytes(content)
@@ -286,7 +286,7 @@ def test_ram_below_the_experts_size_leaves_the_rest_on_disk(programs, model):
         daemon.stop()
 
 
-def test_m7_ram_fits_the_daemon_into_a_small_cgroup(programs, tiny_models, tmp_path):
+def test_ram_fits_the_daemon_into_a_small_cgroup(programs, tiny_models, tmp_path):
     model = tiny_models.path(Llama(expert_count=16))
     enter = container(tmp_path, 2, memory_files(2, "pod/app", 16, 0, 0))
     start(programs, "-m", model, prepare=enter).assert_fails(1, "--ram")

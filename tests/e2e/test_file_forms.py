@@ -18,7 +18,7 @@ TOKENS, PREFILL = random_tokens(12), 8
 CACHED = ("--moe-expert-cache-size", 2, "--miss", "copy")
 
 
-def test_f1_any_shard_opens_the_whole_and_a_missing_one_is_named(programs, oracle, tiny_models, tmp_path):
+def test_any_shard_opens_the_whole_and_a_missing_one_is_named(programs, oracle, tiny_models, tmp_path):
     whole = tiny_models.path(Qwen35(), "Q8_0")
     names = list(Qwen35().build().tensors)
     # The first cut falls between the second layer's gate and up.
@@ -48,7 +48,7 @@ def test_shards_may_part_the_ngram_table_and_scales_from_their_model(programs, t
 
 
 @pytest.mark.parametrize("recipe", [Qwen35(), Qwen4.narrow()], ids=["qwen35moe", "qwen4exp"])
-def test_f4_a_draft_layer_takes_no_memory_and_changes_nothing(programs, tiny_models, tmp_path, recipe):
+def test_a_draft_layer_takes_no_memory_and_changes_nothing(programs, tiny_models, tmp_path, recipe):
     weights, longer = recipe.build(), replace(recipe, layer_count=6).build()
     weights.tensors |= {name.replace("blk.5.", "blk.4."): v for name, v in longer.tensors.items() if "blk.5." in name}
     weights.matrix("blk.4.nextn.eh_proj", recipe.width, 2 * recipe.width)
@@ -64,7 +64,7 @@ def test_f4_a_draft_layer_takes_no_memory_and_changes_nothing(programs, tiny_mod
     )
 
 
-def test_f5_expert_formats_differ_whatever_the_file_type_says(programs, tiny_models, tmp_path):
+def test_expert_formats_differ_whatever_the_file_type_says(programs, tiny_models, tmp_path):
     weights = Qwen35().build()
     weights.keys["general.file_type"] = 15  # Q4_K_M
     write_gguf(weights, tmp_path / "mixed.gguf", "MIXED")

@@ -131,7 +131,7 @@ def test_the_quant_picks_the_file(hub, fetch, model, quant, stems, chosen):
 
 
 @pytest.mark.sanitized
-def test_f3_takes_the_model_with_all_its_shards_and_not_the_projector(programs, hub, failure, tmp_path):
+def test_a_download_takes_all_shards_and_not_the_projector(programs, hub, failure, tmp_path):
     weights = Qwen35.narrow().build()
     write_gguf(weights, tmp_path / "Tiny-MTP-Q4_K_M.gguf", "Q4_0", shard_tensors=len(weights.tensors) // 3 + 1)
     shards = {f"Q4_K_M/{path.name}": path.read_bytes() for path in sorted(tmp_path.iterdir())}

@@ -29,7 +29,7 @@ def fill_context(programs, model, context, *flags, steps=8, **options) -> dict:
 @pytest.mark.parametrize(
     "flags", [(), (CACHE, 12, "-ub", 2048), ("-np", 4, "--no-mmap", "-ctk", "q8_0", "--miss", "copy")], ids=str
 )
-def test_m1_resident_memory_matches_the_plan(programs, tiny_models, flags):
+def test_resident_memory_matches_the_plan(programs, tiny_models, flags):
     model, flags = tiny_models.path(ROOMY), ("-c", 16384, *flags)
     planned = programs.plan(model, *flags, backend="cpu")["ram_bytes"]
     stats = fill_context(programs, model, 40, *flags)
@@ -131,7 +131,7 @@ def test_no_plan_fits_and_then_fails_to_allocate(programs, tiny_models, tmp_path
 
 
 @pytest.mark.emulated
-def test_m9_a_budget_above_the_card_is_cut_to_what_is_free(programs, tiny_models):
+def test_a_budget_above_the_card_is_cut_to_what_is_free(programs, tiny_models):
     env = {"EMULATOR_VRAM_BYTES": "400M", "EMULATOR_SPILLS": "1"}
     stats = fill_context(programs, tiny_models.path(ROOMY), 2, "--vram", "8G", steps=1, backend="emulated", env=env)
     assert stats["vram_bytes"] <= 144 * MIB and "the card has only 400.0 MiB free" in stats["log"]

@@ -90,7 +90,9 @@ def endpoint_for(programs, scheme):
 @pytest.mark.threaded
 @pytest.mark.parametrize("backend", EVERY_BACKEND)
 @pytest.mark.parametrize("scheme", ["shm", "tcp"])
-def test_n1_the_daemon_is_killed_and_restarted(programs, serve, tiny_models, model, scheme, backend):
+def test_a_server_reports_a_killed_daemon_and_recovers_when_it_restarts(
+    programs, serve, tiny_models, model, scheme, backend
+):
     daemon = Daemon(programs, model, endpoint_for(programs, scheme))
     server = daemon.serve(serve, CACHE, 2, "--miss", "compute", backend=backend)
     expected = tokens_of(server, 8)
@@ -111,7 +113,7 @@ def test_n1_the_daemon_is_killed_and_restarted(programs, serve, tiny_models, mod
     assert tokens_of(server, 8) == expected
 
 
-def test_n1_an_idle_server_notices(programs, serve, model):
+def test_an_idle_server_notices_that_its_daemon_is_gone(programs, serve, model):
     daemon = Daemon(programs, model, loopback_endpoint())
     server = daemon.serve(serve)
     end(daemon.process)
@@ -121,7 +123,7 @@ def test_n1_an_idle_server_notices(programs, serve, model):
 @pytest.mark.sanitized
 @pytest.mark.parametrize("backend", EVERY_BACKEND)
 @pytest.mark.parametrize("scheme", ["shm", "tcp"])
-def test_n2_the_daemon_says_nothing(programs, serve, model, scheme, backend):
+def test_a_silent_daemon_fails_the_request_in_time_and_the_server_recovers(programs, serve, model, scheme, backend):
     daemon = Daemon(programs, model, endpoint_for(programs, scheme))
     server = daemon.serve(serve, CACHE, 2, "--miss", "compute", backend=backend)
     expected = tokens_of(server, 8)
@@ -138,7 +140,7 @@ def test_n2_the_daemon_says_nothing(programs, serve, model, scheme, backend):
 
 
 @pytest.mark.parametrize("scheme", ["shm", "tcp"])
-def test_n2_signals_work_meanwhile(programs, serve, model, scheme):
+def test_signals_work_while_the_daemon_is_silent(programs, serve, model, scheme):
     daemon = Daemon(programs, model, endpoint_for(programs, scheme))
     patient = (*daemon.client_flags, "--experts-timeout", 600, "-t", 1, CACHE, 0, "--miss", "compute")
     server = serve(*patient)

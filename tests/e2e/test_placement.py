@@ -75,7 +75,7 @@ def test_pin_budget(trial, backend, miss):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("miss", ["copy", "auto"])
-def test_m6_pinning_fails_part_way(programs, trial, miss):
+def test_pinning_that_fails_part_way_is_reported_and_changes_no_logit(programs, trial, miss):
     run = trial("emulated")
     wanted = programs.plan(run.model, backend="emulated")["bytes"]["experts", "daemon"]
     stats = run(CACHE, 2, "--miss", miss, EMULATOR_PIN_LIMIT_BYTES=str(wanted // 2))

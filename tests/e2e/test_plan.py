@@ -41,7 +41,7 @@ def plan(programs, files, held):
     return make
 
 
-def test_m2_kv_is_sized_for_the_context_given(plan):
+def test_kv_is_sized_for_the_context_given(plan):
     made = plan(QWEN_4B, "-c", 1024, "--vram", "4G")
     assert made["fits"] and made["context"] == 1024
     assert made["bytes"]["kv", "vram"] == 32 * MIB
@@ -49,7 +49,7 @@ def test_m2_kv_is_sized_for_the_context_given(plan):
     assert made["bytes"]["cuda_context", "vram"] == 512 * MIB
 
 
-def test_m2_context_shrinks_to_fit_and_says_so(plan):
+def test_context_shrinks_to_fit_and_says_so(plan):
     contexts = []
     for vram in ("6G", "4G", "3400M"):
         made = plan(QWEN_4B, "--vram", vram)
@@ -62,7 +62,7 @@ def test_m2_context_shrinks_to_fit_and_says_so(plan):
     assert not unshrunk["fits"] and unshrunk["bytes"]["kv", "vram"] == 8192 * MIB
 
 
-def test_m2_ngl_0_takes_no_vram_and_never_initialises_cuda(programs, files, tmp_path):
+def test_ngl_0_takes_no_vram_and_never_initialises_cuda(programs, files, tmp_path):
     env = {"EMULATOR_REPORT": str(tmp_path / "report.json")}
     for flags, uses_gpu in (((), True), (("-ngl", 0), False)):
         made = programs.plan(files[QWEN_4B], "-c", 1024, *flags, backend="emulated", env=env)
@@ -79,7 +79,7 @@ def test_dense_model_too_large_for_the_card_keeps_layers_in_ram(plan):
     assert not plan(QWEN_4B, *same, "-ngl", layers + 1)["fits"]
 
 
-def test_m1_embedding_tables_are_named_and_stay_in_the_file(programs, files, plan):
+def test_embedding_tables_are_named_and_stay_in_the_file(programs, files, plan):
     made = plan(GEMMA_E4B, "--vram", "8G")
     assert made["fits"] and made["ram_bytes"] < 400 * MIB
     assert made["bytes"]["embeddings", "file"] == 2730 * MIB
@@ -139,7 +139,7 @@ def test_the_documented_figures_are_the_plans(plan, pytestconfig):
 
 
 @pytest.mark.parametrize("change", [("-np", 8, "--vram", "13G"), ("--vram", "11G")], ids=["slots", "desktop"])
-def test_m3_tuned_flags_give_the_shortfall_and_values_that_fit(plan, change):
+def test_tuned_flags_give_the_shortfall_and_values_that_fit(plan, change):
     tuned = ("-c", 65536, "-ub", 8192, *change)
     made = plan(QWEN, *tuned, CACHE, 132)
     assert not made["fits"] and made["expert_cache_slots"] == 132 * 40
@@ -155,7 +155,7 @@ def test_m3_tuned_flags_give_the_shortfall_and_values_that_fit(plan, change):
 
 
 @pytest.mark.emulated
-def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, held, tmp_path):
+def test_a_load_that_cannot_fit_stops_before_any_weight(programs, files, held, tmp_path):
     result = programs.run(
         "expert-emulated",
         "logits",
@@ -176,7 +176,7 @@ def test_m3_a_load_that_cannot_fit_stops_before_any_weight(programs, files, held
 
 
 @pytest.mark.emulated
-def test_m9_budget_is_what_the_card_reports_though_it_would_spill(programs, files, held):
+def test_budget_is_what_the_card_reports_though_it_would_spill(programs, files, held):
     env = {"EMULATOR_VRAM_BYTES": "6G", "EMULATOR_SPILLS": "1"}
     for flags, system, margin in (((), {}, 256), ((), {"WSL_DISTRO_NAME": "Debian"}, 1024), (("-fitt", 64), {}, 64)):
         made = programs.plan(files[QWEN], *flags, *held, backend="emulated", env=env | system)

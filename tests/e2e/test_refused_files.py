@@ -30,7 +30,7 @@ def write_changed(path, keys, drop=None):
     return path
 
 
-def test_f2_a_file_one_byte_short(programs, tiny_models, tmp_path):
+def test_a_file_one_byte_short_is_refused_with_both_sizes(programs, tiny_models, tmp_path):
     whole = tiny_models.path(Llama(), "Q8_0").read_bytes()
     (tmp_path / "model.gguf").write_bytes(whole[:-1])
     assert_refused(
@@ -43,7 +43,7 @@ def test_a_file_cut_inside_its_header(programs, tiny_models, tmp_path):
     assert_refused(programs, ALL, tmp_path / "model.gguf", "truncated", "download it again")
 
 
-def test_f2_a_web_page_saved_as_a_model(programs, tmp_path):
+def test_a_web_page_saved_as_a_model_is_refused_as_html(programs, tmp_path):
     (tmp_path / "model.gguf").write_text("<!DOCTYPE html>\n<html><body>Sign in to download</body></html>\n")
     assert_refused(programs, [*ALL, SERVE], tmp_path / "model.gguf", "not a GGUF", "HTML page", "use -hf")
 
@@ -52,7 +52,7 @@ def test_a_missing_file(programs, tmp_path):
     assert_refused(programs, ALL, tmp_path / "model.gguf", "No such file")
 
 
-def test_f3_a_vision_projector(programs, tmp_path):
+def test_a_vision_projector_is_refused_as_not_the_model(programs, tmp_path):
     weights = Llama.narrow().build()
     weights.architecture = "clip"
     write_gguf(weights, tmp_path / "mmproj-F16.gguf", "F16")
@@ -122,7 +122,7 @@ def test_a_tensor_that_the_architecture_has_no_use_for(programs, tmp_path):
 
 
 @pytest.mark.parametrize(("format_id", "name"), [(139, "139"), (34, "TQ1_0")])
-def test_f5_a_block_format_that_is_not_ours(programs, tiny_models, tmp_path, format_id, name):
+def test_an_unsupported_block_format_is_refused_by_name(programs, tiny_models, tmp_path, format_id, name):
     tensor = b"blk.1.ffn_up_exps.weight"
     contents = bytearray(tiny_models.path(Llama(), "Q8_0").read_bytes())
     at = contents.index(tensor) + len(tensor) + 4 + 3 * 8

@@ -94,7 +94,7 @@ def gemma(speaker_of):
     return speaker_of(SCRIPTED_GEMMA)
 
 
-def test_c1_gemma_has_one_bos_and_ends_its_turn_unseen(gemma):
+def test_gemma_has_one_bos_and_ends_its_turn_unseen(gemma):
     tokens = gemma.tokenize(gemma.prompt([user("Hello")]))
     assert (tokens[0], tokens.count(tokens[0])) == (GEMMA.tokens.index("<bos>"), 1)
     assert gemma.count("Hello") == len(tokens)
@@ -104,18 +104,18 @@ def test_c1_gemma_has_one_bos_and_ends_its_turn_unseen(gemma):
     assert (content, len(calls), finish) == ("", 1, "tool_calls")
 
 
-def test_c1_gemmas_thinking_follows_each_request(gemma):
+def test_gemmas_thinking_follows_each_request(gemma):
     assert gemma.say("thought", **THINKS) == ("Thought through.", THOUGHT, [], "stop")
     assert "<|think|>" in gemma.prompt([user("Hello")], **THINKS)
     assert "<|think|>" not in gemma.prompt([user("Hello")])
 
 
-def test_c1_the_template_is_the_files_own(start):
+def test_the_template_is_the_files_own(start):
     template = start(SCRIPTED_GEMMA).server.call("/props")["chat_template"]
     assert template == GEMMA.keys()["tokenizer.chat_template"]
 
 
-def test_c2_several_system_messages(qwen):
+def test_several_system_messages_are_fitted_to_the_template(qwen):
     history = [{"role": "developer", "content": "One."}, {"role": "developer", "content": "Two."}, user("Hello")]
     later = [*history, {"role": "system", "content": "Three."}]
     assert qwen.say("greeting", later)[0] == GREETING
@@ -127,7 +127,7 @@ def test_c2_several_system_messages(qwen):
     assert refused.status == 400 and "No user query found in messages." in refused.json["error"]["message"]
 
 
-def test_c3_a_call_inside_the_thinking(qwen):
+def test_a_call_inside_the_thinking_counts_and_a_mention_does_not(qwen):
     content, reasoning, [(name, arguments)], finish = qwen.say("call_in_thought", tools=[WEATHER_TOOL])
     assert (content, reasoning, name, finish) == ("", "No time to finish.", "weather", "tool_calls")
     assert json.loads(arguments) == WEATHER_ARGUMENTS
@@ -139,7 +139,7 @@ def test_c3_a_call_inside_the_thinking(qwen):
     )
 
 
-def test_c4_the_schema_types_the_arguments(qwen, gemma):
+def test_the_schema_types_the_arguments(qwen, gemma):
     def arguments(speaker, tool):
         [(_, text)] = speaker.say("call", tools=[tool])[2]
         return json.loads(text)
@@ -153,7 +153,7 @@ def test_c4_the_schema_types_the_arguments(qwen, gemma):
 
 @pytest.mark.parametrize("thinks", [True, False])
 @pytest.mark.parametrize("model", PUBLISHED, ids=PUBLISHED.values())
-def test_c5_constraints_hold_from_the_end_of_the_thinking(start, model, thinks):
+def test_constraints_hold_from_the_end_of_the_thinking(start, model, thinks):
     def say(**fields):
         script = "thought" if model is SCRIPTED_GEMMA else "greeting"
         answer = start(model).say(script, chat_template_kwargs={"enable_thinking": thinks}, max_tokens=500, **fields)
@@ -169,7 +169,7 @@ def test_c5_constraints_hold_from_the_end_of_the_thinking(start, model, thinks):
     assert finish == "stop"
 
 
-def test_c5_a_schema_that_cannot_be_enforced_is_refused(start):
+def test_a_schema_that_cannot_be_enforced_is_refused(start):
     wanted = {"type": "json_schema", "json_schema": {"schema": {"type": "array", "uniqueItems": True}}}
     body = {"messages": [user("Hello")], "response_format": wanted, "stream": True}
     refused = start(SCRIPTED_QWEN).server.request("/v1/chat/completions", body)
@@ -177,7 +177,7 @@ def test_c5_a_schema_that_cannot_be_enforced_is_refused(start):
 
 
 @pytest.mark.parametrize("choice", ["auto", pytest.param("required", marks=pytest.mark.sanitized)])
-def test_c6_a_hundred_large_tools(start, choice):
+def test_a_hundred_large_tools_reach_the_prompt_and_one_is_called(start, choice):
     def tool(number):
         properties = {f"text{i}": {"type": "string", "maxLength": 10000, "pattern": r"^(?!x)\w+$"} for i in range(26)}
         properties["tree"] = {"$ref": "#/$defs/tree"}
@@ -200,7 +200,7 @@ def test_c6_a_hundred_large_tools(start, choice):
 
 
 @pytest.mark.parametrize("quoted", ["<|im_end|>", "</think>"])
-def test_c7_quoted_special_tokens_stay_text(qwen, quoted):
+def test_quoted_special_tokens_stay_text(qwen, quoted):
     call = {"id": "1", "type": "function", "function": {"name": "clock", "arguments": "{}"}}
 
     def count(text):
@@ -213,14 +213,14 @@ def test_c7_quoted_special_tokens_stay_text(qwen, quoted):
 
 
 @pytest.mark.sanitized
-def test_c8_a_call_that_is_cut_short(qwen):
+def test_a_call_that_is_cut_short_finishes_with_length(qwen):
     length = len(SCRIPTED_QWEN.scripts["call"])
     finishes = [qwen.say("call", tools=[WEATHER_TOOL], max_tokens=count)[3] for count in range(length + 1)]
     assert finishes == ["length"] * length + ["tool_calls"]
 
 
 @pytest.mark.sanitized
-def test_c8_the_conversation_goes_on_after_a_call_that_another_server_cut_short(qwen, gemma):
+def test_the_conversation_goes_on_after_a_call_that_another_server_cut_short(qwen, gemma):
     for speaker in (qwen, gemma):
         call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"zip":"021'}}
         result = {"role": "tool", "tool_call_id": "1", "content": "Bad JSON"}
@@ -230,7 +230,7 @@ def test_c8_the_conversation_goes_on_after_a_call_that_another_server_cut_short(
 
 
 @pytest.mark.sanitized
-def test_h5_every_chunk_is_utf8(start):
+def test_every_chunk_is_utf8(start):
     qwen = start(SCRIPTED_QWEN)
     assert qwen.say("emoji", reasoning_effort="none")[0] == "Hi 😀 and \ufffd bye."
     assert qwen.say("emoji", reasoning_effort="none", max_tokens=2, logprobs=True)[0] == "Hi \ufffd"
@@ -241,7 +241,7 @@ def test_h5_every_chunk_is_utf8(start):
 
 
 @pytest.mark.sanitized
-def test_h7_codex_tools(qwen):
+def test_the_custom_and_namespaced_tools_of_codex_are_accepted(qwen):
     read = {
         "type": "function",
         "name": "read",

@@ -221,7 +221,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_h3_a_prompt_as_long_as_the_slot(server, stream):
+def test_a_prompt_as_long_as_the_slot_is_refused_with_both_sizes(server, stream):
     response = server.request("/v1/completions", {"prompt": [1] * CONTEXT, "stream": stream})
     assert fault(response) == (400, "exceed_context_size_error")
     response = server.request(CHAT, {"messages": [user("~" * CONTEXT)], "stream": stream})
@@ -231,7 +231,7 @@ def test_h3_a_prompt_as_long_as_the_slot(server, stream):
         assert part in error["message"]
 
 
-def test_h3_a_large_max_tokens_runs_to_the_end_of_the_slot(server):
+def test_a_large_max_tokens_runs_to_the_end_of_the_slot(server):
     answer = server.chat("Hello", max_tokens=128000, logit_bias=SCRIPTED_QWEN.bias("endless"))
     assert (answer["choices"][0]["finish_reason"], answer["usage"]["total_tokens"]) == ("length", CONTEXT)
     assert server.complete([1] * (CONTEXT - 1), 5)["tokens_predicted"] == 1

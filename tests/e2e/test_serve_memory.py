@@ -37,7 +37,7 @@ def test_the_launch_line_of_a_llama_server_fork_starts(serve, tiny_models, backe
 
 
 @pytest.mark.emulated
-def test_m3_tuned_flags_with_more_slots_stop_at_once_and_the_advice_runs(serve, programs, tiny_models):
+def test_tuned_flags_with_more_slots_stop_at_once_and_the_advice_runs(serve, programs, tiny_models):
     model = tiny_models.path(Qwen35.narrow(layer_count=2, expert_count=32))
     sizes = ("-c", 1024, "-ub", 64, "-fitt", 0)
     tuned = programs.plan(model, "--serve", *sizes, CACHE, 30, backend="emulated")
@@ -53,7 +53,7 @@ def test_m3_tuned_flags_with_more_slots_stop_at_once_and_the_advice_runs(serve, 
 
 
 @pytest.mark.emulated
-def test_m4_500_prompts_leave_device_memory_and_graphs_as_they_were(serve, programs, tiny_models, tmp_path):
+def test_500_prompts_leave_device_memory_and_graphs_as_they_were(serve, programs, tiny_models, tmp_path):
     model = tiny_models.path(Llama.narrow(**SMALL | {"layer_count": 1}), "Q8_0")
     flags = ("-c", 96, "-np", 3, "-ub", 16, "-fitt", 0, "-t", 1, "--metrics")
     full_card = programs.plan(model, *flags, CACHE, 4, backend="emulated")["vram_bytes"]
@@ -79,7 +79,7 @@ def test_m4_500_prompts_leave_device_memory_and_graphs_as_they_were(serve, progr
     ]
 
 
-def test_m5_twenty_long_conversations_stay_within_their_pools(serve, tiny_models):
+def test_twenty_long_conversations_stay_within_their_pools(serve, tiny_models):
     server = serve("-m", tiny_models.path(CHATTY_GEMMA, "Q8_0"), "-c", 1024, "-ub", 64, "-t", 1, "--metrics")
     pools = {pool["name"]: pool["bytes"] for pool in server.call("/plan")["pools"]}
     assert pools["checkpoints"] > 0

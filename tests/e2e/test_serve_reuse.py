@@ -84,7 +84,7 @@ def template(request, model):
 
 
 @STATEFUL
-def test_c9_each_change_resumes_from_the_boundary_before_it(start, model, template):
+def test_each_change_resumes_from_the_boundary_before_it(start, model, template):
     talker = start(model, "--cache-ram", 0, template=template)
     call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"zip": "1"}'}}
     first = [system(prose(0, 40)), user(prose(1))]
@@ -117,7 +117,7 @@ def test_ten_turns_process_only_their_new_text_and_the_last_answer(start, model,
 
 @pytest.mark.parametrize("cache_mib", [0, pytest.param(16, marks=pytest.mark.sanitized)])
 @STATEFUL
-def test_c10_a_conversation_comes_back_after_a_title_request(start, model, cache_mib):
+def test_a_conversation_comes_back_after_a_title_request(start, model, cache_mib):
     def stamped(value):
         return system(f"x-anthropic-billing-header: cc_version=2.1; cch={value};\n{prose(0)}")
 

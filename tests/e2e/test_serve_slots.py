@@ -101,7 +101,7 @@ def rig(started):
 @pytest.mark.sanitized
 @pytest.mark.threaded
 @pytest.mark.parametrize("stream", [False, True])
-def test_h1_hanging_up_in_the_prompt_costs_one_piece(rig, stream):
+def test_hanging_up_in_the_prompt_costs_one_ubatch(rig, stream):
     before = rig.server.metrics()["prompt_tokens_total"]
     body = {"prompt": random_tokens(500, 10 + stream), "stream": stream}
     with rig.held_in_prompt("/completion", body) as connection:
@@ -113,7 +113,7 @@ def test_h1_hanging_up_in_the_prompt_costs_one_piece(rig, stream):
 @pytest.mark.sanitized
 @pytest.mark.threaded
 @pytest.mark.parametrize("stream", [False, True])
-def test_h1_hanging_up_in_the_answer_costs_one_step(rig, stream):
+def test_hanging_up_in_the_answer_costs_one_step(rig, stream):
     before = rig.server.metrics()["tokens_predicted_total"]
     connection = rig.server.send("/completion", ENDLESS | {"stream": stream})
     rig.await_metric("tokens_predicted_total", before + 3)
@@ -124,7 +124,7 @@ def test_h1_hanging_up_in_the_answer_costs_one_step(rig, stream):
     assert rig.server.metrics()["tokens_predicted_total"] - before <= 1
 
 
-def test_h2_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
+def test_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
     """The second ping also comes after -to, which must not count the wait for the model. Pings have events, since
     the idle timers of clients such as Codex ignore comments."""
     body = {"messages": [user("A long text. " * 30)], "max_tokens": 8, "seed": 1}
@@ -143,7 +143,7 @@ def test_h2_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
 @pytest.mark.sanitized
 @pytest.mark.threaded
 @pytest.mark.parametrize("recipe", [CHATTY_QWEN, CHATTY_GEMMA], ids=["qwen35moe", "gemma4"])
-def test_h2_a_span_stops_after_a_piece_and_the_retry_resumes_before_it(serve, tiny_models, recipe):
+def test_a_span_stops_after_a_ubatch_and_the_retry_resumes_before_it(serve, tiny_models, recipe):
     rig = Holdable(serve, tiny_models.path(recipe), miss="copy")
     assert re.search(rf"span .* {4 * PIECE} prompt tokens go layer by layer", rig.server.log)
     tokens, fields = random_tokens(20 * PIECE), {"temperature": 0}
@@ -172,7 +172,7 @@ def test_a_client_that_gives_up_sooner_than_a_span_ends_gets_further_by_retrying
 
 @pytest.mark.sanitized
 @pytest.mark.threaded
-def test_h4_two_wait_and_only_the_full_one_ends_early(serve, model):
+def test_two_requests_wait_and_only_the_full_slot_ends_early(serve, model):
     rig = Holdable(serve, model, context=64)
     fields = {"n_predict": 30, "seed": 1, "ignore_eos": True, "return_tokens": True, "cache_prompt": False}
     bodies = [fields | {"prompt": random_tokens(length, length)} for length in (50, 5, 20, 9)]
@@ -188,7 +188,7 @@ def test_h4_two_wait_and_only_the_full_one_ends_early(serve, model):
 
 @pytest.mark.sanitized
 @pytest.mark.threaded
-def test_h4_the_queue_is_bounded_and_served_in_order(rig):
+def test_the_queue_is_bounded_and_served_in_order(rig):
     with ExitStack() as stack:
 
         def send(body):
@@ -321,7 +321,7 @@ def test_a_seed_gives_the_same_answer_alone_and_among_15_others(serve, tiny_mode
 
 @pytest.mark.sanitized
 @pytest.mark.threaded
-def test_h6_status_routes_and_sigterm_during_a_long_prompt(serve, programs, model):
+def test_status_routes_and_sigterm_work_during_a_long_prompt(serve, programs, model):
     server = serve("-m", model, "-c", 65536, "-ub", PIECE, "-t", 1)
     with closing(server.send("/completion", {"prompt": random_tokens(60000)})) as connection:
         wait_for(lambda: server.call("/slots")[0]["is_processing"])
@@ -336,7 +336,7 @@ def test_h6_status_routes_and_sigterm_during_a_long_prompt(serve, programs, mode
 
 @pytest.mark.sanitized
 @pytest.mark.threaded
-def test_h6_a_piece_that_never_ends_holds_up_no_route_and_no_exit(serve, model):
+def test_a_ubatch_that_never_ends_holds_up_no_route_and_no_exit(serve, model):
     """Each API's stream ends in its own form of error."""
     rig = Holdable(serve, model)
     body = {"messages": [user("Hello")], "input": "Hello", "stream": True}

@@ -159,7 +159,7 @@ def relay_as_version(endpoint: str, version: int):
 
 
 @pytest.mark.sanitized
-def test_n3_start_up_names_the_endpoint_and_the_fault(programs, tiny_models, model, daemon, tmp_path):
+def test_start_up_names_the_endpoint_and_the_fault(programs, tiny_models, model, daemon, tmp_path):
     def check(cause, endpoint, *flags):
         start = time.monotonic()
         line = refusal(programs, "--experts", endpoint, *flags)
@@ -180,7 +180,7 @@ def test_n3_start_up_names_the_endpoint_and_the_fault(programs, tiny_models, mod
         check("version 2, and the client version 7: upgrade expertd", relay, "-m", model)
 
 
-def test_n4_start_up_over_a_slow_link(programs, model, network):
+def test_start_up_over_a_slow_link_does_not_time_out(programs, model, network):
     remote = ("--experts", endpoint_of(network))
     start_daemon(programs, "-m", model, "--listen", endpoint_of(network), "--insecure", host=network.ram)
     expected = programs.logits(model, TOKENS[:2], 1)
