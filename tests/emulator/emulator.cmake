@@ -24,6 +24,9 @@ target_compile_features(ptx_interpreter PUBLIC cxx_std_20)
 target_compile_options(ptx_interpreter PRIVATE -mavx2 -mfma -mf16c -mbmi -fno-trapping-math -fno-strict-aliasing
                        -fno-sanitize=all -ftree-vectorize)
 target_link_libraries(ptx_interpreter PRIVATE base)
+if(NOT HAS_CUDA) # Then it has only its unit test's few instructions to run.
+    target_compile_options(ptx_interpreter PRIVATE -O0 -g0)
+endif()
 
 add_library(backend_emulated STATIC ${kernel_sources} ${host_sources} ${emulator_sources}
             $<TARGET_OBJECTS:ptx_interpreter>)
@@ -32,6 +35,14 @@ target_include_directories(backend_emulated BEFORE PRIVATE ${emulator_includes})
 target_compile_definitions(backend_emulated PRIVATE dlopen=emulator_dlopen dlsym=emulator_dlsym CUDA_LIBRARY_DIRECTORY="")
 target_compile_options(backend_emulated PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${emulator_flags}>")
 target_link_libraries(backend_emulated PUBLIC backend)
+
+# Reading these headers takes half of the time that most files compile in. A compiler cache would skip such a target.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(headers algorithm functional immintrin.h map math.h string vector)
+    list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+    target_precompile_headers(backend_emulated PRIVATE ${headers})
+    target_precompile_headers(ptx_interpreter PRIVATE ${headers})
+endif()
 
 add_unit_test(self_check backend_emulated)
 add_unit_test(emulator backend_emulated PkgConfig::JANSSON)

@@ -241,7 +241,13 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
 
 cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t stream) {
     check_device_range(memory, bytes, "cudaMemsetAsync");
-    return queue_work(stream, [=] { value ? (void)memset(memory, value, bytes) : clear(memory, bytes); });
+    return queue_work(stream, [=] {
+        if (value) {
+            memset(memory, value, bytes);
+        } else {
+            clear(memory, bytes);
+        }
+    });
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {

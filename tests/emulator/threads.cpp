@@ -181,5 +181,9 @@ void emulator::follow_earlier_kernel() {
 }
 
 void emulator::run_on_fibers(const cudaLaunchConfig_t &config, const void *kernel, const work &body) {
-    config.numAttrs ? run_kernel_early(config, kernel, body) : run_kernel(config, body);
+    if (config.numAttrs) {
+        run_kernel_early(config, kernel, body);
+    } else {
+        run_kernel(config, body);
+    }
 }

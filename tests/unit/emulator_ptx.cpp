@@ -106,6 +106,22 @@ TEST(a_copy_lands_only_at_the_wait) {
     CHECK_EQ(run(start + "cp.async.wait_all; ld.shared.u32 %r2, [block];", 1).words[0], 7);
 }
 
+TEST(one_access_may_reach_shared_and_global_memory) {
+    outcome o = run("st.global.u32 [%rd2], 5; st.shared.u32 [block], 9; cvta.shared.u64 %rd3, block;"
+                    "setp.lt.u32 %p1, %r1, 7; selp.b64 %rd3, %rd3, %rd2, %p1; ld.u32 %r2, [%rd3];");
+    for (uint32_t lane = 0; lane < 32; lane++) CHECK_EQ(o.words[lane], lane < 7 ? 9 : 5);
+}
+
+TEST(only_the_addresses_of_active_lanes_are_checked) {
+    std::string third_is_stray = "setp.eq.u32 %p1, %r1, 2; mov.u32 %r2, 4; st.shared.u32 [block], 9;"
+                                 "mov.u32 %r3, block; add.s32 %r4, %r3, -4; selp.b32 %r3, %r4, %r3, %p1;"
+                                 "add.s64 %rd3, %rd1, 4096; selp.b64 %rd3, %rd3, %rd1, %p1;";
+    outcome o = run(third_is_stray + "@!%p1 ld.global.u32 %r4, [%rd3]; @!%p1 ld.shared.u32 %r2, [%r3];");
+    CHECK(o.words[1] == 9 && o.words[2] == 4 && o.words[3] == 9);
+    check_dies("out of bounds", [&] { run(third_is_stray + "ld.shared.u32 %r2, [%r3];"); });
+    check_dies("neither device memory nor pinned", [&] { run(third_is_stray + "ld.global.u32 %r2, [%rd3];"); });
+}
+
 TEST(a_missing_barrier_shows) {
     std::string store = "mov.u32 %r3, block; mad.lo.s32 %r4, %r1, 4, %r3; st.shared.u32 [%r4], %r1;";
     std::string load = "xor.b32 %r4, %r1, 32; mad.lo.s32 %r4, %r4, 4, %r3; ld.shared.u32 %r2, [%r4];";

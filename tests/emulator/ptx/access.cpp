@@ -1,114 +1,48 @@
-/* Instructions that touch memory. Every lane's access must be aligned, and lie within one allocation. */
+/* Instructions that touch memory. */
 #include "emulator/ptx/machine.h"
 
 #include <string.h>
 
 using namespace ptx;
-using emulator::reachable_range;
 using std::string_view;
 
 namespace {
 
-enum class space { PARAMETER, LOCAL, SHARED, GLOBAL, GENERIC };
-
-uint64_t address_of(const warp &w, const instruction &i, uint32_t lane) {
-    if (i.has_wide_address) return w.wide_words(i.address)[lane] + i.offset;
-    return w.words(i.address)[lane] + static_cast<uint32_t>(i.offset);
-}
-
-uint8_t *place_within(const warp &w, const instruction &i, const uint8_t *start, uint64_t size, uint64_t offset,
-                      uint32_t bytes) {
-    if (offset >= size || bytes > size - offset) fault_at(w, i, "an access is out of bounds");
-    if (offset & (bytes - 1)) fault_at(w, i, "an access is misaligned");
-    return const_cast<uint8_t *>(start) + offset;
-}
-
-/* A module's tables never change, so a kernel that starts early may read them at once. */
-reachable_range find_global(const warp &w, const instruction &i, const uint8_t *at, uint32_t active, bool is_store) {
-    reachable_range r = emulator::find_reachable_range(at);
-    if (r.bytes && active & w.early) fault_at(w, i, "a kernel starts early, and touches memory before it waits");
-    for (auto table = w.b->k.home->tables.begin(); !r.bytes && table != w.b->k.home->tables.end(); ++table) {
-        const std::vector<uint8_t> &bytes = table->second;
-        if (at >= bytes.data() && at < bytes.data() + bytes.size()) r = {bytes.data(), bytes.size(), false, true};
-    }
-    if (!r.bytes) fault_at(w, i, "an address is neither device memory nor pinned");
-    if (is_store && r.is_read_only) fault_at(w, i, "a store goes to memory that is read-only");
-    return r;
-}
-
-void locate_global(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places,
-                   bool is_store) {
-    reachable_range r = {};
-    for_each_lane(active, [&](uint32_t lane) {
-        uint64_t address = address_of(w, i, lane);
-        places[lane] = reinterpret_cast<uint8_t *>(address);
-        if (address - reinterpret_cast<uintptr_t>(r.start) >= r.bytes)
-            r = find_global(w, i, places[lane], active, is_store);
-        if (places[lane] + bytes > r.start + r.bytes) fault_at(w, i, "an access is out of bounds");
-        if (address & (bytes - 1)) fault_at(w, i, "an access is misaligned");
-        if (r.is_pinned && !is_store) emulator::counts.link_bytes += bytes;
-    });
-    check_races(w, i, places, active, bytes, is_store);
-    traffic &totals = w.b->k.totals;
-    if (w.b->counts_traffic)
-        (is_store ? totals.stored_sectors : totals.loaded_sectors) += count_sectors(places, active);
-}
-
-void locate_shared_from(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places,
-                        uint64_t first_address) {
-    for_each_lane(active, [&](uint32_t lane) {
-        places[lane] =
-            place_within(w, i, shared_memory, w.b->shared_bytes, address_of(w, i, lane) - first_address, bytes);
-    });
-    if (w.b->counts_traffic) w.b->k.totals.bank_conflicts += count_bank_conflicts(places, active, bytes);
-}
-
-template <space SPACE>
-void locate(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places, bool is_store) {
-    const entry &e = w.b->k.source;
-    if constexpr (SPACE == space::SHARED) {
-        locate_shared(w, i, active, bytes, places);
-    } else if constexpr (SPACE == space::GLOBAL) {
-        locate_global(w, i, active, bytes, places, is_store);
-    } else if constexpr (SPACE == space::GENERIC) {
-        uint64_t window = reinterpret_cast<uintptr_t>(shared_memory);
-        uint32_t in_shared = 0;
-        for_each_lane(active, [&](uint32_t lane) {
-            if (address_of(w, i, lane) - window < sizeof shared_memory) in_shared |= 1u << lane;
-        });
-        locate_shared_from(w, i, in_shared, bytes, places, window);
-        locate_global(w, i, active & ~in_shared, bytes, places, is_store);
-    } else {
-        bool is_local = SPACE == space::LOCAL;
-        for_each_lane(active, [&](uint32_t lane) {
-            const uint8_t *start = is_local ? &w.local[size_t{lane} * e.local_bytes] : w.b->parameters;
-            places[lane] =
-                place_within(w, i, start, is_local ? e.local_bytes : e.parameter_bytes, address_of(w, i, lane), bytes);
-        });
-    }
+/* Lanes that have ended may take a value too. A whole warp's loop needs no mask, and is unrolled. */
+template <typename Element, typename Word>
+void fill_register(Word *words, const warp &w, uint8_t *const *places, uint32_t n, uint32_t active) {
+    /* NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign */
+    auto fill = [=](uint32_t lane) { words[lane] = reinterpret_cast<const Element *>(places[lane])[n]; };
+    if (active != w.alive) return for_each_lane(active, fill);
+#pragma GCC unroll 8
+    for (uint32_t lane = 0; lane < LANES; lane++) fill(lane);
 }
 
 /* A register may be wider than the element, which is then extended or cut. */
-template <space SPACE, typename Element> void load(warp &w, const instruction &i, uint32_t active) {
+template <typename Element> void load(warp &w, const instruction &i, uint32_t active) {
     uint8_t *places[LANES];
-    locate<SPACE>(w, i, active, i.count * sizeof(Element), places, false);
+    locate(w, i, active, i.count * sizeof(Element), places, false);
     for (uint32_t n = 0; n < i.count; n++) {
-        auto fill = [&](auto *words) {
-            /* NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign */
-            for_each_lane(active, [&](uint32_t lane) { words[lane] = reinterpret_cast<Element *>(places[lane])[n]; });
-        };
-        i.is_wide ? fill(w.wide_words(i.operands[n])) : fill(w.words(i.operands[n]));
+        if (i.is_wide) {
+            fill_register<Element>(w.wide_words(i.operands[n]), w, places, n, active);
+        } else {
+            fill_register<Element>(w.words(i.operands[n]), w, places, n, active);
+        }
     }
 }
 
-template <space SPACE, typename Element> void store(warp &w, const instruction &i, uint32_t active) {
+template <typename Element> void store(warp &w, const instruction &i, uint32_t active) {
     uint8_t *places[LANES];
-    locate<SPACE>(w, i, active, i.count * sizeof(Element), places, true);
+    locate(w, i, active, i.count * sizeof(Element), places, true);
     for (uint32_t n = 0; n < i.count; n++) {
         auto drain = [&](const auto *words) {
-            for_each_lane(active, [&](uint32_t lane) { reinterpret_cast<Element *>(places[lane])[n] = words[lane]; });
+            for_each_lane(active, [=](uint32_t lane) { reinterpret_cast<Element *>(places[lane])[n] = words[lane]; });
         };
-        i.is_wide ? drain(w.wide_words(i.operands[n])) : drain(w.words(i.operands[n]));
+        if (i.is_wide) {
+            drain(w.wide_words(i.operands[n]));
+        } else {
+            drain(w.words(i.operands[n]));
+        }
     }
 }
 
@@ -130,18 +64,16 @@ void add_atomically(warp &w, const instruction &i, uint32_t active) {
     });
 }
 
-/* Until the copy lands, its place holds NaN. The address is the source's, and operand 0 the place's. */
+/* Until the copy lands, its target holds NaN. The address is the source's, and operand 0 the target's. */
 void start_copy(warp &w, const instruction &i, uint32_t active) {
     constexpr uint32_t BYTES = sizeof pending_copy::bytes;
     uint8_t *to[LANES], *from[LANES];
     locate_global(w, i, active, BYTES, from, false);
+    locate_copy_target(w, i, active, BYTES, to);
     for_each_lane(active, [&](uint32_t lane) {
-        uint32_t offset = w.words(i.operands[0])[lane] - SHARED_ADDRESS;
-        to[lane] = place_within(w, i, shared_memory, w.b->shared_bytes, offset, BYTES);
         memcpy(w.copies.emplace_back(pending_copy{lane, to[lane]}).bytes, from[lane], BYTES);
         memset(to[lane], 0xff, BYTES);
     });
-    if (w.b->counts_traffic) w.b->k.totals.bank_conflicts += count_bank_conflicts(to, active, BYTES);
 }
 
 void finish_copies(warp &w, const instruction &, uint32_t active) {
@@ -167,15 +99,23 @@ bool take_prefix(string_view &text, string_view prefix) {
     return true;
 }
 
-template <space SPACE> warp_function *find_transfer(string_view type, bool is_store) {
-    if (type == "s8") return is_store ? store<SPACE, uint8_t> : load<SPACE, int8_t>;
-    if (type == "s16") return is_store ? store<SPACE, uint16_t> : load<SPACE, int16_t>;
-    if (type == "s32") return is_store ? store<SPACE, uint32_t> : load<SPACE, int32_t>;
+address_space take_space(string_view &text, bool is_store) {
+    if (take_prefix(text, "global.")) return address_space::GLOBAL;
+    if (take_prefix(text, "shared.")) return address_space::SHARED;
+    if (take_prefix(text, "local.")) return address_space::LOCAL;
+    if (!is_store && take_prefix(text, "param.")) return address_space::PARAMETER;
+    return address_space::GENERIC;
+}
+
+warp_function *find_transfer(string_view type, bool is_store) {
+    if (type == "s8") return is_store ? store<uint8_t> : load<int8_t>;
+    if (type == "s16") return is_store ? store<uint16_t> : load<int16_t>;
+    if (type == "s32") return is_store ? store<uint32_t> : load<int32_t>;
     if (!take_prefix(type, "u") && !take_prefix(type, "b") && !take_prefix(type, "f")) return nullptr;
-    if (type == "8") return is_store ? store<SPACE, uint8_t> : load<SPACE, uint8_t>;
-    if (type == "16") return is_store ? store<SPACE, uint16_t> : load<SPACE, uint16_t>;
-    if (type == "32") return is_store ? store<SPACE, uint32_t> : load<SPACE, uint32_t>;
-    if (type == "64") return is_store ? store<SPACE, uint64_t> : load<SPACE, uint64_t>;
+    if (type == "8") return is_store ? store<uint8_t> : load<uint8_t>;
+    if (type == "16") return is_store ? store<uint16_t> : load<uint16_t>;
+    if (type == "32") return is_store ? store<uint32_t> : load<uint32_t>;
+    if (type == "64") return is_store ? store<uint64_t> : load<uint64_t>;
     return nullptr;
 }
 
@@ -186,18 +126,18 @@ bool decode_transfer(decoder &d, const statement &t, instruction &i) {
     if (!is_store && !take_prefix(rest, "ld.")) return false;
     if (is_store) take_prefix(rest, "volatile.");
     bool polls = t.opcode == "ld.volatile.global.u32";
-    auto *find = take_prefix(rest, "global.")               ? find_transfer<space::GLOBAL>
-                 : take_prefix(rest, "shared.")             ? find_transfer<space::SHARED>
-                 : take_prefix(rest, "local.")              ? find_transfer<space::LOCAL>
-                 : !is_store && take_prefix(rest, "param.") ? find_transfer<space::PARAMETER>
-                                                            : find_transfer<space::GENERIC>;
+    i.space = take_space(rest, is_store);
     i.is_read_only = take_prefix(rest, "nc.");
     for (string_view caching : {"cs.", "cv."}) take_prefix(rest, caching);
     i.count = take_prefix(rest, "v4.") ? 4 : take_prefix(rest, "v2.") ? 2 : 1;
-    i.act = polls ? poll : find(rest, is_store);
+    i.act = polls ? poll : find_transfer(rest, is_store);
     if (!i.act) return false;
 
-    is_store ? expect_operands(t, {1, i.count}) : expect_operands(t, {i.count, 1});
+    if (is_store) {
+        expect_operands(t, {1, i.count});
+    } else {
+        expect_operands(t, {i.count, 1});
+    }
     decode_address(d, t.operands[!is_store], i);
     const std::vector<term> &values = t.operands[is_store].terms;
     i.is_wide = !polls && (rest.ends_with("64") || d.is_wide(values[0], false));
@@ -207,10 +147,6 @@ bool decode_transfer(decoder &d, const statement &t, instruction &i) {
 }
 
 } // namespace
-
-void ptx::locate_shared(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places) {
-    locate_shared_from(w, i, active, bytes, places, SHARED_ADDRESS);
-}
 
 void ptx::decode_address(decoder &d, const operand &address, instruction &i) {
     if (!address.is_address || address.offset != static_cast<int32_t>(address.offset))

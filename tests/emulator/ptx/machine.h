@@ -36,8 +36,11 @@ using warp_function = void(warp &w, const instruction &i, uint32_t active);
 /* A collective waits for its members, which are all lanes unless `members` names a slot. */
 enum class flow : uint8_t { ARITHMETIC, EFFECT, COLLECTIVE, BRANCH, BARRIER, EXIT };
 
+enum class address_space : uint8_t { PARAMETER, LOCAL, SHARED, GLOBAL, GENERIC };
+
 struct instruction {
     flow kind;
+    address_space space; /* of a load or store */
     bool negates_guard;
     bool is_read_only;              /* a load through the cache that stores do not update */
     bool is_wide, has_wide_address; /* the first is of the result, or of what is loaded or stored */
@@ -138,10 +141,17 @@ bool decode_collective(decoder &d, const statement &t, instruction &i);
 
 /* ---- access.cpp */
 
+void decode_address(decoder &d, const operand &address, instruction &i);
+
+/* ---- addresses.cpp */
+
 alignas(16) inline uint8_t shared_memory[emulator::MOST_SHARED_BYTES];
 
-void decode_address(decoder &d, const operand &address, instruction &i);
-/* The checked place of each active lane's `bytes`. */
+/* Each gives the checked place of every active lane's `bytes`, and to the other lanes a place that may be read. */
+void locate(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places, bool is_store);
+void locate_global(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places,
+                   bool is_store);
+void locate_copy_target(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places);
 void locate_shared(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places);
 
 /* ---- races.cpp */

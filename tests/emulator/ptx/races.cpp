@@ -6,7 +6,6 @@
 #include "emulator/ptx/machine.h"
 
 #include <array>
-#include <bitset>
 #include <unordered_map>
 
 using namespace ptx;
@@ -20,17 +19,26 @@ constexpr uint32_t NO_BLOCK = 0;
 /* For each byte of a line, the number of the block that stored it. */
 std::unordered_map<uintptr_t, std::array<uint32_t, LINE_BYTES>> writers;
 /* By a line's low bits. It spares most loads the look-up. */
-std::bitset<1 << 16> may_be_stored;
+std::array<bool, 1 << 14> may_be_stored;
+
+bool may_any_be_stored(uint8_t *const *places) {
+    bool is_possible = false;
+#pragma GCC unroll 8
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        is_possible |= may_be_stored[reinterpret_cast<uintptr_t>(places[lane]) / LINE_BYTES % may_be_stored.size()];
+    return is_possible;
+}
 
 } // namespace
 
 void ptx::forget_stores() {
     writers = {};
-    may_be_stored.reset();
+    may_be_stored = {};
 }
 
 void ptx::check_races(const warp &w, const instruction &i, uint8_t *const *places, uint32_t active, uint32_t bytes,
                       bool is_store) {
+    if (!is_store && !may_any_be_stored(places)) return;
     for_each_lane(active, [&](uint32_t lane) {
         uintptr_t address = reinterpret_cast<uintptr_t>(places[lane]), line = address / LINE_BYTES;
         if (is_store) {

@@ -72,7 +72,11 @@ uint64_t follow_path(warp &w, uint32_t at, uint32_t lanes, uint32_t meeting) {
         } else if (i.kind == flow::EFFECT || i.kind == flow::COLLECTIVE) {
             i.act(w, i, active);
         } else {
-            i.kind == flow::BRANCH ? add_path(w, i.offset, active) : end_lanes(w, i, active);
+            if (i.kind == flow::BRANCH) {
+                add_path(w, i.offset, active);
+            } else {
+                end_lanes(w, i, active);
+            }
             if (active != lanes) add_path(w, at + 1, lanes & ~active);
             return count;
         }
