@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -16,6 +15,7 @@ from comparison import llama, runs, session
 from comparison.models import Model
 from comparison.table import ROWS, Metric
 from harness.running import BenchError
+from support.server import wait_for
 from support.tiny_models import Llama
 
 ROW = {row.name: row for row in ROWS}
@@ -97,10 +97,17 @@ def fake_driver(used):
 
 def test_a_peak_is_the_rise_over_what_was_in_use(monkeypatch):
     used, sample = [100, 7], {}
-    monkeypatch.setattr(runs, "pynvml", fake_driver(used))
+    driver, readings = fake_driver(used), []
+
+    def read(index):
+        readings.append((index, used[index]))
+        return SimpleNamespace(used=readings[-1][1])
+
+    driver.nvmlDeviceGetMemoryInfo = read
+    monkeypatch.setattr(runs, "pynvml", driver)
     with runs.watching_vram(sample):
         for used[1] in (57, 17):
-            time.sleep(6 * runs.POLL_SECONDS)
+            wait_for(lambda: (1, used[1]) in readings)
     assert sample == {runs.PEAK: 50}
 
 

@@ -55,7 +55,7 @@ def test_a_fault_planted_in_the_inline_ptx_fails_the_op_tests(programs, ptx, tmp
 
     folder = shutil.copytree(ptx / "86", tmp_path / "86")
     op_tests = partial(
-        programs.run, "test_ops_emulated", "attention_takes_a_long_piece*", env={"EMULATOR_PTX": str(folder)}
+        programs.run, "test_ops_emulated", "attention_takes_a_long_ubatch*", env={"EMULATOR_PTX": str(folder)}
     )
     op_tests()
 

@@ -19,7 +19,7 @@ MODELS = {
     "qwen4exp": (Qwen4.narrow(layer_count=2, ngram_layer=1, expert_count=EXPERTS, experts_used=3, joined=True), "Q8_0"),
     "scaled": (Qwen35.narrow(layer_count=2, width=128, ffn_width=64, expert_count=EXPERTS), "SCALED_EXPERTS"),
 }
-# Three pieces, two of them long enough for the prompt's own kernels.
+# Three ubatches, two of them long enough for the prompt's own kernels.
 PIECE, PREFILL, STEPS = 18, 41, 12
 CACHE = "--moe-expert-cache-size"
 
