@@ -12,6 +12,17 @@ function(add_unit_test name)
     add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+# add_preloaded_library(NAME): support/NAME.c as bin/NAME.so. Programs that have no sanitizer load it too.
+function(add_preloaded_library name)
+    add_library(${name} MODULE support/${name}.c)
+    set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+                          LINK_OPTIONS "")
+    target_compile_options(${name} PRIVATE -fno-sanitize=all)
+endfunction()
+
+add_preloaded_library(nap_in_waits)
+add_dependencies(expertd nap_in_waits)
+
 add_unit_test(gguf catalog)
 add_unit_test(not_finite cpu)
 include(ops/ops.cmake)

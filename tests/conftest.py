@@ -29,6 +29,17 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 # A shell's background job ignores SIGINT, and the programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Tests share the cores, where the idle threads of llama.cpp's OpenMP and of NumPy's BLAS would spin and starve them.
+os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Makes the folder that all of a run's workers share, which they inherit by name."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="expertd-run-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["EXPERTD_RUN_FOLDER"] = folder.name
+
 
 @contextmanager
 def open_programs() -> Iterator[Programs]:
@@ -114,26 +125,22 @@ def shared() -> Path:
 def granite() -> Path:
     """The quick start's model, from the cache that the quick start fills."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "expertd")
-    path = cache / "granite-3.1-1b-a400m-instruct-q8_0.gguf"
     cache.mkdir(parents=True, exist_ok=True)
+    return convert_granite_once(cache / "granite-3.1-1b-a400m-instruct-q8_0.gguf", "q8_0")
+
+
+@pytest.fixture(scope="session")
+def granite_f32() -> Path:
+    """It takes 5.3 GB, so it lasts only for the run."""
+    return convert_granite_once(Path(os.environ["EXPERTD_RUN_FOLDER"], "granite-f32.gguf"), "f32")
+
+
+def convert_granite_once(path: Path, format_name: str) -> Path:
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            convert_granite(path, "q8_0")
+            try:
+                files = download()
+            except DownloadError as error:
+                pytest.skip(str(error))
+            convert(files, path, format_name)
     return path
-
-
-@pytest.fixture
-def granite_f32(tmp_path: Path) -> Iterator[Path]:
-    """It takes 5.3 GB and only seconds to make, so it is not kept."""
-    path = tmp_path / "granite-f32.gguf"
-    convert_granite(path, "f32")
-    yield path
-    path.unlink()
-
-
-def convert_granite(path: Path, format_name: str) -> None:
-    try:
-        files = download()
-    except DownloadError as error:
-        pytest.skip(str(error))
-    convert(files, path, format_name)

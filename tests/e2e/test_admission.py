@@ -33,6 +33,7 @@ class Machine:
         for name in ("expert", "expertd"):
             shutil.copy(programs.build / "bin" / name, programs.home / "bin")
         programs.build = programs.home
+        del programs.environment["LD_PRELOAD"]  # It lies in the build folder, which may be private.
         programs.home.chmod(0o1777)
         self.programs = programs
         self.model = Path(shutil.copy(model, programs.home))

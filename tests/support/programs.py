@@ -37,6 +37,12 @@ class Programs:
             "XDG_STATE_HOME": str(home / "state"),
             "EMULATOR_VRAM_BYTES": "1G",
         }
+        # An installed or unpacked copy has no such library.
+        if (naps := build / "bin/nap_in_waits.so").exists():
+            self.environment |= {
+                "LD_PRELOAD": str(naps),
+                "ASAN_OPTIONS": f"{os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0",
+            }
         self.started: list[subprocess.Popen] = []
 
     def start(
