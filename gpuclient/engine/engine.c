@@ -130,8 +130,8 @@ engine_stats engine_report(const engine *e) {
 
 void engine_list_uses(const engine *e, expert_uses *out) {
     if (e->device.experts) {
- experts_list_uses(e->device.experts, out);
-} else if (e->history) {
- use_history_list(e->history, out);
-}
+        experts_list_uses(e->device.experts, out);
+    } else if (e->history) {
+        use_history_list(e->history, out);
+    }
 }

@@ -15,7 +15,7 @@ typedef struct {
     experts *experts;        /* NULL in a dense model */
     void *prefill_workspace; /* a dense model's own; any other borrows from the expert cache */
     token_position *ubatch_positions;
-    uint32_t positions[MOST_SEQUENCES]; /* by sequence */
+    uint32_t positions[MOST_SEQUENCES];          /* by sequence */
     uint32_t uncommitted_counts[MOST_SEQUENCES]; /* the tokens after the first in each sequence's last run */
 } device_state;
 
@@ -27,7 +27,7 @@ struct engine {
     plan first_plan;
     char device_name[128];
 
-    fleet *daemons; /* NULL in a dense model, unless its file comes from a daemon */
+    fleet *daemons;       /* NULL in a dense model, unless its file comes from a daemon */
     use_history *history; /* NULL in a dense model, and before the first load */
     shared_key key;
     uint64_t pinged_ns, next_save_ns;

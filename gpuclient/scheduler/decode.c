@@ -84,7 +84,8 @@ static uint32_t list_answering(const scheduler *s, job *rows[MOST_SEQUENCES]) {
 static bool step_engine(scheduler *s, job *const *rows, uint32_t count, error *err) {
     token_run runs[MOST_SEQUENCES];
     for (uint32_t row = 0; row < count; row++) {
-        runs[row] = (token_run){.sequence = rows[row]->progress.sequence, .tokens = &rows[row]->next_token, .token_count = 1};
+        runs[row] =
+            (token_run){.sequence = rows[row]->progress.sequence, .tokens = &rows[row]->next_token, .token_count = 1};
     }
     if (!engine_step(s->engine, runs, count, err)) return false;
     for (const token_run *run = runs; run < runs + count; run++) {

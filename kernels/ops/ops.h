@@ -199,7 +199,7 @@ typedef struct {
 #define OP_SIGNATURE(function, name) void function(const op_batch *batch, const name##_args *a)
 
 struct ops {
-#define OP_ENTRY(name) OP_SIGNATURE((*(name)), name);
+#define OP_ENTRY(name) OP_SIGNATURE((*name), name); /* NOLINT(bugprone-macro-parentheses) */
     EACH_OP(OP_ENTRY)
 #undef OP_ENTRY
 };

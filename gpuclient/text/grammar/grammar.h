@@ -1,6 +1,7 @@
 /* Constrained output: JSON schemas and tool calls, compiled to a matcher of bytes. The bytes that a matcher has taken
  * can always be completed to valid UTF-8 that it accepts, so generation never gets stuck. White space between values is
- * bounded. docs/reference/answers.md lists the keywords. A grammar never changes once compiled, so any thread may use it. */
+ * bounded. docs/reference/answers.md lists the keywords. A grammar never changes once compiled, so any thread may use
+ * it. */
 #pragma once
 
 #include "base/base.h"
