@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.model_files import write_gguf
-from support.tiny_models import Llama
+from support.tiny_models import Llama, Qwen35
 from support.tiny_vocabulary import VOCABULARY_SIZE
 
 TEXTS = [
@@ -81,6 +81,14 @@ def test_bench_hit_rate_with_no_cache_an_empty_one_and_a_whole_one(programs, mod
 def test_bench_reports_the_vram_that_it_held(programs, model):
     report = bench(programs, "-m", model, "-p", 4, "-n", 2, "--vram", "64M", "-fitt", 0, program="expert-emulated")
     assert model.stat().st_size / 2 < report["peak_vram_bytes"] <= 64 << 20
+
+
+def test_benchs_follow_up_goes_on_from_each_sequence(programs, tiny_models):
+    recipe = Qwen35.narrow(expert_count=16, experts_used=2)
+    model, uncached = tiny_models.path(recipe, "Q8_0"), ("--moe-expert-cache-size", 0, "--miss", "copy")
+    report = bench(programs, "-m", model, "-ngl", 0, "-p", 40, "-n", 2, "-np", 3, "--follow-up", 1, *uncached)
+    token_bytes = programs.plan(model, backend="cpu")["daemon_bytes"] * recipe.experts_used / recipe.expert_count
+    assert 0 < report["link_bytes_per_follow_up_token"] <= token_bytes  # The whole history would take most experts.
 
 
 def test_bench_as_text_and_with_too_little_context(programs, model):
