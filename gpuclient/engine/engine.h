@@ -30,15 +30,17 @@ typedef struct {
 
 typedef struct engine engine;
 
-/* Reads the header, opens and checks the back end, and plans. The plan need not fit. */
+/* Reads the header. Only engine_file and engine_model_name may then come before engine_make_plan. */
 engine *engine_open(const engine_config *config, error *err);
+/* Opens and checks the back end, and plans with the caller's own RAM counted. The plan need not fit. */
+bool engine_make_plan(engine *e, const plan_extras *extras, error *err);
 void engine_close(engine *e);
 
 /* These four never change, and any thread may call them. */
 const gguf *engine_file(const engine *e);
 /* The file's path, or where it came from. */
 const char *engine_model_name(const engine *e);
-/* The plan that engine_open made. A later load may have another cache, and so other spans. */
+/* The plan that engine_make_plan made. A later load may have another cache, and so other spans. */
 const plan *engine_plan(const engine *e);
 /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */
 const char *engine_device(const engine *e);
@@ -61,9 +63,20 @@ void engine_unload(engine *e);
 /* How many tokens a sequence holds. The most is plan.model.context. */
 uint32_t engine_position(const engine *e, uint32_t sequence);
 
-/* Appends one token each to `count` different sequences, and leaves a row of results for each. It refuses an id past
- * the vocabulary or a full context. */
-bool engine_step(engine *e, const uint32_t *sequences, const uint32_t *tokens, uint32_t count, error *err);
+/* The next 1 to plan.model.run_tokens tokens of a sequence. */
+typedef struct {
+    uint32_t sequence;
+    const uint32_t *tokens;
+    uint32_t token_count;
+} token_run;
+
+/* A decode step, of up to plan.model.step_tokens in runs of different sequences. It leaves a row of results for each
+ * token, in order, with the bits that a step of that token alone would give. Each sequence then holds only its run's
+ * first token, until engine_commit. It refuses an id past the vocabulary, or a full context. */
+bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *err);
+/* Keeps the first `kept_count` tokens of the sequence's run, at least one, before anything else is done with the
+ * sequence. The others leave no trace. It moves no bytes. */
+void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count);
 
 /* A part of a prompt, whose ubatches go through each layer together. The caller has checked that its ids are in the
  * vocabulary, and that they fit the context. */

@@ -16,6 +16,7 @@ typedef struct {
     void *prefill_workspace; /* a dense model's own; any other borrows from the expert cache */
     token_position *ubatch_positions;
     uint32_t positions[MOST_SEQUENCES]; /* by sequence */
+    uint32_t uncommitted_counts[MOST_SEQUENCES]; /* the tokens after the first in each sequence's last run */
 } device_state;
 
 struct engine {
@@ -27,6 +28,7 @@ struct engine {
     char device_name[128];
 
     fleet *daemons; /* NULL in a dense model, unless its file comes from a daemon */
+    use_history *history; /* NULL in a dense model, and before the first load */
     shared_key key;
     uint64_t pinged_ns, next_save_ns;
 
@@ -65,7 +67,6 @@ bool open_daemons(engine *e, error *err);
 bool prepare_steps(engine *e, error *err);
 
 /* decode.c */
-bool check_room(const engine *e, uint32_t sequence, const uint32_t *tokens, size_t count, error *err);
 model_input decode_input(engine *e, uint32_t token_count);
 
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second

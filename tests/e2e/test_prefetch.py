@@ -1,6 +1,7 @@
-"""Guesses: the trials of `--prefetch auto`, and a benchmark's degraded ones."""
+"""Predictions: the trials of `--prefetch auto`, and a benchmark's degraded ones."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -17,7 +18,7 @@ CACHE = "--moe-expert-cache-size"
     [((), {}), (("--step", "host"), {}), (("--step", "graph"), {"EMULATOR_MAILBOX": "flaky"})],
     ids=["graph", "host", "late"],
 )
-def test_auto_alternates_plain_and_guessing_steps_with_the_same_logits(programs, tiny_models, more, env):
+def test_auto_alternates_plain_and_predicting_steps_with_the_same_logits(programs, tiny_models, more, env):
     model = tiny_models.path(Llama.narrow(expert_count=16, experts_used=4), "Q8_0")
     pinned = programs.plan(model, backend="emulated")["bytes"]["experts", "daemon"] * 7 // 8
     flags = (CACHE, 0, "--miss", "copy", "--pin", pinned, *more)
@@ -28,7 +29,7 @@ def test_auto_alternates_plain_and_guessing_steps_with_the_same_logits(programs,
     assert logits.tobytes() == plain.tobytes()
     assert never["guessed"] == 0 < tried["guesses_used"]
     assert tried["resumed_steps"] > 0 or not env
-    # The shortest trial has twelve steps. Half of them take two guesses, for the one layer that follows another.
+    # The shortest trial has twelve steps. Half of them take two predictions, for the one layer that follows another.
     assert tried["guessed"] <= 2 * (6 + tried["resumed_steps"])
 
 
@@ -43,27 +44,42 @@ def test_only_small_batches_have_a_second_graph(programs, tiny_models, tmp_path)
         overhead = programs.plan(model, *flags, backend="emulated")["bytes"]["overhead", "vram"]
         return logits.tobytes(), stats["guessed"] > 0, graph_count, overhead
 
-    logits, has_guessed, graph_count, overhead = run("off")
+    logits, has_predicted, graph_count, overhead = run("off")
     *tuned, tuned_overhead = run("auto")
-    assert not has_guessed and tuned == [logits, True, graph_count + 4]
+    assert not has_predicted and tuned == [logits, True, graph_count + 4]
     rounding = 14 << 20
     assert tuned_overhead - rounding == pytest.approx((overhead - rounding) * (6 + 4) / 6, rel=0.01)
 
 
-def test_degraded_guesses_are_right_as_often_as_a_trained_models(programs, tmp_path):
-    """No layer writes to the residual stream, so every guess starts out right."""
-    weights = Llama.narrow(layer_count=4, width=64, ffn_width=32, expert_count=128, experts_used=8).build()
+def write_quiet_model(path, layer_count, dense_layers=()):
+    """No layer writes to the residual stream, so every prediction is right."""
+    recipe = Llama.narrow(layer_count=layer_count, width=64, ffn_width=32, expert_count=128, experts_used=8)
+    weights, dense = recipe.build(), replace(recipe, expert_count=0).build()
+    prefixes = tuple(f"blk.{layer}." for layer in dense_layers)
+    weights.tensors = {name: values for name, values in weights.tensors.items() if not name.startswith(prefixes)}
+    weights.tensors |= {name: values for name, values in dense.tensors.items() if name.startswith(prefixes)}
     for name, values in weights.tensors.items():
         if "attn_output" in name or "ffn_down" in name:
             values[:] = 0
         elif "ffn_norm" in name:
             values[:] = 1
-    write_gguf(weights, tmp_path / "quiet.gguf")
+    write_gguf(weights, path)
+    return path
 
-    def bench(*flags):
-        flags += ("-m", tmp_path / "quiet.gguf", "-ngl", 0, "-t", 1, "-p", 1, "-n", 200, CACHE, 0, "--miss", "copy")
-        return json.loads(programs.run("expert", "bench", "--json", "--prefetch", "on", *flags).stdout)
 
-    sound, degraded = bench(), bench("--degrade-guesses")
-    assert (sound["guess_precision"], sound["guess_recall"]) == (1, 3 / 4 * 4 / 8)
-    assert 0.80 <= degraded["guess_precision"] <= 0.92 and 0.31 <= degraded["guess_recall"] <= 0.34
+def bench_predictions(programs, model, *flags):
+    flags += ("-m", model, "-ngl", 0, "-t", 1, "-p", 1, "-n", 200, CACHE, 0, "--miss", "copy")
+    report = json.loads(programs.run("expert", "bench", "--json", "--prefetch", "on", *flags).stdout)
+    return report["guess_precision"], report["guess_recall"]
+
+
+def test_degraded_predictions_are_right_as_often_as_a_trained_models(programs, tmp_path):
+    model = write_quiet_model(tmp_path / "quiet.gguf", 4)
+    assert bench_predictions(programs, model) == (1, 3 / 4 * 4 / 8)
+    precision, recall = bench_predictions(programs, model, "--degrade-guesses")
+    assert 0.80 <= precision <= 0.92 and 0.31 <= recall <= 0.34
+
+
+def test_predictions_pass_over_dense_layers(programs, tmp_path):
+    model = write_quiet_model(tmp_path / "mixed.gguf", 6, dense_layers=(0, 2, 3, 5))
+    assert bench_predictions(programs, model) == (1, 1 / 2 * 4 / 8)

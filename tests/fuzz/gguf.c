@@ -29,7 +29,10 @@ static void close_source(gguf_source *s) {
 }
 
 static void try_plans(const gguf *g) {
-    static const plan_budget budgets[] = {{false, 0, 16 * GIB}, {true, 4 * GIB, 16 * GIB, ASSUMED_CUDA_VRAM_BYTES}};
+    static const plan_budget budgets[] = {
+        {.ram_bytes = 16 * GIB},
+        {.is_gpu = true, .vram_bytes = 4 * GIB, .ram_bytes = 16 * GIB, .cuda_vram_bytes = ASSUMED_CUDA_VRAM_BYTES},
+    };
     static plan p;
     error err;
     catalog *c = catalog_create(g, &err);
@@ -63,7 +66,7 @@ static void try_text(const gguf *g) {
 
 void fuzz_one(slice input) {
     error err;
-    /* A gguf maps its copy of the header, where AddressSanitizer would miss an overrun. */
+    /* The input is parsed where it lies, so that AddressSanitizer sees a read past its end. */
     header head = {0};
     bool parses = header_parse(&head, (region){(uint8_t *)input.data, input.size}, FILE_BYTES, &err);
     header_free(&head);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 static json_t *prepare(server *s, const json_t *request) {
-    exchange x = {.server = s, .config = &s->config, .method = "POST"};
+    exchange x = {.server = s, .config = &s->config, .model = s->config.model, .method = "POST"};
     x.path = json_string_value(json_array_get(request, 0));
     x.body = json_array_get(request, 1);
     x.unread = json_copy(x.body);
@@ -30,12 +30,13 @@ static json_t *run_job(const json_t *task) {
     plan p = {.facts.vocabulary = k.vocabulary};
     json_t *variables = json_object();
     s.noted = json_object();
-    s.config = (server_config){.plan = &p,
-                               .tokenizer = k.f.t,
-                               .chat = k.chat,
-                               .format = k.format,
-                               .defaults = greedy_settings(),
-                               .variables = variables};
+    served_model served = {.plan = &p,
+                           .tokenizer = k.f.t,
+                           .chat = k.chat,
+                           .format = k.format,
+                           .defaults = greedy_settings(),
+                           .variables = variables};
+    s.config = (server_config){.model = &served};
     const json_t *requests = json_object_get(task, "requests");
     json_t *results = json_array();
     for (size_t i = 0; i < json_array_size(requests); i++)
@@ -46,7 +47,7 @@ static json_t *run_job(const json_t *task) {
     return results;
 }
 
-TEST(run_jobs) {
+TEST(every_job_gets_a_result) {
     json_t *jobs = json_load_file(getenv("REQUEST_JOBS"), JSON_ALLOW_NUL, NULL), *results = json_array();
     CHECK(jobs);
     for (size_t i = 0; i < json_array_size(jobs); i++) json_array_append_new(results, run_job(json_array_get(jobs, i)));

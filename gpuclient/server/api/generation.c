@@ -1,14 +1,15 @@
-/* From a body to a job. */
+/* Turns a request's body into a prompt and a reply, and submits them to the scheduler as a job. */
 #include "server/api/generation.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SCHEMA_COPIES = 4 }; /* the reply's own, and what is compiled from it */
+enum { SCHEMA_COPIES = 4 }; /* a constrained reply copies its schemas, and compiles rules from them */
 
 random_id make_id(server *s) {
     pthread_mutex_lock(&s->lock);
-    uint64_t high = random_next(&s->id_state), low = random_next(&s->id_state);
+    uint64_t high = random_next(&s->id_state);
+    uint64_t low = random_next(&s->id_state);
     pthread_mutex_unlock(&s->lock);
     random_id id;
     snprintf(id.text, sizeof id.text, "%016" PRIx64 "%08" PRIx32, high, (uint32_t)low);
@@ -31,13 +32,13 @@ void generation_destroy(generation *g) {
     answer_end(g);
     free_request(g);
     json_decref(g->kept);
-    for (size_t i = 0; i < g->part_count; i++) {
-        buffer_free(&g->parts[i].text);
-        buffer_free(&g->parts[i].name);
+    for (size_t i = 0; i < g->section_count; i++) {
+        buffer_free(&g->sections[i].text);
+        buffer_free(&g->sections[i].name);
     }
-    free(g->parts);
+    free(g->sections);
     token_list_free(&g->tokens);
-    buffer_free(&g->ratings);
+    buffer_free(&g->logprobs);
     buffer_free(&g->stop_word);
     buffer_free(&g->out);
     buffer_free(&g->placeholders);
@@ -46,14 +47,13 @@ void generation_destroy(generation *g) {
 
 static bool render_messages(generation *g) {
     exchange *x = g->exchange;
-    if (!x->config->chat)
-        return refuse(x, "the model has no chat template; start the server with --chat-template-file");
+    if (!x->model->chat) return refuse(x, "the model has no chat template; start the server with --chat-template-file");
     if (!json_array_size(g->messages)) return refuse(x, "there are no messages");
-    bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->config->format);
+    bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->model->format);
     if (json_array_size(g->tools) && !hides_tools) set_member(x, g->variables, "tools", json_incref(g->tools));
     g->settings.tools = g->tools;
     error err;
-    return chat_prepare(x->config->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||
+    return chat_prepare(x->model->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||
            refuse(x, "%s", err.message);
 }
 
@@ -64,13 +64,14 @@ static void drop_history_from_body(exchange *x) {
 }
 
 generation *generation_prepare(exchange *x) {
-    generation *g = x->generation = malloc(sizeof *g);
+    generation *g = malloc(sizeof *g);
+    x->generation = g;
     if (!g) {
         refuse_for_memory(x);
         return NULL;
     }
-    *g = (generation){x, x->route->api, make_id(x->server), time(NULL), .settings = x->config->defaults};
-    if (!(g->variables = json_deep_copy(x->config->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
+    *g = (generation){x, x->route->api, make_id(x->server), time(NULL), .settings = x->model->defaults};
+    if (!(g->variables = json_deep_copy(x->model->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
     read_common_fields(g);
     g->api->read(g);
     drop_history_from_body(x);
@@ -81,17 +82,16 @@ generation *generation_prepare(exchange *x) {
 
 static bool submit(generation *g) {
     exchange *x = g->exchange;
-    uint32_t context = x->config->plan->model.context;
-    if (g->prompt_count >= context) {
-        x->overflow_tokens = g->prompt_count;
-        return refuse(x, "request (%zu tokens) exceeds the available context size (%u tokens), try increasing it",
-                      g->prompt_count, context);
-    }
-    error err;
-    reply *answer = reply_create(x->config->format, &g->settings, &g->prompt, context, &err);
-    if (!answer) return refuse(x, "%s", err.message);
+    answer_request request = {
+        .prompt = &g->prompt,
+        .settings = &g->settings,
+        .owner = x->key_index,
+        .reuses_prefix = g->reuses_prefix,
+    };
     job_failure why;
-    g->job = scheduler_submit(x->server->scheduler, &g->prompt, answer, x->key_index, g->reuses_prefix, &why, &err);
+    error err;
+    g->job = served_model_submit(x->model, &request, &why, &err);
+    if (why == JOB_TOO_LONG) x->overflow_tokens = g->prompt_count;
     return g->job || refuse_for_job(x, why, &err);
 }
 

@@ -1,4 +1,4 @@
-/* Fields that several APIs have. */
+/* Reads the fields of a request that several APIs share. */
 #include "server/api/generation.h"
 
 #include <string.h>
@@ -94,7 +94,8 @@ void read_format(generation *g, const json_t *format) {
         if (!schema) set_member(x, g->kept, "any_object", json_pack("{ss}", "type", "object"));
         g->settings.schema = schema ? schema : json_object_get(g->kept, "any_object");
     } else if (field_is(x, format, "type", "json_schema")) {
-        if (!(g->settings.schema = schema)) refuse(x, "a format of type json_schema needs a schema");
+        g->settings.schema = schema;
+        if (!schema) refuse(x, "a format of type json_schema needs a schema");
     } else if (json_object_size(format) && !field_is(x, format, "type", "text")) {
         refuse(x, "a format's type must be text, json_object or json_schema, not '%.100s'",
                field_word(x, format, "type"));
@@ -121,7 +122,7 @@ void read_tool_choice(generation *g) {
 }
 
 uint32_t read_token(exchange *x, const json_t *id) {
-    uint32_t vocabulary = x->config->plan->facts.vocabulary;
+    uint32_t vocabulary = x->model->plan->facts.vocabulary;
     json_int_t token = json_is_integer(id) ? json_integer_value(id) : -1;
     if (token >= 0 && token < vocabulary) return (uint32_t)token;
     refuse(x, "a token must be a whole number from 0 to %u", vocabulary - 1);
@@ -133,7 +134,8 @@ void read_raw_prompt(generation *g) {
     g->settings.is_raw = true;
     const json_t *prompt = field_needed(x, x->body, "prompt", AS_STRING | AS_ARRAY);
     if (json_array_size(prompt) == 1 && json_is_array(json_array_get(prompt, 0))) prompt = json_array_get(prompt, 0);
-    size_t count = json_is_string(prompt) ? 1 : json_array_size(prompt), text_count = 0;
+    size_t count = json_is_string(prompt) ? 1 : json_array_size(prompt);
+    size_t text_count = 0;
     for (size_t i = 0; i < count && !x->refusal; i++) {
         const json_t *item = json_is_string(prompt) ? prompt : json_array_get(prompt, i);
         text_count += json_is_string(item);
@@ -142,7 +144,7 @@ void read_raw_prompt(generation *g) {
             refuse(x, "prompt lists several prompts, which is not supported; send a request for each");
         } else if (!json_is_string(item)) {
             token_list_append(&g->prompt.tokens, read_token(x, item));
-        } else if (!tokenizer_encode(x->config->tokenizer, (slice){json_string_value(item), json_string_length(item)},
+        } else if (!tokenizer_encode(x->model->tokenizer, (slice){json_string_value(item), json_string_length(item)},
                                      ENCODE_SPECIALS | (i ? 0 : ENCODE_BOS), &g->prompt.tokens, &err)) {
             refuse(x, "%s", err.message);
         }

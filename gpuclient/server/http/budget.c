@@ -6,40 +6,41 @@
 
 enum {
     USED_STACK_BYTES = 96 << 10,
-    ANSWER_SPARE_BYTES = 16 << 20, /* for the parts of answers, such as tool calls */
+    ANSWER_SPARE_BYTES = 16 << 20, /* for the sections of answers, such as tool calls */
     USUAL_TOKEN_TEXT_BYTES = 6
 };
 
-/* How long a request waits for room while nothing promises any. A stalled client shows within that time. */
+/* How long a request waits for memory while none is about to be freed. A stalled client is found within that time. */
 #define PATIENCE_NS (STALL_NS + NS_PER_SECOND)
 #define STALL_CHECK_NS (100 * NS_PER_MS)
 
 /* Enough for every slot to run to its end with the most log-probabilities, so that no answer fails for its length. */
+#define RESERVED_TOKEN_BYTES                                                                                           \
+    (ANSWER_TOKEN_BYTES + ANSWER_TEXT_COPIES * USUAL_TOKEN_TEXT_BYTES +                                                \
+     (1 + REPLY_MOST_TOP_LOGPROBS) * sizeof(token_logprob))
+
 static uint64_t answer_reserve_bytes(uint32_t sequence_count, uint32_t context) {
-    uint64_t token_bytes = ANSWER_TOKEN_BYTES + ANSWER_TEXT_COPIES * USUAL_TOKEN_TEXT_BYTES +
-                           (1 + REPLY_MOST_TOP_LOGPROBS) * sizeof(token_logprob);
-    return ANSWER_SPARE_BYTES + (uint64_t)sequence_count * context * token_bytes;
+    return ANSWER_SPARE_BYTES + (uint64_t)sequence_count * context * RESERVED_TOKEN_BYTES;
 }
 
-uint64_t server_request_bytes(const gguf *g, uint32_t sequence_count, uint32_t context) {
-    const gguf_value *tokens = gguf_find_key(g, "tokenizer.ggml.tokens");
-    /* Only a reply that runs touches its tables of the vocabulary. */
-    uint64_t running_bytes = sequence_count * reply_heap_bytes(tokens ? (uint32_t)tokens->count : 0, 0);
+size_terms server_request_size(void) {
     uint64_t connection_bytes =
         (uint64_t)MOST_CONNECTIONS * (CONNECTION_BUFFER_BYTES + USED_STACK_BYTES + OWN_UNREAD_BYTES);
-    return SHARED_REQUEST_BYTES + answer_reserve_bytes(sequence_count, context) + parsing_bytes(context) +
-           SHARED_UNREAD_BYTES + connection_bytes + running_bytes + reply_format_heap_bytes(g);
+    size_terms size = parsing_size();
+    size.fixed_bytes += SHARED_REQUEST_BYTES + ANSWER_SPARE_BYTES + SHARED_UNREAD_BYTES + connection_bytes;
+    size.token_bytes += RESERVED_TOKEN_BYTES;
+    return size;
 }
 
-/* A claim for more. Requests have a limit of their own, and share a higher one with answers. */
+/* A claim for more memory. Bodies and jobs have a limit of their own, and share a higher one with answers. */
 typedef struct {
     uint64_t request_bytes, answer_bytes;
     uint64_t request_limit_bytes;
-    bool awaits_parsers; /* which are about to let go of their bodies */
+    bool awaits_parsers; /* wait for requests that are being parsed, since they will soon free their bodies */
 } claim;
 
 static uint64_t total_limit_bytes(const server *s) {
-    const model_settings *sizes = &s->config.plan->model;
+    const model_settings *sizes = &s->config.model->plan->model;
     return SHARED_REQUEST_BYTES + answer_reserve_bytes(sizes->sequence_count, sizes->context);
 }
 
@@ -74,8 +75,8 @@ static bool take(exchange *x, claim c) {
         x->answer_bytes += c.answer_bytes;
     }
     pthread_mutex_unlock(&s->lock);
-    return has_room ||
-           refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
+    if (has_room) return true;
+    return refuse_with(x, MHD_HTTP_SERVICE_UNAVAILABLE, "other requests hold the %s that all share; try again",
                        size_format(SHARED_REQUEST_BYTES).text);
 }
 
@@ -115,7 +116,8 @@ void budget_release(exchange *x) {
     give_back(x, x->held_bytes, x->answer_bytes);
 }
 
-/* The sizes are jansson's, with malloc's rounding and the slack of a table that doubles. */
+/* An estimate of a tree's memory. The sizes are jansson's, with malloc's rounding and the slack of a table that
+ * doubles. */
 uint64_t budget_for_json(const json_t *value) {
     enum { OBJECT_BYTES = 224, MEMBER_BYTES = 112, ARRAY_BYTES = 128, ITEM_BYTES = 16, SCALAR_BYTES = 80 };
     if (!value) return 0;

@@ -1,16 +1,19 @@
+/* Pairs a message's tool calls with the results that follow it. */
 #include "text/chat/round.h"
 
 static bool is_answered(const tool_round *round, size_t call) {
     return json_array_size(json_array_get(round->answers, call)) > 0;
 }
 
-/* The call with the result's id. For a result with no id, the first open call of its name, or the first open one. Some
- * clients give all calls one id, so that too means the first open call that has it. SIZE_MAX for none. */
+/* The index of the call that `result` answers, or SIZE_MAX. That is the call with its id; or, without an id, the first
+ * unanswered call of its name, if it has one. Some clients give all calls one id, so the first unanswered call is tried
+ * before the table of ids. */
 static size_t find_call(tool_round *round, const json_t *result) {
     enum { MOST_TRIES = 256 }; /* keeps a round of any size linear */
     size_t count = json_array_size(round->calls);
     while (round->next_open < count && is_answered(round, round->next_open)) round->next_open++;
-    json_t *id = json_object_get(result, "tool_call_id"), *name = json_object_get(result, "name");
+    json_t *id = json_object_get(result, "tool_call_id");
+    json_t *name = json_object_get(result, "name");
     if (json_string_length(id)) {
         if (json_equal(id, json_object_get(json_array_get(round->calls, round->next_open), "id")))
             return round->next_open;
@@ -26,7 +29,8 @@ static size_t find_call(tool_round *round, const json_t *result) {
 }
 
 bool round_open(tool_round *round, const json_t *messages, size_t *at, error *err) {
-    json_t *caller = json_array_get(messages, (*at)++);
+    json_t *caller = json_array_get(messages, *at);
+    ++*at;
     *round = (tool_round){.caller = caller,
                           .calls = json_incref(json_object_get(caller, "tool_calls")),
                           .answers = json_array(),
@@ -40,8 +44,8 @@ bool round_open(tool_round *round, const json_t *messages, size_t *at, error *er
         if (!conversation_append(round->answers, json_array(), err)) return false;
     }
     for (; conversation_has_role(json_array_get(messages, *at), "tool"); ++*at) {
-        json_t *result = json_array_get(messages, *at),
-               *answers = json_array_get(round->answers, find_call(round, result));
+        json_t *result = json_array_get(messages, *at);
+        json_t *answers = json_array_get(round->answers, find_call(round, result));
         if (answers && !conversation_append(answers, json_incref(result), err)) return false;
         if (!conversation_append(answers ? round->matched : round->strays, json_incref(result), err)) return false;
     }

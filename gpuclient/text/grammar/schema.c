@@ -4,14 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CALL_FRAMES = 8 }; /* more than a call puts under its arguments */
+enum { CALL_FRAMES = 8 }; /* a bound on the frames that a call keeps below its arguments */
 
 typedef struct {
     rule_id rule;
     size_t bytes; /* of the conjunction that follows */
 } waiting_rule;
 
-static const char *const branch_keywords[] = {"anyOf", "oneOf"};
+typedef enum { ANY_OF, ONE_OF } branch_kind;
+static const char *const branch_keywords[] = {[ANY_OF] = "anyOf", [ONE_OF] = "oneOf"};
 
 static void append_schema(compiler *c, conjunction *all, const json_t *schema) {
     if (all->count < GRAMMAR_MOST_COMBINED) {
@@ -49,13 +50,14 @@ rule conjunction_counts(const conjunction *all, const char *least_keyword, const
     return counts;
 }
 
-/* Repeats are kept, so that a circle of references reaches the limit. */
+/* Adds `schema` with the targets of its $ref and allOf. Duplicates stay, so a cycle of references hits the limit. */
 static void add_with_references(compiler *c, conjunction *all, const json_t *schema) {
     append_schema(c, all, schema);
     if (!builder_spend(c->b, 50 + 10 * json_object_size(schema))) return;
     keywords_check(c, schema);
 
-    const json_t *reference = json_object_get(schema, "$ref"), *parts = json_object_get(schema, "allOf");
+    const json_t *reference = json_object_get(schema, "$ref");
+    const json_t *parts = json_object_get(schema, "allOf");
     const json_t *target = schema_resolve(c->root, reference);
     if (target) add_with_references(c, all, target);
     if (reference && !target) keyword_refuse(c, "$ref", "points at nothing in this schema");
@@ -66,8 +68,9 @@ static void add_with_references(compiler *c, conjunction *all, const json_t *sch
 static unsigned stated_types(const conjunction *all) {
     unsigned types = all->style == STYLE_TAGGED_CALL ? JSON_TYPE_OBJECT : JSON_TYPE_ANY;
     for (uint32_t i = 0; i < all->count; i++) {
+        if (json_is_false(all->schemas[i])) return 0;
         unsigned own = schema_stated_types(all->schemas[i]);
-        types &= json_is_false(all->schemas[i]) ? 0 : own ? own : JSON_TYPE_ANY;
+        if (own) types &= own;
     }
     return types;
 }
@@ -105,7 +108,7 @@ static rule_id compile_types(compiler *c, const conjunction *all) {
     return rule_either(b, string, any);
 }
 
-/* Where no value can match two branches, oneOf is anyOf. */
+/* oneOf is compiled as anyOf, which is right only where no value can match two branches. */
 static void check_exclusive(compiler *c, const json_t *branches, unsigned types) {
     for (size_t i = 0; !c->is_relaxed && i < json_array_size(branches); i++) {
         for (size_t k = 0; k < i && !c->b->failed; k++) {
@@ -125,22 +128,32 @@ static void add_branch(builder *b, rule_id id, buffer *table, buffer *others) {
     }
 }
 
-static rule_id compile_branches(compiler *c, const conjunction *all) {
-    for (uint32_t at = 0; at < 2 * all->count; at++) {
-        uint32_t i = at / 2, kind = at % 2;
-        const json_t *branches = json_object_get(all->schemas[i], branch_keywords[kind]);
-        if (!json_array_size(branches) || all->settled[kind] >> i & 1) continue;
-        if (kind) check_exclusive(c, branches, stated_types(all));
+static rule_id compile_branches(compiler *c, const conjunction *all);
 
-        buffer table = {0}, others = {0};
-        for (size_t k = 0; !c->b->failed && k < json_array_size(branches); k++) {
-            conjunction branch = *all;
-            branch.settled[kind] |= (uint64_t)1 << i;
-            add_with_references(c, &branch, json_array_get(branches, k));
-            if (!c->b->failed) add_branch(c->b, compile_branches(c, &branch), &table, &others);
+/* A choice among the branches of schema `index` of the conjunction. */
+static rule_id compile_choice(compiler *c, const conjunction *all, uint32_t index, branch_kind kind) {
+    const json_t *branches = json_object_get(all->schemas[index], branch_keywords[kind]);
+    if (kind == ONE_OF) check_exclusive(c, branches, stated_types(all));
+
+    buffer table = {0}, others = {0};
+    for (size_t k = 0; !c->b->failed && k < json_array_size(branches); k++) {
+        conjunction branch = *all;
+        branch.settled[kind] |= (uint64_t)1 << index;
+        add_with_references(c, &branch, json_array_get(branches, k));
+        if (!c->b->failed) add_branch(c->b, compile_branches(c, &branch), &table, &others);
+    }
+    entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){.kind = RULE_TABLE}, &table), false);
+    return rule_of_entries(c->b, (rule){.kind = RULE_CHOICE}, &others);
+}
+
+/* Splits on the first anyOf or oneOf whose branch is still to be chosen. */
+static rule_id compile_branches(compiler *c, const conjunction *all) {
+    for (uint32_t i = 0; i < all->count; i++) {
+        for (branch_kind kind = ANY_OF; kind <= ONE_OF; kind++) {
+            bool is_settled = all->settled[kind] >> i & 1;
+            if (!is_settled && json_array_size(json_object_get(all->schemas[i], branch_keywords[kind])))
+                return compile_choice(c, all, i, kind);
         }
-        entries_add(c->b, &others, NULL, rule_of_entries(c->b, (rule){RULE_TABLE}, &table), false);
-        return rule_of_entries(c->b, (rule){RULE_CHOICE}, &others);
     }
     return compile_types(c, all);
 }
@@ -151,7 +164,7 @@ rule_id schema_rule(compiler *c, const conjunction *all) {
     const json_t *known = json_object_getn(c->known, (const char *)all, bytes);
     if (known) return (rule_id)json_integer_value(known);
 
-    waiting_rule waiting = {rule_add(c->b, (rule){RULE_CHOICE}), bytes};
+    waiting_rule waiting = {.rule = rule_add(c->b, (rule){.kind = RULE_CHOICE}), .bytes = bytes};
     if (json_object_setn_new_nocheck(c->known, (const char *)all, bytes, json_integer(waiting.rule)))
         builder_fail(c->b, "out of memory");
     builder_append(c->b, &c->waiting, &waiting, sizeof waiting);
@@ -160,7 +173,7 @@ rule_id schema_rule(compiler *c, const conjunction *all) {
 }
 
 static void fill_rule(compiler *c, rule_id id, const conjunction *given) {
-    conjunction all = {given->style};
+    conjunction all = {.style = given->style};
     for (uint32_t i = 0; i < given->count; i++) add_with_references(c, &all, given->schemas[i]);
     rule_id made = c->b->failed ? NEVER : compile_branches(c, &all);
     rule *rules = ITEMS(c->b->grammar->rules, rule);
@@ -175,7 +188,7 @@ static value_style root_style(const call_syntax *syntax) {
 bool schema_can_be_finished(const builder *b, rule_id first_new, rule_id id) {
     if (b->failed) return false;
     rules_measure(b->grammar, first_new);
-    return ITEMS(b->grammar->rules, rule)[id].need <= GRAMMAR_MOST_DEPTH - CALL_FRAMES;
+    return ITEMS(b->grammar->rules, rule)[id].least_frames <= GRAMMAR_MOST_DEPTH - CALL_FRAMES;
 }
 
 rule_id schema_compile(builder *b, const json_t *root, const call_syntax *syntax, rule_id space) {

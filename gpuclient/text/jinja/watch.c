@@ -1,9 +1,10 @@
+/* Counts, for each watched string, the characters that the template has yet to print. */
 #include "text/jinja/watch.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Watches beyond these share an origin, and so a count. A loss among them still shows. */
+/* With more watches than origins, several share an origin, and so a count. A loss among them still shows. */
 enum { WATCH_ORIGINS = ORIGIN_HIDES_TAGS - ORIGIN_FIRST_WATCH };
 
 typedef struct watcher {
@@ -14,7 +15,8 @@ typedef struct watcher {
 } watcher;
 
 static int compare_addresses(const void *a, const void *b) {
-    uintptr_t x = (uintptr_t)((const jinja_watch *)a)->string, y = (uintptr_t)((const jinja_watch *)b)->string;
+    uintptr_t x = (uintptr_t)((const jinja_watch *)a)->string;
+    uintptr_t y = (uintptr_t)((const jinja_watch *)b)->string;
     return (x > y) - (x < y);
 }
 

@@ -1,4 +1,4 @@
-/* Cuts a text at its special tokens, and what lies between into the pieces that merge.c encodes. */
+/* Cuts a text at its special tokens, and what lies between into the words that merge.c encodes. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <ctype.h>
@@ -19,8 +19,8 @@ typedef struct {
     merger merger;
 } encoder;
 
-/* What a pattern matches and what it leaves between are both pieces, for the next pattern to split again. */
-static bool encode_pieces(encoder *e, size_t from, size_t to, int level) {
+/* Splits the text by pattern `level`. Both its matches and the gaps between them go on to the next pattern. */
+static bool encode_words(encoder *e, size_t from, size_t to, int level) {
     if (from == to) return true;
     if (level == MOST_PATTERNS || !e->t->patterns[level])
         return merger_encode(&e->merger, e->t, (slice){e->text + from, to - from}, e->out, e->err);
@@ -31,11 +31,12 @@ static bool encode_pieces(encoder *e, size_t from, size_t to, int level) {
         if (result == PCRE2_ERROR_NOMATCH) break;
         if (result < 0) return error_set(e->err, "splitting the text failed with PCRE2 error %d", result);
         const PCRE2_SIZE *span = pcre2_get_ovector_pointer(e->match);
-        size_t start = from + span[0], end = from + span[1];
-        if (!encode_pieces(e, from, start, level + 1) || !encode_pieces(e, start, end, level + 1)) return false;
+        size_t start = from + span[0];
+        size_t end = from + span[1];
+        if (!encode_words(e, from, start, level + 1) || !encode_words(e, start, end, level + 1)) return false;
         from = end;
     }
-    return encode_pieces(e, from, to, level + 1);
+    return encode_words(e, from, to, level + 1);
 }
 
 static uint32_t special_at(const encoder *e, size_t at, size_t size) {
@@ -47,7 +48,7 @@ static uint32_t special_at(const encoder *e, size_t at, size_t size) {
     bool is_user_defined = t->types[token] == TYPE_USER_DEFINED;
     if (!is_user_defined && !e->parses_specials) return NO_TOKEN;
 
-    /* Some vocabularies add runs of white space as tokens. Those are no markup, and code is trained with them. */
+    /* User-defined runs of white space are allowed in data: they are no markup, and the model saw code with them. */
     bool is_blank = is_user_defined, touches_data = false;
     for (size_t i = 0; e->is_data && i < size; i++) {
         is_blank &= isspace(bytes[i]) != 0;
@@ -56,19 +57,23 @@ static uint32_t special_at(const encoder *e, size_t at, size_t size) {
     return touches_data && !is_blank ? NO_TOKEN : token;
 }
 
-/* The longest special tokens go first: cuts out those of one size, and leaves the gaps to the shorter ones. */
+/* Longer special tokens win: this cuts out those of the largest size up to `most_bytes`, and recurses on the gaps. */
 static bool encode_span(encoder *e, size_t from, size_t to, size_t most_bytes) {
     size_t size = MIN(most_bytes, to - from);
     while (size && !e->t->special_sizes[size]) size--;
-    if (!size) return encode_pieces(e, from, to, 0);
+    if (!size) return encode_words(e, from, to, 0);
 
-    for (size_t at = from; at + size <= to; at++) {
+    size_t at = from;
+    while (at + size <= to) {
         uint32_t token = special_at(e, at, size);
-        if (token == NO_TOKEN) continue;
+        if (token == NO_TOKEN) {
+            at++;
+            continue;
+        }
         if (!encode_span(e, from, at, size - 1)) return false;
         token_list_append(e->out, token);
-        from = at + size;
-        at = from - 1;
+        at += size;
+        from = at;
     }
     return encode_span(e, from, to, size - 1);
 }
@@ -81,9 +86,10 @@ static bool prepare_patterns(encoder *e, size_t size) {
     pcre2_set_match_limit(e->limits, UINT32_MAX); /* the patterns are linear, but a word may be long */
 
     memset(e->valid, '\1', size);
-    for (size_t at = 0, bytes; at < size; at += MAX(bytes, 1)) {
-        bytes = character_bytes(e->text + at, size - at);
+    for (size_t at = 0; at < size;) {
+        size_t bytes = character_bytes(e->text + at, size - at);
         memcpy(e->valid + at, e->text + at, bytes);
+        at += MAX(bytes, 1);
     }
     return true;
 }
@@ -91,13 +97,19 @@ static bool prepare_patterns(encoder *e, size_t size) {
 static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsigned flags, token_list *out,
                    error *err) {
     if (text.size > GIB) return error_set(err, "the text is longer than 1 GiB");
-    encoder e = {t, text.data, is_data, flags & ENCODE_SPECIALS, .out = out, .err = err};
+    encoder e = {.t = t,
+                 .text = text.data,
+                 .is_data = is_data,
+                 .parses_specials = flags & ENCODE_SPECIALS,
+                 .out = out,
+                 .err = err};
     bool adds_bos = (flags & ENCODE_BOS) && t->facts.adds_bos;
     if (adds_bos) token_list_append(out, t->facts.bos);
     size_t first = out->count;
 
     bool ok = prepare_patterns(&e, text.size) && encode_span(&e, 0, text.size, MOST_SPECIAL_BYTES);
-    if (adds_bos && first < out->count && out->ids[first] == t->facts.bos) {
+    bool has_second_bos = adds_bos && first < out->count && out->ids[first] == t->facts.bos;
+    if (has_second_bos) {
         out->count--;
         memmove(out->ids + first, out->ids + first + 1, (out->count - first) * sizeof *out->ids);
     }
@@ -106,7 +118,8 @@ static bool encode(const tokenizer *t, slice text, const uint8_t *is_data, unsig
     pcre2_match_data_free(e.match);
     pcre2_match_context_free(e.limits);
     merger_free(&e.merger);
-    return ok && (!out->failed || error_set(err, "out of memory for the text's tokens"));
+    if (ok && out->failed) return error_set(err, "out of memory for the text's tokens");
+    return ok;
 }
 
 bool tokenizer_encode(const tokenizer *t, slice text, unsigned flags, token_list *out, error *err) {
