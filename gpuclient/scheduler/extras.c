@@ -2,6 +2,8 @@
 
 #include "text/reply/reply.h"
 
+#define KEPT_ID_BYTES sizeof(uint32_t) /* the scheduler keeps the id of each token that a sequence holds */
+
 /* The tokenizer, and a sampler for each sequence, whose size is linear in the vocabulary and in the context. */
 static size_terms text_size(const gguf *file) {
     uint64_t least_bytes = sampler_heap_bytes(0, 0);
@@ -23,10 +25,11 @@ plan_extras plan_extras_of(const gguf *file, const plan_settings *settings, size
     plan_extras extras = {.overhead = text_size(file)};
     if (!settings->serves) {
         extras.overhead.fixed_bytes += reply_format_heap_bytes(file);
+        extras.overhead.token_bytes += KEPT_ID_BYTES;
         return extras;
     }
     requests.fixed_bytes += reply_format_heap_bytes(file);
-    requests.token_bytes += sizeof(uint32_t); /* the scheduler keeps the ids that each sequence holds */
+    requests.token_bytes += KEPT_ID_BYTES;
     if (!settings->has_one_conversation) requests.sequence_bytes += running_reply_bytes(file);
     extras.pools[0] =
         (extra_pool){.name = "requests", .detail = "at most: connections, prompts and replies", .size = requests};

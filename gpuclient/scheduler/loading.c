@@ -56,7 +56,6 @@ void unload_engine(scheduler *s) {
     publish_engine(s);
     pthread_mutex_lock(&s->lock);
     for (uint32_t i = 0; i < sequence_count(s); i++) publish_sequence(s, i);
-    for (size_t i = 0; i < s->use_count; i++) s->uses[i].is_cached = false;
     s->status.is_loaded = false;
     s->status.is_ready = !s->is_stopping;
     finish_order(s, NULL);
