@@ -20,7 +20,7 @@ from support.server import read_events, user, wait_for
 from support.tiny_gemma import GEMMA_PER_LAYER
 from support.tiny_models import Llama, random_tokens
 
-PIECE, CONTEXT = 16, 8192
+UBATCH, CONTEXT = 16, 8192
 MOST_WAITING = 128
 ENDLESS = {"prompt": [1, 2, 3], "ignore_eos": True}
 
@@ -35,7 +35,7 @@ class Holdable:
         self.daemon_flags = ("-m", model, "--listen", endpoint, "-t", 1, *(["--insecure"] if miss == "copy" else []))
         self.start_daemon()
         flags = ("--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 0, "--experts-timeout", 300)
-        sizes = ("-np", 2, "-c", 2 * context, "-b", 4 * PIECE, "-ub", PIECE, "-t", 1)
+        sizes = ("-np", 2, "-c", 2 * context, "-b", 4 * UBATCH, "-ub", UBATCH, "-t", 1)
         self.server = serve("-m", model, *flags, *sizes, *more_flags, "--metrics", "--sse-ping-interval", 1, "-to", 1)
 
     def start_daemon(self):
@@ -107,7 +107,7 @@ def test_hanging_up_in_the_prompt_costs_one_ubatch(rig, stream):
     with rig.held_in_prompt("/completion", body) as connection:
         rig.hang_up(connection)
     rig.server.await_idle()
-    assert rig.server.metrics()["prompt_tokens_total"] - before == PIECE
+    assert rig.server.metrics()["prompt_tokens_total"] - before == UBATCH
 
 
 @pytest.mark.sanitized
@@ -136,7 +136,7 @@ def test_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
         rig.hang_up(connection)
     rig.server.await_idle()
     retry = rig.server.call("/v1/chat/completions", body)
-    assert retry["timings"]["cache_n"] == PIECE
+    assert retry["timings"]["cache_n"] == UBATCH
     assert retry["choices"] == rig.server.call("/v1/chat/completions", body | {"cache_prompt": False})["choices"]
 
 
@@ -145,9 +145,9 @@ def test_a_long_prompt_is_pinged_and_its_retry_resumes(rig):
 @pytest.mark.parametrize("recipe", [CHATTY_QWEN, CHATTY_GEMMA], ids=["qwen35moe", "gemma4"])
 def test_a_span_stops_after_a_ubatch_and_the_retry_resumes_before_it(serve, tiny_models, recipe):
     rig = Holdable(serve, tiny_models.path(recipe), miss="copy")
-    assert re.search(rf"span .* a batch of {4 * PIECE} prompt tokens", rig.server.log)
-    tokens, fields = random_tokens(20 * PIECE), {"temperature": 0}
-    rig.server.complete(tokens[: 12 * PIECE], 1)
+    assert re.search(rf"span .* a batch of {4 * UBATCH} prompt tokens", rig.server.log)
+    tokens, fields = random_tokens(20 * UBATCH), {"temperature": 0}
+    rig.server.complete(tokens[: 12 * UBATCH], 1)
     before = rig.server.metrics()["prompt_tokens_total"]
     with rig.held_in_prompt("/completion", {"prompt": tokens}) as connection:
         rig.hang_up(connection)
@@ -155,19 +155,19 @@ def test_a_span_stops_after_a_ubatch_and_the_retry_resumes_before_it(serve, tiny
     assert rig.server.metrics()["prompt_tokens_total"] == before
 
     retry = rig.server.complete(tokens, 12, **fields)
-    assert retry["timings"]["cache_n"] == 12 * PIECE
+    assert retry["timings"]["cache_n"] == 12 * UBATCH
     assert retry["tokens"] == rig.server.complete(tokens, 12, cache_prompt=False, **fields)["tokens"]
 
 
 @pytest.mark.sanitized
 def test_a_client_that_gives_up_sooner_than_a_span_ends_gets_further_by_retrying(serve, model):
     rig = Holdable(serve, model, miss="copy")
-    tokens = random_tokens(12 * PIECE)
+    tokens = random_tokens(12 * UBATCH)
     for _ in range(2):
         with rig.held_in_prompt("/completion", {"prompt": tokens}) as connection:
             rig.hang_up(connection)
         rig.server.await_idle()
-    assert rig.server.complete(tokens, 1)["timings"]["cache_n"] >= PIECE
+    assert rig.server.complete(tokens, 1)["timings"]["cache_n"] >= UBATCH
 
 
 @pytest.mark.sanitized
@@ -215,7 +215,7 @@ def test_a_long_prompt_leaves_the_others_their_turns(rig):
         rig.await_metric("requests_processing", 1)
         assert rig.server.complete([1, 2, 3], 5)["tokens_predicted"] == 5
         (prompting,) = (slot for slot in rig.server.call("/slots") if slot["is_processing"])
-        assert PIECE <= prompting["n_tokens"] < CONTEXT - 1
+        assert UBATCH <= prompting["n_tokens"] < CONTEXT - 1
 
 
 PAUSED = {
@@ -231,10 +231,10 @@ PAUSED = {
 def test_a_tiny_request_starts_after_a_piece_of_a_long_batch_whose_work_is_kept(serve, tiny_models, name):
     """Six arrive in a batch of eight pieces. Any that waited for its end would take its slot."""
     recipe, miss = PAUSED[name]
-    flags = ("-b", 8 * PIECE, "-ctxcp", 0, "--no-cache-prompt")
+    flags = ("-b", 8 * UBATCH, "-ctxcp", 0, "--no-cache-prompt")
     rig = Holdable(serve, tiny_models.path(recipe, "Q8_0"), context=256, miss=miss, more_flags=flags)
-    assert bool(re.search(rf"span .* {8 * PIECE} prompt tokens", rig.server.log)) == (miss == "copy")
-    prompts = [random_tokens(8 * PIECE), *(random_tokens(PIECE - 5 + seed, seed) for seed in range(6))]
+    assert bool(re.search(rf"span .* {8 * UBATCH} prompt tokens", rig.server.log)) == (miss == "copy")
+    prompts = [random_tokens(8 * UBATCH), *(random_tokens(UBATCH - 5 + seed, seed) for seed in range(6))]
     long, *tiny = ({"prompt": prompt, "n_predict": 1, "n_probs": 5, "temperature": 0} for prompt in prompts)
     alone = [rig.server.call("/completion", body)["completion_probabilities"] for body in (long, *tiny)]
     uses_alone = rig.server.call("/experts")["uses"]
@@ -247,7 +247,7 @@ def test_a_tiny_request_starts_after_a_piece_of_a_long_batch_whose_work_is_kept(
                 connections.append(stack.enter_context(closing(rig.server.send("/completion", body))))
             wait_for(lambda: rig.count_requests() == len(prompts))
         assert [json.load(each.getresponse())["completion_probabilities"] for each in connections] == alone
-    assert sorted(slot["n_tokens"] for slot in rig.server.call("/slots")) == [PIECE, 8 * PIECE]
+    assert sorted(slot["n_tokens"] for slot in rig.server.call("/slots")) == [UBATCH, 8 * UBATCH]
     assert rig.server.call("/experts")["uses"] == [2 * count for count in uses_alone], "no piece ran twice"
 
 
@@ -255,11 +255,11 @@ def test_a_tiny_request_starts_after_a_piece_of_a_long_batch_whose_work_is_kept(
 def test_steps_that_change_the_cache_in_a_spans_pauses_change_no_logit(serve, tiny_models, backend):
     """Its experts outweigh a piece's workspace, so that the span leaves the steps some cache."""
     model = tiny_models.path(Llama.narrow(layer_count=5, head_count=1, expert_count=8, experts_used=3))
-    flags = ("-np", 2, "-c", 65536, "-b", 6 * PIECE, "-ub", PIECE, "--moe-expert-cache-size", 5, "--miss", "copy")
+    flags = ("-np", 2, "-c", 65536, "-b", 6 * UBATCH, "-ub", UBATCH, "--moe-expert-cache-size", 5, "--miss", "copy")
     server = serve("-m", model, *flags, "-t", 1, "--no-cache-prompt", backend=backend)
 
     def answer():
-        return server.complete(random_tokens(6 * PIECE), 2, n_probs=5, temperature=0)["completion_probabilities"]
+        return server.complete(random_tokens(6 * UBATCH), 2, n_probs=5, temperature=0)["completion_probabilities"]
 
     alone = answer()
     with closing(server.stream("/completion", ENDLESS | {"temperature": 2})) as events:
@@ -272,11 +272,11 @@ def test_steps_that_change_the_cache_in_a_spans_pauses_change_no_logit(serve, ti
 @pytest.mark.threaded
 @pytest.mark.parametrize("mishap", ["hang-up", "outage"])
 def test_a_span_that_pauses_can_end_early_and_leaves_nothing_wrong(serve, model, mishap):
-    rig = Holdable(serve, model, miss="copy", more_flags=("-b", 480 * PIECE, "--moe-expert-cache-size", 2))
-    tokens = random_tokens(480 * PIECE)
+    rig = Holdable(serve, model, miss="copy", more_flags=("-b", 480 * UBATCH, "--moe-expert-cache-size", 2))
+    tokens = random_tokens(480 * UBATCH)
 
     def answer():
-        return rig.server.complete(tokens[: 4 * PIECE], 2, n_probs=3, temperature=0)["completion_probabilities"]
+        return rig.server.complete(tokens[: 4 * UBATCH], 2, n_probs=3, temperature=0)["completion_probabilities"]
 
     alone = answer()
     with closing(rig.server.stream("/completion", ENDLESS)) as events:
@@ -322,7 +322,7 @@ def test_a_seed_gives_the_same_answer_alone_and_among_15_others(serve, tiny_mode
 @pytest.mark.sanitized
 @pytest.mark.threaded
 def test_status_routes_and_sigterm_work_during_a_long_prompt(serve, programs, model):
-    server = serve("-m", model, "-c", 65536, "-ub", PIECE, "-t", 1)
+    server = serve("-m", model, "-c", 65536, "-ub", UBATCH, "-t", 1)
     with closing(server.send("/completion", {"prompt": random_tokens(60000)})) as connection:
         wait_for(lambda: server.call("/slots")[0]["is_processing"])
         assert server.call("/health") == {"status": "ok"}

@@ -92,7 +92,7 @@ static uint64_t post(server *s, slice input, uint64_t limit_bytes) {
 void fuzz_one(slice input) {
     static server *s;
     if (!s) s = open_server();
-    uint64_t peak_bytes = post(s, input, parsing_bytes(CONTEXT));
+    uint64_t peak_bytes = post(s, input, parsing_size().least_prompt_bytes);
     /* The steps grow, since the many small allocations of JSON come first. */
     for (uint64_t i = 0; i < SHORTAGE_COUNT; i++)
         post(s, input, peak_bytes * i * i * i / SHORTAGE_COUNT / SHORTAGE_COUNT / SHORTAGE_COUNT);
