@@ -73,6 +73,10 @@ bool prepare_steps(engine *e, error *err) {
 bool engine_idle(engine *e, uint64_t *next_ns, error *err) {
     device_state *d = &e->device;
     *next_ns = clock_now_ns() + PING_PERIOD_NS;
+    if (!d->backend) {
+        if (e->daemons) fleet_drop_failed(e->daemons);
+        return true;
+    }
     if (engine_is_lost(e)) return d->backend->finish(d->backend, QUEUE_MAIN, err);
     if (!model_check_file(d->model, err)) return false;
     if (!d->experts) return true;

@@ -118,6 +118,10 @@ bool open_device(engine *e, plan_budget *budget, error *err) {
 void close_device(engine *e) {
     device_state *d = &e->device;
     if (e->history) use_history_save(e->history);
+    if (d->experts) {
+        e->totals = experts_report(d->experts);
+        e->totals.pinned_bytes = 0;
+    }
     experts_destroy(d->experts);
     if (d->prefill_backend) d->prefill_backend->destroy(d->prefill_backend);
     if (d->backend) d->backend->destroy(d->backend);

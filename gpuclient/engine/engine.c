@@ -72,6 +72,10 @@ const plan *engine_plan(const engine *e) {
     return &e->first_plan;
 }
 
+const plan *engine_latest_plan(const engine *e) {
+    return &e->plan;
+}
+
 const char *engine_device(const engine *e) {
     return e->device_name;
 }
@@ -119,11 +123,11 @@ engine_stats engine_report(const engine *e) {
     engine_stats stats = {.uses_graphs = d->uses_graphs, .ram_bytes = host_anonymous_bytes(), .given_up = d->given_up};
     uint64_t free_bytes;
     if (d->backend && d->backend->is_gpu) d->backend->measure_memory(d->backend, &free_bytes, &stats.vram_bytes);
-    if (!d->experts || !e->daemons) return stats;
-    stats.experts = experts_report(d->experts);
+    if (!e->history || !e->daemons) return stats;
+    stats.experts = d->experts ? experts_report(d->experts) : e->totals;
     if (stats.experts.is_misread) stats.given_up = "the daemon's pinned memory";
-    stats.has_cache = !e->plan.experts.reads_in_place;
-    stats.shares_memory = experts_shares_memory(d->experts);
+    stats.has_cache = !e->first_plan.experts.reads_in_place;
+    stats.shares_memory = d->experts && experts_shares_memory(d->experts);
     stats.endpoint = fleet_name(e->daemons);
     return stats;
 }

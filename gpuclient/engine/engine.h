@@ -45,6 +45,8 @@ const plan *engine_plan(const engine *e);
 /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */
 const char *engine_device(const engine *e);
 
+/* The plan that the engine runs by. Only while it is loaded. */
+const plan *engine_latest_plan(const engine *e);
 /* For measurements. NULL while unloaded, and when only planning for a stated VRAM. */
 backend *engine_backend(const engine *e);
 /* Where the VRAM budget came from: "--vram", or "11.2 GiB free, less a margin of 256 MiB". */
@@ -57,7 +59,8 @@ bool engine_check_fit(const engine *e, error *err);
  * grow, and nothing else changes. If that one fails, the engine stays unloaded, and may be tried again. */
 bool engine_load(engine *e, error *err);
 /* After a load: gives up the back end, with the weights, the cache and all sequences. The daemons stay connected. Until
- * the next load, only the calls above are left, with engine_report, engine_is_lost and engine_interrupt. */
+ * the next load, only the calls above are left, with engine_report, engine_list_uses, engine_idle, engine_is_lost and
+ * engine_interrupt. */
 void engine_unload(engine *e);
 
 /* How many tokens a sequence holds. The most is plan.model.context. */
@@ -118,7 +121,7 @@ const candidate *engine_candidates(const engine *e, uint32_t row);
 const float *engine_logits(engine *e, uint32_t row, error *err);
 
 typedef struct {
-    experts_stats experts; /* all zeros in a dense model */
+    experts_stats experts; /* totals of all loads; all zeros in a dense model */
     bool has_cache;        /* false in a dense model, and on the CPU unless a flag asks for one */
     bool shares_memory;
     bool uses_graphs;
@@ -132,8 +135,8 @@ engine_stats engine_report(const engine *e);
 /* Fills [layer][expert], unless the model is dense. */
 void engine_list_uses(const engine *e, expert_uses *out);
 
-/* While there is nothing to run: refills the cache, and fails once a daemon or the card has gone. Call it again at
- * `*next_ns`. */
+/* While there is nothing to run: refills the cache, and fails once a daemon or the card has gone. While unloaded it
+ * only lets go of daemons that have gone, and never fails. Call it again at `*next_ns`. */
 bool engine_idle(engine *e, uint64_t *next_ns, error *err);
 /* After a failure: connects to the daemons again, and fails while that cannot be done. The sequences that the failed
  * call touched hold nonsense; the others, and the cache, are as they were. */

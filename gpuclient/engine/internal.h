@@ -29,6 +29,7 @@ struct engine {
 
     fleet *daemons;       /* NULL in a dense model, unless its file comes from a daemon */
     use_history *history; /* NULL in a dense model, and before the first load */
+    experts_stats totals; /* as the last unload left them */
     shared_key key;
     uint64_t pinged_ns, next_save_ns;
 

@@ -17,6 +17,7 @@ static bool allocate(engine *e, error *err) {
     if (!e->history) return false;
     experts_config config = p->experts;
     config.history = e->history;
+    config.totals = e->totals;
     config.degrades_predictions = e->config.degrades_predictions;
     d->experts = experts_create(&config, d->backend, err);
     return d->experts != NULL;
@@ -72,21 +73,26 @@ static bool load_first(engine *e, error *err) {
     return load_planned(e, true, err);
 }
 
-static choice fixed(choice chosen) {
-    return (choice){.value = chosen.value, .source = is_given(chosen) ? chosen.source : FROM_MODEL};
+/* Clients have been told the context, and saved conversations have the first plan's layout and rounding. So only the
+ * settings of the expert cache stay open, with the batch that borrows from it. */
+static bool stays_open(planned_id id) {
+    return planned_settings[id].is_for_experts || id == PLANNED_BATCH;
 }
 
-/* Clients have been told the context, and saved conversations have the first plan's layout and rounding. So of the
- * automatic settings only those of the expert cache stay open. */
-static void fix_settings(plan_settings *s, const plan_settings *chosen) {
-    s->context = fixed(chosen->context);
-    s->sequences = fixed(chosen->sequences);
-    s->ubatch_tokens = fixed(chosen->ubatch_tokens);
-    s->device_layers = fixed(chosen->device_layers);
-    s->key_format = fixed(chosen->key_format);
-    s->value_format = fixed(chosen->value_format);
-    s->checkpoints = fixed(chosen->checkpoints);
-    s->saved_bytes = fixed(chosen->saved_bytes);
+static void fix_settings(plan_settings *s, const plan_settings *first) {
+    for (planned_id id = 0; id < PLANNED_COUNT; id++) {
+        if (stays_open(id)) continue;
+        choice chosen = planned_get(first, id);
+        if (!is_given(chosen)) chosen.source = FROM_MODEL;
+        planned_set(s, id, chosen);
+    }
+}
+
+/* Reports go on saying who chose each fixed setting in the first place. */
+static void restore_sources(plan_settings *s, const plan_settings *first) {
+    for (planned_id id = 0; id < PLANNED_COUNT; id++) {
+        if (!stays_open(id)) planned_set(s, id, planned_get(first, id));
+    }
 }
 
 static bool load_again(engine *e, error *err) {
@@ -95,6 +101,7 @@ static bool load_again(engine *e, error *err) {
         engine_unload(e);
         return false;
     }
+    restore_sources(&e->plan.settings, &e->first_plan.settings);
     if (e->plan.cache_slots < e->first_plan.cache_slots) {
         log_line("notice: the cache holds %u experts, of the %u that were planned at the start (%s)",
                  e->plan.cache_slots, e->first_plan.cache_slots, e->budget_origin);

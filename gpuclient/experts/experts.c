@@ -61,6 +61,7 @@ experts *experts_create(const experts_config *config, backend *b, error *err) {
     if (!x) return NULL;
     x->config = *config;
     x->backend = b;
+    x->stats = config->totals;
     if (allocate(x, err)) return x;
     free(x);
     return NULL;
@@ -242,8 +243,8 @@ bool experts_shares_memory(const experts *x) {
 
 experts_stats experts_report(const experts *x) {
     experts_stats stats = x->stats;
-    if (x->now.host_experts) stats.pinned_bytes = host_experts_pinned_bytes(x->now.host_experts);
-    if (x->now.decode) stats.prediction_depth = decode_prediction_depth(x->now.decode);
+    stats.pinned_bytes = x->now.host_experts ? host_experts_pinned_bytes(x->now.host_experts) : 0;
+    stats.prediction_depth = x->now.decode ? decode_prediction_depth(x->now.decode) : 0;
     return stats;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "experts/stats.h"
 
 enum { MOST_POOLS = 32 };
 
@@ -23,8 +24,8 @@ typedef struct {
     act_fn acts[MOST_LAYERS];            /* of each layer's experts */
     miss_mode miss;
     prefetch_mode prefetch;
-    bool
-        reads_in_place; /* no slots: the CPU computes on the host experts, or leaves all to a daemon that shares none */
+    /* No slots: the CPU computes on the host experts, or leaves all to a daemon that shares none. */
+    bool reads_in_place;
     bool is_remote;     /* some daemon is reached over a network */
     uint64_t pin_bytes; /* the most of the host experts to pin. At 0 they are not mapped, and FETCH brings each copy */
 
@@ -34,6 +35,7 @@ typedef struct {
 
     /* The plan leaves these to the engine. */
     use_history *history;      /* borrowed until experts_destroy */
+    experts_stats totals;      /* to go on counting from */
     bool degrades_predictions; /* to the quality of a trained model's, for measuring on a twin */
 } experts_config;
 

@@ -1,4 +1,4 @@
-/* What the experts report: totals since experts_create, and the choices in force. */
+/* What the experts report: totals, and the choices in force. */
 #pragma once
 
 #include "base/base.h"

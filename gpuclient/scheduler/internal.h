@@ -56,7 +56,7 @@ typedef struct {
 
 struct scheduler {
     engine *engine;
-    const plan *plan;
+    const plan *plan; /* the first, whose sequences and context hold for every load */
     scheduler_config config;
     pthread_t thread;
     bool has_thread;
@@ -69,6 +69,7 @@ struct scheduler {
     job *waiting[MOST_WAITING_JOBS];
     job *running[MOST_SEQUENCES]; /* by sequence; only the worker changes it */
     scheduler_status status;
+    plan latest_plan;
     expert_uses *uses;
     size_t use_count, unread_bytes;
 

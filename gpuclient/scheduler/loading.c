@@ -42,7 +42,11 @@ bool load_engine(scheduler *s, error *err) {
     publish_engine(s);
     pthread_mutex_lock(&s->lock);
     s->status.is_loaded = is_loaded;
-    if (!is_loaded) fail_waiting_jobs(s, err->message);
+    if (is_loaded) {
+        s->latest_plan = *engine_latest_plan(s->engine);
+    } else {
+        fail_waiting_jobs(s, err->message);
+    }
     if (s->order && !s->order->unloads) finish_order(s, is_loaded ? NULL : err);
     pthread_mutex_unlock(&s->lock);
     return is_loaded;

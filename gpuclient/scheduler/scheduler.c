@@ -10,6 +10,7 @@ scheduler *scheduler_start(engine *e, const scheduler_config *config, error *err
     if (!s) return NULL;
     s->engine = e;
     s->plan = engine_plan(e);
+    s->latest_plan = *engine_latest_plan(e);
     s->config = *config;
     s->status.is_ready = true;
     s->status.is_loaded = true;
@@ -154,6 +155,12 @@ scheduler_status scheduler_report(scheduler *s) {
     scheduler_status status = s->status;
     pthread_mutex_unlock(&s->lock);
     return status;
+}
+
+void scheduler_copy_plan(scheduler *s, plan *out) {
+    pthread_mutex_lock(&s->lock);
+    *out = s->latest_plan;
+    pthread_mutex_unlock(&s->lock);
 }
 
 void scheduler_list_uses(scheduler *s, expert_uses *out) {

@@ -107,9 +107,11 @@ typedef struct {
     /* Totals. The times are those spent in the engine, and a step's tokens are those of all its sequences. */
     uint64_t job_count, reused_tokens, prompt_tokens, prompt_ns, answer_tokens, step_count, step_tokens, step_ns;
     uint32_t most_sequence_tokens;
-    engine_stats engine; /* of this load. Up to a quarter of a second old while jobs run, as are the uses below */
+    engine_stats engine; /* up to a quarter of a second old while jobs run, as are the uses below */
 } scheduler_status;
 
 scheduler_status scheduler_report(scheduler *s);
+/* The plan of the latest load that succeeded. */
+void scheduler_copy_plan(scheduler *s, plan *out);
 /* Fills [layer_count][expert_count] of plan.experts.catalog, which is NULL in a dense model. */
 void scheduler_list_uses(scheduler *s, expert_uses *out);

@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     engine_config config; /* model_path is never NULL */
     engine *engine;
-    const plan *plan;
+    const plan *plan; /* as engine_plan */
     tokenizer *tokenizer;
     chat *chat; /* NULL also when neither the file nor the config has a template */
     reply_format *format;

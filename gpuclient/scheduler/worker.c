@@ -86,19 +86,15 @@ static worker_task find_task(scheduler *s, uint64_t idle_ns) {
     if (s->is_stopping) return TASK_STOP;
     if (is_running || has_admissible_job(s)) return s->status.is_loaded ? TASK_ROUND : TASK_LOAD;
     if (s->order) return s->order->unloads ? TASK_UNLOAD : TASK_LOAD;
-    return s->status.is_loaded && clock_now_ns() >= idle_ns ? TASK_IDLE : TASK_NONE;
+    return clock_now_ns() >= idle_ns ? TASK_IDLE : TASK_NONE;
 }
 
-/* A loaded engine that has nothing to run is tended at `idle_ns`. */
+/* An engine that has nothing to run is tended at `idle_ns`. */
 static worker_task await_task(scheduler *s, uint64_t idle_ns) {
     pthread_mutex_lock(&s->lock);
     worker_task task = find_task(s, idle_ns);
     while (task == TASK_NONE) {
-        if (s->status.is_loaded) {
-            wait_until(&s->wake, &s->lock, idle_ns);
-        } else {
-            pthread_cond_wait(&s->wake, &s->lock);
-        }
+        wait_until(&s->wake, &s->lock, idle_ns);
         task = find_task(s, idle_ns);
     }
     if (task == TASK_STOP && s->order) finish_order(s, &s->status.outage);

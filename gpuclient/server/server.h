@@ -19,7 +19,9 @@ typedef struct {
 
     served_model *model;
     const json_t *model_names; /* the first is the model's id */
-    const json_t *plan_report;
+    /* For /plan, on any thread. NULL when out of memory. */
+    json_t *(*describe_plan)(const void *argument, const plan *p);
+    const void *argument;
 } server_config;
 
 /* For the plan: the most that connections, requests and unsent answers take. */

@@ -64,7 +64,9 @@ void handle_slots(exchange *x) {
 }
 
 void handle_plan(exchange *x) {
-    respond_json(x, json_deep_copy(x->config->plan_report));
+    plan latest;
+    scheduler_copy_plan(x->model->scheduler, &latest);
+    respond_json(x, x->config->describe_plan(x->config->argument, &latest));
 }
 
 uint32_t count_busy_sequences(const scheduler_status *status) {

@@ -61,6 +61,9 @@ class Driver:
     def count(self, entry: str) -> int:
         return len(list(Path(f"/proc/{self.process.pid}/{entry}").iterdir()))
 
+    def maps_shared_memory(self) -> bool:
+        return "/memfd:" in Path(f"/proc/{self.process.pid}/maps").read_text()
+
     def close(self) -> None:
         self.process.stdin.close()
         assert self.process.wait(TIMEOUT_S) == 0, self.log
@@ -150,7 +153,9 @@ def test_with_less_vram_the_cache_shrinks_and_the_context_does_not(drive, tiny_m
     driver.set_free_vram(first["planned_vram_bytes"] - 256 * KIB)
     assert driver.ask() == expected
     assert driver.do("report")["vram_bytes"] < first["vram_bytes"] - 200 * KIB
-    assert "of the 128 that were planned at the start" in driver.log
+    shrunk = driver.do("report")
+    assert f"holds {shrunk['cache_slots']} experts, of the 128 that were planned at the start" in driver.log
+    assert shrunk["cache_slots"] < first["cache_slots"] and shrunk["is_context_automatic"]
 
     # A new process would fit this, with a shorter context.
     cramped_bytes = first["planned_vram_bytes"] - 1200 * KIB
@@ -169,14 +174,36 @@ def test_with_less_vram_the_cache_shrinks_and_the_context_does_not(drive, tiny_m
     assert driver.ask() == expected
 
 
-def test_an_own_daemon_that_died_meanwhile_is_started_again(drive, model):
+def test_the_counts_of_uses_go_on_through_an_unload(drive, model):
+    driver = drive(model, "cpu")
+    driver.ask()
+    uses = driver.do("report")["expert_uses"]
+    driver.do("unload")
+    assert driver.do("report")["expert_uses"] == uses > 0
+    driver.ask()
+    assert driver.do("report")["expert_uses"] == 2 * uses
+
+
+def test_an_own_daemon_that_died_meanwhile_gives_its_ram_back_and_is_started_again(drive, model):
     driver = drive(model, "cpu")
     expected = driver.ask()
     (daemon,) = children_of(driver.process.pid)
     driver.do("unload")
+    assert driver.maps_shared_memory()
     os.kill(daemon, signal.SIGKILL)
-    wait_for(lambda: not children_of(driver.process.pid))
+    wait_for(lambda: not children_of(driver.process.pid) and not driver.maps_shared_memory())
     assert driver.ask() == expected
+
+
+def test_a_named_daemon_that_ends_with_its_last_client_outlasts_a_reload(programs, drive, model):
+    endpoint = f"shm:{programs.home}/daemon"
+    daemon = start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint, "--exit-when-idle")
+    driver = drive(model, "cpu", endpoint)
+    expected = driver.ask()
+    for _ in range(20):  # The daemon would have to look in the moment between two connections.
+        driver.do("unload")
+        driver.do("load")
+    assert driver.ask() == expected and daemon.poll() is None
 
 
 @pytest.mark.threaded

@@ -100,12 +100,17 @@ static json_t *report(const driver *d) {
     size_t free_bytes, total_bytes;
     if (!status.is_loaded && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess)
         vram_bytes = total_bytes - free_bytes;
+    plan latest;
+    scheduler_copy_plan(d->model->scheduler, &latest);
     // clang-format off
-    return json_pack("{sb sb si si sI sI}",
+    return json_pack("{sb sb si si si sb sI sI sI}",
         "is_loaded", status.is_loaded,
         "is_ready", status.is_ready,
         "saved_count", (int)status.saved_count,
         "context", (int)p->model.context,
+        "cache_slots", (int)latest.cache_slots,
+        "is_context_automatic", latest.settings.context.source == FROM_AUTOMATIC,
+        "expert_uses", (json_int_t)status.engine.experts.uses,
         "planned_vram_bytes", (json_int_t)p->totals[TIER_VRAM],
         "vram_bytes", (json_int_t)vram_bytes);
     // clang-format on

@@ -15,7 +15,7 @@ static bool has_server_flag(const setting *options) {
 }
 
 static bool print(const session *s, error *err) {
-    if (s->call->options[OPT_JSON].integer) return json_print(plan_json(s), stdout, err);
+    if (s->call->options[OPT_JSON].integer) return json_print(plan_json(s, s->model->plan), stdout, err);
     return plan_print(s, stdout, err);
 }
 

@@ -13,7 +13,7 @@ enum { DEFAULT_PORT = 8080, DEFAULT_TIMEOUT_SECONDS = 3600, DEFAULT_PING_SECONDS
 
 typedef struct {
     session session;
-    json_t *keys, *origins, *model_names, *plan_report;
+    json_t *keys, *origins, *model_names;
     server *server;
 } service;
 
@@ -94,10 +94,12 @@ static bool name_model(service *v, const setting *options, error *err) {
     return json_array_append_new(v->model_names, json_of_text(slice_of(id))) == 0 || error_of_memory(err);
 }
 
+static json_t *describe_plan(const void *own_session, const plan *p) {
+    return plan_json(own_session, p);
+}
+
 static bool open_server(service *v, const setting *options, error *err) {
     if (!name_model(v, options, err)) return false;
-    v->plan_report = plan_json(&v->session);
-    if (!v->plan_report) return error_of_memory(err);
     if (!v->session.model->chat)
         log_line("notice: the file has no chat template, so only plain completions are served");
 
@@ -114,7 +116,8 @@ static bool open_server(service *v, const setting *options, error *err) {
         .is_verbose = options[OPT_VERBOSE].integer,
         .model = v->session.model,
         .model_names = v->model_names,
-        .plan_report = v->plan_report,
+        .describe_plan = describe_plan,
+        .argument = &v->session,
         .reuses_prefix = option_or(&options[OPT_CACHE_PROMPT], true),
     };
     v->server = server_open(&config, err);
@@ -158,7 +161,6 @@ static bool execute(const invocation *call, error *err) {
     if (ok) serve(&v);
     if (is_card_lost) ok = error_set(err, "the GPU was lost, and only a new process can use it again");
     server_close(v.server);
-    json_decref(v.plan_report);
     json_decref(v.model_names);
     json_decref(v.origins);
     json_decref(v.keys);

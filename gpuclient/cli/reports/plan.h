@@ -5,6 +5,6 @@
 #include "cli/flags/load.h"
 #include "cli/terminal/output.h"
 
-/* NULL when out of memory. */
-json_t *plan_json(const session *s);
+/* `p` is a plan of the session's model. NULL when out of memory. */
+json_t *plan_json(const session *s, const plan *p);
 bool plan_print(const session *s, FILE *out, error *err);

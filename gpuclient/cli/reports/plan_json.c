@@ -46,13 +46,13 @@ static const char *name_load_mode(load_mode mode) {
     return mode.reads_directly ? "dio" : "none";
 }
 
-static json_t *describe_settings(const session *s) {
+static json_t *describe_settings(const session *s, const plan *p) {
     const setting *options = s->call->options;
     json_t *out = json_object();
     choice vram = s->model->config.vram_bytes;
-    if (!vram.source) vram.value = s->model->plan->budget.vram_bytes;
+    if (!vram.source) vram.value = p->budget.vram_bytes;
     add_number(out, "vram_bytes", "--vram", vram);
-    add_planned(out, &s->model->plan->settings);
+    add_planned(out, &p->settings);
 
     choice stepping = chosen_or(&options[OPT_STEP], STEP_AUTO);
     add_setting(out, "step", "--step", stepping.source, json_of_text(word_at(STEP_WORDS, stepping.value)));
@@ -75,16 +75,16 @@ static json_t *list_pools(const plan *p) {
     return out;
 }
 
-static json_t *list_notices(const session *s) {
+static json_t *list_notices(const session *s, const plan *p) {
     static const option placements[] = {OPT_CPU_MOE, OPT_CPU_MOE_LAYERS, OPT_OVERRIDE_TENSOR};
     json_t *out = json_array();
-    for (uint32_t i = 0; i < s->model->plan->notice_count; i++) {
-        json_array_append_new(out, json_of_text(slice_of(s->model->plan->notices[i].message)));
+    for (uint32_t i = 0; i < p->notice_count; i++) {
+        json_array_append_new(out, json_of_text(slice_of(p->notices[i].message)));
     }
-    if (s->model->config.only_plans && !s->model->plan->settings.serves)
+    if (s->model->config.only_plans && !p->settings.serves)
         json_array_append_new(out, json_string("`expert serve` takes more RAM than this; --serve counts it"));
     const setting *unmapping = load_mode_of(s->call->options).unmapping;
-    if (unmapping && s->model->plan->model.embeddings == EMBEDDINGS_IN_FILE) {
+    if (unmapping && p->model.embeddings == EMBEDDINGS_IN_FILE) {
         json_array_append_new(
             out, json_sprintf("--embeddings-in keeps the tables in the file, despite %s", unmapping->name));
     }
@@ -99,8 +99,8 @@ static json_t *list_notices(const session *s) {
     return out;
 }
 
-static json_t *describe_daemon_command(const session *s) {
-    if (!s->model->plan->daemon_ram_bytes) return json_null();
+static json_t *describe_daemon_command(const session *s, const plan *p) {
+    if (!p->daemon_ram_bytes) return json_null();
     buffer line = {0};
     buffer_printf(&line, "expertd -m ");
     buffer_append_shell_word(&line, s->model->config.model_path);
@@ -108,20 +108,19 @@ static json_t *describe_daemon_command(const session *s) {
         buffer_printf(&line, " --listen ");
         buffer_append_shell_word(&line, s->model->config.endpoints[0]);
     }
-    buffer_printf(&line, " --ram %" PRIu64 "M", s->model->plan->daemon_ram_bytes / MIB);
+    buffer_printf(&line, " --ram %" PRIu64 "M", p->daemon_ram_bytes / MIB);
     json_t *out = json_of_text((slice){line.data, line.size});
     buffer_free(&line);
     return out;
 }
 
-static json_t *describe_remedy(const session *s) {
-    const plan *p = s->model->plan;
+static json_t *describe_remedy(const session *s, const plan *p) {
     bool has_remedy = p->needs_other_daemon ? p->daemon_ram_bytes != 0 : p->remedy[0] != 0;
     if (p->fits || !has_remedy) return json_null();
     buffer line = {0};
     buffer_printf(&line, "%s%s%s", s->call->shell_line, p->remedy[0] ? " " : "", p->remedy);
     json_t *out = json_pack("{ss so so}", "flags", p->remedy, "command", json_of_text((slice){line.data, line.size}),
-                            "daemon_command", describe_daemon_command(s));
+                            "daemon_command", describe_daemon_command(s, p));
     buffer_free(&line);
     return out;
 }
@@ -131,8 +130,7 @@ static json_t *describe_shortfall(const plan *p) {
     return json_pack("{ss sI}", "place", memory_tier_name(p->short_tier), "bytes", (json_int_t)p->shortfall_bytes);
 }
 
-json_t *plan_json(const session *s) {
-    const plan *p = s->model->plan;
+json_t *plan_json(const session *s, const plan *p) {
     // clang-format off
     return json_pack("{sb sI si si si sI sI sI sI so so so so so so so}",
         "fits", p->fits,
@@ -147,9 +145,9 @@ json_t *plan_json(const session *s) {
         "architecture", json_of_text(slice_of(p->facts.architecture)),
         "device", json_of_text(slice_of(engine_device(s->model->engine))),
         "pools", list_pools(p),
-        "settings", describe_settings(s),
-        "notices", list_notices(s),
+        "settings", describe_settings(s, p),
+        "notices", list_notices(s, p),
         "shortfall", describe_shortfall(p),
-        "remedy", describe_remedy(s));
+        "remedy", describe_remedy(s, p));
     // clang-format on
 }

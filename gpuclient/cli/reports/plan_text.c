@@ -98,7 +98,7 @@ static void print_verdict(const plan *p, const json_t *remedy, FILE *out) {
 }
 
 bool plan_print(const session *s, FILE *out, error *err) {
-    json_t *report = plan_json(s);
+    json_t *report = plan_json(s, s->model->plan);
     if (!report) return error_of_memory(err);
     error title; /* a path may hold control characters */
     error_set(&title, "%s (%s) on %s", s->model->config.model_path, s->model->plan->facts.architecture,

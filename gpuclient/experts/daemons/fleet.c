@@ -163,18 +163,30 @@ static bool probe(const fleet *f, uint32_t daemon, error *err) {
     return ok;
 }
 
-/* Our own daemon ends with its last client, so one that still answers keeps a link until the next replaces it. Any
- * other link goes first, since it may map a dead daemon's memory. */
-static void let_go(fleet *f) {
-    remote *own = f->endpoints ? NULL : f->links[REQUESTS][0];
-    close_links(f, BACKGROUND);
-    if (!own || !remote_ping(own, &(error){0})) close_links(f, REQUESTS);
+void fleet_drop_failed(fleet *f) {
+    for (uint32_t i = 0; i < f->count; i++) {
+        remote *link = f->links[REQUESTS][i];
+        if (link && !remote_ping(link, &(error){0})) set_link(f, REQUESTS, i, NULL);
+    }
 }
 
+/* A daemon that is away loses its old link, which may hold a dead one's memory. */
+static bool probe_named(fleet *f, error *err) {
+    for (uint32_t i = 0; i < f->count; i++) {
+        if (probe(f, i, err)) continue;
+        set_link(f, REQUESTS, i, NULL);
+        return false;
+    }
+    return true;
+}
+
+/* A daemon may end with its last client, so one that answers keeps its old link until the new one replaces it. */
 bool fleet_reconnect(fleet *f, error *err) {
-    let_go(f);
-    for (uint32_t i = 0; f->endpoints && i < f->count; i++) {
-        if (!probe(f, i, err)) return false;
+    close_links(f, BACKGROUND);
+    if (!f->endpoints) {
+        fleet_drop_failed(f);
+    } else if (!probe_named(f, err)) {
+        return false;
     }
     return open_links(f, REQUESTS, err) && fleet_join(f, f->common.catalog, err);
 }

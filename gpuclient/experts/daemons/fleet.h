@@ -21,6 +21,9 @@ bool fleet_join(fleet *f, const catalog *c, error *err);
 /* Ends every connection and mapping, and joins anew. It fails soon while a daemon is away, and may be tried again. */
 bool fleet_reconnect(fleet *f, error *err);
 bool fleet_ping(fleet *f, error *err);
+/* While nothing uses the daemons' memory: closes each connection that fails a ping, since it would keep a dead daemon's
+ * RAM taken. fleet_reconnect must come before any other use. */
+void fleet_drop_failed(fleet *f);
 /* From any thread: the running requests and all later ones fail. */
 void fleet_interrupt(fleet *f);
 
