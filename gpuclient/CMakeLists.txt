@@ -1,8 +1,8 @@
 add_module(text/tokenizer gguf PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
 add_module(text/sampler tokenizer ops)
 add_module(text/jinja base PkgConfig::JANSSON PkgConfig::UTF8PROC)
-add_module(text/chat jinja tokenizer PkgConfig::CRYPTO)
 add_module(text/grammar base PkgConfig::JANSSON PkgConfig::UTF8PROC)
+add_module(text/chat jinja grammar tokenizer PkgConfig::CRYPTO)
 include(text/reply/reply.cmake)
 
 include(backend/backend.cmake)

@@ -454,6 +454,17 @@ def test_gemma_is_shown_the_nested_and_optional_parameters_of_a_pydantic_model(p
     assert json.dumps(tools[0]) in prompt(published("qwen3.6"), [user("Hello")], tools=tools)
 
 
+@pytest.mark.parametrize(
+    "pointer", ["#/$defs/a~1b", "#/$defs/c~0d", "#/$defs/Page%5BItem%5D", "#/$defs/either/anyOf/1"]
+)
+def test_a_reference_with_escapes_or_an_index_is_spelt_out(prompt, pointer):
+    target = {"type": "string", "description": "w1z"}
+    definitions = dict.fromkeys(["a/b", "c~d", "Page[Item]"], target) | {"either": {"anyOf": [{}, target]}}
+    template = "{% for t in tools or [] %}{{ t.function.parameters.properties | tojson }}{% endfor %}" + TURNS
+    schema = {"properties": {"x": {"$ref": pointer}}, "$defs": definitions}
+    assert json.dumps({"x": target}) in prompt(template, [user("Hello")], tools=[tool_of(schema)])
+
+
 @pytest.mark.sanitized
 def test_references_that_double_at_each_level_are_spelt_out_only_so_far(prompt):
     levels = {str(n): {"properties": {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}} for n in range(40)}

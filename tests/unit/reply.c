@@ -209,25 +209,15 @@ TEST(granite_may_open_its_calls_with_plain_text) {
     check(q, "Qwen writes <tool_call> first", "C[Qwen writes <tool_call> first]|eos");
 }
 
-TEST(a_call_that_is_cancelled_comes_out_as_content) {
+TEST(a_call_that_a_limit_cuts_comes_out_as_content) {
     speaker k = speaker_open(qwen35_template, NULL);
     request q = request_for(qwen35_template, NO_THINKING);
     token_list script = spell(&k, "<tool_call>\n<function=find>\n<parameter=text>\nabc");
+    q.settings.max_tokens = (int64_t)script.count;
     reply *r = start(&k, q);
-    transcript t = {0};
-    float *logits = calloc(k.vocabulary, sizeof *logits);
-    CHECK(r && logits);
-    reply_token last = {0};
-    for (size_t i = 0; i < script.count; i++) {
-        logits[script.ids[i]] = (float)i + 1;
-        last = pick_token(&k, r, logits, &t);
-    }
-    CHECK_EQ(json_array_size(t.events), 0);
-    reply_cut(r, &last);
-    transcript_add(&t, &last);
+    transcript t = run_script(&k, r, &script);
     CHECK_TEXT_EQ(t.shown.data, "C[<tool_call>\n<function=find>\n<parameter=text>\nabc]|length");
-    CHECK_EQ(reply_token_count(r), script.count);
-    free(logits);
+    CHECK_EQ(t.tokens.count, script.count);
     transcript_free(&t);
     reply_destroy(r);
     token_list_free(&script);
@@ -273,7 +263,7 @@ TEST(a_limit_inside_or_after_a_call_is_length) {
         reply *r = start(&k, q);
         transcript t = run_script(&k, r, &script);
         CHECK_EQ(t.finish, FINISH_LENGTH);
-        CHECK_EQ(reply_token_count(r), q.settings.max_tokens);
+        CHECK_EQ(t.tokens.count, q.settings.max_tokens);
         CHECK_EQ(strstr(t.shown.data, "find(") != NULL, q.settings.max_tokens == (int64_t)script.count);
         transcript_free(&t);
         reply_destroy(r);

@@ -2,8 +2,7 @@
  * Pydantic and Zod write nested and optional parameters. The model would be shown a name with no type or description.
  * So those are inlined here, for the prompt alone: calls are still read and forced by the client's own schema. */
 #include "text/chat/conversation.h"
-
-#include <string.h>
+#include "text/grammar/grammar.h"
 
 /* Past one of these, references stay as they are. References to references can grow a schema exponentially. */
 enum { MOST_DEPTH = 32, MOST_SCHEMAS = 4000 };
@@ -16,19 +15,6 @@ typedef struct {
 } inliner;
 
 static json_t *inline_schema(inliner *s, json_t *schema);
-
-/* What a pointer such as "#/$defs/Name" leads to, or NULL. */
-static json_t *find_target(json_t *root, const char *pointer) {
-    if (*pointer != '#') return NULL;
-    pointer++;
-    json_t *target = root;
-    while (target && *pointer == '/') {
-        size_t size = strcspn(pointer + 1, "/");
-        target = json_object_getn(target, pointer + 1, size);
-        pointer += 1 + size;
-    }
-    return *pointer ? NULL : target;
-}
 
 static bool is_open(const inliner *s, const json_t *schema) {
     for (size_t i = 0; i < s->depth; i++) {
@@ -48,7 +34,7 @@ static bool merge_schema(inliner *s, json_t *out, json_t *inner) {
 /* A recursive schema is shown once, and inside itself only by its type. That gets empty `properties`, since Gemma's
  * template takes the keywords of an object without them for its members. */
 static bool inline_reference(inliner *s, json_t *out) {
-    json_t *target = find_target(s->root, conversation_text(out, "$ref").data);
+    json_t *target = (json_t *)schema_resolve(s->root, json_object_get(out, "$ref"));
     if (!target || s->schema_count >= MOST_SCHEMAS) return true;
     json_object_del(out, "$ref");
     if (!is_open(s, target)) return merge_schema(s, out, inline_schema(s, target));

@@ -121,7 +121,7 @@ bool token_index_allows(const token_index *index, const matcher *m, uint32_t tok
 /* Sets allowed[token] for each token of the index, as token_index_allows would. */
 void token_index_mask(const token_index *index, const matcher *m, bool *allowed, mask_scratch *scratch);
 
-/* ---- For reading a call, constrained or not. */
+/* ---- Looking into a schema, for prompts and for reading a call. */
 
 enum {
     JSON_TYPE_NULL = 1,
@@ -134,6 +134,8 @@ enum {
     JSON_TYPE_ANY = 127
 };
 
+/* The target of a $ref. NULL for anything but a pointer into the same document. */
+const json_t *schema_resolve(const json_t *root, const json_t *reference);
 unsigned schema_type_of_value(const json_t *value);
 /* The types that the member `key` of an object of the schema `root` may have. */
 unsigned schema_member_types(const json_t *root, slice key);

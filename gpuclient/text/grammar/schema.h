@@ -55,8 +55,6 @@ void keywords_check(compiler *c, const json_t *schema);
 /* Fails unless the compiler is relaxed. */
 void keyword_refuse(compiler *c, const char *keyword, const char *reason);
 
-/* The target of a $ref. NULL for anything but a pointer into the same document. */
-const json_t *schema_resolve(const json_t *root, const json_t *reference);
 /* What the keyword `type` alone allows; 0 when it is malformed. */
 unsigned schema_stated_types(const json_t *schema);
 /* Whether the schema's const and enum allow `value`. */

@@ -199,7 +199,3 @@ void reply_destroy(reply *r) {
     token_list_free(&r->closing);
     free(r);
 }
-
-uint32_t reply_token_count(const reply *r) {
-    return r->token_count;
-}

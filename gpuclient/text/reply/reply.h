@@ -82,7 +82,7 @@ typedef enum {
     FINISH_NONE,
     FINISH_EOS,        /* the model ended its turn, or the schema is complete */
     FINISH_STOP_WORD,  /* see stop_word */
-    FINISH_LENGTH,     /* max_tokens, a full context or reply_cut; also inside or after a call */
+    FINISH_LENGTH,     /* max_tokens or a full context; also inside or after a call */
     FINISH_TOOL_CALLS, /* the turn ended after one or more whole calls */
     FINISH_ERROR       /* see failure: a lack of memory, or a vocabulary that cannot spell what the schema needs */
 } reply_finish;
@@ -94,7 +94,7 @@ typedef struct {
 
 /* A picked token and its events. The pointers are valid until the next call on the reply. */
 typedef struct {
-    uint32_t token; /* or NO_TOKEN, from reply_cut, a max_tokens of 0 or an error */
+    uint32_t token; /* or NO_TOKEN, from a max_tokens of 0 or an error */
     const reply_event *events;
     size_t event_count;
 
@@ -129,7 +129,3 @@ bool reply_adjust(const reply *r, adjustment_list *list);
 bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_token *out);
 /* `logits` is the row as the model gave it, without the adjustments. */
 void reply_pick_row(reply *r, const float *logits, reply_token *out);
-/* Ends the answer now, as FINISH_LENGTH: for Ctrl-C. A reply may also be destroyed at any time. */
-void reply_cut(reply *r, reply_token *out);
-/* The tokens picked so far, one that ended the turn included. */
-uint32_t reply_token_count(const reply *r);

@@ -61,18 +61,12 @@ static void publish(reply *r, reply_token *out) {
     events_publish(&p->queue, out);
 }
 
-void reply_cut(reply *r, reply_token *out) {
-    events_clear(&r->parser.queue);
-    *out = (reply_token){.token = NO_TOKEN, .finish = end_text(r, false)};
-    publish(r, out);
-}
-
 static void emit_token(reply *r, uint32_t token, reply_token *out) {
+    events_clear(&r->parser.queue);
     if (!r->most_tokens || token == NO_TOKEN) {
-        reply_cut(r, out);
+        *out = (reply_token){.token = NO_TOKEN, .finish = end_text(r, false)};
         if (r->most_tokens) out->failure = "the model has no token for what the schema needs next";
     } else {
-        events_clear(&r->parser.queue);
         *out = (reply_token){.token = token, .finish = take_token(r, token)};
     }
     publish(r, out);
