@@ -56,8 +56,8 @@ struct server {
     atomic_uint open_exchanges;
     pthread_t watcher;
     bool has_watcher;
-    sem_t small_parser_places, large_parser_place;
-    atomic_uint parser_count; /* with those that wait for a place */
+    sem_t small_parser_permits, large_parser_permit;
+    atomic_uint parser_count; /* with those that wait for a permit */
 
     pthread_mutex_t lock; /* of the rest, and of each exchange's shares of memory */
     pthread_cond_t memory_freed, closing_began;
@@ -191,15 +191,17 @@ void parsing_end(exchange *x);
  * that are too large. */
 json_t *body_parse(buffer *text, error *err);
 
-/* ---- http/respond.c */
-
-#define JSON_CONTENT_TYPE "application/json; charset=utf-8"
+/* ---- http/refusal.c */
 
 /* Only the first refusal counts. Both return false. */
 bool refuse_with(exchange *x, unsigned status, const char *format, ...) PRINTF_LIKE(3);
 #define refuse(x, ...) refuse_with(x, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)
 bool refuse_for_memory(exchange *x);
 json_t *describe_refusal(const exchange *x);
+
+/* ---- http/respond.c */
+
+#define JSON_CONTENT_TYPE "application/json; charset=utf-8"
 
 /* These two release what they are given. A NULL value is taken for an allocation that failed. */
 void append_json(buffer *out, json_t *value);

@@ -86,16 +86,16 @@ static void init_locks(server *s) {
     pthread_cond_init(&s->closing_began, &attributes);
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&s->lock, NULL);
-    sem_init(&s->small_parser_places, 0, SMALL_PARSER_COUNT);
-    sem_init(&s->large_parser_place, 0, 1);
+    sem_init(&s->small_parser_permits, 0, SMALL_PARSER_COUNT);
+    sem_init(&s->large_parser_permit, 0, 1);
 }
 
 static void destroy_locks(server *s) {
     pthread_cond_destroy(&s->memory_freed);
     pthread_cond_destroy(&s->closing_began);
     pthread_mutex_destroy(&s->lock);
-    sem_destroy(&s->small_parser_places);
-    sem_destroy(&s->large_parser_place);
+    sem_destroy(&s->small_parser_permits);
+    sem_destroy(&s->large_parser_permit);
 }
 
 void server_wait(server *s, pthread_cond_t *condition, uint64_t timeout_ns) {

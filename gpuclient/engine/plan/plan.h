@@ -23,6 +23,9 @@ typedef struct {
     uint64_t prompt_token_bytes, least_prompt_bytes;
 } size_terms;
 
+/* The last of those terms. */
+uint64_t plan_prompt_buffer_bytes(const size_terms *terms, uint64_t context);
+
 typedef struct {
     const char *name, *detail; /* the name must outlast the plan */
     size_terms size;

@@ -98,12 +98,15 @@ static void add_driver_pools(plan *p, const catalog *c, uint64_t model_pinned_by
              "the driver's and cuBLAS's host side");
 }
 
+uint64_t plan_prompt_buffer_bytes(const size_terms *terms, uint64_t context) {
+    return MAX(ROUND_UP(context * terms->prompt_token_bytes, MIB), terms->least_prompt_bytes);
+}
+
 static uint64_t sum_terms(const plan *p, const size_terms *terms) {
     uint64_t context = p->model.context;
     uint64_t each_bytes =
         terms->sequence_bytes + p->facts.vocabulary * terms->logit_bytes + context * terms->token_bytes;
-    uint64_t prompt_bytes = ROUND_UP(context * terms->prompt_token_bytes, MIB);
-    return terms->fixed_bytes + p->model.sequence_count * each_bytes + MAX(prompt_bytes, terms->least_prompt_bytes);
+    return terms->fixed_bytes + p->model.sequence_count * each_bytes + plan_prompt_buffer_bytes(terms, context);
 }
 
 static void add_overhead_pool(plan *p, const catalog *c) {

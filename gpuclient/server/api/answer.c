@@ -94,7 +94,7 @@ void answer_begin(generation *g) {
     g->has_begun = true;
 }
 
-static void add_step(generation *g, const reply_token *picked) {
+static void add_picked(generation *g, const reply_token *picked) {
     answer_begin(g);
     add_token(g, picked);
     for (size_t i = 0; i < picked->event_count && !g->exchange->refusal; i++) add_event(g, &picked->events[i]);
@@ -125,7 +125,7 @@ bool answer_advance(generation *g, uint64_t timeout_ns) {
     job_next(g->job, timeout_ns, &update);
     g->timings = update.timings;
     if (update.failure) refuse_for_job(x, update.failure, &update.cause);
-    if (update.picked) add_step(g, update.picked);
+    if (update.picked) add_picked(g, update.picked);
     if (!g->finish && !x->refusal && !hang_up_has_happened(x)) return true;
     answer_end(g);
     return false;

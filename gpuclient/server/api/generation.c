@@ -22,7 +22,9 @@ static void free_request(generation *g) {
     json_decref(g->variables);
     free(g->biases);
     chat_prompt_free(&g->prompt);
-    g->messages = g->tools = g->variables = NULL;
+    g->messages = NULL;
+    g->tools = NULL;
+    g->variables = NULL;
     g->biases = NULL;
     g->prompt = (chat_prompt){0};
 }
@@ -52,9 +54,9 @@ static bool render_messages(generation *g) {
     bool hides_tools = g->settings.tool_choice == TOOL_CHOICE_NONE && !reply_format_can_ban_calls(x->model->format);
     if (json_array_size(g->tools) && !hides_tools) set_member(x, g->variables, "tools", json_incref(g->tools));
     g->settings.tools = g->tools;
+    chat_request request = {.messages = g->messages, .variables = g->variables};
     error err;
-    return chat_prepare(x->model->chat, &(chat_request){g->messages, g->variables}, &g->prompt, &err) ||
-           refuse(x, "%s", err.message);
+    return chat_prepare(x->model->chat, &request, &g->prompt, &err) || refuse(x, "%s", err.message);
 }
 
 /* A long history takes the most memory as a tree, and g->messages holds what is still needed of it. */
@@ -70,8 +72,16 @@ generation *generation_prepare(exchange *x) {
         refuse_for_memory(x);
         return NULL;
     }
-    *g = (generation){x, x->route->api, make_id(x->server), time(NULL), .settings = x->model->defaults};
-    if (!(g->variables = json_deep_copy(x->model->variables)) || !(g->kept = json_object())) refuse_for_memory(x);
+    *g = (generation){
+        .exchange = x,
+        .api = x->route->api,
+        .id = make_id(x->server),
+        .created = time(NULL),
+        .variables = json_deep_copy(x->model->variables),
+        .kept = json_object(),
+        .settings = x->model->defaults,
+    };
+    if (!g->variables || !g->kept) refuse_for_memory(x);
     read_common_fields(g);
     g->api->read(g);
     drop_history_from_body(x);
@@ -95,22 +105,31 @@ static bool submit(generation *g) {
     return g->job || refuse_for_job(x, why, &err);
 }
 
+static unsigned status_of(job_failure why) {
+    if (why == JOB_BROKEN) return MHD_HTTP_INTERNAL_SERVER_ERROR;
+    if (why == JOB_QUEUE_FULL || why == JOB_UNAVAILABLE) return MHD_HTTP_SERVICE_UNAVAILABLE;
+    return MHD_HTTP_BAD_REQUEST;
+}
+
 bool refuse_for_job(exchange *x, job_failure why, const error *cause) {
-    unsigned status = why == JOB_BROKEN                                 ? MHD_HTTP_INTERNAL_SERVER_ERROR
-                      : why == JOB_QUEUE_FULL || why == JOB_UNAVAILABLE ? MHD_HTTP_SERVICE_UNAVAILABLE
-                                                                        : MHD_HTTP_BAD_REQUEST;
-    return refuse_with(x, status, "%s", cause->message);
+    return refuse_with(x, status_of(why), "%s", cause->message);
+}
+
+/* What a request holds from its submission until its answer has been sent, apart from that answer. */
+static uint64_t waiting_bytes(const generation *g) {
+    bool is_constrained = g->settings.schema || g->settings.tool_choice != TOOL_CHOICE_AUTO;
+    uint64_t schema_bytes = budget_for_json(g->tools) + budget_for_json(g->settings.schema);
+    if (is_constrained) schema_bytes *= SCHEMA_COPIES;
+    uint64_t prompt_bytes = g->prompt_count * sizeof(uint32_t);
+    return sizeof *g + reply_waiting_bytes((uint32_t)g->prompt_count) + prompt_bytes + schema_bytes +
+           budget_for_json(g->kept);
 }
 
 void handle_generation(exchange *x) {
     generation *g = generation_prepare(x);
     if (!g) return;
     access_note_user(x);
-    bool is_constrained = g->settings.schema || g->settings.tool_choice != TOOL_CHOICE_AUTO;
-    uint64_t schema_bytes = budget_for_json(g->tools) + budget_for_json(g->settings.schema);
-    uint64_t job_bytes = sizeof *g + reply_waiting_bytes((uint32_t)g->prompt_count) +
-                         g->prompt_count * sizeof(uint32_t) + (is_constrained ? SCHEMA_COPIES : 1) * schema_bytes +
-                         budget_for_json(g->kept);
+    uint64_t job_bytes = waiting_bytes(g);
     if (budget_hold(x, MAX(job_bytes, x->held_bytes))) submit(g);
     free_request(g);
     budget_hold(x, MIN(job_bytes, x->held_bytes));

@@ -164,16 +164,22 @@ void answer_end(generation *g);
 /* All the text of one kind. */
 json_t *answer_text(const generation *g, section_kind kind);
 
-/* ---- report.c: what several APIs say of an answer. */
+/* ---- report.c: what several APIs say about an answer. */
 
 json_t *model_id(const server_config *config);
 json_t *describe_sampling(const reply_settings *settings);
 json_t *describe_timings(const generation *g);
+
+/* ---- openai.c */
+
 const char *openai_finish_reason(const generation *g);
 /* A completion or a chunk of one. Takes `only_choice`. */
 json_t *openai_envelope(generation *g, const char *prefix, const char *object, json_t *only_choice);
 /* The last chunk, the usage if it was asked for, and [DONE]. */
 void openai_end_stream(generation *g, json_t *last_chunk);
+
+/* ---- logprobs.c */
+
 /* As tokenizer_decode, but a control token gives its spelling. */
 void decode_visibly(const tokenizer *t, uint32_t token, buffer *out);
 json_t *describe_bytes(const buffer *bytes);

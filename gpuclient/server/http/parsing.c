@@ -1,7 +1,7 @@
 /* The memory for turning a body into a job: its JSON, the template's work and the tokenizer's. That is many times the
  * body, by a factor that depends on its shape and on the template, so it is metered rather than estimated.
- * The work is brief, so a request waits for a place, which is a semaphore's permit to use some memory: one of a few
- * small places, or the one large place. A request that outgrows a small place keeps it while it waits for the large
+ * The work is brief, so a request waits for a permit to use some memory: one of a few small permits, or the one large
+ * permit. A request that outgrows a small permit keeps it while it waits for the large
  * one. So whether a request fits never depends on other requests. */
 #include "server/internal.h"
 
@@ -12,7 +12,7 @@ enum {
     LEAST_LARGE_PARSER_BYTES = 512 << 20,
     PARSER_BYTES_PER_TOKEN = 768, /* for the costliest history, which is nothing but short tool calls */
     SMALL_PARSER_BYTES = 8 << 20,
-    MOST_SMALL_BODY_BYTES = SMALL_PARSER_BYTES / 64, /* a larger one is likely to outgrow a small place */
+    MOST_SMALL_BODY_BYTES = SMALL_PARSER_BYTES / 64, /* a larger one is likely to outgrow a small permit */
     MALLOC_HEADER_BYTES = 8,
     FIRST_LEXER_GROWTH_BYTES = 32
 };
@@ -41,38 +41,34 @@ void parsing_meter_json(void) {
     json_set_alloc_funcs(allocate_json, free_json);
 }
 
-static uint64_t large_parser_bytes(uint32_t context) {
-    uint64_t history_bytes = ROUND_UP((uint64_t)context * PARSER_BYTES_PER_TOKEN, MIB);
-    return MAX(history_bytes, LEAST_LARGE_PARSER_BYTES);
-}
-
 size_terms parsing_size(void) {
     return (size_terms){.fixed_bytes = (uint64_t)SMALL_PARSER_COUNT * SMALL_PARSER_BYTES,
                         .prompt_token_bytes = PARSER_BYTES_PER_TOKEN,
                         .least_prompt_bytes = LEAST_LARGE_PARSER_BYTES};
 }
 
-static void await_place(sem_t *places) {
-    while (sem_wait(places)) continue; /* a signal interrupted it */
+static void await_permit(sem_t *permits) {
+    while (sem_wait(permits)) continue; /* a signal interrupted it */
 }
 
-static void take_large_place(exchange *x) {
-    await_place(&x->server->large_parser_place);
-    x->meter.limit_bytes = large_parser_bytes(x->model->plan->model.context);
+static void take_large_permit(exchange *x) {
+    await_permit(&x->server->large_parser_permit);
+    size_terms planned = parsing_size();
+    x->meter.limit_bytes = plan_prompt_buffer_bytes(&planned, x->model->plan->model.context);
 }
 
-static bool has_large_place(const exchange *x) {
+static bool has_large_permit(const exchange *x) {
     return x->meter.limit_bytes > SMALL_PARSER_BYTES;
 }
 
 static bool raise_limit(meter *m) {
     exchange *x = (exchange *)((char *)m - offsetof(exchange, meter));
-    if (has_large_place(x)) {
+    if (has_large_permit(x)) {
         return refuse_with(x, MHD_HTTP_CONTENT_TOO_LARGE, "this request needs more than %s of memory to be read",
                            size_format(m->limit_bytes).text);
     }
-    take_large_place(x);
-    sem_post(&x->server->small_parser_places);
+    take_large_permit(x);
+    sem_post(&x->server->small_parser_permits);
     return true;
 }
 
@@ -80,9 +76,9 @@ void parsing_begin(exchange *x) {
     x->server->parser_count++;
     x->meter = (meter){.limit_bytes = SMALL_PARSER_BYTES, .raise_limit = raise_limit};
     if (x->text.size > MOST_SMALL_BODY_BYTES) {
-        take_large_place(x);
+        take_large_permit(x);
     } else {
-        await_place(&x->server->small_parser_places);
+        await_permit(&x->server->small_parser_permits);
     }
     meter_switch(&x->meter);
 }
@@ -90,11 +86,11 @@ void parsing_begin(exchange *x) {
 void parsing_end(exchange *x) {
     server *s = x->server;
     meter_switch(NULL);
-    if (has_large_place(x)) {
+    if (has_large_permit(x)) {
         malloc_trim(0); /* or the heap would keep the pages of a large tree */
-        sem_post(&s->large_parser_place);
+        sem_post(&s->large_parser_permit);
     } else {
-        sem_post(&s->small_parser_places);
+        sem_post(&s->small_parser_permits);
     }
     s->parser_count--;
 }
