@@ -55,9 +55,9 @@ static bool list_tokens(benchmark *b, uint32_t sequence, error *err) {
 
 static bool prepare_sequences(benchmark *b, error *err) {
     const served_model *m = b->session.model;
+    if (!session_check_room(&b->session, "-p and -n", sequence_tokens(b), err)) return false;
     for (uint32_t i = 0; i < b->sequence_count; i++) {
-        if (!list_tokens(b, i, err) || !session_check_prompt(&b->session, "-p and -n", &b->tokens[i], 0, err))
-            return false;
+        if (!list_tokens(b, i, err)) return false;
         b->samplers[i] =
             sampler_create(&m->defaults.sampling, NULL, m->plan->facts.vocabulary, m->plan->model.context, err);
         if (!b->samplers[i]) return false;

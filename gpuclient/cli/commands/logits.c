@@ -134,7 +134,10 @@ static bool prepare(feed *f, const invocation *call, error *err) {
 
     served_model_config config = {.engine = engine_config_of(options)};
     config.engine.starts_warm = options[OPT_WARM_START].integer; /* arbitrary ids would spoil the user's counts */
-    return session_open(&f->session, call, &config, err) && session_check_prompt(&f->session, "--tokens", ours, 0, err);
+    if (!session_open(&f->session, call, &config, err)) return false;
+    if (!session_check_room(&f->session, "--tokens", ours->count, err)) return false;
+    if (scheduler_check_prompt(f->session.model->plan, ours, 0, err)) return error_prefix(err, "--tokens");
+    return true;
 }
 
 static bool execute(const invocation *call, error *err) {

@@ -37,7 +37,9 @@ bool answering_open(session *s, const invocation *call, served_model_config conf
 }
 
 bool answering_check_prompt(const session *s, const chat_prompt *prompt, error *err) {
-    return session_check_prompt(s, "the prompt and one token of answer", &prompt->tokens, LEAST_ANSWER_TOKENS, err);
+    uint64_t token_count = prompt->tokens.count + LEAST_ANSWER_TOKENS;
+    if (!session_check_room(s, "the prompt and one token of answer", token_count, err)) return false;
+    return scheduler_check_prompt(s->model->plan, &prompt->tokens, LEAST_ANSWER_TOKENS, err) == JOB_FINE;
 }
 
 job *answering_submit(const session *s, const chat_prompt *prompt, error *err) {

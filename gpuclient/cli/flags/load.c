@@ -60,12 +60,9 @@ void session_close(session *s) {
     served_model_release(s->model);
 }
 
-bool session_check_prompt(const session *s, const char *what, const token_list *prompt, uint64_t later_tokens,
-                          error *err) {
+bool session_check_room(const session *s, const char *what, uint64_t token_count, error *err) {
     const model_settings *sizes = &s->model->plan->model;
-    job_failure why = scheduler_check_prompt(s->model->plan, prompt, later_tokens, err);
-    if (why != JOB_TOO_LONG) return why == JOB_FINE;
-    uint64_t token_count = prompt->count + later_tokens;
+    if (token_count <= sizes->context) return true;
     return error_set(err, "%s: %" PRIu64 " tokens, but a sequence's context is %u; raise -c to %" PRIu64 " or more",
                      what, token_count, sizes->context, token_count * sizes->sequence_count);
 }

@@ -22,6 +22,5 @@ bool session_open(session *s, const invocation *call, const served_model_config 
 bool session_load(session *s, const scheduler_config *config, error *err);
 void session_close(session *s);
 
-/* scheduler_check_prompt, with advice on -c. `what` names the prompt and the later tokens together. */
-bool session_check_prompt(const session *s, const char *what, const token_list *prompt, uint64_t later_tokens,
-                          error *err);
+/* Whether a sequence holds `token_count` tokens, with advice on -c. `what` names them. */
+bool session_check_room(const session *s, const char *what, uint64_t token_count, error *err);

@@ -207,7 +207,8 @@ static bool needs_no_fallback(const engine *e, error *detail) {
 
 void check_logits(check_report *report, const gguf *file, engine_config config, bool has_card) {
     config.starts_warm = false;
-    config.settings.context = config.settings.ubatch_tokens = given(CONTEXT);
+    config.settings.context = given(CONTEXT);
+    config.settings.ubatch_tokens = given(CONTEXT);
     engine_config cpu_config = config;
     cpu_config.settings.device_layers = given(0);
     model_check c = {.report = report};
