@@ -133,5 +133,5 @@ def test_status_starts_no_daemon(programs, model, tiny_models):
 def test_logits_refuses_an_id_past_the_vocabulary_before_it_writes(programs, model, tmp_path):
     flags = ["-m", model, "-ngl", 0, "--tokens", f"[1, {VOCABULARY_SIZE}]", "-o", tmp_path / "out"]
     result = programs.run("expert", "logits", *flags, check=False)
-    assert result.returncode == 1 and f"id {VOCABULARY_SIZE} is past" in result.stderr
+    assert result.returncode == 1 and f"--tokens: the id {VOCABULARY_SIZE} is past" in result.stderr
     assert not (tmp_path / "out").exists()

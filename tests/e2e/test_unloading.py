@@ -195,15 +195,25 @@ def test_an_own_daemon_that_died_meanwhile_gives_its_ram_back_and_is_started_aga
     assert driver.ask() == expected
 
 
-def test_a_named_daemon_that_ends_with_its_last_client_outlasts_a_reload(programs, drive, model):
-    endpoint = f"shm:{programs.home}/daemon"
-    daemon = start_daemon(programs, "-m", model, "-t", 1, "--listen", endpoint, "--exit-when-idle")
-    driver = drive(model, "cpu", endpoint)
+def test_a_named_daemon_that_ends_with_its_last_client_outlasts_reloads_and_anothers_outage(programs, drive, model):
+    def start(layer: int, *flags: str) -> subprocess.Popen:
+        held = ["--listen", endpoints[layer], "--layers", f"{layer}-{layer}"]
+        return start_daemon(programs, "-m", model, "-t", 1, *held, *flags)
+
+    endpoints = [f"shm:{programs.home}/daemon{layer}" for layer in range(2)]
+    failing, staying = start(0), start(1, "--exit-when-idle")
+    driver = drive(model, "cpu", *endpoints)
     expected = driver.ask()
-    for _ in range(20):  # The daemon would have to look in the moment between two connections.
-        driver.do("unload")
-        driver.do("load")
-    assert driver.ask() == expected and daemon.poll() is None
+    driver.do("unload")
+    assert driver.ask() == expected
+
+    driver.do("unload")
+    end(failing)
+    assert endpoints[0] in driver.attempt("load")["error"]
+    with pytest.raises(subprocess.TimeoutExpired):
+        staying.wait(0.3)  # Much longer than a daemon waits for its last client to come back.
+    start(0)
+    assert driver.ask() == expected
 
 
 @pytest.mark.threaded

@@ -263,7 +263,8 @@ TEST(a_limit_inside_or_after_a_call_is_length) {
         reply *r = start(&k, q);
         transcript t = run_script(&k, r, &script);
         CHECK_EQ(t.finish, FINISH_LENGTH);
-        CHECK_EQ(t.tokens.count, q.settings.max_tokens);
+        size_t picked_count = t.tokens.count - (t.tokens.ids[t.tokens.count - 1] == NO_TOKEN);
+        CHECK_EQ(picked_count, q.settings.max_tokens);
         CHECK_EQ(strstr(t.shown.data, "find(") != NULL, q.settings.max_tokens == (int64_t)script.count);
         transcript_free(&t);
         reply_destroy(r);

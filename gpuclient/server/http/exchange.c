@@ -81,7 +81,8 @@ static void handle_post(exchange *x) {
     if (!x->refusal) fields_note_unread(x);
     json_decref(x->unread);
     json_decref(x->body);
-    x->body = x->unread = NULL;
+    x->unread = NULL;
+    x->body = NULL;
     bool has_job = !x->refusal && x->route->handle == handle_generation;
     if (!has_job) {
         generation_destroy(x->generation);

@@ -1,8 +1,8 @@
 /* The memory for turning a body into a job: its JSON, the template's work and the tokenizer's. That is many times the
  * body, by a factor that depends on its shape and on the template, so it is metered rather than estimated.
  * The work is brief, so a request waits for a permit to use some memory: one of a few small permits, or the one large
- * permit. A request that outgrows a small permit keeps it while it waits for the large
- * one. So whether a request fits never depends on other requests. */
+ * permit. A request that outgrows a small permit keeps it while it waits for the large one. So whether a request fits
+ * never depends on other requests. */
 #include "server/internal.h"
 
 #include <malloc.h>
