@@ -29,10 +29,20 @@ foreach(generation IN LISTS generations)
     set(folder ${PROJECT_BINARY_DIR}/ptx/${generation})
     add_cuda_library(${objects} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
     set_target_properties(${objects} PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${generation}-virtual)
+    set(maker ${objects})
+    set(files $<TARGET_OBJECTS:${objects}>)
+    # On its way to one card's code, nvcc makes that generation's PTX. A compiler cache would not keep those files.
+    if(EXPERTD_TESTS AND CMAKE_CUDA_ARCHITECTURES STREQUAL "${generation}-real" AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+        set(kept ${CMAKE_CURRENT_BINARY_DIR}/kept)
+        file(MAKE_DIRECTORY ${kept})
+        target_compile_options(cuda_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--keep;--keep-dir=${kept}>")
+        set(maker cuda_kernels)
+        list(TRANSFORM kernel_sources REPLACE "^.*/([^/]*)\\.cu$" "${kept}/\\1.ptx" OUTPUT_VARIABLE files)
+    endif()
     add_custom_target(ptx_${generation}
         COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}
         COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
-        COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:${objects}> ${folder}
+        COMMAND ${CMAKE_COMMAND} -E copy ${files} ${folder}
         COMMENT "Collecting the PTX for compute_${generation}" COMMAND_EXPAND_LISTS VERBATIM)
-    add_dependencies(ptx_${generation} ${objects})
+    add_dependencies(ptx_${generation} ${maker})
 endforeach()
