@@ -114,3 +114,12 @@ def test_troubleshooting_quotes_messages_that_the_programs_have():
     quotes = re.findall(r"^\| `([^`]+)`", (DOCS / "troubleshooting.md").read_text(), re.MULTILINE)
     assert len(quotes) > 20
     assert [part for quote in quotes for part in quote.split("...") if part.strip() not in text] == []
+
+
+def test_the_journeys_name_functions_that_their_files_define():
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    steps = re.findall(r"^\| `([\w/]+\.c(?:uh)?)` \| `(\w+)` \|", page, re.MULTILINE)
+    assert len(steps) > 20
+    for path, function in steps:
+        source = next(found for found in (ROOT / path, ROOT / "gpuclient" / path) if found.exists())
+        assert re.search(rf"^\w.*\b{function}\(", source.read_text(), re.MULTILINE), (path, function)
