@@ -1,4 +1,4 @@
-/* The queue of a token's events: stop words, and the white space around reasoning and before calls. */
+/* The queue of a token's events: text that waits for a stop word, and the white space around reasoning and calls. */
 #include "text/reply/events.h"
 
 #include <ctype.h>
@@ -42,7 +42,7 @@ bool events_failed(const event_queue *q) {
 }
 
 void events_free(event_queue *q) {
-    buffer_free(&q->stops);
+    stop_words_free(&q->stops);
     buffer_free(&q->held_content);
     buffer_free(&q->held_space);
     buffer_free(&q->events);
@@ -63,54 +63,12 @@ static void release(event_queue *q, reply_event_kind kind, buffer *held, size_t 
 
 /* ---- Content. */
 
-bool events_add_stop(event_queue *q, slice stop, error *err) {
-    if (!stop.size) return true;
-    if (stop.size > REPLY_MOST_STOP_BYTES) return error_set(err, "stop: one is over %d bytes", REPLY_MOST_STOP_BYTES);
-    json_t *valid = json_stringn(stop.data, stop.size);
-    if (!valid) return error_set(err, "stop: one is not valid UTF-8");
-    json_decref(valid);
-    buffer_append(&q->stops, &stop.size, sizeof stop.size);
-    buffer_append(&q->stops, stop.data, stop.size);
-    if (q->stops.failed) return error_of_memory(err);
-    return true;
-}
-
-static slice next_stop(const event_queue *q, size_t *at) {
-    slice stop = {q->stops.data + *at + sizeof stop.size};
-    memcpy(&stop.size, q->stops.data + *at, sizeof stop.size);
-    *at += sizeof stop.size + stop.size;
-    return stop;
-}
-
-/* Returns how much of the held content comes before a whole stop word, or else before the possible start of one. The
- * stop word that ends first wins, and of those the longest, so the result does not depend on how tokens cut
- * the text. */
-static size_t find_stop(event_queue *q) {
-    const buffer *held = &q->held_content;
-    size_t safe = held->size, start = 0, end = SIZE_MAX;
-    for (size_t at = 0; at < q->stops.size;) {
-        slice stop = next_stop(q, &at);
-        const char *found = memmem(held->data, held->size, stop.data, stop.size);
-        size_t own_start = found ? (size_t)(found - held->data) : 0;
-        size_t own_end = own_start + stop.size;
-        if (found && (own_end < end || (own_end == end && own_start < start))) {
-            start = own_start;
-            end = own_end;
-            q->stop_word = stop;
-        }
-        for (size_t from = held->size - MIN(held->size, stop.size); from < safe; from++) {
-            if (memcmp(held->data + from, stop.data, held->size - from) == 0) safe = from;
-        }
-    }
-    return q->stop_word.size ? start : safe;
-}
-
 void events_content(event_queue *q, slice text) {
     buffer *held = &q->held_content;
     if (q->is_closed || !text.size) return;
     buffer_append(held, text.data, text.size);
     if (held->failed) return;
-    size_t size = find_stop(q);
+    size_t size = stop_words_find(&q->stops, (slice){held->data, held->size}, &q->stop_word);
     q->is_closed = q->stop_word.size > 0;
     if (q->holds_space && !q->is_closed) size = size_without_last_space(held->data, size);
     release(q, REPLY_CONTENT, held, size);

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "text/reply/reply.h"
+#include "text/reply/stop_words.h"
 
 typedef struct {
-    buffer stops;     /* for each stop word, a size_t and that many bytes */
+    stop_words stops;
     bool holds_space; /* white space at the end of the content waits, since a call drops it */
     buffer held_content;
     buffer held_space;  /* at the end of the reasoning so far */
@@ -19,7 +20,6 @@ typedef struct {
     buffer text;     /* their texts, one after another */
 } event_queue;
 
-bool events_add_stop(event_queue *q, slice stop, error *err);
 void events_free(event_queue *q);
 bool events_failed(const event_queue *q);
 

@@ -1,6 +1,6 @@
 /* Reads an answer's text as it comes. Each decision waits until the text settles it, so the events, once joined, do not
  * depend on how the text was cut into tokens. It is a state machine: prose.c has the states outside a call, and
- * holding.c those inside one. Private to this module. */
+ * held_calls.c those inside one. Private to this module. */
 #pragma once
 
 #include "text/reply/call.h"

@@ -90,7 +90,7 @@ static bool set_parser(reply *r, const reply_settings *s, answer_start start, er
 
     if (s->stop_count > REPLY_MOST_STOPS) return error_set(err, "stop: there are more than %d", REPLY_MOST_STOPS);
     for (size_t i = 0; i < s->stop_count; i++) {
-        if (!events_add_stop(&p->queue, s->stops[i], err)) return false;
+        if (!stop_words_add(&p->queue.stops, s->stops[i], err)) return false;
     }
     return true;
 }
