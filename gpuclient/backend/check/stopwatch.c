@@ -125,6 +125,7 @@ static void time_batches(checker *ck) {
         w->batch = w->r->current;
         w->batch.token_count = token_counts[i];
         w->batch.is_prefill = token_counts[i] > MOST_STEP_TOKENS;
+        w->batch.awaits_commit = !w->batch.is_prefill;
         if (w->batch.is_prefill && a->kernel->is_decode_only) break;
         check_context(ck, "%s, %u tokens", a->kernel->name, token_counts[i]);
         w->result = &a->out->batches[i];
