@@ -33,8 +33,9 @@ static bool check_room(const engine *e, uint32_t sequence, const uint32_t *token
                          context);
     }
     for (size_t i = 0; i < count; i++) {
-        if (tokens[i] >= vocabulary)
+        if (tokens[i] >= vocabulary) {
             return error_set(err, "token %u is past the vocabulary of %u", tokens[i], vocabulary);
+        }
     }
     return true;
 }
@@ -52,6 +53,10 @@ static bool check_runs(const engine *e, const token_run *runs, uint32_t run_coun
     bool has_run[MOST_SEQUENCES] = {0};
     uint32_t token_count = 0;
     for (const token_run *run = runs; run < runs + run_count; run++) {
+        if (run->sequence >= limits->sequence_count) {
+            return error_set(err, "a step names sequence %u, and the plan has %u", run->sequence,
+                             limits->sequence_count);
+        }
         if (has_run[run->sequence]) return error_set(err, "a step has two runs of sequence %u", run->sequence);
         if (run->token_count == 0 || run->token_count > limits->run_tokens) {
             return error_set(err, "a run has %u tokens, and the plan allows 1 to %u", run->token_count,

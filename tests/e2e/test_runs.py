@@ -30,7 +30,27 @@ def drive(programs, model, *arguments, **env):
 @pytest.mark.sanitized
 @pytest.mark.parametrize("name", MODELS)
 def test_runs_have_the_bits_of_single_steps_on_the_cpu(programs, tiny_models, name):
-    drive(programs, tiny_models.path(MODELS[name], "Q8_0"), "cpu", 1, 100)
+    assert drive(programs, tiny_models.path(MODELS[name], "Q8_0"), "cpu", 1, 100)["full_contexts"]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["gemma4-shared-kv", "qwen4exp"])
+def test_the_longest_runs_keep_their_bits_with_quantised_kv(programs, tiny_models, name):
+    assert drive(programs, tiny_models.path(MODELS[name], "Q8_0"), "cpu", 3, 60, "longest", "quantised")[
+        "full_contexts"
+    ]
+
+
+# The driver's context is 64, and its runs need 3 spare rows: the largest ring, and the smallest window without one.
+@pytest.mark.parametrize("window", [60, 61])
+def test_runs_keep_their_bits_in_a_window_just_under_the_context(programs, tiny_models, window):
+    model = tiny_models.path(replace(MODELS["gemma4"], sliding_window=window), "Q8_0")
+    assert drive(programs, model, "cpu", 4, 150)["full_contexts"]
+
+
+@pytest.mark.emulated
+def test_the_longest_runs_keep_their_bits_in_graphs(programs, tiny_models):
+    assert drive(programs, tiny_models.path(MODELS["qwen35moe"], "Q8_0"), "gpu", 3, 2, "longest", "quantised")["graphs"]
 
 
 @pytest.mark.emulated
