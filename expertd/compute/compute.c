@@ -35,7 +35,7 @@ struct compute_session {
     wire_weighted_use uses[WIRE_MOST_SUM_USES];
     /* A group is the neighbouring uses of one expert. A SUMS is sorted, and a COMPUTE is shorter than this. */
     uint32_t group_count, group_experts[MOST_EXPERTS], group_starts[MOST_EXPERTS + 1];
-    uint32_t done_groups, held_groups, done_uses; /* the groups from the first count up to the second are held */
+    uint32_t done_groups, held_groups, done_uses; /* the groups from done_groups up to held_groups are held */
 };
 
 _Static_assert((int)WIRE_MOST_USES <= (int)MOST_EXPERTS, "a COMPUTE may have a group for each use");
@@ -55,8 +55,9 @@ uint64_t compute_bytes(const catalog *c) {
 bool compute_check_formats(const catalog *c, error *err) {
     for (const catalog_layer *layer = c->layers; layer < c->layers + c->layer_count; layer++) {
         for (int part = 0; layer->has_experts && part < EXPERT_PARTS; part++) {
-            if (!ref_check_format(layer->tensors[part], err))
+            if (!ref_check_format(layer->tensors[part], err)) {
                 return error_prefix(err, "%s", gguf_shard_path(c->file, 0));
+            }
         }
     }
     return true;
@@ -68,12 +69,14 @@ compute *compute_create(const catalog *cat, store *experts, uint32_t thread_coun
     c->catalog = cat;
     c->experts = experts;
     pthread_mutex_init(&c->turn, NULL);
-    if (!region_map_private(&c->memory, compute_bytes(cat), err) ||
-        !(c->cpu = cpu_context_create(cpu_best_level(), thread_count, err))) {
+    if (region_map_private(&c->memory, compute_bytes(cat), err)) {
+        c->cpu = cpu_context_create(cpu_best_level(), thread_count, err);
+    }
+    if (!c->cpu) {
         compute_destroy(c);
         return NULL;
     }
-    lay_out(c, cat, &(arena){c->memory.data});
+    lay_out(c, cat, &(arena){.base = c->memory.data});
     return c;
 }
 
@@ -86,7 +89,7 @@ void compute_destroy(compute *c) {
 }
 
 compute_totals compute_report(const compute *c) {
-    return (compute_totals){c->expert_count, c->expert_bytes, c->busy_ns};
+    return (compute_totals){.expert_count = c->expert_count, .expert_bytes = c->expert_bytes, .busy_ns = c->busy_ns};
 }
 
 compute_session *compute_session_create(compute *c, error *err) {
@@ -128,18 +131,19 @@ static void run_batch(compute_session *session, const expert_job *jobs, uint32_t
     uint64_t start_ns = clock_now_ns();
     op_batch batch = {.ops = cpu_context_ops(c->cpu), .context = c->cpu, .token_count = session->work.token_count};
     if (!session->done_uses) cpu_pack(&batch, session->in);
-    batch.ops->expert_ffn(&batch, &(expert_ffn_args){
-                                      .layout = layout,
-                                      .act = session->work.act,
-                                      .jobs = jobs,
-                                      .job_count = &job_count,
-                                      .most_jobs = job_count,
-                                      .most_rows = most_rows,
-                                      .row_tokens = row_tokens,
-                                      .in = session->in,
-                                      .inner = {c->inner.values, c->inner.packed, layout->ffn_width},
-                                      .rows = session->wants_sums ? c->rows : session->out + session->done_uses * width,
-                                  });
+    batch.ops->expert_ffn(
+        &batch, &(expert_ffn_args){
+                    .layout = layout,
+                    .act = session->work.act,
+                    .jobs = jobs,
+                    .job_count = &job_count,
+                    .most_jobs = job_count,
+                    .most_rows = most_rows,
+                    .row_tokens = row_tokens,
+                    .in = session->in,
+                    .inner = {.values = c->inner.values, .packed = c->inner.packed, .width = layout->ffn_width},
+                    .rows = session->wants_sums ? c->rows : session->out + session->done_uses * width,
+                });
     for (uint32_t row = 0; session->wants_sums && row < row_count; row++) {
         add_weighted(session->out + uses[row].token * width, c->rows + row * width, uses[row].weight, layout->width);
     }
@@ -155,19 +159,20 @@ static bool run_next_batch(compute_session *session, error *err) {
     expert_job jobs[MOST_HELD];
     uint32_t job_count = 0, row_count = 0, layer = session->work.layer;
     for (uint32_t group = session->done_groups; group < session->held_groups; group++) {
-        uint32_t expert = session->group_experts[group],
-                 rows = session->group_starts[group + 1] - session->done_uses - row_count;
+        uint32_t expert = session->group_experts[group];
+        uint32_t rows = session->group_starts[group + 1] - session->done_uses - row_count;
         const uint8_t *weights =
             job_count ? store_peek(experts, layer, expert) : store_await(experts, layer, expert, err);
         if (!weights || (job_count && row_count + rows > BATCH_ROWS)) break;
-        jobs[job_count] = (expert_job){weights, row_count, MIN(rows, (uint32_t)BATCH_ROWS)};
+        jobs[job_count] =
+            (expert_job){.weights = weights, .first_row = row_count, .row_count = MIN(rows, (uint32_t)BATCH_ROWS)};
         row_count += jobs[job_count++].row_count;
     }
     if (job_count) run_batch(session, jobs, job_count, row_count);
     return job_count > 0;
 }
 
-/* It waits for room only while it holds nothing, so requests never wait for each other in a circle. */
+/* A request waits for room only while it holds nothing, so requests never wait for each other in a circle. */
 static void hold_more(compute_session *session) {
     while (session->held_groups < MIN(session->group_count, session->done_groups + MOST_HELD) &&
            store_hold(session->owner->experts, session->work.layer, session->group_experts[session->held_groups],
@@ -199,7 +204,7 @@ static bool read_request(compute_session *session, slice body, wire_compute *req
     if (!wire_read_compute(body, c, request, inputs, err)) return false;
     session->work = wire_work_of(request);
     for (uint32_t i = 0; i < request->use_count; i++) {
-        session->uses[i] = (wire_weighted_use){request->uses[i].expert, request->uses[i].token};
+        session->uses[i] = (wire_weighted_use){.expert = request->uses[i].expert, .token = request->uses[i].token};
     }
     return true;
 }
@@ -209,11 +214,10 @@ bool compute_run(compute_session *session, wire_kind kind, slice body, slice *ro
     wire_compute request;
     slice inputs;
     session->wants_sums = kind == WIRE_SUMS;
-    if (!read_request(session, body, &request, &inputs, err) ||
-        !store_check_layer(c->experts, session->work.layer, err))
-        return false;
+    if (!read_request(session, body, &request, &inputs, err)) return false;
+    if (!store_check_layer(c->experts, session->work.layer, err)) return false;
     /* A local peer could still rewrite its inputs, and would only spoil its own answer. */
-    session->in = (activation){(float *)inputs.data, session->packed, c->catalog->width};
+    session->in = (activation){.values = (float *)inputs.data, .packed = session->packed, .width = c->catalog->width};
     *rows = (slice){(const char *)session->out,
                     session->wants_sums ? inputs.size : sizeof(float) * session->in.width * session->work.use_count};
     if (session->wants_sums) memset(session->out, 0, rows->size);
@@ -221,8 +225,9 @@ bool compute_run(compute_session *session, wire_kind kind, slice body, slice *ro
     find_groups(session);
     store_expect(c->experts, session->work.layer, session->group_experts, session->group_count);
     hold_more(session);
-    for (uint32_t i = 0; i < request.hint_count; i++)
+    for (uint32_t i = 0; i < request.hint_count; i++) {
         store_hint(c->experts, request.hints[i].layer, request.hints[i].expert);
+    }
     while (session->done_groups < session->group_count) {
         if (!run_next_batch(session, err)) {
             release_up_to(session, session->work.use_count);

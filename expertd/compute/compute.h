@@ -12,7 +12,7 @@ typedef struct {
     uint64_t expert_count, expert_bytes, busy_ns;
 } compute_totals;
 
-/* What compute_create takes. */
+/* The memory that compute_create takes. */
 uint64_t compute_bytes(const catalog *c);
 /* Refuses experts in a block format that has no kernels. */
 bool compute_check_formats(const catalog *c, error *err);
@@ -21,11 +21,9 @@ compute *compute_create(const catalog *c, store *experts, uint32_t thread_count,
 void compute_destroy(compute *c);
 compute_totals compute_report(const compute *c);
 
-/* Its memory is resident only as far as requests have used it. */
+/* A session's memory is resident only as far as requests have used it. */
 compute_session *compute_session_create(compute *c, error *err);
-void compute_session_destroy(compute_session *d);
+void compute_session_destroy(compute_session *session);
 
-/* Checks and runs the body of a COMPUTE or a SUMS, which is 4-byte aligned. `rows` lasts until the session's next
- * request.
- */
-bool compute_run(compute_session *d, wire_kind kind, slice body, slice *rows, error *err);
+/* Checks and runs the 4-byte aligned body of a COMPUTE or a SUMS. `rows` lasts until the session's next request. */
+bool compute_run(compute_session *session, wire_kind kind, slice body, slice *rows, error *err);

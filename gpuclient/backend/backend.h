@@ -59,8 +59,8 @@ struct backend {
     /* Multiplies zeros of the matrix's shape, so that cuBLAS takes the memory for its kernels. NULL on the CPU. */
     bool (*rehearse_product)(backend *b, const matrix *shape, uint32_t most_tokens, error *err);
 
-    /* For measure.h, on QUEUE_MAIN. `read` takes whole MiB of zeros. It and `count` are NULL on the CPU. */
-    void (*profile_sample)(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c);
+    /* For profile.h, on QUEUE_MAIN. `read` takes whole MiB of zeros. It and `count` are NULL on the CPU. */
+    void (*profile_sample)(backend *b, const op_batch *batch, profile_totals *totals, const profile_sample *sample);
     void (*read)(const op_batch *batch, void *zeros, uint64_t bytes);
     backend_counts (*count)(backend *b);
 };

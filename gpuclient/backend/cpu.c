@@ -70,9 +70,9 @@ static bool finish(backend *b, queue which, error *err) {
     return is_idle(b, which);
 }
 
-static void sample_now(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c) {
+static void sample_now(backend *b, const op_batch *batch, profile_totals *totals, const profile_sample *sample) {
     (void)b, (void)batch;
-    add_sample(l, c, clock_now_ns(), true);
+    add_sample(totals, sample, clock_now_ns(), true);
 }
 
 backend *backend_open_cpu(uint32_t thread_count, error *err) {

@@ -41,7 +41,7 @@ linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows)
 /* These take whole names. The floats are always on the device. */
 const float *load_floats(loader *l, const char *name, uint32_t columns, uint32_t rows, float scale);
 const float *load_vector(loader *l, const char *name, uint32_t count);
-/* To the host. While measuring it leaves `out` alone. */
+/* Reads a vector to the host. While measuring it leaves `out` alone. */
 void read_floats(loader *l, const char *name, float *out, uint32_t count);
 const float *upload_floats(loader *l, const float *values, uint32_t count);
 
@@ -98,9 +98,9 @@ typedef struct {
 
 float *take_rows(pass *p, uint32_t width);
 activation take_activation(pass *p, uint32_t width);
-/* Gives back all that the last block took. */
+/* Gives back all the workspace that the last block took. */
 void end_block(pass *p);
-/* The same, and returns `normed`. */
+/* Ends the last block, and returns the stream under `norm`. */
 activation begin_block(pass *p, const float *norm);
 /* The stream under a norm, or as it is for NULL. */
 activation normed(pass *p, const float *norm);

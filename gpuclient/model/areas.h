@@ -34,7 +34,7 @@ typedef struct {
     char detail[112];                     /* for a person: what is in it */
 } memory_pool;
 
-/* Returns how many pools it wrote. The workspaces are not among them, since a prompt's overlaps the expert cache. */
+/* Returns how many pools it wrote. The workspaces are not among them, since prefill's overlaps the expert cache. */
 uint32_t model_list_pools(const model *m, memory_pool pools[AREA_COUNT]);
 
 /* ---- For model.c, once the loader has measured the areas. */

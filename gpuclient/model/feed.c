@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* Of a table that stays in the file. */
+/* Reads and decodes the tokens' rows of a table that stays in the file. */
 static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, uint32_t count, float *out, error *err) {
     const gguf_tensor *tensor = m->facts.tables[table];
     gguf_table *hashed = m->tables[table].hashed;
@@ -16,8 +16,8 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
     uint8_t *blocks = alloc_array(most, row_bytes, err);
     copy.data = blocks;
     bool ok = blocks != NULL;
-    for (uint32_t first = 0, size; ok && first < count; first += size) {
-        size = MIN(count - first, most);
+    for (uint32_t first = 0; ok && first < count; first += most) {
+        uint32_t size = MIN(count - first, most);
         for (uint32_t i = 0; i < size; i++) {
             rows[i] = tokens[first + i];
             in_order[i] = i;
@@ -25,11 +25,12 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
         if (size > 1) gguf_expect_rows(m->catalog->file, tensor, rows, size);
         ok = hashed ? gguf_table_read(hashed, rows, size, blocks, err)
                     : gguf_read_rows(m->catalog->file, tensor, rows, size, blocks, err);
-        float *to = out + (size_t)first * copy.columns;
-        if (ok)
-            ref_look_up(
-                &(op_batch){.token_count = size},
-                &(look_up_args){.out = to, .table = &copy, .tokens = in_order, .scale = m->tables[table].scale});
+        if (!ok) break;
+        look_up_args decoding = {.out = out + (size_t)first * copy.columns,
+                                 .table = &copy,
+                                 .tokens = in_order,
+                                 .scale = m->tables[table].scale};
+        ref_look_up(&(op_batch){.token_count = size}, &decoding);
     }
     free(blocks);
     return ok;
@@ -93,19 +94,21 @@ bool model_feed(model *m, const model_input *input, error *err) {
     if (p.batch.is_prefill && !b->finish(b, QUEUE_MAIN, err)) return false;
     for (uint32_t i = 0; i < input->token_count; i++) {
         m->tokens[i] = input->tokens[i];
-        m->positions[i] = (token_position){input->positions[i].sequence - p.sequence, input->positions[i].position};
+        m->positions[i] = (token_position){.sequence = input->positions[i].sequence - p.sequence,
+                                           .position = input->positions[i].position};
     }
     b->copy(b, QUEUE_MAIN, p.positions, m->positions, input->token_count * sizeof *m->positions);
     uint32_t host_tables = m->settings.embeddings == EMBEDDINGS_IN_VRAM ? 0 : m->facts.table_count;
     if (!host_tables) b->copy(b, QUEUE_MAIN, p.tokens, m->tokens, input->token_count * sizeof *m->tokens);
     if (!host_tables && !m->facts.ngram_table) return true;
 
-    for (uint32_t first = 0, count; first < input->token_count; first += count) {
+    uint32_t most = (uint32_t)MIN(input->token_count, m->staging_bytes / fed_token_bytes(m));
+    for (uint32_t first = 0; first < input->token_count; first += most) {
         if (first && !b->finish(b, QUEUE_MAIN, err)) return false;
-        count = (uint32_t)MIN(input->token_count - first, m->staging_bytes / fed_token_bytes(m));
-        if (send_all_rows(&p, host_tables, first, count, err)) continue;
-        b->finish(b, QUEUE_MAIN, &(error){0}); /* so that the next feed may reuse the buffers */
-        return false;
+        if (!send_all_rows(&p, host_tables, first, MIN(input->token_count - first, most), err)) {
+            b->finish(b, QUEUE_MAIN, &(error){0}); /* so that the next feed may reuse the buffers */
+            return false;
+        }
     }
     return true;
 }

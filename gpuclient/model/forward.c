@@ -9,7 +9,8 @@ float *take_rows(pass *p, uint32_t width) {
 
 activation take_activation(pass *p, uint32_t width) {
     float *values = take_rows(p, width);
-    return (activation){values, arena_take(&p->workspace, p->batch.token_count, packed_bytes(width)), width};
+    void *packed = arena_take(&p->workspace, p->batch.token_count, packed_bytes(width));
+    return (activation){.values = values, .packed = packed, .width = width};
 }
 
 activation normed(pass *p, const float *norm) {
@@ -72,7 +73,8 @@ static void take_long_window(pass *p, arena *a) {
 static void take_carry(pass *p, arena *a) {
     const model *m = p->m;
     uint32_t count = p->batch.token_count;
-    p->batch.positions = p->positions = arena_take(a, count, sizeof *p->positions);
+    p->positions = arena_take(a, count, sizeof *p->positions);
+    p->batch.positions = p->positions;
     p->tokens = arena_take(a, count, sizeof *p->tokens);
     p->stream = arena_take(a, count, sizeof(float) * m->catalog->width);
     p->extra_rows = arena_take(a, count, sizeof(float) * m->extra_width);
@@ -126,8 +128,9 @@ static void run_head(pass *p) {
     if (p->input->logits == LOGITS_OF_LAST) keep_last_token(p);
     activation in = m->architecture->end ? m->architecture->end(p, m->weights) : begin_block(p, m->head.norm);
     apply(p, &m->head.output, in, (destination){.out = out->logits});
-    if (m->head.soft_cap != 0)
+    if (m->head.soft_cap != 0) {
         RUN_OP(p, soft_cap, .logits = out->logits, .vocabulary = vocabulary, .cap = m->head.soft_cap);
+    }
     RUN_OP(p, select, .out = out->candidates, .logits = out->logits, .vocabulary = vocabulary,
            .lists = out->adjustments);
 }

@@ -69,13 +69,13 @@ struct loader {
 /* weights.c */
 void check_all_tensors_used(loader *l);
 
-/* sequences.c. Each takes memory for every sequence. */
+/* sequences.c. Each take_ function takes memory for every sequence. */
 
 /* How many tokens after a run's first may be dropped again, for which rings and recurrent layers keep room. */
 uint32_t spare_tokens(const loader *l);
 /* The rows of a KV cache whose tokens see `window` positions, or all for 0. */
 uint32_t kv_capacity(const loader *l, uint32_t window);
-/* That many rows: one for each token, or a ring, which then belongs to the snapshot. */
+/* kv_capacity rows: one for each token, or a ring, which then belongs to the snapshot. */
 void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes);
 /* State that each token overwrites, and so belongs to the snapshot. */
 void *take_recurrent_part(loader *l, uint64_t bytes);
@@ -84,11 +84,11 @@ void *take_block_part(loader *l, uint32_t block_tokens, uint64_t row_bytes);
 /* An id for each token, in host memory. */
 uint32_t *take_token_part(loader *l);
 
-/* ngram_table.c. The first records the batch's tokens, and starts the disk on their rows. */
+/* ngram_table.c. expect_ngram_rows records the batch's tokens, and starts the disk's reads of their rows. */
 void expect_ngram_rows(model *m, const model_input *input);
 bool read_ngram_rows(const model *m, const token_position *positions, uint32_t count, float *out, error *err);
 
-/* feed.c. The rows that one token sends to the device. */
+/* feed.c. The bytes of the rows that one token sends to the device. */
 uint64_t fed_token_bytes(const model *m);
 
 /* forward.c. The addresses of a pass's inputs depend only on the model_input, so feeding and running agree on them. */

@@ -51,11 +51,13 @@ static void load_everything(loader *l) {
     m->sizes.rewindable_tokens = m->settings.context;
     refuse_rope_scaling(l);
     m->epsilon = key_real(l, "attention.layer_norm_rms_epsilon", 0);
-    if (m->epsilon == 0)
+    if (m->epsilon == 0) {
         loader_fail(l, "the key %s.attention.layer_norm_rms_epsilon is missing or 0", m->facts.architecture);
+    }
     m->facts.trained_context = key_count(l, "context_length", REQUIRED, 1, MOST_CONTEXT);
-    if (c->expert_count)
+    if (c->expert_count) {
         m->facts.top_k = key_count(l, "expert_used_count", REQUIRED, 1, MIN(c->expert_count, MOST_TOP_K));
+    }
 
     m->architecture->load_model(l, m->weights);
     for (l->layer = 0; l->layer < c->layer_count && !l->has_failed; l->layer++) {
@@ -69,7 +71,8 @@ static bool run_loader(model *m, progress *bar, error *err) {
     size_t tensor_count;
     gguf_tensors(m->catalog->file, &tensor_count);
     loader l = {.m = m, .file = m->catalog->file, .layer = NO_LAYER, .bar = bar, .err = err};
-    if (!(l.is_used = alloc_array(tensor_count, sizeof *l.is_used, err))) return false;
+    l.is_used = alloc_array(tensor_count, sizeof *l.is_used, err);
+    if (!l.is_used) return false;
     for (int i = 0; i < AREA_COUNT; i++) l.areas[i].base = m->areas[i].data;
     load_everything(&l);
     for (int i = 0; i < AREA_COUNT; i++) m->areas[i].bytes = l.areas[i].peak_bytes;
@@ -114,8 +117,8 @@ model *model_open(const catalog *c, const model_settings *settings, error *err) 
     if (!m) return NULL;
     m->catalog = c;
     m->settings = *settings;
-    if (!find_architecture(m, err) || !(m->weights = alloc_zeroed(m->architecture->weights_bytes, err)) ||
-        !run_loader(m, NULL, err)) {
+    if (find_architecture(m, err)) m->weights = alloc_zeroed(m->architecture->weights_bytes, err);
+    if (!m->weights || !run_loader(m, NULL, err)) {
         model_close(m);
         return NULL;
     }
@@ -161,7 +164,8 @@ bool model_load(model *m, error *err) {
     progress bar = progress_begin("reading dense weights", bytes);
     if (!run_loader(m, &bar, err)) return false;
     for (uint32_t i = 0; i < hashed_count; i++) {
-        if (!(m->tables[i].hashed = gguf_table_open(m->catalog->file, m->facts.tables[i], &bar, err))) return false;
+        m->tables[i].hashed = gguf_table_open(m->catalog->file, m->facts.tables[i], &bar, err);
+        if (!m->tables[i].hashed) return false;
     }
     if (bar.done_bytes < bytes) progress_add(&bar, bytes - bar.done_bytes); /* the padding */
     return true;

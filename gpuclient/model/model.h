@@ -25,7 +25,7 @@ typedef struct {
     uint32_t vocabulary, trained_context, top_k;
     act_fn expert_acts[MOST_LAYERS];
     uint64_t format_mask; /* bit n is set when some matrix is in block format n */
-    op_needs needs;       /* of a decode step, which has every op that a prompt has */
+    op_needs needs;       /* of a decode step, which has every op that prefill has */
     uint32_t table_count;
     const gguf_tensor *tables[MOST_TABLES]; /* the embedding tables, which are only looked up */
     const gguf_tensor *ngram_table;         /* read by rows from the file, wherever the others lie; or NULL */
@@ -37,8 +37,7 @@ typedef struct {
     uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */
     uint64_t carry_bytes;  /* what a whole ubatch takes from one layer to the next */
 
-    /* A sequence has KV for each token, and state that later tokens overwrite: recurrent layers, and sliding windows.
-     */
+    /* A sequence has KV for each token, and a snapshot that later tokens overwrite: recurrent state and KV rings. */
     uint64_t token_bytes, snapshot_bytes;
     uint32_t rewindable_tokens; /* a sequence no longer than this has overwritten nothing, and can go back freely */
 } model_sizes;
@@ -51,7 +50,7 @@ void model_close(model *m);
 const model_facts *model_describe(const model *m);
 model_sizes model_measure(const model *m);
 
-/* Takes all but the prompt's workspace from the back end, which keeps it. */
+/* Takes all but prefill's workspace from the back end, which keeps it. */
 bool model_allocate(model *m, backend *b, error *err);
 /* Reads the weights, with a progress bar. */
 bool model_load(model *m, error *err);
@@ -64,7 +63,7 @@ typedef enum { PHASE_DECODE, PHASE_PREFILL, PHASE_COUNT } pass_phase;
 /* Which tokens get a row of model_outputs. With none, the pass ends at the last layer that stores anything. */
 typedef enum { LOGITS_OF_NONE, LOGITS_OF_LAST, LOGITS_OF_EACH } logits_wanted;
 
-/* A decode step, or a ubatch of a prompt. The tokens form runs, as in op_batch. */
+/* A decode step, or a prefill ubatch. The tokens form runs, as in op_batch. */
 typedef struct {
     pass_phase phase;
     logits_wanted logits;
@@ -103,7 +102,7 @@ void model_forward_layer(const model *m, const model_input *input, uint32_t laye
 /* One layer's keys, values, history or state, as [sequences][sequence_bytes]. */
 typedef struct {
     uint8_t *data;
-    uint64_t sequence_bytes, token_bytes; /* the second is 0 for a part of the snapshot */
+    uint64_t sequence_bytes, token_bytes; /* token_bytes is 0 for a part of the snapshot */
 } sequence_part;
 
 /* With `data` at this sequence's share. False past the last part. */

@@ -35,11 +35,12 @@ static void check_table(loader *l, const ngram_hashing *h, const gguf_tensor *t,
 
 ngram_shape load_ngram_table(loader *l, const char *name) {
     model *m = l->m;
-    const gguf_tensor *t = m->facts.ngram_table = find_tensor(l, name);
+    const gguf_tensor *t = find_tensor(l, name);
+    m->facts.ngram_table = t;
     read_hashing(l, &m->ngrams);
     if (!t) {
         loader_fail(l, "tensor %s is missing", name);
-        return (ngram_shape){m->ngrams.longest};
+        return (ngram_shape){.longest_ngram = m->ngrams.longest};
     }
     check_table(l, &m->ngrams, t, name);
     skip_tensor(l, t);
@@ -47,20 +48,20 @@ ngram_shape load_ngram_table(loader *l, const char *name) {
     row_width = key_count(l, "embedding_length_per_layer_input", row_width, row_width, row_width);
     m->extra_width = m->ngrams.head_count * row_width;
     m->ngrams.tokens = take_token_part(l);
-    return (ngram_shape){m->ngrams.longest, m->extra_width};
+    return (ngram_shape){.longest_ngram = m->ngrams.longest, .width = m->extra_width};
 }
 
-static uint32_t *token_at(const model *m, token_position place) {
-    return m->ngrams.tokens + (size_t)place.sequence * m->settings.context + place.position;
+static uint32_t *token_at(const model *m, token_position where) {
+    return m->ngrams.tokens + (size_t)where.sequence * m->settings.context + where.position;
 }
 
-static void find_rows(const model *m, token_position place, uint64_t *rows) {
+static void find_rows(const model *m, token_position where, uint64_t *rows) {
     const ngram_hashing *h = &m->ngrams;
-    const uint32_t *token = token_at(m, place);
+    const uint32_t *token = token_at(m, where);
     uint64_t hash = *token * h->multipliers[0];
     bool is_cut = false;
     for (uint32_t back = 1, head = 0; back < h->longest; back++) {
-        is_cut = is_cut || back > place.position || *(token - back) == h->boundary_token;
+        is_cut = is_cut || back > where.position || *(token - back) == h->boundary_token;
         hash ^= (is_cut ? h->boundary_token : *(token - back)) * h->multipliers[back];
         for (; head < back * h->head_count / (h->longest - 1); head++) {
             rows[head] = h->first_rows[head] + hash % h->row_counts[head];
@@ -81,10 +82,10 @@ bool read_ngram_rows(const model *m, const token_position *positions, uint32_t c
     const gguf_tensor *t = m->facts.ngram_table;
     uint32_t head_count = m->ngrams.head_count;
     uint32_t most = (uint32_t)MIN(MOST_READ_ROWS_BYTES / token_bytes(m, t), MOST_READ_ROWS / head_count);
-    for (uint32_t first = 0, size; first < count; first += size) {
+    for (uint32_t first = 0; first < count; first += most) {
         uint64_t rows[MOST_READ_ROWS] = {0};
         _Alignas(float) uint8_t blocks[MOST_READ_ROWS_BYTES];
-        size = MIN(count - first, most);
+        uint32_t size = MIN(count - first, most);
         for (size_t i = 0; i < size; i++) find_rows(m, positions[first + i], rows + i * head_count);
         if (!gguf_read_rows(m->catalog->file, t, rows, size * head_count, blocks, err)) {
             return error_prefix(err, "reading the n-gram table");

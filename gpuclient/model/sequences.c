@@ -43,17 +43,13 @@ uint32_t *take_token_part(loader *l) {
     return take_part(l, AREA_TOKENS, l->m->settings.context * sizeof(uint32_t), sizeof(uint32_t));
 }
 
-/* Returns the host memory after the copy. */
-static uint8_t *copy_part(const model *m, const sequence_part *part, uint32_t sequence, uint64_t bytes, uint8_t *host,
-                          direction way) {
-    uint8_t *device = part->data + sequence * part->sequence_bytes;
-    m->backend->copy(m->backend, QUEUE_MAIN, way == TO_HOST ? host : device, way == TO_HOST ? device : host, bytes);
-    return host + bytes;
-}
-
 void model_copy_snapshot(const model *m, uint32_t sequence, uint8_t *host, direction way) {
+    backend *b = m->backend;
     for (const sequence_part *part = m->parts; part < m->parts + m->part_count; part++) {
-        if (!part->token_bytes) host = copy_part(m, part, sequence, part->sequence_bytes, host, way);
+        if (part->token_bytes) continue;
+        uint8_t *device = part->data + sequence * part->sequence_bytes;
+        b->copy(b, QUEUE_MAIN, way == TO_HOST ? host : device, way == TO_HOST ? device : host, part->sequence_bytes);
+        host += part->sequence_bytes;
     }
 }
 

@@ -19,9 +19,12 @@ cpu_context *cpu_context_create(cpu_level level, uint32_t thread_count, error *e
     cpu_context *c = alloc_zeroed(sizeof *c, err);
     if (!c) return NULL;
     c->kernels = kernels[level];
-    if ((c->workers = thread_pool_create(thread_count, err))) return c;
-    cpu_context_destroy(c);
-    return NULL;
+    c->workers = thread_pool_create(thread_count, err);
+    if (!c->workers) {
+        cpu_context_destroy(c);
+        return NULL;
+    }
+    return c;
 }
 
 void cpu_context_destroy(cpu_context *c) {

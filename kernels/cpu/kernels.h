@@ -42,9 +42,9 @@ typedef struct {
     void (*merge)(const merge_args *args, uint32_t token);
     /* Up to MOST_HEADS_TOGETHER consecutive heads that share `kv_head`. A head's result does not depend on how many. */
     void (*attend)(const attention_layer *layer, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_position place);
+                   uint32_t token, token_position where);
     block_scorer *score_block;
-    /* Each does one head for all of the step's tokens: of the q, k and v heads, and then of the value heads. */
+    /* Each does one head for all of the batch's tokens: `convolve` a q, k or v head, and `recur` a value head. */
     void (*convolve)(const op_batch *batch, const deltanet_layer *layer, float *qkv, uint32_t head);
     void (*recur)(const op_batch *batch, const deltanet_layer *layer, const deltanet_inputs *in, float *out,
                   uint32_t head);

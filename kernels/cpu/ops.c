@@ -6,7 +6,7 @@ typedef struct {
     const void *args; /* the op's */
 } token_work;
 
-static void run_tokens(const op_batch *batch, thread_pool_task *task, const void *args) {
+static void for_each_token(const op_batch *batch, thread_pool_task *task, const void *args) {
     const cpu_context *c = batch->context;
     thread_pool_run(c->workers, task, &(token_work){.kernels = c->kernels, .args = args}, batch->token_count);
 }
@@ -18,7 +18,7 @@ static void pack_task(const void *argument, uint32_t token) {
 
 void cpu_pack(const op_batch *batch, activation a) {
     const cpu_context *c = batch->context;
-    if (c->kernels) run_tokens(batch, pack_task, &a);
+    if (c->kernels) for_each_token(batch, pack_task, &a);
 }
 
 static void norm_task(const void *argument, uint32_t token) {
@@ -34,7 +34,7 @@ static void norm_task(const void *argument, uint32_t token) {
 }
 
 static void vector_norm(const op_batch *batch, const norm_args *a) {
-    run_tokens(batch, norm_task, a);
+    for_each_token(batch, norm_task, a);
 }
 
 static void gate_task(const void *argument, uint32_t token) {
@@ -46,7 +46,7 @@ static void gate_task(const void *argument, uint32_t token) {
 }
 
 static void vector_gate(const op_batch *batch, const gate_args *a) {
-    run_tokens(batch, gate_task, a);
+    for_each_token(batch, gate_task, a);
 }
 
 static void norm_streams_task(const void *argument, uint32_t token) {
@@ -57,7 +57,7 @@ static void norm_streams_task(const void *argument, uint32_t token) {
 }
 
 static void vector_norm_streams(const op_batch *batch, const norm_streams_args *a) {
-    run_tokens(batch, norm_streams_task, a);
+    for_each_token(batch, norm_streams_task, a);
 }
 
 static void mix_streams_task(const void *argument, uint32_t token) {
@@ -69,7 +69,7 @@ static void mix_streams_task(const void *argument, uint32_t token) {
 }
 
 static void vector_mix_streams(const op_batch *batch, const mix_streams_args *a) {
-    run_tokens(batch, mix_streams_task, a);
+    for_each_token(batch, mix_streams_task, a);
 }
 
 static void merge_task(const void *argument, uint32_t token) {
@@ -78,7 +78,7 @@ static void merge_task(const void *argument, uint32_t token) {
 }
 
 static void vector_merge(const op_batch *batch, const merge_args *a) {
-    run_tokens(batch, merge_task, a);
+    for_each_token(batch, merge_task, a);
 }
 
 static void copy_task(const void *argument, uint32_t index) {

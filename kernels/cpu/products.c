@@ -16,7 +16,7 @@ static matrix rows_from(matrix m, uint32_t first_row) {
     return m;
 }
 
-/* A task's rows, with the start that the kernel's own prefetching passes over already on its way. */
+/* A task's rows. Their first bytes are prefetched here, since the kernel only prefetches further ahead. */
 static matrix begin_rows(matrix m, uint32_t first_row, uint32_t row_count) {
     m = rows_from(m, first_row);
     m.rows = MIN(m.rows, row_count);
@@ -25,7 +25,7 @@ static matrix begin_rows(matrix m, uint32_t first_row, uint32_t row_count) {
     return m;
 }
 
-/* Tokens `first` and on, or those that `map` lists from there. */
+/* Gathers a block of tokens from `first` on, or of those that `map` lists from there. Returns how many. */
 static uint32_t gather_tokens(token_input *in, activation a, const uint32_t *map, uint32_t first, uint32_t end) {
     uint32_t count = MIN(end - first, BLOCK_TOKENS);
     for (uint32_t i = 0; i < count; i++) {
@@ -74,7 +74,10 @@ typedef struct {
 static void dense_task(const void *argument, uint32_t index) {
     const dense_work *w = argument;
     const product *p = w->products;
-    for (; index >= DIVIDE_UP(p->weights.rows, w->task_rows); p++) index -= DIVIDE_UP(p->weights.rows, w->task_rows);
+    while (index >= DIVIDE_UP(p->weights.rows, w->task_rows)) {
+        index -= DIVIDE_UP(p->weights.rows, w->task_rows);
+        p++;
+    }
     multiply_rows(w->kernels, p, w->in, 0, w->token_count, index * w->task_rows, w->task_rows);
 }
 

@@ -40,20 +40,21 @@ static void offer_range(ranking *r, const float *logits, uint32_t first, uint32_
 }
 
 static void select_task(const void *argument, uint32_t token) {
-    const select_args *w = argument;
-    const float *logits = w->logits + (size_t)token * w->vocabulary;
-    const adjustment_list *list = &w->lists[token];
+    const select_args *args = argument;
+    const float *logits = args->logits + (size_t)token * args->vocabulary;
+    const adjustment_list *list = &args->lists[token];
     ranking r = {.bar = -INFINITY};
-    for (uint32_t i = 0, id = 0; id < w->vocabulary; i++, id++) {
-        uint32_t end = i < list->count ? MIN(list->items[i].token, w->vocabulary) : w->vocabulary;
+    for (uint32_t i = 0, id = 0; id < args->vocabulary; i++, id++) {
+        uint32_t end = i < list->count ? MIN(list->items[i].token, args->vocabulary) : args->vocabulary;
         offer_range(&r, logits, id, end);
         id = end;
-        if (id == w->vocabulary) break;
+        if (id == args->vocabulary) break;
         const logit_adjustment *a = &list->items[i];
         enter(&r, checked_adjusted_logit(logits[id], a->bias, a->repeat, a->subtract), id);
     }
     for (size_t i = 0; i < CANDIDATE_COUNT; i++) {
-        w->out[(size_t)token * CANDIDATE_COUNT + i] = (candidate){ranked_index(r.keys[i]), ranked_value(r.keys[i])};
+        args->out[(size_t)token * CANDIDATE_COUNT + i] =
+            (candidate){.token = ranked_index(r.keys[i]), .logit = ranked_value(r.keys[i])};
     }
 }
 

@@ -14,7 +14,7 @@ struct attention_call {
     }
 };
 
-/* The queries of one KV head are numbered token * group + the head's place in its group. */
+/* The queries of one KV head are numbered token * group + the head's index in its group. */
 struct query_range {
     uint32_t kv_head, first, count;
 
@@ -50,5 +50,5 @@ DEVICE void store_output(const activation &out, const attention_call &c, uint32_
 }
 
 void attend_in_splits(const op_batch *batch, activation out, const attention_call &c);
-/* A prompt ubatch without a choice of blocks. */
+/* For a prefill ubatch without a choice of blocks. */
 void attend_on_tensor_cores(const op_batch *batch, activation out, const attention_call &c);

@@ -1,6 +1,6 @@
-/* A prompt's attention on tensor cores. Queries, keys, weights and values are halves, and every sum is f32.
+/* Prefill's attention on tensor cores. Queries, keys, weights and values are halves, and every sum is f32.
  *
- * A block takes a run of queries that share a KV head through all their keys, a tile at a time, with a running softmax.
+ * A block takes some queries that share a KV head through all their keys, a tile at a time, with a running softmax.
  * A warp keeps 16 queries and their sums in registers. The widest heads do not fit there, so two warps each take half
  * of the columns and add up their scores. A tile's values arrive while its keys are scored, and the next keys while the
  * values are added. Bound by the tensor cores.
@@ -52,8 +52,9 @@ DEVICE void load_tile(typename tiling<WIDTH>::tile &tile, const uint8_t *cache, 
         if constexpr (Format::IS_FLOAT) {
 #pragma unroll
             for (size_t i = 0; i < WIDTH / CHUNK_HALVES; i += TEAM) {
-                if (l.head_width == WIDTH || member + i < l.head_width / CHUNK_HALVES)
+                if (l.head_width == WIDTH || member + i < l.head_width / CHUNK_HALVES) {
                     start_copy(chunks + member + i, reinterpret_cast<const uint4 *>(row) + member + i);
+                }
             }
         } else {
 #pragma unroll 1
@@ -76,8 +77,9 @@ DEVICE void load_queries(typename tiling<WIDTH>::tile &tile, const attention_cal
     const float *query = c.query(queries.token(c, row), queries.head(c, row));
     auto quad = [&](uint32_t column) { return load_constant<float4>(query + column) * (c.layer.scale * LOG2_E); };
 #pragma unroll 4
-    for (uint32_t i = threadIdx.x % TEAM; i < c.layer.head_width / CHUNK_HALVES; i += TEAM)
+    for (uint32_t i = threadIdx.x % TEAM; i < c.layer.head_width / CHUNK_HALVES; i += TEAM) {
         store(&tile[threadIdx.x / TEAM][i], narrow(quad(i * CHUNK_HALVES), quad(i * CHUNK_HALVES + QUAD)));
+    }
 }
 
 DEVICE float *output_of(const activation &out, const attention_call &c, query_range queries, uint32_t row) {
@@ -112,8 +114,9 @@ template <uint32_t WIDTH> struct warp_queries {
     /* The queries pass through the tile of values, in as many rounds as that takes. */
     DEVICE warp_queries(const attention_call &c, query_range queries, typename shape::memory &memory) {
 #pragma unroll
-        for (uint32_t r = 0; r < 2; r++)
+        for (uint32_t r = 0; r < 2; r++) {
             positions[r] = c.positions[queries.token(c, least(row(r), queries.count - 1))].position;
+        }
         uint32_t lane = threadIdx.x % WARP, chunk = first_column() / CHUNK_HALVES + lane / 16;
 #pragma unroll 1
         for (uint32_t first = 0; first < queries.count; first += KEYS) {
@@ -124,14 +127,18 @@ template <uint32_t WIDTH> struct warp_queries {
 #pragma unroll
             for (uint32_t i = 0; i < shape::FRAGMENTS; i++) {
                 uint4 a = load_fragments(&memory.values[first_row() % KEYS + lane % 16][chunk + 2 * i]);
-                (i < shape::HELD ? halves[i] : memory.queries[i - shape::HELD][threadIdx.x]) = a;
+                if (i < shape::HELD) {
+                    halves[i] = a;
+                } else {
+                    memory.queries[i - shape::HELD][threadIdx.x] = a;
+                }
             }
         }
     }
 
     DEVICE void score(tile_scores &scores, const typename shape::memory &memory) const {
-        uint32_t lane = threadIdx.x % WARP, key = lane % 8 + lane / 16 * 8,
-                 chunk = first_column() / CHUNK_HALVES + lane / 8 % 2;
+        uint32_t lane = threadIdx.x % WARP, key = lane % 8 + lane / 16 * 8;
+        uint32_t chunk = first_column() / CHUNK_HALVES + lane / 8 % 2;
 #pragma unroll
         for (uint32_t i = 0; i < shape::FRAGMENTS; i++) {
             uint4 a = i < shape::HELD ? halves[i] : load<uint4>(&memory.queries[i - shape::HELD][threadIdx.x]);
@@ -161,7 +168,8 @@ template <uint32_t WIDTH> struct warp_queries {
 #pragma unroll
             for (uint32_t i = 0; i < KEYS / 4; i++) {
                 float &score = scores[i / 2][2 * r + i % 2];
-                total += score = exp2f(score - peak);
+                score = exp2f(score - peak);
+                total += score;
             }
             rescales[r] = exp2f(peaks[r] - peak);
             peaks[r] = peak;
@@ -204,7 +212,7 @@ template <uint32_t WIDTH> struct warp_queries {
     }
 };
 
-/* The grid is runs of queries by KV heads. The last queries see the most keys, so they start first. */
+/* The grid is groups of queries by KV heads. The last queries see the most keys, so they start first. */
 template <uint32_t WIDTH>
 __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
     attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count, uint32_t end_group) {
@@ -235,18 +243,23 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
         float scores[shape::KEYS / 8][4] = {};
         if (has_queries) warp.score(scores, memory);
 #pragma unroll
-        for (uint32_t n = 0; shape::PARTS > 1 && n < COUNT_OF(scores); n++)
+        for (uint32_t n = 0; shape::PARTS > 1 && n < COUNT_OF(scores); n++) {
             store(&memory.scores[n][threadIdx.x], float4{scores[n][0], scores[n][1], scores[n][2], scores[n][3]});
+        }
 
         finish_copies();
         sync_block();
-        if (start + shape::KEYS <= range.last)
+        if (start + shape::KEYS <= range.last) {
             load_tile<WIDTH>(memory.keys, l.kv.keys, l.kv.key_format, l, range, start + shape::KEYS);
+        }
         if (!has_queries) continue;
 #pragma unroll
         for (uint32_t n = 0; shape::PARTS > 1 && n < COUNT_OF(scores); n++) {
             float4 other = load<float4>(&memory.scores[n][threadIdx.x ^ WARP]);
-            scores[n][0] += other.x, scores[n][1] += other.y, scores[n][2] += other.z, scores[n][3] += other.w;
+            scores[n][0] += other.x;
+            scores[n][1] += other.y;
+            scores[n][2] += other.z;
+            scores[n][3] += other.w;
         }
         warp.weigh(scores, start, l.window);
         warp.add(scores, memory.values);

@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(WARP)
     if (is_halted(halt)) return;
     float *head = shared_memory<head_memory>();
     size_t token = blockIdx.x;
-    token_position place = positions[token];
+    token_position where = positions[token];
 
     bool is_query = blockIdx.y < l.head_count, is_value = blockIdx.y >= l.head_count + l.kv_head_count;
     uint32_t kv_head = (blockIdx.y - l.head_count) % l.kv_head_count;
@@ -20,14 +20,14 @@ __global__ void __launch_bounds__(WARP)
         is_query ? q + query_at : (is_value ? v : k) + (token * l.kv_head_count + kv_head) * l.head_width;
     const float *weight = is_query ? l.q_norm : is_value ? nullptr : l.k_norm;
     read_head(head, from, l, is_value ? l.normalises_values : weight != nullptr, weight);
-    if (!is_value) rotate(head, l, place.position);
+    if (!is_value) rotate(head, l, where.position);
 
     if (is_query) {
-        bool is_broken = has_broken_choice(&l.choice, token, place.position);
+        bool is_broken = has_broken_choice(&l.choice, token, where.position);
         for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) q[query_at + i] = is_broken ? NAN : head[i];
         return;
     }
-    size_t row = static_cast<size_t>(place.sequence) * l.kv.capacity + place.position % l.kv.capacity;
+    size_t row = static_cast<size_t>(where.sequence) * l.kv.capacity + where.position % l.kv.capacity;
     uint8_t *cache = is_value ? l.kv.values : l.kv.keys;
     kv_formats::choose(is_value ? l.kv.value_format : l.kv.key_format, [&](auto format) {
         encode_head<decltype(format)>(cache, row * l.kv_head_count + kv_head, head, l.head_width);

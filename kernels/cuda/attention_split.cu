@@ -46,8 +46,9 @@ template <typename Format> struct staged_rows {
         for (uint32_t i = 0; i < STAGE_CHUNKS / TILE_THREADS; i++) {
             uint32_t chunk = i * TILE_THREADS + threadIdx.x, row = chunk * reciprocal >> SHIFT, key = first + row;
             uint32_t at = (chunk - row * row_chunks) * CHUNK_BYTES;
-            if (key < end && at < skew(key) + row_bytes)
+            if (key < end && at < skew(key) + row_bytes) {
                 start_copy(stage + chunk, head.row(cache_rows[key]) - skew(key) + at);
+            }
         }
         finish_copies();
         sync_block();
@@ -62,10 +63,10 @@ template <typename Format> struct staged_rows {
  * so that a warp's lanes read the same words of the queries. */
 template <typename Format, uint32_t ROWS>
 DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, const attention_layer &l, uint32_t count) {
-    uint32_t sharers = TILE_THREADS / keys.batch, place = threadIdx.x % keys.batch, share = threadIdx.x / keys.batch;
+    uint32_t sharers = TILE_THREADS / keys.batch, own_key = threadIdx.x % keys.batch, share = threadIdx.x / keys.batch;
     for (uint32_t first = 0; first < count; first += keys.batch) {
         keys.fetch(first, least(first + keys.batch, count));
-        uint32_t key = first + place;
+        uint32_t key = first + own_key;
         float4 dots[ROWS / QUAD] = {};
         if (key < count) score_units<Format>(dots, memory.tile, keys.row(key), l.head_width, share, sharers);
 #pragma unroll
@@ -73,7 +74,7 @@ DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, con
         sync_block();
         for (uint32_t r = share; r < ROWS / QUAD; r += sharers) {
             float4 sum = quad_of(0.0f);
-            for (uint32_t i = place; i < TILE_THREADS; i += keys.batch) sum = sum + memory.partial_scores[r][i];
+            for (uint32_t i = own_key; i < TILE_THREADS; i += keys.batch) sum = sum + memory.partial_scores[r][i];
             store(&memory.tile.weights[key][r * QUAD], sum * l.scale);
         }
     }
@@ -88,12 +89,13 @@ DEVICE void add_staged_values(float4 (&sums)[ROWS], tile_memory<ROWS> &tile, sta
         values.fetch(first, end);
         if (share.group >= share.group_count) continue;
 #pragma unroll 4
-        for (uint32_t key = first + share.group; key < end; key += share.group_count)
+        for (uint32_t key = first + share.group; key < end; key += share.group_count) {
             add_value(sums, tile, key, Format::quad(values.row(key), share.column));
+        }
     }
 }
 
-/* As many as 100 KB of shared memory holds, for heads 256 wide. Left to itself, ptxas may spill to fit more. */
+/* As many blocks as 100 KB of shared memory holds, for heads 256 wide. Left to itself, ptxas may spill to fit more. */
 template <uint32_t ROWS> constexpr uint32_t RESIDENT_BLOCKS = ROWS == FEW_ROWS ? 3 : 2;
 
 template <uint32_t ROWS>
@@ -113,11 +115,11 @@ __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS<ROWS>)
     sync_block();
 
     auto rows_in = [&](const uint8_t *cache, auto format) {
-        return staged_rows<decltype(format)>(memory, {cache, l, split.place.sequence, queries.kv_head}, width);
+        return staged_rows<decltype(format)>(memory, {cache, l, split.where.sequence, queries.kv_head}, width);
     };
     kv_formats::choose(l.kv.key_format, [&](auto format) { score_keys(memory, rows_in(l.kv.keys, format), l, count); });
     sync_block();
-    weigh_keys(tile, split.start, count, split.place.position, l.window);
+    weigh_keys(tile, split.start, count, split.where.position, l.window);
 
     value_share share(width);
     float4 sums[ROWS] = {};
@@ -141,7 +143,7 @@ struct merge_memory {
     float totals[MERGE_TEAMS];
 };
 
-/* The grid is runs of 32 columns by heads by tokens. */
+/* The grid is groups of 32 columns by heads by tokens. */
 __global__ void __launch_bounds__(MERGE_THREADS)
     merge_splits(uint32_t *halt, activation out, attention_call c, split_results results) {
     if (is_halted(halt)) return;
@@ -188,12 +190,16 @@ void launch_splits(const op_batch *batch, const attention_call &c, const split_r
 
 void attend_in_splits(const op_batch *batch, activation out, const attention_call &c) {
     attention_scratch at = attention_scratch_for(batch, &c.layer);
-    split_results results = {scratch_at<float>(batch, 0), scratch_at<float2>(batch, at.softmax_at), at.split_count};
+    split_results results = {.sums = scratch_at<float>(batch, 0),
+                             .softmax = scratch_at<float2>(batch, at.softmax_at),
+                             .split_count = at.split_count};
     if (has_fast_path(batch, FAST_SPLITS) && c.layer.kv.key_format == FORMAT_F16 &&
         c.layer.kv.value_format == FORMAT_F16) {
         attend_to_splits_on_tensor_cores(batch, c, results);
+    } else if (c.group <= FEW_ROWS) {
+        launch_splits<FEW_ROWS>(batch, c, results);
     } else {
-        (c.group <= FEW_ROWS ? launch_splits<FEW_ROWS> : launch_splits<MANY_ROWS>)(batch, c, results);
+        launch_splits<MANY_ROWS>(batch, c, results);
     }
     dim3 blocks(c.layer.head_width / STEP_ELEMENTS, c.layer.head_count, batch->token_count);
     launch(batch, "attention", merge_splits, {blocks, MERGE_THREADS, sizeof(merge_memory)}, out, c, results);

@@ -16,20 +16,20 @@ struct split_results {
     }
 };
 
-/* A block's share, in a grid of splits by runs of `rows` query heads by tokens. An idle block has no keys. */
+/* A block's share, in a grid of splits by sets of `rows` query heads by tokens. An idle block has no keys. */
 struct key_split {
-    token_position place;
+    token_position where;
     query_range queries;
     uint32_t start, count;
 
-    DEVICE key_split(const attention_call &c, uint32_t rows) : place(c.positions[blockIdx.z]) {
-        uint32_t first = first_visible_key(place.position, c.layer.window);
-        uint32_t last = last_key(&c.layer.choice, place.position);
+    DEVICE key_split(const attention_call &c, uint32_t rows) : where(c.positions[blockIdx.z]) {
+        uint32_t first = first_visible_key(where.position, c.layer.window);
+        uint32_t last = last_key(&c.layer.choice, where.position);
         uint32_t boundary = (first / SPLIT_KEYS + blockIdx.x) * SPLIT_KEYS;
         start = blockIdx.x ? boundary : first;
         count = start > last ? 0 : least(boundary + SPLIT_KEYS, last + 1) - start;
-        uint32_t runs = DIVIDE_UP(c.group, rows), skipped = blockIdx.y % runs * rows;
-        queries = {blockIdx.y / runs, blockIdx.z * c.group + skipped, least(c.group - skipped, rows)};
+        uint32_t sets = DIVIDE_UP(c.group, rows), skipped = blockIdx.y % sets * rows;
+        queries = {blockIdx.y / sets, blockIdx.z * c.group + skipped, least(c.group - skipped, rows)};
     }
 
     /* Keys past the split repeat its last. */

@@ -52,7 +52,7 @@ struct warp_keys {
     uint32_t step_count;
 
     DEVICE warp_keys(const attention_layer &l, const key_split &split) : step_count(l.head_width / KEY_COLUMNS) {
-        cached_head<f16> keys(l.kv.keys, l, split.place.sequence, split.queries.kv_head);
+        cached_head<f16> keys(l.kv.keys, l, split.where.sequence, split.queries.kv_head);
 #pragma unroll
         for (uint32_t n = 0; n < 4; n++) {
             uint32_t key = threadIdx.x / WARP * WARP + 8 * n + lane_row();
@@ -101,7 +101,10 @@ DEVICE float2 weigh(block_memory &memory, const float (&sums)[4][4], float scale
     sync_block();
     peak = team_max<WARP, WARPS>(memory.peaks[lane_row()][threadIdx.x % WARPS]);
 #pragma unroll
-    for (float &score : scores) total += score = expf(score - peak);
+    for (float &score : scores) {
+        score = expf(score - peak);
+        total += score;
+    }
 #pragma unroll
     for (uint32_t i = 0; i < 8; i += QUAD) {
         memory.weights[2 * warp + i / QUAD][threadIdx.x % WARP] =
@@ -167,7 +170,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     float scores[4][4] = {};
     keys.score(scores, chunks, memory);
 
-    warp_values values = {{l.kv.values, l, split.place.sequence, split.queries.kv_head}, memory, l.head_width};
+    warp_values values = {{l.kv.values, l, split.where.sequence, split.queries.kv_head}, memory, l.head_width};
     uint32_t first_column = threadIdx.x / WARP * VALUE_COLUMNS;
     if (first_column < l.head_width) values.fetch(chunks, first_column, 0);
     float2 softmax = weigh(memory, scores, l.scale, split.count);

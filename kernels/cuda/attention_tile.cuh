@@ -37,8 +37,9 @@ DEVICE void score_units(float4 (&dots)[ROWS / QUAD], tile_memory<ROWS> &memory, 
         expand_unit<Format>(values, key, unit);
         auto add = [&](uint32_t r, float dot) {
 #pragma unroll
-            for (size_t i = 0; i < 4; i++)
+            for (size_t i = 0; i < 4; i++) {
                 dot = quad_dot(load<float4>(memory.row(r, width) + unit * UNIT_ELEMENTS + i * QUAD), values[i], dot);
+            }
             return dot;
         };
 #pragma unroll
@@ -70,7 +71,9 @@ DEVICE void weigh_keys(tile_memory<ROWS> &memory, uint32_t start, uint32_t count
     }
     peak = team_max<WARP, TEAM>(peak);
     for (uint32_t key = lane; key < count; key += TEAM) {
-        total += memory.weights[key][r] = is_visible(key) ? expf(memory.weights[key][r] - peak) : 0.0f;
+        float weight = is_visible(key) ? expf(memory.weights[key][r] - peak) : 0.0f;
+        memory.weights[key][r] = weight;
+        total += weight;
     }
     total = team_sum<WARP, TEAM>(total);
     sync_warp();
@@ -155,7 +158,7 @@ template <uint32_t ROWS>
 DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_range queries, uint32_t start,
                    uint32_t end) {
     const attention_layer &l = c.layer;
-    token_position place = c.positions[queries.token(c, least(threadIdx.x / (TILE_THREADS / ROWS), queries.count - 1))];
+    token_position where = c.positions[queries.token(c, least(threadIdx.x / (TILE_THREADS / ROWS), queries.count - 1))];
     value_share share(l.head_width);
     float4 sums[ROWS] = {};
     start_queries(memory, c, queries);
@@ -165,18 +168,19 @@ DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_ran
         sync_block();
         if (threadIdx.x < count) {
             uint32_t position = key_position(&l.choice, queries.token(c, 0), start + threadIdx.x);
-            uint32_t row = memory.cache_rows[threadIdx.x] = position % l.kv.capacity;
+            uint32_t row = position % l.kv.capacity;
+            memory.cache_rows[threadIdx.x] = row;
             kv_formats::choose(l.kv.key_format, [&](auto format) {
-                cached_head<decltype(format)> keys(l.kv.keys, l, place.sequence, queries.kv_head);
+                cached_head<decltype(format)> keys(l.kv.keys, l, where.sequence, queries.kv_head);
                 score_key<decltype(format)>(memory, keys.row(row), l.head_width, l.scale);
             });
         }
         sync_block();
-        weigh_keys(memory, start, count, place.position, l.window);
+        weigh_keys(memory, start, count, where.position, l.window);
         sync_block();
         if (share.group >= share.group_count) continue;
         kv_formats::choose(l.kv.value_format, [&](auto format) {
-            cached_head<decltype(format)> values(l.kv.values, l, place.sequence, queries.kv_head);
+            cached_head<decltype(format)> values(l.kv.values, l, where.sequence, queries.kv_head);
             add_values(sums, memory, values, share, count);
         });
     }

@@ -1,7 +1,7 @@
 /* The ops that take one block for a token: the wait, merge, the norms, gate, the router, dispatch and prediction.
  *
  * Each is bound by latency, and costs about as much as a launch. So in a step of one token they are held back, and
- * neighbours run as the links of one kernel, with a barrier between two. With more tokens or in a prompt a chain has
+ * neighbours run as the links of one kernel, with a barrier between two. With more tokens or in prefill a chain has
  * one link: a later link may write over workspace that another token's block has yet to read. */
 #include "cuda/dispatch.cuh"
 #include "cuda/merge.cuh"
@@ -34,16 +34,16 @@ DEVICE bool await_or_halt(uint32_t *halt, const await_reply_args &w) {
 constexpr uint32_t GATE_COLUMNS = MOST_BLOCK_THREADS * QUAD;
 
 DEVICE void gate_row(const gate_args &g) {
-    uint32_t parts = DIVIDE_UP(g.out.width, GATE_COLUMNS),
-             column = blockIdx.x % parts * GATE_COLUMNS + threadIdx.x * QUAD;
+    uint32_t parts = DIVIDE_UP(g.out.width, GATE_COLUMNS);
+    uint32_t column = blockIdx.x % parts * GATE_COLUMNS + threadIdx.x * QUAD;
     size_t token = blockIdx.x / parts;
     if (column >= g.out.width) return;
-    float4 gates = load<float4>(g.gate + token * g.out.width + column),
-           ups = load<float4>(g.up + token * g.up_stride + column);
+    float4 gates = load<float4>(g.gate + token * g.out.width + column);
+    float4 ups = load<float4>(g.up + token * g.up_stride + column);
     store_activation(g.out, token, column, quad_gated(g.act, gates, ups));
 }
 
-/* Without the 1, ptxas makes room for two blocks on some cards, and spills in the 32 registers that this leaves. */
+/* Without a bound of 1, ptxas fits two blocks on some cards, and spills in the 32 registers that this leaves. */
 __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
     run_chain(uint32_t *halt, op_chain chain, uint32_t token_count) {
     if (is_halted(halt)) return;
@@ -85,8 +85,9 @@ void add_link(const op_batch *batch, link_kind kind, launch_shape shape, T chain
     auto *context = static_cast<cuda_context *>(batch->context);
     held_ops &held = context->held;
     bool is_chained = !batch->is_prefill && batch->token_count == 1 && shape.blocks.x == 1;
-    if (!is_chained || kind == LINK_WAIT || held.chain.link_count == MOST_LINKS || held.batch.halt != batch->halt)
+    if (!is_chained || kind == LINK_WAIT || held.chain.link_count == MOST_LINKS || held.batch.halt != batch->halt) {
         cuda_launch_held(context);
+    }
 
     chain_link &link = held.chain.links[held.chain.link_count++];
     link.kind = kind;

@@ -21,7 +21,7 @@ typedef struct {
 /* What op_batch.context points to. The back end fills it in. */
 typedef struct cuda_context {
     cudaStream_t streams[QUEUE_COUNT];
-    /* Queues it on QUEUE_MAIN. The back end owns cuBLAS, which it loads at run time. */
+    /* Queues the product on QUEUE_MAIN. The back end owns cuBLAS, which it loads at run time. */
     void (*gemm)(struct cuda_context *c, const cuda_gemm *g);
     uint32_t fast_paths; /* the FAST_ kernels in use */
     uint32_t processor_count, clock_khz;
@@ -41,13 +41,13 @@ enum { CUDA_READ_UNIT_BYTES = 64 << 10 };
 bool cuda_kernels_can_start_early(void);
 /* Must come before anything else is queued on QUEUE_MAIN, and before that queue is waited for. */
 void cuda_launch_held(cuda_context *c);
-void cuda_profile_sample(const op_batch *batch, profile_totals *l, const profile_sample *c);
+void cuda_profile_sample(const op_batch *batch, profile_totals *totals, const profile_sample *sample);
 /* Reads whole units, to time VRAM. */
 void cuda_read(const op_batch *batch, void *zeros, uint64_t bytes);
 
 /* Whether the current card can run this build's kernels. */
 cudaError_t cuda_find_code(void);
-/* What they were compiled for, as "750,1200" for sm_75 and sm_120. */
+/* The cards that the kernels were compiled for, as "750,1200" for sm_75 and sm_120. */
 const char *cuda_architectures(void);
 
 /* What to add to the message of a failure, or "". */

@@ -42,13 +42,14 @@ __global__ void __launch_bounds__(TOKENS *TOKENS)
     if (is_halted(halt)) return;
     const deltanet_layer &l = c.layer;
     uint32_t first = blockIdx.x * TOKENS, a = threadIdx.x / TOKENS, b = threadIdx.x % TOKENS;
-    size_t q_at = static_cast<size_t>(blockIdx.y) * l.head_width,
-           k_at = q_at + static_cast<size_t>(l.key_head_count) * l.head_width;
+    size_t q_at = static_cast<size_t>(blockIdx.y) * l.head_width;
+    size_t k_at = q_at + static_cast<size_t>(l.key_head_count) * l.head_width;
     const float *x = mixed_row(c, first + a) + (b <= a ? q_at : k_at), *y = mixed_row(c, first + b) + k_at;
     float dot = 0;
 #pragma unroll 8
-    for (uint32_t i = 0; i < l.head_width; i += QUAD)
+    for (uint32_t i = 0; i < l.head_width; i += QUAD) {
         dot = quad_dot(load_constant<float4>(x + i), load_constant<float4>(y + i), dot);
+    }
 
     for (uint32_t head = blockIdx.y; head < l.value_head_count; head += l.key_head_count) {
         /* Products and never quotients, since a decay may be 0. */
@@ -95,13 +96,14 @@ DEVICE void start_inputs(chunk_inputs &in, const deltanet_call &c, const chunk_t
     }
     start_copy(&in.v[t][static_cast<size_t>(member) * QUAD], row + (2 * key_heads + range.head) * width + range.first);
     const chunk_table *table = tables + static_cast<size_t>(chunk) * c.layer.value_head_count + range.head;
-    if (threadIdx.x < sizeof *table / sizeof(uint4))
+    if (threadIdx.x < sizeof *table / sizeof(uint4)) {
         start_copy(reinterpret_cast<uint4 *>(&in.table) + threadIdx.x,
                    reinterpret_cast<const uint4 *>(table) + threadIdx.x);
+    }
 }
 
 /* Eight lanes, 4 apart, share four columns, and each has four rows of every band. Neighbours then read the same part of
- * a key. Member m holds column n ^ m % 4 in place n, so all members send and keep the same places in a sum. */
+ * a key. Member m holds column n ^ m % 4 in element n, so in a sum all members send and keep the same elements. */
 struct column_share {
     float4 rows[BANDS][QUAD] = {};
 
@@ -188,9 +190,10 @@ __global__ void __launch_bounds__(THREADS)
     token_position first = c.runs.positions[0];
     column_share state;
     float *stored = deltanet_state(&c.layer, first.sequence, range.head) + range.first + column_share::first_column();
-    if (first.position)
+    if (first.position) {
         for_each_row(state.rows, column_share::member(), width,
                      [&](float4 &row, uint32_t at) { row = column_share::reorder(load<float4>(stored + at)); });
+    }
     advance_history(c, 0, c.runs.token_count, first);
 
     float scale = 1.0f / sqrtf(static_cast<float>(width));
@@ -206,8 +209,9 @@ __global__ void __launch_bounds__(THREADS)
         for (uint32_t t = 0; t < TOKENS; t += 2) {
             bool is_second = column_share::member() >= QUAD;
             uint32_t token = chunk * TOKENS + t + is_second;
-            if (token < c.runs.token_count)
+            if (token < c.runs.token_count) {
                 column[static_cast<size_t>(token) * out.width] = (is_second ? answers[t + 1] : answers[t]) * scale;
+            }
         }
     }
     for_each_row(state.rows, column_share::member(), width,
@@ -216,7 +220,7 @@ __global__ void __launch_bounds__(THREADS)
 
 constexpr uint32_t NORM_WARPS = 4;
 
-/* The grid is runs of tokens by value heads. */
+/* The grid is groups of tokens by value heads. */
 __global__ void __launch_bounds__(NORM_WARPS *WARP) gate_answers(uint32_t *halt, activation out, deltanet_call c) {
     uint32_t token = blockIdx.x * NORM_WARPS + threadIdx.x / WARP;
     if (!is_halted(halt) && token < c.runs.token_count) gate_answer(out, c, token, blockIdx.y);

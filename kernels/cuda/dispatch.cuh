@@ -1,6 +1,6 @@
 /* Places a decode step's experts, by the rules of ops/dispatch.h, in one block with a thread for each use.
  *
- * The rules are sequential, but every position in a list is a count of earlier uses of some kind. So the first use of
+ * The rules are sequential, but every index in a list is a count of earlier uses of some kind. So the first use of
  * each expert publishes its kind, and then each thread counts for itself. Bound by the latency of dependent loads. */
 #pragma once
 
@@ -29,9 +29,11 @@ struct expert_use {
 /* Fills in `experts`, `use_counts` and `found`. Threads from `count` on only help. */
 template <typename ExpertOf>
 DEVICE expert_use find_use(block_memory &memory, const dispatch_args &a, uint32_t count, ExpertOf expert_of) {
-    expert_use u = {0, threadIdx.x, 0, nullptr, nullptr, NOTHING};
+    expert_use u = {
+        .expert = 0, .first = threadIdx.x, .earlier = 0, .weights = nullptr, .host_address = nullptr, .kind = NOTHING};
     if (threadIdx.x < count) {
-        u.expert = memory.experts[threadIdx.x] = expert_of(threadIdx.x);
+        u.expert = expert_of(threadIdx.x);
+        memory.experts[threadIdx.x] = u.expert;
         memory.landed[u.expert] = NO_SLOT;
         u.weights = a.cached[u.expert];
         u.host_address = a.host_addresses[u.expert];
@@ -96,7 +98,7 @@ DEVICE const uint8_t *land(const dispatch_args &a, uint32_t expert, uint32_t tur
 
 DEVICE void list_job(const dispatch_args &a, const expert_use &u, const tally &before, uint32_t next, uint32_t rows) {
     dispatch_state *state = a.state;
-    expert_job job = {u.weights, before.rows, rows};
+    expert_job job = {.weights = u.weights, .first_row = before.rows, .row_count = rows};
     uint32_t turn = next + before.copied + before.staged;
     if (u.kind == HIT) {
         state->jobs[JOBS_HIT][before.hits] = job;
@@ -106,8 +108,9 @@ DEVICE void list_job(const dispatch_args &a, const expert_use &u, const tally &b
         a.box->fetches[before.staged] = u.expert;
         state->jobs[JOBS_STAGED][before.staged] = job;
     } else {
-        if (u.kind == COPIED)
+        if (u.kind == COPIED) {
             job.weights = land(a, u.expert, turn, &state->copies[COPIES_DEMANDED][before.copied], u.host_address);
+        }
         state->jobs[JOBS_COPIED][before.landed + before.copied] = job;
     }
 }
@@ -131,8 +134,11 @@ DEVICE void list_use(const block_memory &memory, const dispatch_args &a, const e
 DEVICE void store_counts(const dispatch_args &a, const tally &all, uint32_t next) {
     dispatch_state *state = a.state;
     dispatch_counts t = state->totals;
-    state->totals = {t.copied + all.copied, t.staged + all.staged, t.computed + all.computed, t.predicted,
-                     t.predictions_used + all.landed};
+    state->totals = {.copied = t.copied + all.copied,
+                     .staged = t.staged + all.staged,
+                     .computed = t.computed + all.computed,
+                     .predicted = t.predicted,
+                     .predictions_used = t.predictions_used + all.landed};
     state->job_counts[JOBS_HIT] = all.hits;
     state->job_counts[JOBS_COPIED] = all.landed + all.copied;
     state->job_counts[JOBS_STAGED] = state->copy_counts[COPIES_STAGED] = all.staged;
@@ -148,7 +154,10 @@ DEVICE void post_request(const dispatch_args &a, uint32_t token_count, bool has_
     for (uint32_t i = threadIdx.x * QUAD; has_inputs && i < token_count * a.width; i += blockDim.x * QUAD) {
         store(a.request_inputs + i, load<float4>(a.inputs + i));
     }
-    if (threadIdx.x == 0) a.box->layer = a.layer, a.box->token_count = token_count;
+    if (threadIdx.x == 0) {
+        a.box->layer = a.layer;
+        a.box->token_count = token_count;
+    }
     fence_system();
     sync_block();
     if (threadIdx.x) return;
@@ -186,8 +195,9 @@ DEVICE void predict_uses(const dispatch_args &a, uint32_t token_count) {
     sync_block();
 
     uint32_t index = is_wanted ? count_kind(memory.kinds, COPIED, threadIdx.x) : a.prediction_limit;
-    if (index < a.prediction_limit)
+    if (index < a.prediction_limit) {
         land(a, u.expert, next + index, &a.state->copies[COPIES_PREDICTED][index], u.host_address);
+    }
     if (threadIdx.x) return;
     uint32_t taken = least(count_kind(memory.kinds, COPIED, count), a.prediction_limit);
     a.state->copy_counts[COPIES_PREDICTED] = taken;

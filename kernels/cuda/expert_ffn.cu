@@ -10,7 +10,7 @@ namespace {
 constexpr uint32_t TEAMS = STEP_ELEMENTS / TEAM_ROWS, THREADS = TEAMS * LANES;
 static_assert(MOST_JOB_ROWS * STEP_TEAM <= THREADS, "a team packs each row");
 
-/* The sums of 16 tokens do not fit in the 128 registers that two blocks leave a thread. On sm_61 nor do four's. */
+/* The sums of 16 tokens do not fit in the 128 registers that two blocks leave a thread. On sm_61, nor do those of 4. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 template <uint32_t MOST> constexpr uint32_t RESIDENT_BLOCKS = MOST == 1 ? 2 : 1;
 #else
@@ -40,8 +40,10 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
     for (uint32_t part = EXPERT_GATE; part <= EXPERT_UP; part++) {
         /* Indexing an argument by a variable would copy it to local memory. */
         bool is_up = part == EXPERT_UP;
-        matrix m = {job.weights + (is_up ? layout.offsets[EXPERT_UP] : layout.offsets[EXPERT_GATE]),
-                    is_up ? layout.formats[EXPERT_UP] : layout.formats[EXPERT_GATE], layout.width, layout.ffn_width};
+        matrix m = {.data = job.weights + (is_up ? layout.offsets[EXPERT_UP] : layout.offsets[EXPERT_GATE]),
+                    .format = is_up ? layout.formats[EXPERT_UP] : layout.formats[EXPERT_GATE],
+                    .columns = layout.width,
+                    .rows = layout.ffn_width};
         team_dots dots = row_dots(m, first_row + team_row(), tokens, memory.stages[threadIdx.x / LANES]);
         float2 pair = {dots.values[0], dots.values[1]};
         if (dots.is_owned) store(&memory.projections[part][dots.token][team_row()], pair);
@@ -67,12 +69,16 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<MOST>)
     expert_job job = a.jobs[blockIdx.y];
     token_set<MOST> tokens(a.inner, job.row_count, [&](uint32_t t) { return job.first_row + t; });
 
-    matrix m = {job.weights + layout.offsets[EXPERT_DOWN], layout.formats[EXPERT_DOWN], layout.ffn_width, layout.width};
+    matrix m = {.data = job.weights + layout.offsets[EXPERT_DOWN],
+                .format = layout.formats[EXPERT_DOWN],
+                .columns = layout.ffn_width,
+                .rows = layout.width};
     uint32_t row = blockIdx.x * STEP_ELEMENTS + team_row();
     team_dots dots = row_dots(m, row, tokens, shared_memory<team_stage[TEAMS]>()[threadIdx.x / LANES]);
     if (!dots.is_owned) return;
     float2 y = {dots.values[0], dots.values[1]};
-    if (uint64_t offset = layout.vector_offsets[DOWN_BIAS]) {
+    uint64_t offset = layout.vector_offsets[DOWN_BIAS];
+    if (offset) {
         float2 bias = load<float2>(reinterpret_cast<const float *>(job.weights + offset) + row);
         y = {y.x + bias.x, y.y + bias.y};
     }

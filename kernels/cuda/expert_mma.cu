@@ -81,12 +81,14 @@ struct tile_share {
 #pragma unroll
         for (uint32_t i = 0; i < COUNT_OF(weights); i++) {
             uint32_t chunk = i * ROW_TEAM + threadIdx.x % ROW_TEAM;
-            if (chunk * CHUNK_BYTES < part.tile_bytes + CHUNK_BYTES - 1)
+            if (chunk * CHUNK_BYTES < part.tile_bytes + CHUNK_BYTES - 1) {
                 store(&memory.rows[threadIdx.x / ROW_TEAM][chunk], weights[i]);
+            }
         }
 #pragma unroll
-        for (uint32_t i = 0; i < COUNT_OF(inputs); i++)
+        for (uint32_t i = 0; i < COUNT_OF(inputs); i++) {
             store(&memory.tokens[threadIdx.x / TOKEN_TEAM][i * TOKEN_TEAM + threadIdx.x % TOKEN_TEAM], inputs[i]);
+        }
     }
 };
 
@@ -126,7 +128,8 @@ DEVICE void add_unit(lane_sums &sums, uint32_t t, uint4 weights, uint32_t inputs
         multiply_bytes(dots, r ? uint2{weights.z, weights.w} : uint2{weights.x, weights.y}, inputs);
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) {
-            float dot = float_from_bits(dots[i]) - float_from_bits(BIAS_BITS), &sum = sums[t + i % 2][r + i / 2];
+            float dot = float_from_bits(dots[i]) - float_from_bits(BIAS_BITS);
+            float &sum = sums[t + i % 2][r + i / 2];
             sum = fmaf(scales[r + i / 2] * steps[i % 2].x, dot, sum);
         }
     }
@@ -169,8 +172,9 @@ DEVICE void add_tile(lane_sums (&sums)[WARP_UNITS], const block_memory &memory, 
             }
             if (!has_minimum) continue;
 #pragma unroll
-            for (uint32_t u = 0; u < 2; u++)
+            for (uint32_t u = 0; u < 2; u++) {
                 subtract_minimums(sums[pair + u], t, load<float4>(units[u].minimums[lane / 4]), steps[u]);
+            }
         }
     }
 }
@@ -230,7 +234,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     auto &memory = shared_memory<block_memory>();
     memory.sources[threadIdx.x] = p.is_down ? row : a.row_tokens[row];
 
-    float4 &gate = memory.gates[threadIdx.x], y = {};
+    float4 &gate = memory.gates[threadIdx.x];
+    float4 y = {};
     weight_part part = p.first; /* choosing between arguments by a variable would copy them to local memory */
 #pragma unroll 1
     for (uint32_t i = 0; i < (p.is_down ? 1 : 2); i++) {
@@ -252,10 +257,13 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     }
 }
 
-bool describe(weight_part *out, const expert_layout &layout, uint32_t part) {
+/* False for float weights, which this kernel does not take. */
+bool describe_part(weight_part *out, const expert_layout &layout, uint32_t part) {
     uint32_t format = layout.formats[part], columns = part == EXPERT_DOWN ? layout.ffn_width : layout.width;
-    *out = {layout.offsets[part], format, static_cast<uint32_t>(block_format_bytes(format, columns)),
-            static_cast<uint32_t>(block_format_bytes(format, TILE_ELEMENTS))};
+    *out = {.offset = layout.offsets[part],
+            .format = format,
+            .row_bytes = static_cast<uint32_t>(block_format_bytes(format, columns)),
+            .tile_bytes = static_cast<uint32_t>(block_format_bytes(format, TILE_ELEMENTS))};
     return block_format_find(format)->block_elements > 1;
 }
 
@@ -270,8 +278,8 @@ bool cuda_project_on_tensor_cores(const op_batch *batch, const expert_ffn_args *
     p.second_bias = layout.vector_offsets[UP_BIAS];
     p.in = is_down ? a->inner : a->in;
     p.is_down = is_down;
-    if (!describe(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
-    if (!is_down && !describe(&p.second, layout, EXPERT_UP)) return false;
+    if (!describe_part(&p.first, layout, is_down ? EXPERT_DOWN : EXPERT_GATE)) return false;
+    if (!is_down && !describe_part(&p.second, layout, EXPERT_UP)) return false;
     uint32_t job_blocks = (is_down ? layout.width : layout.ffn_width) / ROWS, matrices = is_down ? 1 : 2;
     for_each_launch_of_jobs(
         batch, *a, job_blocks, matrices, TENSOR_RATE, [&](const expert_ffn_args &part, uint32_t first_job) {

@@ -14,8 +14,9 @@ DEVICE void read_head(float *head, const float *from, const attention_layer &l, 
     }
     if (is_normalised) {
         float factor = inverse_rms(team_sum<WARP>(squares), l.head_width, l.epsilon);
-        for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP)
+        for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) {
             head[i] = head[i] * factor * (weight ? weight[i] : 1.0f);
+        }
     }
     sync_warp();
 }

@@ -54,12 +54,13 @@ __global__ void __launch_bounds__(WARP) pool_keys(uint32_t *halt, index_call c, 
     uint32_t first = blockIdx.y;
     if (is_halted(halt) || run_start(&runs, first) != first) return;
     uint32_t position = runs.positions[first].position, run_length = run_end(&runs, first) - first;
-    uint32_t first_block = position / c.choice.block_tokens,
-             last_block = (position + run_length - 1) / c.choice.block_tokens;
+    uint32_t first_block = position / c.choice.block_tokens;
+    uint32_t last_block = (position + run_length - 1) / c.choice.block_tokens;
     pool_block(c, runs, first, run_length, first_block + blockIdx.x);
     if (blockIdx.x > 0) return;
-    for (uint32_t block = first_block + gridDim.x; block <= last_block; block++)
+    for (uint32_t block = first_block + gridDim.x; block <= last_block; block++) {
         pool_block(c, runs, first, run_length, block);
+    }
 }
 
 /* Adds the heads from `first_head` to each token's score. `queries` is [TOKENS][heads][width]. */
@@ -75,8 +76,9 @@ DEVICE void score_heads(float (&scores)[TOKENS], const attention_layer &l, const
             uint32_t t = n / HEAD_GROUP, h = n % HEAD_GROUP;
             uint32_t at = (t * l.head_count + least(first_head + h, l.head_count - 1)) * l.head_width + column;
 #pragma unroll
-            for (size_t i = 0; i < 4; i++)
+            for (size_t i = 0; i < 4; i++) {
                 dots[t][h] = quad_dot(load<float4>(queries + at + i * QUAD), values[i], dots[t][h]);
+            }
         }
     }
 #pragma unroll
@@ -93,8 +95,8 @@ __global__ void __launch_bounds__(SCORE_THREADS, 2) score_blocks(uint32_t *halt,
     if (is_halted(halt)) return;
     const attention_layer &l = c.layer.heads;
     uint32_t first = blockIdx.y * TOKENS, last = least(first + TOKENS, c.token_count) - 1;
-    uint32_t complete = complete_blocks(&c.choice, c.positions[last].position),
-             token_width = l.head_count * l.head_width;
+    uint32_t complete = complete_blocks(&c.choice, c.positions[last].position);
+    uint32_t token_width = l.head_count * l.head_width;
     if (complete <= c.choice.most_blocks || blockIdx.x * SCORE_THREADS >= complete) return;
 
     float *queries = &shared_memory<float>();
@@ -148,8 +150,8 @@ DEVICE cut_off find_cut_off(list_memory &memory, const float *scores, uint32_t c
             if (leading >> 8 == cut.level) atomic_increment(&memory.counts[leading & 255]);
         }
         sync_block();
-        uint32_t own = memory.counts[threadIdx.x],
-                 above = own ? sum_of(memory.counts, threadIdx.x + 1, LIST_THREADS) : 0;
+        uint32_t own = memory.counts[threadIdx.x];
+        uint32_t above = own ? sum_of(memory.counts, threadIdx.x + 1, LIST_THREADS) : 0;
         if (above < cut.tie_count && above + own >= cut.tie_count) {
             memory.found = {cut.level << 8 | threadIdx.x, cut.tie_count - above};
         }
@@ -172,8 +174,8 @@ __global__ void __launch_bounds__(LIST_THREADS) list_blocks(uint32_t *halt, inde
     const float *scores = c.scores + static_cast<size_t>(blockIdx.x) * c.layer.heads.kv.capacity;
     cut_off cut = find_cut_off(memory, scores, complete, c.choice.most_blocks);
 
-    uint32_t share = DIVIDE_UP(complete, LIST_THREADS), first = threadIdx.x * share,
-             end = least(first + share, complete);
+    uint32_t share = DIVIDE_UP(complete, LIST_THREADS), first = threadIdx.x * share;
+    uint32_t end = least(first + share, complete);
     uint32_t above = 0, ties = 0;
     bool is_broken = false;
     for (uint32_t block = first; block < end; block++) {

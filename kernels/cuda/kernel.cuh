@@ -83,8 +83,9 @@ template <uint32_t TEAM, uint32_t SPAN = TEAM, typename T> DEVICE T team_sum(T v
 
 template <uint32_t TEAM, uint32_t SPAN = TEAM> DEVICE float team_max(float value) {
 #pragma unroll
-    for (uint32_t distance = SPAN / 2; distance; distance /= 2)
+    for (uint32_t distance = SPAN / 2; distance; distance /= 2) {
         value = fmaxf(value, shuffle_xor<TEAM>(value, distance));
+    }
     return value;
 }
 

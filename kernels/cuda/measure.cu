@@ -7,9 +7,9 @@ constexpr uint32_t READ_THREADS = 256, READ_LOADS = 16;
 static_assert(sizeof(uint4) * READ_THREADS * READ_LOADS == CUDA_READ_UNIT_BYTES, "a block reads one unit");
 
 /* One thread. */
-__global__ void keep_totals(uint32_t *halt, profile_totals *l, profile_sample c) {
+__global__ void keep_totals(uint32_t *halt, profile_totals *totals, profile_sample sample) {
     bool has_read = !is_halted(halt);
-    add_sample(l, &c, device_clock_ns(), has_read);
+    add_sample(totals, &sample, device_clock_ns(), has_read);
 }
 
 /* The store never happens on zeros. It keeps the loads in the program. */
@@ -27,8 +27,8 @@ __global__ void __launch_bounds__(READ_THREADS) read_zeros(uint32_t *halt, uint4
 
 } // namespace
 
-void cuda_profile_sample(const op_batch *batch, profile_totals *l, const profile_sample *c) {
-    launch(batch, "the profile", keep_totals, {1, 1}, l, *c);
+void cuda_profile_sample(const op_batch *batch, profile_totals *totals, const profile_sample *sample) {
+    launch(batch, "the profile", keep_totals, {1, 1}, totals, *sample);
 }
 
 void cuda_read(const op_batch *batch, void *zeros, uint64_t bytes) {

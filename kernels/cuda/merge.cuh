@@ -21,8 +21,9 @@ DEVICE void merge_quad(const merge_args &a, size_t token, uint32_t column) {
         }
     }
     size_t at = token * a.width + column;
-    if (a.shared)
+    if (a.shared) {
         y = quad_fma(a.shared_gate ? arith_sigmoid(a.shared_gate[token]) : 1.0f, load<float4>(a.shared + at), y);
+    }
     store(a.out + at, a.residual_scale != 0.0f ? quad_fma(a.residual_scale, y, load<float4>(a.out + at)) : y);
 }
 

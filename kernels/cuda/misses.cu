@@ -6,7 +6,7 @@ namespace {
 /* Bound by the link. 128 KiB in flight covers its latency, and so few threads leave the card to the hits. */
 constexpr uint32_t COPY_BLOCKS = 16, COPY_THREADS = 128, COPY_LOADS = 4;
 
-/* A halt at this layer or a later one may come while it runs, and changes no thread's mind. */
+/* A halt at this layer or a later one may come while the kernel runs, and must not stop any of its threads. */
 __global__ void __launch_bounds__(COPY_THREADS)
     copy_listed(uint32_t *halt, const dispatch_state *state, uint32_t list, uint64_t bytes, uint32_t layer) {
     follow_earlier_kernel();

@@ -1,6 +1,6 @@
 /* Up to MOST_PRODUCTS matrices times one input of 1 to 16 tokens, in one launch.
  *
- * Each matrix takes a run of blocks, and each half warp two of its rows: see row_dots.cuh. */
+ * Each matrix takes a range of blocks, and each half warp two of its rows: see row_dots.cuh. */
 #include "cuda/row_dots.cuh"
 
 namespace {
@@ -13,7 +13,7 @@ struct product_list {
     uint32_t row_bytes[MOST_PRODUCTS];
 };
 
-/* As many as the sums leave registers for. Left to itself, ptxas may spill to fit one more. */
+/* As many blocks as the sums leave registers for. Left to itself, ptxas may spill to fit one more. */
 template <uint32_t MOST> constexpr uint32_t RESIDENT_BLOCKS = MOST == 1 ? 5 : MOST == TOKEN_GROUP ? 4 : 2;
 
 /* Weights depend on no kernel, so each row's first KiB can be on its way while the kernel before still runs. */

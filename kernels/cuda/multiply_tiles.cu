@@ -1,4 +1,4 @@
-/* A prompt's products, through cuBLAS: f16 weights and inputs, summed in f32. F32 weights take the f32 inputs.
+/* Prefill's products, through cuBLAS: f16 weights and inputs, summed in f32. F32 weights take the f32 inputs.
  *
  * Weights are expanded into scratch a bounded tile of rows at a time. Activations can exceed f16's range, so each token
  * is divided by its peak first, and the last kernel multiplies that back in. cuBLAS cannot see a halt, so it writes
@@ -38,8 +38,9 @@ __global__ void expand_weights(uint32_t *halt, uint4 *out, const uint8_t *blocks
         return;
     }
 #pragma unroll
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < 2; i++) {
         store(out + 2 * static_cast<size_t>(unit) + i, narrow(values[2 * i], values[2 * i + 1]));
+    }
 }
 
 /* blockIdx.x is the token. `scales` is NULL when the inputs were not narrowed. */
@@ -61,8 +62,13 @@ void multiply_tile(const op_batch *batch, const product &p, activation in, const
     const matrix &m = p.weights;
     const uint8_t *blocks = m.data + first_row * block_format_bytes(m.format, m.columns);
     auto *tile = scratch_at<uint4>(batch, at.weights_at);
-    cuda_gemm g = {scratch_at<float>(batch, at.results_at), in.values, tile, m.format != FORMAT_F32, batch->token_count,
-                   least(at.tile_rows, m.rows - first_row), m.columns};
+    cuda_gemm g = {.results = scratch_at<float>(batch, at.results_at),
+                   .inputs = in.values,
+                   .weights = tile,
+                   .is_half = m.format != FORMAT_F32,
+                   .tokens = batch->token_count,
+                   .rows = least(at.tile_rows, m.rows - first_row),
+                   .columns = m.columns};
     if (g.is_half) g.inputs = scratch_at<uint16_t>(batch, at.inputs_at);
     uint32_t units = g.rows * (m.columns / UNIT_ELEMENTS);
     launch(batch, "multiply", expand_weights, {DIVIDE_UP(units, THREADS), THREADS}, tile, blocks, m.format, units);

@@ -51,8 +51,7 @@ DEVICE float4 quad_gated(act_fn act, float4 gate, float4 up) {
             gated_product(act, gate.w, up.w)};
 }
 
-/* Four sums of an expert's matrix, from `row` on, under the scale and bias at these offsets in the expert, or at 0
- * none. */
+/* Applies an expert's scale and bias to four sums of its matrix, from `row` on. An offset of 0 means none. */
 DEVICE float4 finish_expert_sums(float4 sums, const uint8_t *expert, uint64_t scale_offset, uint64_t bias_offset,
                                  uint32_t row) {
     if (scale_offset) sums = sums * *reinterpret_cast<const float *>(expert + scale_offset);

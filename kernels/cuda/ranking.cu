@@ -28,8 +28,9 @@ DEVICE void read_adjusted_logits(float *logits, const select_round &r, uint32_t 
     uint32_t adjustment_count = load_fresh<uint32_t>(&list->count);
     const float *from = r.logits + static_cast<size_t>(blockIdx.y) * r.count + first;
 #pragma unroll 8
-    for (uint32_t i = threadIdx.x; i < count; i += SELECT_THREADS)
+    for (uint32_t i = threadIdx.x; i < count; i += SELECT_THREADS) {
         logits[i] = checked_logit(load_constant<float>(from + i));
+    }
     sync_block();
     for (uint32_t n = threadIdx.x; n < adjustment_count; n += SELECT_THREADS) {
         const logit_adjustment *a = &list->items[n];
@@ -67,7 +68,10 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, 
         best = MAX(best, keys[n]);
     }
     memory.thread_bests[threadIdx.x] = best;
-    if (threadIdx.x == 0) memory.floor = 1, memory.finalist_count = 0;
+    if (threadIdx.x == 0) {
+        memory.floor = 1;
+        memory.finalist_count = 0;
+    }
     sync_block();
     if (best && rank_among(best, memory.thread_bests, SELECT_THREADS) == CANDIDATE_COUNT - 1) memory.floor = best;
     sync_block();
@@ -88,7 +92,12 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, 
 } // namespace
 
 void cuda_select(const op_batch *batch, const select_args *a) {
-    select_round r = {a->logits, a->lists, nullptr, a->vocabulary, static_cast<uint64_t *>(batch->scratch), a->out};
+    select_round r = {.logits = a->logits,
+                      .lists = a->lists,
+                      .keys = nullptr,
+                      .count = a->vocabulary,
+                      .winners = static_cast<uint64_t *>(batch->scratch),
+                      .out = a->out};
     for (;;) {
         dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), batch->token_count);
         launch(batch, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r);

@@ -1,5 +1,5 @@
-/* The router's top-k. Ranking keys are distinct, so a key's place in the order is the count of larger keys, which
- * threads find side by side with no sorting network. */
+/* The router's top-k. Ranking keys are distinct, so a key's rank is the count of larger keys, which threads
+ * find side by side with no sorting network. */
 #pragma once
 
 #include "cuda/kernel.cuh"

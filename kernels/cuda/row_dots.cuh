@@ -152,8 +152,9 @@ DEVICE void add_units(const Loops &loops, float (&sums)[TEAM_ROWS][MOST], const 
             uint4 q = load_constant<uint4>(&x->q[lane]);
             float2 steps = load_constant<float2>(&x->steps[lane]);
 #pragma unroll
-            for (uint32_t r = 0; r < TEAM_ROWS; r++)
+            for (uint32_t r = 0; r < TEAM_ROWS; r++) {
                 sums[r][t] = add_unit(sums[r][t], weights[r], loops.has_minimum, q, steps);
+            }
         });
     }
 }

@@ -1,14 +1,14 @@
 /* The ops on a residual of several streams: hyper-connections, and the n-gram layer.
  *
  * Where there is a norm, a block owns one stream of one token, and a thread four columns at a time, which it alone
- * reads back. As in norm.cu, the block's width depends only on the stream's. */
+ * reads back. As in norm.cuh, the block's width depends only on the stream's. */
 #include "cuda/quad.cuh"
 
 namespace {
 
 constexpr uint32_t THREADS = 128;
 
-/* Any number of times in a kernel. */
+/* A kernel may call this any number of times. */
 DEVICE float block_sum(float value) {
     sync_block();
     return team_sum<WARP>(gather_warps(team_sum<WARP>(value)));

@@ -4,8 +4,9 @@
 const ops cuda_ops = {EACH_OP(TABLE_ENTRY)};
 
 const char *cuda_advice(cudaError_t status) {
-    if (status == cudaErrorMemoryAllocation)
+    if (status == cudaErrorMemoryAllocation) {
         return "; a larger -fitt leaves more VRAM, and a smaller --pin more pinned RAM";
+    }
     if (status == cudaErrorLaunchTimeout) return "; if that happens again, try --step host";
     return "";
 }

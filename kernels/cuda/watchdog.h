@@ -1,6 +1,6 @@
-/* A display's watchdog resets a card whose kernel runs for about 2 s. So a prompt's long kernels go in several launches
- * of whole blocks, which changes no bit. A launch gets a quarter of that time, at a quarter or less of the peak rate.
- */
+/* A display's watchdog resets a card whose kernel runs for about 2 s. So prefill's long kernels go in several launches
+ * of whole blocks, which changes no bit. A launch gets a quarter of that time, counting on a quarter or less of the
+ * card's peak rate. */
 #pragma once
 
 #include "cuda/cuda.h"
@@ -24,20 +24,20 @@ inline bool is_across_link(const void *memory) {
     return cudaPointerGetAttributes(&attributes, memory) == cudaSuccess && attributes.type == cudaMemoryTypeHost;
 }
 
-/* For a prompt's attention, whose block takes `block_queries` of one KV head through all their keys. */
+/* For prefill's attention, whose block takes `block_queries` of one KV head through all their keys. */
 inline uint32_t query_groups_per_launch(const op_batch *batch, const attention_layer &l, uint32_t block_queries,
                                         double rate) {
     uint32_t keys = batch->first.position + batch->token_count;
     if (l.window) keys = MIN(keys, l.window + block_queries);
     if (l.choice.lists) keys = MIN(keys, (l.choice.most_blocks + 1) * l.choice.block_tokens);
     double block_elements = 2.0 * keys * l.head_width;
-    uint32_t runs = rows_per_launch(batch, l.kv_head_count, block_elements * block_queries, rate);
-    if (!is_across_link(l.kv.keys)) return runs;
-    double link_runs = LAUNCH_SECONDS * SLOWEST_LINK_RATE / (block_elements * sizeof(uint16_t) * l.kv_head_count);
-    return static_cast<uint32_t>(MIN(MAX(link_runs, 1.0), runs));
+    uint32_t groups = rows_per_launch(batch, l.kv_head_count, block_elements * block_queries, rate);
+    if (!is_across_link(l.kv.keys)) return groups;
+    double link_groups = LAUNCH_SECONDS * SLOWEST_LINK_RATE / (block_elements * sizeof(uint16_t) * l.kv_head_count);
+    return static_cast<uint32_t>(MIN(MAX(link_groups, 1.0), groups));
 }
 
-/* Calls `launch_jobs(args, first_job)` for each part of a prompt's list. A step's list is short, and goes whole. */
+/* Calls `launch_jobs(args, first_job)` for each part of a ubatch's list. A step's list is short, and goes whole. */
 template <typename Launch>
 void for_each_launch_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
                              double rate, Launch launch_jobs) {

@@ -3,7 +3,7 @@
 
 #include "catalog/catalog.h"
 
-/* MOST_JOB_ROWS is the rows that one reading of an expert serves. */
+/* MOST_JOB_ROWS is how many tokens one reading of an expert's weights serves. */
 enum { MOST_STEP_TOKENS = 16, MOST_SEQUENCES = MOST_STEP_TOKENS, MOST_JOB_ROWS = MOST_STEP_TOKENS };
 
 /* Expert copies run on QUEUE_COPY beside the arithmetic. QUEUE_FILL refills the cache, outside any step. */
@@ -25,7 +25,7 @@ typedef struct {
     void *context; /* the back end's own */
     uint32_t token_count;
     const token_position *positions;
-    /* A ubatch of a prompt: one run of any length, never captured, which may take kernels that round differently.
+    /* A prefill ubatch: one run of any length, never captured, which may take kernels that round differently.
      * Otherwise it is a decode step, of 1 to MOST_STEP_TOKENS. */
     bool is_prefill;
     token_position first; /* positions[0], for the host; only in prefill */

@@ -3,12 +3,13 @@
  * A use is one token's choice of one expert, numbered token * top_k + rank. A row is one expert's output for one token.
  * A layer's distinct experts are taken in order of first use, and an expert's uses in ascending order. Each is:
  *   a hit      when `cached` has it;
- *   copied     when a prediction has already landed it; or, among the first (misses * copy_share + 128) / 256 of the
- * other misses, when `host_addresses` has it. It takes the ring's next slot; staged     when it is among those first
- * misses, `host_addresses` lacks it, and there is staging memory. The host puts it in staging slot i, for
- * mailbox.fetches[i], and it takes the ring's next slot; computed   otherwise. The host writes the output for
- * mailbox.computes[i] to row i of `reply_rows`. The uses of the first three kinds take consecutive rows of `rows`, in
- * that same order of experts. */
+ *   copied     when a prediction has already landed it; or when it is among the first
+ *              (misses * copy_share + 128) / 256 of the other misses, and `host_addresses` has it. Then it takes the
+ *              ring's next slot;
+ *   staged     when it is among those first misses, `host_addresses` lacks it, and there is staging memory. The host
+ *              puts it in staging slot i, for mailbox.fetches[i], and it takes the ring's next slot;
+ *   computed   otherwise. The host writes the output for mailbox.computes[i] to row i of `reply_rows`.
+ * The uses of the first three kinds take consecutive rows of `rows`, in that same order of experts. */
 #pragma once
 
 #include "ops/batch.h"
@@ -36,8 +37,8 @@ typedef struct {
     uint32_t copied, staged, computed, predicted, predictions_used;
 } dispatch_counts;
 
-/* In device memory, zeroed at start-up. Dispatch rewrites it for each layer, all but the predicted copies and totals.
- */
+/* In device memory, zeroed at start-up. Dispatch rewrites it for each layer, except for the predicted copies and the
+ * totals. */
 typedef struct {
     uint32_t job_counts[JOB_LISTS], copy_counts[COPY_LISTS];
     uint32_t awaited;      /* this layer's request number, or 0 when it posted none */
@@ -81,7 +82,7 @@ typedef struct {
     landing_ring *ring;
     dispatch_state *state;
 
-    /* A prediction uses none of the rest, and takes at most `prediction_limit` experts, up to MOST_GUESSES. */
+    /* Only predict reads the limit, which is up to MOST_PREDICTIONS. Only dispatch reads the fields after it. */
     uint32_t prediction_limit;
     const float *inputs; /* [tokens][width], copied to `request_inputs` when anything is computed */
     float *rows;
@@ -97,8 +98,8 @@ typedef struct {
  * predicted copy. */
 typedef dispatch_args predict_args;
 
-/* Does one list of `layer`'s copies, each of `bytes`. Only a halt at an earlier layer stops it: a halt that comes while
- * it runs must not leave an owned slot half written. */
+/* Does one list of `layer`'s copies, each of `bytes`. Only a halt at an earlier layer stops the copies: a halt that
+ * comes while they run must not leave an owned slot half written. */
 typedef struct {
     queue on;
     const dispatch_state *state;

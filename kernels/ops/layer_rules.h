@@ -47,16 +47,18 @@ ARITH float ngram_gate(float match) {
     return unless_broken(arith_sigmoid(match > 0.0f ? root : match < 0.0f ? -root : 0.0f), match);
 }
 
-/* Trained routers' predictions that name an absent expert are right about this often, in the better and the worse half
- * of the ranks. A twin's are nearly always right, so a benchmark may swap the others for absent experts at random. */
+/* How often a trained router is right when it predicts an uncached expert, in the better and the worse half of the
+ * ranks. A twin's is nearly always right, so a benchmark may swap the surplus for uncached experts at random. */
 enum { BETTER_PREDICTION_PERCENT = 88, WORSE_PREDICTION_PERCENT = 56 };
 
 ARITH uint32_t prediction_at(const dispatch_args *a, uint32_t token, uint32_t rank) {
-    uint32_t expert = a->ids[token * a->top_k + rank], seed = a->ring->degrading_seed;
+    uint32_t expert = a->ids[token * a->top_k + rank];
+    uint32_t seed = a->ring->degrading_seed;
     if (!seed || a->cached[expert]) return expert;
     uint32_t draw = (seed + a->layer * a->expert_count + expert) * 0x9e3779b1u;
     draw = (draw ^ draw >> 15) * 0x85ebca6bu >> 8;
     if (draw % 100 < (2 * rank < a->top_k ? BETTER_PREDICTION_PERCENT : WORSE_PREDICTION_PERCENT)) return expert;
-    for (expert = draw / 100 % a->expert_count; a->cached[expert];) expert = (expert + 1) % a->expert_count;
+    expert = draw / 100 % a->expert_count;
+    while (a->cached[expert]) expert = (expert + 1) % a->expert_count;
     return expert;
 }

@@ -10,7 +10,7 @@ HEAD = """\
 /* The codebooks of the IQ2 and IQ3 formats, for every back end. Written by make_codebooks.py.
  * The values are from the gguf package of llama.cpp: MIT License, Copyright (c) 2023 Georgi Gerganov.
  *
- * A code gives the magnitudes of a few weights, each as its place among the format's levels.
+ * A code gives the magnitudes of a few weights, each as its index among the format's levels.
  *   IQ3   4 weights. Nibble n is weight n.
  *   IQ2   8 weights. The low two bits of nibble n are weight n, and the high two are weight n + 4. */
 #pragma once

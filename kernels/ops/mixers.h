@@ -1,8 +1,8 @@
 /* The layers that mix tokens, and so remember earlier ones: attention, its indexer, DeltaNet and the n-gram layer.
  *
  * After a batch that awaits its commit, a sequence may go on from any token of its run, and then has the bits that it
- * would have had without the later ones. That needs no op and no copy: the next batch's position says where. For it a
- * layer has room for `spare_tokens`, and such a run has at most that many after its first. */
+ * would have had without the later ones. That needs no op and no copy: the next batch's position says where. A
+ * layer keeps room for `spare_tokens` that may be dropped, and such a run has at most that many after its first. */
 #pragma once
 
 #include "ops/batch.h"
@@ -23,7 +23,7 @@ typedef struct {
  * sees the positions up to its own, if any. */
 typedef struct {
     uint32_t *lists;                    /* [tokens][most_blocks + 1], only 4-byte aligned */
-    uint32_t block_tokens, most_blocks; /* the second is up to MOST_CHOSEN_BLOCKS */
+    uint32_t block_tokens, most_blocks; /* most_blocks is up to MOST_CHOSEN_BLOCKS */
 } block_choice;
 
 typedef struct {
@@ -47,7 +47,7 @@ typedef struct {
     attention_layer heads;
     uint32_t spare_tokens;
     /* [sequences][1 + spare_tokens][head width], a ring by position: the keys of a token's block, added up as far as
-     * that token. It has each token after which the sequence may go on. */
+     * that token. It has a row for each token after which the sequence may go on. */
     float *sums;
 } index_layer;
 
@@ -64,9 +64,9 @@ typedef struct {
     uint32_t spare_tokens;
     float *history; /* [sequences][conv_taps - 1 + spare_tokens][channels], a ring by position */
     float *state;   /* [sequences][value heads][key element][value element] */
-    /* The state cannot unlearn. So it takes only the first token of a run that awaits its commit, the updates of the
-     * others wait here, and the sequence's next run starts by applying those that stayed. Unused without spare tokens.
-     */
+    /* An update of the state cannot be undone. So the state takes only the first token of a run that awaits its commit.
+     * The other tokens' updates wait here, and the sequence's next run starts by applying the committed ones. Unused
+     * without spare tokens. */
     float *pending;          /* [sequences][value heads][spare_tokens], each a pending_update */
     uint32_t *learnt_counts; /* [sequences][value heads]: the tokens that the state has taken */
 } deltanet_layer;

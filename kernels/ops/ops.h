@@ -115,7 +115,7 @@ typedef struct {
     uint32_t count;
 } mix_streams_args;
 
-/* ---- Routed experts. dispatch.h has the ops that place a decode step's. */
+/* ---- Routed experts. The ops that place a decode step's experts are in dispatch.h. */
 
 /* Chooses and weighs each token's experts. Any logit that is not finite makes the token's weights NaN. */
 typedef struct {

@@ -1,4 +1,4 @@
-/* Where decode's time goes. The totals lies in device memory and the device keeps it, so it works within a graph. */
+/* Where decode's time goes. The device adds up the totals in its own memory, so they work within a graph too. */
 #pragma once
 
 #include "ops/layer_rules.h"
@@ -35,16 +35,17 @@ typedef struct {
     const token_position *positions;
 } profile_sample;
 
-ARITH void add_sample(profile_totals *l, const profile_sample *c, uint64_t now_ns, bool has_read) {
-    profile_bucket *a = &l->buckets[c->to];
-    a->ns += now_ns - l->last_ns;
-    a->sample_count++;
-    l->last_ns = now_ns;
+/* A halted op has taken time, and read nothing. */
+ARITH void add_sample(profile_totals *totals, const profile_sample *sample, uint64_t now_ns, bool has_read) {
+    profile_bucket *bucket = &totals->buckets[sample->to];
+    bucket->ns += now_ns - totals->last_ns;
+    bucket->sample_count++;
+    totals->last_ns = now_ns;
     if (!has_read) return;
-    a->bytes += c->bytes * (c->times ? *c->times : 1);
-    for (uint32_t t = 0; t < c->token_count; t++) {
-        uint32_t position = c->positions[t].position;
-        a->bytes +=
-            (uint64_t)c->key_bytes * (last_key(&c->choice, position) + 1 - first_visible_key(position, c->window));
+    bucket->bytes += sample->bytes * (sample->times ? *sample->times : 1);
+    for (uint32_t t = 0; t < sample->token_count; t++) {
+        uint32_t position = sample->positions[t].position;
+        uint32_t key_count = last_key(&sample->choice, position) + 1 - first_visible_key(position, sample->window);
+        bucket->bytes += (uint64_t)sample->key_bytes * key_count;
     }
 }

@@ -21,7 +21,7 @@ typedef struct {
 
 enum { MOST_EXPERT_GROUPS = 32 };
 
-/* Then the logits rank as the scores do, and only the chosen need an exponential. */
+/* Under this rule the logits rank as the scores do, and only the chosen need an exponential. */
 ARITH bool is_softmax_of_top_k(const routing *r) {
     return r->gating == GATING_SOFTMAX && !r->skips_normalising && !r->bias && !r->group_count;
 }

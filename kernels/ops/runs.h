@@ -27,7 +27,7 @@ ARITH uint32_t run_start(const batch_runs *runs, uint32_t token) {
     return token;
 }
 
-/* One past its last token. */
+/* One past the last token of the run that holds `token`. */
 ARITH uint32_t run_end(const batch_runs *runs, uint32_t token) {
     if (runs->is_one_run) return runs->token_count;
     uint32_t end = token + 1;
@@ -77,7 +77,7 @@ ARITH float *deltanet_state(const deltanet_layer *l, size_t sequence, uint32_t h
     return l->state + (sequence * l->value_head_count + head) * l->head_width * l->head_width;
 }
 
-/* What one token teaches one head: a key and a value, each as wide as the head, and then its decay and its beta. */
+/* One token's update of one head: a key and a value, each as wide as the head, and then its decay and its beta. */
 typedef struct {
     float *key, *value, *rates;
 } pending_update;

@@ -16,7 +16,7 @@ static inline bool is_long_ubatch(const op_batch *batch) {
     return batch->is_prefill && batch->token_count > MOST_STEP_TOKENS;
 }
 
-/* ---- A prompt's product, a tile of rows at a time. A scale for each token comes first. */
+/* ---- A product in prefill, a tile of rows at a time. A scale for each token comes first. */
 
 enum { PRODUCT_TILE_BYTES = 32 << 20, PRODUCT_TILE_ROW_UNIT = 16 };
 
@@ -30,8 +30,8 @@ static inline bool multiplies_in_tiles(const op_batch *batch) {
 }
 
 static inline product_scratch product_scratch_for(const op_batch *batch, const matrix *m) {
-    uint64_t half_row_bytes = (uint64_t)m->columns * 2,
-             weight_bytes = half_row_bytes * (m->format == FORMAT_F32 ? 2 : 1);
+    uint64_t half_row_bytes = (uint64_t)m->columns * 2;
+    uint64_t weight_bytes = half_row_bytes * (m->format == FORMAT_F32 ? 2 : 1);
     uint64_t row_bytes = weight_bytes + (uint64_t)batch->token_count * 4;
     uint64_t most_bytes = MAX((uint64_t)PRODUCT_TILE_BYTES, PRODUCT_TILE_ROW_UNIT * row_bytes);
     uint64_t most_rows = most_bytes / row_bytes / PRODUCT_TILE_ROW_UNIT * PRODUCT_TILE_ROW_UNIT;

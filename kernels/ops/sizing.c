@@ -4,6 +4,7 @@
 
 _Static_assert(sizeof(ops) / sizeof(void *) <= 64, "op_mask has a bit for each op");
 
+/* Adds an op's kernels and scratch to the needs. */
 static op_needs *need(const op_batch *batch, uint32_t kernel_count, uint64_t scratch_bytes) {
     op_needs *needs = batch->context;
     needs->kernel_count += kernel_count;
@@ -53,6 +54,7 @@ static void size_one_kernel(const op_batch *batch, const void *args) {
     need(batch, 1, 0);
 }
 
+/* An op that is not named here is one kernel with no scratch. */
 // clang-format off
 #define SIZER_OF(args) _Generic(args,                                                                                  \
     const multiply_args *: size_multiply,                                                                              \

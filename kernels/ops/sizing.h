@@ -17,8 +17,8 @@ typedef struct {
     uint64_t scratch_bytes;
     uint32_t kernel_count;
 
-    /* What the start-up check must try. The widths, by WIDTH_BIT, are of attention's heads, of the sparse ones among
-     * those, of DeltaNet's and of the index's. */
+    /* What the start-up check must try. The masks of widths, by WIDTH_BIT, are for the heads of attention, of sparse
+     * attention, of DeltaNet and of the indexer. */
     uint64_t op_mask;
     uint32_t head_widths, sparse_head_widths, state_widths, index_widths;
     uint32_t key_format, value_format;

@@ -18,8 +18,9 @@ static void rotate(const attention_layer *l, float *head, const float *cosines, 
 }
 
 static void find_angles(const attention_layer *l, uint32_t position, float *cosines, float *sines) {
-    for (uint32_t n = 0; n < l->rope_pair_count; n++)
+    for (uint32_t n = 0; n < l->rope_pair_count; n++) {
         sincosf((float)position * l->rope_rates[n], &sines[n], &cosines[n]);
+    }
 }
 
 void ref_rotate(const attention_layer *l, float *head, uint32_t position) {
@@ -30,16 +31,16 @@ void ref_rotate(const attention_layer *l, float *head, uint32_t position) {
 
 void ref_prepare_attention(const op_batch *batch, const attention_layer *l, uint32_t token, float *q, const float *k,
                            const float *v) {
-    token_position place = batch->positions[token];
+    token_position where = batch->positions[token];
     size_t width = l->head_width;
     float cosines[MOST_HEAD_WIDTH / 2], sines[MOST_HEAD_WIDTH / 2], head[MOST_HEAD_WIDTH];
-    find_angles(l, place.position, cosines, sines);
+    find_angles(l, where.position, cosines, sines);
 
     for (size_t h = 0; h < l->head_count; h++) {
         float *query = q + ((size_t)token * l->head_count + h) * width * (l->is_gated ? 2 : 1);
         if (l->q_norm) ref_normalise(query, query, l->q_norm, width, l->epsilon);
         rotate(l, query, cosines, sines);
-        if (has_broken_choice(&l->choice, token, place.position)) query[0] = NAN;
+        if (has_broken_choice(&l->choice, token, where.position)) query[0] = NAN;
     }
     for (uint32_t h = 0; k && h < l->kv_head_count; h++) {
         size_t at = ((size_t)token * l->kv_head_count + h) * width;
@@ -47,12 +48,12 @@ void ref_prepare_attention(const op_batch *batch, const attention_layer *l, uint
         if (l->k_norm) ref_normalise(head, head, l->k_norm, width, l->epsilon);
         rotate(l, head, cosines, sines);
         uint32_t format = l->kv.key_format;
-        ref_encode(format, l->kv.keys + head_offset(l, format, place.sequence, place.position, h), head, width);
+        ref_encode(format, l->kv.keys + head_offset(l, format, where.sequence, where.position, h), head, width);
 
         memcpy(head, v + at, width * sizeof(float));
         if (l->normalises_values) ref_normalise(head, head, NULL, width, l->epsilon);
         format = l->kv.value_format;
-        ref_encode(format, l->kv.values + head_offset(l, format, place.sequence, place.position, h), head, width);
+        ref_encode(format, l->kv.values + head_offset(l, format, where.sequence, where.position, h), head, width);
     }
 }
 
@@ -66,19 +67,19 @@ static double score(const attention_layer *l, const float *query, uint32_t seque
     return dot * l->scale;
 }
 
-static void attend(const attention_layer *l, float *out, const float *query, size_t token, token_position place,
+static void attend(const attention_layer *l, float *out, const float *query, size_t token, token_position where,
                    uint32_t kv_head) {
-    uint32_t first = first_visible_key(place.position, l->window), last = last_key(&l->choice, place.position);
+    uint32_t first = first_visible_key(where.position, l->window), last = last_key(&l->choice, where.position);
     uint32_t format = l->kv.value_format;
     double peak = -INFINITY, total = 0, sums[MOST_HEAD_WIDTH] = {0};
     for (uint32_t key = first; key <= last; key++) {
-        peak = fmax(peak, score(l, query, place.sequence, key_position(&l->choice, token, key), kv_head));
+        peak = fmax(peak, score(l, query, where.sequence, key_position(&l->choice, token, key), kv_head));
     }
     for (uint32_t key = first; key <= last; key++) {
         uint32_t p = key_position(&l->choice, token, key);
-        double weight = exp(score(l, query, place.sequence, p, kv_head) - peak);
+        double weight = exp(score(l, query, where.sequence, p, kv_head) - peak);
         float value[MOST_HEAD_WIDTH];
-        ref_decode(format, value, l->kv.values + head_offset(l, format, place.sequence, p, kv_head), l->head_width);
+        ref_decode(format, value, l->kv.values + head_offset(l, format, where.sequence, p, kv_head), l->head_width);
         for (uint32_t i = 0; i < l->head_width; i++) sums[i] += weight * value[i];
         total += weight;
     }

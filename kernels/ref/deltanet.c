@@ -59,7 +59,8 @@ void ref_keep_pending(const deltanet_layer *l, pending_update to, const float *k
     to.rates[1] = beta;
 }
 
-static void run_head(const op_batch *batch, const deltanet_args *a, uint32_t head, uint32_t first, uint32_t end) {
+/* Takes one head through the run of tokens from `first` to `end`. */
+static void take_run(const op_batch *batch, const deltanet_args *a, uint32_t head, uint32_t first, uint32_t end) {
     const deltanet_layer *l = a->layer;
     size_t width = l->head_width, key_heads = l->key_head_count, state_bytes = width * width * sizeof(float);
     token_position start = batch->positions[first];
@@ -82,9 +83,10 @@ static void run_head(const op_batch *batch, const deltanet_args *a, uint32_t hea
         learn(state, u, width);
         answer(l, a->out.values + at * width, state, query, a->in.gate + at * width);
         if (t == last_stored) memcpy(stored, state, state_bytes);
-        if (t > last_stored)
+        if (t > last_stored) {
             ref_keep_pending(l, find_pending(l, start.sequence, head, t - last_stored - 1), u.key, u.value, u.decay,
                              u.beta);
+        }
     }
     if (l->spare_tokens) *learnt_count(l, start.sequence, head) = batch->positions[last_stored].position + 1;
 }
@@ -100,7 +102,8 @@ void ref_deltanet(const op_batch *batch, const deltanet_args *a) {
     }
     batch_runs runs = runs_of(batch);
     for (uint32_t first = 0; first < batch->token_count; first = run_end(&runs, first)) {
-        for (uint32_t head = 0; head < l->value_head_count; head++)
-            run_head(batch, a, head, first, run_end(&runs, first));
+        for (uint32_t head = 0; head < l->value_head_count; head++) {
+            take_run(batch, a, head, first, run_end(&runs, first));
+        }
     }
 }

@@ -15,7 +15,7 @@ static const uint8_t *land(const dispatch_args *a, uint32_t expert, const uint8_
     uint8_t *to = ring->slots[ring->next];
     ring->owners[ring->next] = a->layer * a->expert_count + expert;
     ring->next = (ring->next + 1) % ring->slot_count;
-    a->state->copies[list][a->state->copy_counts[list]++] = (expert_copy){from, to};
+    a->state->copies[list][a->state->copy_counts[list]++] = (expert_copy){.from = from, .to = to};
     return to;
 }
 
@@ -32,13 +32,15 @@ static uint32_t list_distinct(uint32_t *distinct, const uint32_t *ids, uint32_t 
 /* Returns the list that runs the expert, or JOB_LISTS when the daemon computes it. */
 static uint32_t place_expert(const dispatch_args *a, uint32_t expert, uint32_t *quota, const uint8_t **weights) {
     dispatch_counts *totals = &a->state->totals;
-    if ((*weights = a->cached[expert])) return JOBS_HIT;
-    if ((*weights = find_landed(a, expert))) {
+    *weights = a->cached[expert];
+    if (*weights) return JOBS_HIT;
+    *weights = find_landed(a, expert);
+    if (*weights) {
         totals->predictions_used++;
         return JOBS_COPIED;
     }
     bool may_copy = *quota > 0;
-    *quota -= may_copy;
+    if (may_copy) (*quota)--;
     if (may_copy && a->host_addresses[expert]) {
         totals->copied++;
         *weights = land(a, expert, a->host_addresses[expert], COPIES_DEMANDED);

@@ -9,12 +9,10 @@ bool ref_supports(uint32_t format) {
 
 bool ref_check_format(const gguf_tensor *tensor, error *err) {
 #define FORMAT_NAME(name) " " #name
-    return ref_supports(tensor->format) ||
-           error_set(
-               err,
-               "tensor %.*s is %s (id %u), which is not supported: download a quantisation that uses only" REF_FORMATS(
-                   FORMAT_NAME),
-               SLICE_ARGS(tensor->name), block_format_find(tensor->format)->name, tensor->format);
+    if (ref_supports(tensor->format)) return true;
+    return error_set(err, "tensor %.*s is %s (id %u), which is not supported: download a quantisation that uses only%s",
+                     SLICE_ARGS(tensor->name), block_format_find(tensor->format)->name, tensor->format,
+                     REF_FORMATS(FORMAT_NAME));
 }
 
 static weight_unit row_unit(uint32_t format, const uint8_t *row, uint32_t unit) {
@@ -70,8 +68,9 @@ float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t colu
     float sums[LANES] = {0};
     if (f->element) {
         size_t bytes = block_format_find(format)->block_bytes;
-        for (uint32_t i = 0; i < columns; i++)
+        for (uint32_t i = 0; i < columns; i++) {
             sums[i % LANES] = fmaf(f->element(row + i * bytes), x[i], sums[i % LANES]);
+        }
     }
     for (uint32_t start = 0; f->unit && start < columns; start += STEP_ELEMENTS) {
         float peak = quantise_peak(x + start);

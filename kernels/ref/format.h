@@ -13,7 +13,7 @@ typedef struct {
     weight_unit (*unit)(const uint8_t *block, uint32_t index);
     float (*element)(const uint8_t *block);
     bool has_minimum;
-    /* Or NULL. Writes one block. */
+    /* Writes one block. NULL except in the KV cache's formats. */
     void (*encode)(uint8_t *block, const float *in);
     /* Turns a block of random bytes into a valid one, whose values spread by about `spread`. */
     void (*tame)(uint8_t *block, float spread);
@@ -43,25 +43,27 @@ static inline void write_half(uint8_t *at, float value) {
     memcpy(at, &half, sizeof half);
 }
 
-/* Nibble i, where each `run` bytes hold `run` low nibbles and then `run` high ones. */
-static inline int read_nibble(const uint8_t *bytes, uint32_t run, uint32_t i) {
-    return bytes[run * (i / (2 * run)) + i % run] >> 4 * (i / run % 2) & 15;
+/* Nibble i, where each `stripe` bytes hold `stripe` low nibbles and then `stripe` high ones. */
+static inline int read_nibble(const uint8_t *bytes, uint32_t stripe, uint32_t i) {
+    return bytes[stripe * (i / (2 * stripe)) + i % stripe] >> 4 * (i / stripe % 2) & 15;
 }
 
-/* Pair of bits i, where each 32 bytes hold four runs of 32 pairs. */
+/* Pair of bits i, where each 32 bytes hold four stripes of 32 pairs. */
 static inline int read_bit_pair(const uint8_t *bytes, uint32_t i) {
     return bytes[32 * (i / 128) + i % 32] >> 2 * (i / 32 % 4) & 3;
 }
 
 /* Eight weights from one IQ2 code, or four from each of two IQ3 codes. A set bit of `signs` negates its weight. */
 static inline void expand_iq2(int8_t *q, const int8_t *levels, uint32_t code, uint32_t signs) {
-    for (uint32_t i = 0; i < 8; i++)
+    for (uint32_t i = 0; i < 8; i++) {
         q[i] = (int8_t)(levels[code >> (i % 4 * 4 + i / 4 * 2) & 3] * (signs >> i & 1 ? -1 : 1));
+    }
 }
 
 static inline void expand_iq3(int8_t *q, const int8_t *levels, uint32_t first, uint32_t second, uint32_t signs) {
-    for (uint32_t i = 0; i < 8; i++)
+    for (uint32_t i = 0; i < 8; i++) {
         q[i] = (int8_t)(levels[(first | second << 16) >> 4 * i & 7] * (signs >> i & 1 ? -1 : 1));
+    }
 }
 
 /* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group of 32. */

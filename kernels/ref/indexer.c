@@ -27,8 +27,9 @@ void ref_pool_keys(const op_batch *batch, uint32_t block_tokens, const index_lay
             memcpy(sums, index_sums(l, at.sequence, at.position - 1), bytes);
         }
         for (size_t i = 0; i < width; i++) sums[i] += k[t * width + i];
-        if (batch->awaits_commit || t + 1 == run_end(&runs, t))
+        if (batch->awaits_commit || t + 1 == run_end(&runs, t)) {
             memcpy(index_sums(l, at.sequence, at.position), sums, bytes);
+        }
         if (within + 1 == block_tokens) store_block_key(l, sums, block_tokens, at);
     }
 }
@@ -40,8 +41,8 @@ static void insert_in_order(uint32_t *list, uint32_t count, uint32_t block) {
 
 void ref_list_blocks(const op_batch *batch, const block_choice *out, const index_layer *l, uint32_t token, float *q,
                      block_scorer *score) {
-    token_position place = batch->positions[token];
-    uint32_t complete = complete_blocks(out, place.position), *list = chosen_list(out, token);
+    token_position where = batch->positions[token];
+    uint32_t complete = complete_blocks(out, where.position), *list = chosen_list(out, token);
     if (complete <= out->most_blocks) {
         for (uint32_t block = 0; block <= complete; block++) list[block] = block;
         return;
@@ -51,7 +52,7 @@ void ref_list_blocks(const op_batch *batch, const block_choice *out, const index
     uint64_t best[MOST_CHOSEN_BLOCKS] = {0};
     bool is_broken = false;
     for (uint32_t block = 0; block < complete; block++) {
-        float value = score(&l->heads, queries, block_key(&l->heads, place.sequence, block));
+        float value = score(&l->heads, queries, block_key(&l->heads, where.sequence, block));
         is_broken |= !isfinite(value);
         ref_offer(best, out->most_blocks, ranking_key(value, block));
     }

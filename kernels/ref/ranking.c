@@ -1,4 +1,4 @@
-/* The two top-k ops: experts for a token, and candidates for the next one. */
+/* The two top-k ops: experts for a token, and candidates for the next token. */
 #include "ref/internal.h"
 
 void ref_offer(uint64_t *best, uint32_t count, uint64_t key) {
@@ -16,8 +16,9 @@ typedef struct {
 
 static expert_choice choose_by_logits(const route_args *a, const float *logits) {
     expert_choice chosen = {0};
-    for (uint32_t e = 0; e < a->expert_count; e++)
+    for (uint32_t e = 0; e < a->expert_count; e++) {
         ref_offer(chosen.keys, a->top_k, ranking_key(checked_logit(logits[e]), e));
+    }
     for (uint32_t k = 0; k < a->top_k; k++) {
         chosen.scores[k] = arith_exp(ranked_value(chosen.keys[k]) - ranked_value(chosen.keys[0]));
     }

@@ -30,11 +30,11 @@ float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t colu
 EACH_OP(DECLARE_REF_OP)
 #define REF_TABLE_ENTRY(name) .name = ref_##name,
 
-/* The first half of the attention op for one token: norms, RoPE and the store. It leaves the finished queries in `q`.
- */
+/* The first half of attention, for one token: norms, RoPE and the store. It leaves the finished queries in `q`. */
 void ref_prepare_attention(const op_batch *batch, const attention_layer *layer, uint32_t token, float *q,
                            const float *k, const float *v);
 
+/* Stores one token's update of a DeltaNet head, until its commit. */
 void ref_keep_pending(const deltanet_layer *l, pending_update to, const float *key, const float *value, float decay,
                       float beta);
 

@@ -12,8 +12,9 @@ static bool check_is_model(const gguf *file, slice *architecture, error *err) {
     size_t tensor_count;
     gguf_tensors(file, &tensor_count);
     gguf_string(gguf_find_key(file, "general.type"), &type);
-    if (slice_is(type, "adapter"))
+    if (slice_is(type, "adapter")) {
         return error_set(err, "this is a LoRA adapter, not a model: merge it into its model");
+    }
     if (slice_is(type, "imatrix")) return error_set(err, NOT_A_MODEL("an importance matrix"));
     if (!gguf_string(gguf_find_key(file, "general.architecture"), architecture)) {
         return error_set(err, "the key general.architecture is missing");
@@ -22,8 +23,9 @@ static bool check_is_model(const gguf *file, slice *architecture, error *err) {
         return error_set(err, NOT_A_MODEL("a vision projector"));
     }
     if (slice_is(*architecture, "gemma4-assistant")) return error_set(err, DRAFT_ALONE);
-    if (!tensor_count)
+    if (!tensor_count) {
         return error_set(err, "this file holds only a vocabulary, and no weights: name the model's own file");
+    }
     if (gguf_has_key_prefix(file, "prism.hadamard.")) {
         return error_set(
             err, "its weights are rotated (prism.hadamard), which is not supported: download another quantisation");
@@ -55,9 +57,11 @@ static const struct {
     const char *suffix;
     bool is_one_float;
 } vector_kinds[EXPERT_VECTORS] = {
-    [GATE_SCALE] = {EXPERT_GATE, "scale", true}, [UP_SCALE] = {EXPERT_UP, "scale", true},
-    [GATE_BIAS] = {EXPERT_GATE, "bias", false},  [UP_BIAS] = {EXPERT_UP, "bias", false},
-    [DOWN_BIAS] = {EXPERT_DOWN, "bias", false},
+    [GATE_SCALE] = {.part = EXPERT_GATE, .suffix = "scale", .is_one_float = true},
+    [UP_SCALE] = {.part = EXPERT_UP, .suffix = "scale", .is_one_float = true},
+    [GATE_BIAS] = {.part = EXPERT_GATE, .suffix = "bias"},
+    [UP_BIAS] = {.part = EXPERT_UP, .suffix = "bias"},
+    [DOWN_BIAS] = {.part = EXPERT_DOWN, .suffix = "bias"},
 };
 
 uint32_t expert_vector_length(const expert_layout *layout, uint32_t vector) {
@@ -202,7 +206,8 @@ file_extent catalog_extent(const catalog *c, uint32_t layer, uint32_t expert, ui
     const gguf_tensor *t = l->tensors[part];
     uint64_t bytes = block_format_bytes(t->format, (uint64_t)l->layout.width * l->layout.ffn_width);
     bool follows_gate = part == EXPERT_UP && t == l->tensors[EXPERT_GATE];
-    return (file_extent){t->shard, t->offset + t->bytes / c->expert_count * expert + (follows_gate ? bytes : 0), bytes};
+    uint64_t offset = t->offset + t->bytes / c->expert_count * expert + (follows_gate ? bytes : 0);
+    return (file_extent){.shard = t->shard, .offset = offset, .bytes = bytes};
 }
 
 uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert) {

@@ -28,7 +28,7 @@ typedef enum {
 typedef struct {
     uint32_t kind; /* an act_kind */
     float alpha;
-    float limit; /* first gate is cut to at most this, and up to within it of 0; or 0 for no limit */
+    float limit; /* first clamps `gate` to at most this, and `up` to plus or minus this; or 0 for no limit */
 } act_fn;
 
 /* An expert is its three matrices, as in the file, each on a 256-byte boundary, and then its vectors, each on a 16-byte
@@ -37,7 +37,7 @@ typedef struct {
     uint32_t width, ffn_width; /* multiples of 32 */
     uint32_t formats[EXPERT_PARTS];
     uint64_t offsets[EXPERT_PARTS];
-    uint64_t vector_offsets[EXPERT_VECTORS]; /* 0 for one that it lacks */
+    uint64_t vector_offsets[EXPERT_VECTORS]; /* 0 for a vector that the expert lacks */
     uint64_t bytes;
 } expert_layout;
 
@@ -68,12 +68,12 @@ typedef struct {
 catalog *catalog_create(const gguf *file, error *err);
 void catalog_destroy(catalog *c);
 
-/* In floats. */
+/* The floats in one of an expert's EXPERT_VECTORS. */
 uint32_t expert_vector_length(const expert_layout *layout, uint32_t vector);
 
 file_extent catalog_extent(const catalog *c, uint32_t layer, uint32_t expert, uint32_t part);
 uint64_t catalog_host_offset(const catalog *c, uint32_t layer, uint32_t expert);
-/* All the experts of these layers, both included. */
+/* The bytes of all the experts in layers `first` to `last`, both included. */
 uint64_t catalog_layers_bytes(const catalog *c, uint32_t first, uint32_t last);
 
 /* ---- What a model is; docs/internals/same-model.md has the design, and digest.h the third mark. */

@@ -1,6 +1,6 @@
-/* The digest is a sum of hashes of pieces, so the pieces may be read in any order and by any thread. A piece is one
- * matrix of a routed expert, or else OTHER_PIECE_BYTES of a tensor. Its hash is seeded with its tensor's name and its
- * place in that tensor, so nothing depends on how the model is split into files. */
+/* The digest is a sum of hashes of chunks, so the chunks may be read in any order and by any thread. A chunk is one
+ * matrix of a routed expert, or else OTHER_CHUNK_BYTES of a tensor. Its hash is seeded with its tensor's name and its
+ * offset in that tensor, so nothing depends on how the model is split into files. */
 #include "catalog/digest.h"
 
 #include "base/user_folders.h"
@@ -13,11 +13,11 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#define OTHER_PIECE_BYTES MIB
+#define OTHER_CHUNK_BYTES MIB
 
 /* What is left to read of a tensor. */
 typedef struct {
-    uint64_t offset, piece_bytes;
+    uint64_t offset, chunk_bytes;
     bool holds_experts;
 } tensor_rest;
 
@@ -30,8 +30,8 @@ struct digester {
     uint64_t sum, left_bytes, digest;
 };
 
-static uint64_t hash_piece(const gguf_tensor *t, uint64_t offset, const uint8_t *piece, uint64_t bytes) {
-    return XXH3_64bits_withSeed(piece, bytes, XXH3_64bits_withSeed(t->name.data, t->name.size, offset));
+static uint64_t hash_chunk(const gguf_tensor *t, uint64_t offset, const uint8_t *chunk, uint64_t bytes) {
+    return XXH3_64bits_withSeed(chunk, bytes, XXH3_64bits_withSeed(t->name.data, t->name.size, offset));
 }
 
 uint64_t digest_of_expert(const catalog *c, uint32_t layer, uint32_t expert, const uint8_t *laid_out) {
@@ -40,12 +40,12 @@ uint64_t digest_of_expert(const catalog *c, uint32_t layer, uint32_t expert, con
     for (uint32_t part = 0; part < EXPERT_PARTS; part++) {
         file_extent extent = catalog_extent(c, layer, expert, part);
         const gguf_tensor *t = l->tensors[part];
-        sum += hash_piece(t, extent.offset - t->offset, laid_out + l->layout.offsets[part], extent.bytes);
+        sum += hash_chunk(t, extent.offset - t->offset, laid_out + l->layout.offsets[part], extent.bytes);
     }
     return sum;
 }
 
-/* ---- Digests that earlier runs took. A file is named by the fingerprint and the stamp, and holds one line. */
+/* ---- Saved digests. A file is named by the fingerprint and the stamp, and holds one line. */
 
 #define SAVED_FORMAT "expertd-digest-1:%016" PRIx64 "\n"
 
@@ -55,7 +55,7 @@ static bool locate_saved(const digester *d, uint64_t stamp, char path[PATH_MAX],
     return user_path(path, PATH_MAX, "XDG_STATE_HOME", ".local/state", name, err);
 }
 
-/* 0 when there is none, or its line is not whole. */
+/* 0 when no digest is saved, or its line is not whole. */
 static uint64_t find_saved(const digester *d, uint64_t stamp) {
     char path[PATH_MAX], sound[64];
     error ignored;
@@ -84,13 +84,13 @@ static bool save(const digester *d, uint64_t stamp, error *err) {
 
 static void plan_reads(digester *d, const uint32_t *hashed_counts) {
     const catalog *c = d->catalog;
-    for (size_t i = 0; i < d->tensor_count; i++) d->rests[i].piece_bytes = OTHER_PIECE_BYTES;
+    for (size_t i = 0; i < d->tensor_count; i++) d->rests[i].chunk_bytes = OTHER_CHUNK_BYTES;
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
         for (uint32_t part = 0; c->layers[layer].has_experts && part < EXPERT_PARTS; part++) {
             const gguf_tensor *t = c->layers[layer].tensors[part];
             d->rests[t - d->tensors] = (tensor_rest){
                 .offset = hashed_counts ? t->bytes / c->expert_count * hashed_counts[layer] : 0,
-                .piece_bytes = catalog_extent(c, layer, 0, part).bytes,
+                .chunk_bytes = catalog_extent(c, layer, 0, part).bytes,
                 .holds_experts = true,
             };
         }
@@ -105,7 +105,8 @@ digester *digester_create(const catalog *c, uint64_t fingerprint, const uint32_t
     d->catalog = c;
     d->fingerprint = fingerprint;
     d->tensors = gguf_tensors(c->file, &d->tensor_count);
-    if (!(d->rests = alloc_array(d->tensor_count, sizeof *d->rests, err))) {
+    d->rests = alloc_array(d->tensor_count, sizeof *d->rests, err);
+    if (!d->rests) {
         digester_destroy(d);
         return NULL;
     }
@@ -129,14 +130,14 @@ uint64_t digester_result(const digester *d) {
 }
 
 /* Experts are dropped from the page cache, where they would be a second copy. */
-static bool read_next_piece(digester *d, uint8_t *piece, error *err) {
+static bool read_next_chunk(digester *d, uint8_t *chunk, error *err) {
     while (d->rests[d->next_tensor].offset == d->tensors[d->next_tensor].bytes) d->next_tensor++;
     const gguf *file = d->catalog->file;
     const gguf_tensor *t = &d->tensors[d->next_tensor];
     tensor_rest *rest = &d->rests[d->next_tensor];
-    uint64_t bytes = MIN(rest->piece_bytes, t->bytes - rest->offset);
-    if (!gguf_read(file, t->shard, t->offset + rest->offset, bytes, piece, err)) return false;
-    d->sum += hash_piece(t, rest->offset, piece, bytes);
+    uint64_t bytes = MIN(rest->chunk_bytes, t->bytes - rest->offset);
+    if (!gguf_read(file, t->shard, t->offset + rest->offset, bytes, chunk, err)) return false;
+    d->sum += hash_chunk(t, rest->offset, chunk, bytes);
     d->left_bytes -= bytes;
     rest->offset += bytes;
     if (rest->holds_experts && rest->offset == t->bytes) gguf_drop_cached(file, t);
@@ -154,13 +155,14 @@ static bool finish(digester *d, uint64_t hashed_sum, error *err) {
 
 bool digester_advance(digester *d, uint64_t hashed_sum, error *err) {
     if (d->digest) return true;
-    uint8_t *piece = malloc(MAX(OTHER_PIECE_BYTES, d->catalog->largest_expert_bytes));
-    if (!piece) return error_of_memory(err);
+    uint8_t *chunk = malloc(MAX(OTHER_CHUNK_BYTES, d->catalog->largest_expert_bytes));
+    if (!chunk) return error_of_memory(err);
     bool ok = true;
-    for (uint64_t end_ns = clock_now_ns() + DIGEST_TURN_NS; ok && d->left_bytes;) {
-        ok = read_next_piece(d, piece, err);
+    uint64_t end_ns = clock_now_ns() + DIGEST_TURN_NS;
+    while (ok && d->left_bytes) {
+        ok = read_next_chunk(d, chunk, err);
         if (clock_now_ns() >= end_ns) break;
     }
-    free(piece);
+    free(chunk);
     return ok && (d->left_bytes || finish(d, hashed_sum, err));
 }

@@ -20,5 +20,5 @@ void digester_destroy(digester *d);
 /* Reads for about DIGEST_TURN_NS. `hashed_sum` is the sum of digest_of_expert over the caller's experts. */
 bool digester_advance(digester *d, uint64_t hashed_sum, error *err);
 uint64_t digester_left_bytes(const digester *d);
-/* 0 until it is known, which a saved one is from the start. */
+/* 0 until the digest is known. A saved digest is known from the start. */
 uint64_t digester_result(const digester *d);

@@ -11,7 +11,8 @@ _Static_assert(sizeof(wire_header) == 24 && sizeof(wire_welcome) == 56 && sizeof
                "the structs are the wire format");
 
 wire_header wire_header_for(wire_kind kind, uint64_t session, uint64_t id) {
-    return (wire_header){WIRE_MAGIC, WIRE_VERSION, (uint16_t)kind, session, id};
+    return (wire_header){
+        .magic = WIRE_MAGIC, .version = WIRE_VERSION, .kind = (uint16_t)kind, .session = session, .id = id};
 }
 
 slice wire_compute_bytes(const wire_compute *request) {
@@ -77,8 +78,9 @@ static bool measure_target(wire_kind kind, const catalog *c, const wire_range *r
         if (!check_expert(c, request->index, request->expert, err)) return false;
         *bytes = c->layers[request->index].layout.bytes;
     } else if (kind == WIRE_HEADER) {
-        if (request->index >= gguf_shard_count(c->file))
+        if (request->index >= gguf_shard_count(c->file)) {
             return error_set(err, "the model has no shard %u", request->index);
+        }
         *bytes = gguf_measure_shard(c->file, request->index).header_bytes;
     } else {
         if (request->index >= tensor_count) return error_set(err, "the model has no tensor %u", request->index);
@@ -103,7 +105,7 @@ bool wire_read_range(slice body, wire_kind kind, const catalog *c, wire_range *r
 bool wire_read_rows(slice body, const catalog *c, wire_rows *request, error *err) {
     uint64_t bytes = 0;
     if (!wire_read_fixed(&body, request, offsetof(wire_rows, rows), err) ||
-        !measure_target(WIRE_TENSOR, c, &(wire_range){request->tensor}, &bytes, err)) {
+        !measure_target(WIRE_TENSOR, c, &(wire_range){.index = request->tensor}, &bytes, err)) {
         return false;
     }
     const gguf_tensor *t = gguf_tensors(c->file, &(size_t){0}) + request->tensor;
@@ -162,8 +164,9 @@ bool wire_read_compute(slice body, const catalog *c, wire_compute *request, slic
         !wire_read_fixed(&body, request->uses, work.use_count * sizeof(wire_use), err)) {
         return false;
     }
-    if (request->hint_count > WIRE_MOST_HINTS)
+    if (request->hint_count > WIRE_MOST_HINTS) {
         return error_set(err, "a COMPUTE takes %d hints at most", WIRE_MOST_HINTS);
+    }
     for (const wire_hint *hint = request->hints; hint < request->hints + request->hint_count; hint++) {
         if (!check_expert(c, hint->layer, hint->expert, err)) return false;
     }

@@ -51,10 +51,10 @@ enum { WIRE_READS_DISK = 1, WIRE_LOCKS_MEMORY = 2 };
 typedef struct {
     uint64_t fingerprint;
     uint64_t loaded_bytes, ram_bytes; /* FETCH, COMPUTE and SUMS are refused until these are equal */
-    uint64_t expert_bytes;            /* of its layers, in RAM or on disk */
+    uint64_t expert_bytes;            /* of the daemon's layers, in RAM or on disk */
     uint32_t first_layer, last_layer;
     uint32_t thread_count, flags;
-    uint64_t stamp; /* of its files when it started */
+    uint64_t stamp; /* of the daemon's files when it started */
 } wire_welcome;
 
 typedef struct {
@@ -69,8 +69,8 @@ typedef struct {
 
 typedef struct {
     uint64_t digest;     /* 0 until it is known */
-    uint64_t stamp;      /* of its files as they are; 0 once they have changed */
-    uint64_t left_bytes; /* that it must still read for the digest */
+    uint64_t stamp;      /* of the daemon's files as they are; 0 once they have changed */
+    uint64_t left_bytes; /* that the daemon must still read for the digest */
 } wire_digest;
 
 typedef struct {
@@ -98,8 +98,7 @@ typedef struct {
     uint32_t layer, expert;
 } wire_hint;
 
-/* Only `use_count` uses travel, and there may be none. Neighbouring uses of one expert share a reading of its weights.
- */
+/* Only `use_count` uses travel, which may be 0. Neighbouring uses of one expert share a reading of its weights. */
 typedef struct {
     uint32_t layer;
     act_fn act;
@@ -127,7 +126,7 @@ wire_header wire_header_for(wire_kind kind, uint64_t session, uint64_t id);
 slice wire_compute_bytes(const wire_compute *request);
 /* The fields that a COMPUTE shares with a SUMS. */
 wire_sums wire_work_of(const wire_compute *request);
-/* In one SUMS. At least 16, and WIRE_MOST_SUM_USES is at least 16 for each. */
+/* The most tokens in one SUMS: at least 16, and few enough that WIRE_MOST_SUM_USES allows 16 uses for each. */
 uint32_t wire_most_sum_tokens(const catalog *c);
 /* The longest message, in either direction, for this model. */
 uint64_t wire_message_limit(const catalog *c);
@@ -137,7 +136,7 @@ bool wire_refuse_versions(uint32_t daemon_version, uint32_t client_version, erro
 /* After wire_read_header has failed: whether that was for the version. */
 bool wire_is_other_version(const wire_header *header);
 
-/* Each copies what it checks, since a peer may still be able to write the message. */
+/* Each reader copies what it checks, since a peer may still be able to write the message. */
 bool wire_read_header(slice message, wire_header *header, slice *body, error *err);
 bool wire_read_fixed(slice *body, void *out, size_t bytes, error *err);
 /* Refuses bytes that are left over. */

@@ -4,18 +4,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* Later groups lean on the first two, to pack their inputs and to read what they packed. */
+#define GROUP_ENTRY(prefix, ...) {.cases = prefix##_checks, __VA_ARGS__},
 const check_group check_groups[] = {
-    {.name = "elementwise", .cases = elementwise_checks},
-    {.name = "products", .cases = product_checks},
-    {.name = "experts", .cases = expert_checks, .is_daemons_work = true},
-    {.name = "attention", .cases = attention_checks},
-    {.name = "index", .cases = indexer_checks},
-    {.name = "deltanet", .cases = deltanet_checks},
-    {.name = "streams", .cases = stream_checks},
-    {.name = "ranking", .cases = ranking_checks},
-    {.name = "dispatch", .cases = dispatch_checks},
-    {.name = "chains", .cases = chain_checks},
+    OP_GROUPS(GROUP_ENTRY) /* and those that are not of one file in ops/: */
     {.name = "start-up", .cases = start_up_checks},
     {.name = "pinning", .cases = pinning_checks, .needs_card = true},
     {.name = "graphs", .cases = graph_checks, .needs_card = true},
@@ -50,7 +41,7 @@ void check_context(checker *ck, const char *format, ...) {
     va_end(arguments);
 }
 
-/* Apart from its caller, whose variables the jump might not keep. */
+/* Never inlined, since the long jump might not keep its caller's variables. */
 __attribute__((noinline)) static void run_to_end(checker *ck, void (*run)(checker *ck)) {
     if (setjmp(ck->end) == 0) run(ck);
 }
@@ -64,7 +55,7 @@ check_outcome check_guarded(checker *ck, void (*run)(checker *ck), error *detail
 
     /* A failed check may have left work in a queue, and a failure that the next one must not find. */
     for (queue q = 0; ck->outcome != CHECK_PASSED && q < QUEUE_COUNT; q++) b->finish(b, q, &(error){0});
-    for (size_t i = 0; i < COUNT_OF(ck->runs); i++) rig_clear(&ck->runs[i]);
+    for (size_t i = 0; i < COUNT_OF(ck->rigs); i++) rig_clear(&ck->rigs[i]);
     if (b->fast_paths) *b->fast_paths = fast_paths;
     if (b->starts_early) *b->starts_early = starts_early;
     ck->reference->destroy(ck->reference);

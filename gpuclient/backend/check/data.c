@@ -132,12 +132,13 @@ uint8_t *rig_blocks(rig *r, uint32_t format, size_t count, float spread) {
 matrix rig_matrix(rig *r, uint32_t format, uint32_t columns, uint32_t rows) {
     const block_format *geometry = block_format_find(format);
     size_t offset = (size_t)rig_below(r, 8) * (geometry->block_elements == 1 ? 16 : geometry->block_bytes);
-    return (matrix){blocks_at(r, offset, format, (size_t)columns * rows, 0.1f), format, columns, rows};
+    const uint8_t *data = blocks_at(r, offset, format, (size_t)columns * rows, 0.1f);
+    return (matrix){.data = data, .format = format, .columns = columns, .rows = rows};
 }
 
 activation rig_activation(rig *r, size_t row_count, uint32_t width) {
     float *values = rig_dirty(r, row_count * width * sizeof(float));
-    return (activation){values, rig_dirty(r, row_count * packed_bytes(width)), width};
+    return (activation){.values = values, .packed = rig_dirty(r, row_count * packed_bytes(width)), .width = width};
 }
 
 activation activation_from(activation a, size_t first_token) {
@@ -161,13 +162,13 @@ activation rig_input(rig *r, uint32_t width) {
     }
     const float *in = hand_over(r, values, count * sizeof(float));
     activation a = rig_activation(r, r->token_count, width);
-    FOR_EACH_STEP(r, t) RUN(r, norm, &(norm_args){.out = activation_from(a, t), .in = in + t * width});
+    FOR_EACH_BATCH(r, t) RUN(r, norm, &(norm_args){.out = activation_from(a, t), .in = in + t * width});
     return a;
 }
 
 record *rig_keep(rig *r, const char *name, const void *data, size_t bytes, float tolerance) {
     REQUIRE(r->ck, r->record_count < MOST_RECORDS);
-    r->records[r->record_count] = (record){name, data, bytes, tolerance};
+    r->records[r->record_count] = (record){.name = name, .data = data, .bytes = bytes, .tolerance = tolerance};
     return &r->records[r->record_count++];
 }
 
@@ -179,13 +180,14 @@ void rig_record(rig *r, const char *name, const void *from, size_t word_count, f
 static void check_packed_form(rig *r, const char *name, activation a, const float *values) {
     uint64_t seed = r->seed;
     uint32_t format = a.width % TILE_ELEMENTS ? FORMAT_Q4_0 : FORMAT_Q4_K;
-    product probe = {rig_matrix(r, format, a.width, 1), .out = rig_dirty(r, MOST_STEP_TOKENS * sizeof(float))};
+    product probe = {.weights = rig_matrix(r, format, a.width, 1),
+                     .out = rig_dirty(r, MOST_STEP_TOKENS * sizeof(float))};
     uint8_t *row = rig_download(r, probe.weights.data, block_format_bytes(format, a.width));
     r->seed = seed;
     for (size_t first = 0; first < r->token_count; first += MOST_STEP_TOKENS) {
         float got[MOST_STEP_TOKENS];
-        r->current.is_prefill = false;
-        r->current.token_count = MIN(r->token_count - first, MOST_STEP_TOKENS);
+        r->batch.is_prefill = false;
+        r->batch.token_count = MIN(r->token_count - first, MOST_STEP_TOKENS);
         RUN(r, multiply, &(multiply_args){.products = &probe, .count = 1, .in = activation_from(a, first)});
         rig_copy(r, got, probe.out, sizeof got);
         for (size_t t = first; t < first + MOST_STEP_TOKENS && t < r->token_count; t++) {

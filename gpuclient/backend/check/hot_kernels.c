@@ -16,8 +16,8 @@ static activation random_input(stopwatch *w, uint32_t width) {
     return in;
 }
 
-/* At the end of the context. Returns the number of sequences. */
-static size_t place_tokens(stopwatch *w) {
+/* Puts the tokens at the end of the context. Returns the number of sequences. */
+static size_t position_tokens(stopwatch *w) {
     uint32_t count = w->batch.token_count;
     token_position *positions = rig_host(w->r, count * sizeof *positions);
     for (uint32_t t = 0; t < count; t++) {
@@ -68,7 +68,7 @@ enum { MATRIX_WEIGHTS = WIDTH * FFN_WIDTH, EXPERT_WEIGHTS = EXPERT_PARTS * MATRI
 
 typedef struct {
     uint32_t use_counts[EXPERTS], distinct_count;
-    uint32_t tokens[EXPERTS][TIMED_PROMPT_TOKENS];
+    uint32_t tokens[EXPERTS][TIMED_PREFILL_TOKENS];
 } random_routes;
 
 static const random_routes *route_at_random(stopwatch *w) {
@@ -85,14 +85,15 @@ static const random_routes *route_at_random(stopwatch *w) {
     return routes;
 }
 
-/* Returns their number. */
+/* Returns the number of jobs. */
 static uint32_t list_jobs(stopwatch *w, const random_routes *routes, expert_job *jobs, uint32_t *row_tokens) {
     uint32_t job_count = 0, row = 0;
     for (uint32_t expert = 0; expert < EXPERTS; expert++) {
         uint32_t count = routes->use_counts[expert];
         const uint8_t *weights = count ? stopwatch_take(w, EXPERT_WEIGHTS) : NULL;
         for (uint32_t done = 0; done < count; done += MOST_JOB_ROWS) {
-            jobs[job_count++] = (expert_job){weights, row + done, MIN(count - done, MOST_JOB_ROWS)};
+            jobs[job_count++] = (expert_job){
+                .weights = weights, .first_row = row + done, .row_count = MIN(count - done, MOST_JOB_ROWS)};
         }
         memcpy(row_tokens + row, routes->tokens[expert], count * sizeof *row_tokens);
         row += count;
@@ -190,9 +191,14 @@ static void queue_attention(stopwatch *w, const op_batch *batch, void *state) {
 static void time_attention(stopwatch *w, const void *argument) {
     (void)argument;
     const size_t kv_width = (size_t)KV_HEADS * HEAD_WIDTH, out_width = (size_t)HEADS * HEAD_WIDTH;
-    attention_work work = {.cache_count = place_tokens(w) * TIMED_CONTEXT * kv_width};
+    attention_work work = {.cache_count = position_tokens(w) * TIMED_CONTEXT * kv_width};
     attention_layer *l = &work.layer;
-    *l = (attention_layer){HEADS, KV_HEADS, HEAD_WIDTH, .scale = 1.0f / 16, .epsilon = EPSILON, .is_gated = true};
+    *l = (attention_layer){.head_count = HEADS,
+                           .kv_head_count = KV_HEADS,
+                           .head_width = HEAD_WIDTH,
+                           .scale = 1.0f / 16,
+                           .epsilon = EPSILON,
+                           .is_gated = true};
     l->kv = (kv_cache){.key_format = w->pool_format, .value_format = w->pool_format, .capacity = TIMED_CONTEXT};
     l->rope_pair_count = ROPE_PAIRS;
     l->rope_rates = rig_floats(w->r, ROPE_PAIRS, 0, 1);
@@ -227,10 +233,14 @@ static void queue_deltanet(stopwatch *w, const op_batch *batch, void *state) {
 
 static void time_deltanet(stopwatch *w, const void *argument) {
     (void)argument;
-    size_t sequence_count = place_tokens(w), out_width = (size_t)VALUE_HEADS * STATE_WIDTH;
+    size_t sequence_count = position_tokens(w), out_width = (size_t)VALUE_HEADS * STATE_WIDTH;
     deltanet_work work = {.state_count = sequence_count * STATE_FLOATS};
     deltanet_layer *l = &work.layer;
-    *l = (deltanet_layer){KEY_HEADS, VALUE_HEADS, STATE_WIDTH, CONV_TAPS, EPSILON};
+    *l = (deltanet_layer){.key_head_count = KEY_HEADS,
+                          .value_head_count = VALUE_HEADS,
+                          .head_width = STATE_WIDTH,
+                          .conv_taps = CONV_TAPS,
+                          .epsilon = EPSILON};
     l->conv = rig_floats(w->r, (size_t)CHANNELS * CONV_TAPS, -1, 1);
     l->decay_rate = rig_floats(w->r, VALUE_HEADS, -0.3f, -0.01f);
     l->decay_bias = rig_floats(w->r, VALUE_HEADS, -1, 1);
@@ -259,8 +269,9 @@ typedef struct {
 static void queue_chain(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
     chain_work *work = state;
-    if (!batch->is_prefill)
+    if (!batch->is_prefill) {
         batch->ops->await_reply(batch, &(await_reply_args){.state = work->state, .box = work->box, .layer = 0});
+    }
     batch->ops->merge(batch, &work->merge);
     batch->ops->norm(
         batch, &(norm_args){.out = work->normed, .in = work->merge.out, .weight = work->norm, .epsilon = EPSILON});
@@ -289,35 +300,29 @@ static void time_chain(stopwatch *w, const void *argument) {
     stopwatch_time(w, queue_chain, &work, sizeof(float) * use_count * WIDTH, 0);
 }
 
-typedef struct {
-    candidate *out;
-    const float *logits;
-    const adjustment_list *lists;
-} select_work;
-
 static void queue_select(stopwatch *w, const op_batch *batch, void *state) {
     (void)w;
-    select_work *work = state;
-    batch->ops->select(
-        batch,
-        &(select_args){.out = work->out, .logits = work->logits, .vocabulary = VOCABULARY, .lists = work->lists});
+    batch->ops->select(batch, state);
 }
 
 static void time_select(stopwatch *w, const void *argument) {
     (void)argument;
     size_t count = w->batch.token_count;
-    select_work work = {.logits = floats_for_each(w, VOCABULARY)};
+    select_args work = {.logits = floats_for_each(w, VOCABULARY), .vocabulary = VOCABULARY};
     work.out = rig_pinned(w->r, count * CANDIDATE_COUNT * sizeof *work.out);
     work.lists = rig_pinned(w->r, count * sizeof *work.lists);
     stopwatch_time(w, queue_select, &work, sizeof(float) * count * VOCABULARY, 0);
 }
 
-static const product_shapes router = {WIDTH, 1, {EXPERTS}}, shared_up = {WIDTH, 2, {FFN_WIDTH, FFN_WIDTH}},
-                            shared_down = {FFN_WIDTH, 1, {WIDTH}}, mixer_output = {HEADS * HEAD_WIDTH, 1, {WIDTH}},
-                            mixer_inputs = {WIDTH, 4, {CHANNELS, VALUE_HEADS *STATE_WIDTH, VALUE_HEADS, VALUE_HEADS}},
-                            logits = {WIDTH, 1, {VOCABULARY}};
+static const product_shapes router = {.columns = WIDTH, .count = 1, .rows = {EXPERTS}};
+static const product_shapes shared_up = {.columns = WIDTH, .count = 2, .rows = {FFN_WIDTH, FFN_WIDTH}};
+static const product_shapes shared_down = {.columns = FFN_WIDTH, .count = 1, .rows = {WIDTH}};
+static const product_shapes mixer_output = {.columns = HEADS * HEAD_WIDTH, .count = 1, .rows = {WIDTH}};
+static const product_shapes mixer_inputs = {
+    .columns = WIDTH, .count = 4, .rows = {CHANNELS, (VALUE_HEADS * STATE_WIDTH), VALUE_HEADS, VALUE_HEADS}};
+static const product_shapes logits = {.columns = WIDTH, .count = 1, .rows = {VOCABULARY}};
 
-/* The first is small, since nothing is known yet of the device's speed. */
+/* The first kernel is small, since nothing is known yet of the device's speed. */
 const hot_kernel hot_kernels[] = {
     {"shared expert, down", time_products, &shared_down, FORMAT_Q8_0},
     {"shared expert, up", time_products, &shared_up, FORMAT_Q8_0},

@@ -44,23 +44,27 @@ static void *answer(void *argument) {
 }
 
 static void queue_miss(backend *b, device_memory *d, pinned_memory *host) {
-    op_batch batch = {b->ops, b->context, 1, .halt = &d->values.halt};
-    dispatch_args miss = {0,
-                          1,
-                          1,
-                          WIDTH,
-                          &d->values.expert,
-                          &d->values.nowhere,
-                          &d->values.nowhere,
-                          &d->ring,
-                          &d->state,
+    op_batch batch = {.ops = b->ops, .context = b->context, .token_count = 1, .halt = &d->values.halt};
+    dispatch_args miss = {.expert_count = 1,
+                          .top_k = 1,
+                          .width = WIDTH,
+                          .ids = &d->values.expert,
+                          .cached = &d->values.nowhere,
+                          .host_addresses = &d->values.nowhere,
+                          .ring = &d->ring,
+                          .state = &d->state,
                           .inputs = d->values.inputs,
                           .box = &host->box,
                           .request_inputs = host->request_inputs,
                           .reply_rows = host->reply_row};
     b->ops->dispatch(&batch, &miss);
     b->ops->await_reply(&batch, &(await_reply_args){.state = &d->state, .box = &host->box, .layer = 0});
-    b->ops->merge(&batch, &(merge_args){d->values.out, 0, WIDTH, 1, d->state.use_outputs, &d->values.weight});
+    merge_args merge = {.out = d->values.out,
+                        .width = WIDTH,
+                        .top_k = 1,
+                        .use_outputs = d->state.use_outputs,
+                        .weights = &d->values.weight};
+    b->ops->merge(&batch, &merge);
 }
 
 /* Returns the time that the graph took, or 0 when it failed. */

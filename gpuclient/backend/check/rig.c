@@ -1,4 +1,4 @@
-/* The runs of a scene, and their comparison. */
+/* The plays of a scene, and their comparison. */
 #include "backend/check/rig.h"
 
 typedef enum { PLAY_WHOLE, PLAY_APART, PLAY_HALTED, PLAY_WITHOUT_OPS } play_mode;
@@ -10,7 +10,7 @@ void rig_position(rig *r, const token_position *positions) {
 
 enum { FIRST_CUT_STEP_TOKENS = 8 };
 
-void rig_place_cut_runs(rig *r, uint32_t position) {
+void rig_position_cut_runs(rig *r, uint32_t position) {
     const struct {
         uint32_t sequence, start, count;
     } runs[] = {
@@ -30,16 +30,16 @@ void rig_place_cut_runs(rig *r, uint32_t position) {
     rig_position(r, positions);
 }
 
-static size_t step_end(const rig *r, size_t first) {
-    if (!r->cuts_runs) return MIN(first + r->step_tokens, r->token_count);
+static size_t batch_end(const rig *r, size_t first) {
+    if (!r->cuts_runs) return MIN(first + r->batch_tokens, r->token_count);
     if (first < FIRST_CUT_STEP_TOKENS) return FIRST_CUT_STEP_TOKENS;
     return first < CUT_RUN_TOKENS ? CUT_RUN_TOKENS : r->token_count;
 }
 
-bool rig_begin_step(rig *r, size_t first) {
+bool rig_begin_batch(rig *r, size_t first) {
     if (first >= r->token_count) return false;
-    op_batch *batch = &r->current;
-    batch->token_count = step_end(r, first) - first;
+    op_batch *batch = &r->batch;
+    batch->token_count = batch_end(r, first) - first;
     batch->is_prefill = r->cuts_runs ? first >= CUT_RUN_TOKENS : r->is_prefill;
     batch->awaits_commit = !batch->is_prefill;
     batch->positions = r->device_positions + first;
@@ -48,8 +48,8 @@ bool rig_begin_step(rig *r, size_t first) {
 }
 
 bool rig_before_op(rig *r, uint64_t scratch_bytes) {
-    r->current.scratch = scratch_bytes && r->b->is_gpu ? rig_dirty(r, scratch_bytes) : NULL;
-    return r->current.ops != NULL;
+    r->batch.scratch = scratch_bytes && r->b->is_gpu ? rig_dirty(r, scratch_bytes) : NULL;
+    return r->batch.ops != NULL;
 }
 
 void rig_finish(rig *r, queue which) {
@@ -60,8 +60,8 @@ void rig_finish(rig *r, queue which) {
 void rig_after_op(rig *r) {
     rig_finish(r, QUEUE_MAIN);
     rig_finish(r, QUEUE_COPY);
-    if (r->current.scratch) rig_release(r, r->block_count - 1);
-    r->current.scratch = NULL;
+    if (r->batch.scratch) rig_release(r, r->block_count - 1);
+    r->batch.scratch = NULL;
 }
 
 backend_graph *rig_end_capture(rig *r) {
@@ -71,7 +71,7 @@ backend_graph *rig_end_capture(rig *r) {
     return graph;
 }
 
-static void begin_run(checker *ck, rig *r, backend *b, play_mode mode, scene_shape shape) {
+static void begin_play(checker *ck, rig *r, backend *b, play_mode mode, scene_shape shape) {
     REQUIRE(ck, shape.token_count <= MOST_SCENE_TOKENS);
     rig_clear(r);
     r->ck = ck;
@@ -82,21 +82,21 @@ static void begin_run(checker *ck, rig *r, backend *b, play_mode mode, scene_sha
     r->rounds_prefill = shape.is_prefill && ck->b->is_gpu;
     r->is_live = mode == PLAY_WHOLE || mode == PLAY_APART;
     r->cuts_runs = shape.cuts_runs;
-    r->step_tokens = mode == PLAY_APART ? 1 : shape.token_count;
-    r->current = (op_batch){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
-    r->current.halt = rig_upload(r, &(uint32_t){mode == PLAY_HALTED}, sizeof(uint32_t));
+    r->batch_tokens = mode == PLAY_APART ? 1 : shape.token_count;
+    r->batch = (op_batch){.ops = mode == PLAY_WITHOUT_OPS ? NULL : b->ops, .context = b->context};
+    r->batch.halt = rig_upload(r, &(uint32_t){mode == PLAY_HALTED}, sizeof(uint32_t));
 
     token_position positions[MOST_SCENE_TOKENS];
     for (uint32_t t = 0; t < shape.token_count; t++) {
         positions[t] = shape.is_prefill ? (token_position){0, t} : (token_position){t, 0};
     }
     rig_position(r, positions);
-    rig_begin_step(r, 0);
+    rig_begin_batch(r, 0);
 }
 
 rig *rig_open(checker *ck) {
-    begin_run(ck, &ck->runs[0], ck->b, PLAY_WHOLE, (scene_shape){.token_count = 1});
-    return &ck->runs[0];
+    begin_play(ck, &ck->rigs[0], ck->b, PLAY_WHOLE, (scene_shape){.token_count = 1});
+    return &ck->rigs[0];
 }
 
 typedef struct {
@@ -104,13 +104,12 @@ typedef struct {
     scene *play;
     const void *argument;
     scene_shape shape;
-} staging;
+} scene_call;
 
-/* Run 0 is the one under test, and run 1 the one that it is compared with. */
-static void play_on(const staging *s, size_t run, backend *b, play_mode mode) {
-    rig *r = &s->ck->runs[run];
-    begin_run(s->ck, r, b, mode, s->shape);
-    if (b == s->ck->reference) r->tested = &s->ck->runs[0];
+static void play_on(const scene_call *s, size_t rig_index, backend *b, play_mode mode) {
+    rig *r = &s->ck->rigs[rig_index];
+    begin_play(s->ck, r, b, mode, s->shape);
+    if (b == s->ck->reference) r->tested = &s->ck->rigs[0];
     s->play(r, s->argument);
     rig_release(r, 0);
 }
@@ -131,24 +130,28 @@ static void compare_floats(checker *ck, const record *got, const record *wanted,
     size_t count = got->bytes / sizeof(float), outliers = 0;
     float peak = 0;
     for (size_t i = 0; i < count; i++) peak = fmaxf(peak, fabsf(b[i]));
-    if (!(peak > 0 && peak < 1e10f))
+    if (!(peak > 0 && peak < 1e10f)) {
         check_fail(ck, "the reference's %s peaks at %g, and so proves nothing", got->name, peak);
+    }
     for (size_t i = 0; i < count; i++) {
-        if (fabsf(a[i] - b[i]) <= got->tolerance * peak || ++outliers <= got->most_outliers) continue;
+        if (fabsf(a[i] - b[i]) <= got->tolerance * peak) continue;
+        outliers++;
+        if (outliers <= got->most_outliers) continue;
         check_fail(ck, "%s[%zu] is %.9g, but %.9g %s; %g of the peak %g is allowed", got->name, i, a[i], b[i], against,
                    got->tolerance, peak);
     }
 }
 
-static void compare_with(const staging *s, backend *b, play_mode mode, const char *against) {
+static void compare_with(const scene_call *s, backend *b, play_mode mode, const char *against) {
     checker *ck = s->ck;
     play_on(s, 1, b, mode);
-    const rig *r = &ck->runs[0], *other = &ck->runs[1];
+    const rig *r = &ck->rigs[0], *other = &ck->rigs[1];
     REQUIRE(ck, r->record_count && r->record_count == other->record_count);
     for (size_t i = 0; i < r->record_count; i++) {
         const record *got = &r->records[i], *wanted = &other->records[i];
-        if (got->bytes != wanted->bytes)
+        if (got->bytes != wanted->bytes) {
             check_fail(ck, "%s has %zu bytes, but %zu %s", got->name, got->bytes, wanted->bytes, against);
+        }
         if (!other->tested || got->tolerance == EXACT) {
             compare_bits(ck, got, wanted, against);
         } else if (!isinf(got->tolerance)) {
@@ -157,7 +160,7 @@ static void compare_with(const staging *s, backend *b, play_mode mode, const cha
     }
 }
 
-static void check_plain_paths(const staging *s) {
+static void check_plain_paths(const scene_call *s) {
     backend *b = s->ck->b;
     uint32_t fast_paths = *b->fast_paths;
     *b->fast_paths = 0;
@@ -167,7 +170,7 @@ static void check_plain_paths(const staging *s) {
 }
 
 void check_scene(checker *ck, scene *play, const void *argument, scene_shape shape) {
-    const staging s = {.ck = ck, .play = play, .argument = argument, .shape = shape};
+    const scene_call s = {.ck = ck, .play = play, .argument = argument, .shape = shape};
     ck->scene_count++;
     play_on(&s, 0, ck->b, PLAY_WHOLE);
     compare_with(&s, ck->reference, PLAY_WHOLE, "in the reference");

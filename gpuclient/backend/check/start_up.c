@@ -1,52 +1,11 @@
-/* Which checks run at start-up. The token counts reach every build of a kernel, so that none is loaded later. */
+/* The start-up check, which follows the rows that each file of ops/ gives. */
 #include "backend/check/cases.h"
 
 #define BIT(format) ((uint64_t)1 << (format))
 #define FLOAT_FORMATS (BIT(FORMAT_F32) | BIT(FORMAT_F16) | BIT(FORMAT_BF16))
-#define LONG_UBATCH (MOST_STEP_TOKENS + 1)
 
-/* What a check is repeated for. */
-typedef enum { ONCE, FORMATS, QUANTISED_FORMATS, HEADS, SPARSE_HEADS, STATE_HEADS, INDEX_HEADS } repetition;
-
-typedef struct {
-    const char *kernel;
-    uint64_t op_bit; /* it runs for a model that has this op */
-    op_check_function *function;
-    repetition over;
-    uint32_t decode_counts[3], prefill_count; /* 0 for none */
-    uint32_t fast_path;
-} op_check_plan;
-
-#define OP(name) #name, OP_BIT(name), try_##name
-#define OP_OF_EXPERTS(name) #name, OP_BIT(expert_ffn), try_##name
-
-/* An op comes after those that its check leans on. */
-static const op_check_plan plans[] = {
-    {OP(look_up), FORMATS, {2}},
-    {OP(norm), ONCE, {2}},
-    {OP(add_norm), ONCE, {2}},
-    {OP(multiply), FORMATS, {1, 3, 5}, LONG_UBATCH},
-    {OP(gate), ONCE, {2}},
-    {OP(attention), HEADS, {1, 2}, 3, FAST_SPLITS},
-    {OP(attention), HEADS, {0}, LONG_UBATCH, FAST_ATTENTION},
-    {"attention", OP_BIT(attention), try_sparse_attention, SPARSE_HEADS, {1}, 1, FAST_SPLITS},
-    {OP(deltanet), STATE_HEADS, {2}, 3},
-    {OP(deltanet), STATE_HEADS, {0}, LONG_UBATCH, FAST_DELTANET},
-    {OP(choose_blocks), INDEX_HEADS, {1}, 2},
-    {OP(norm_streams), ONCE, {2}},
-    {OP(mix_streams), ONCE, {2}},
-    {OP(add_ngrams), ONCE, {2}, 3},
-    {OP(route), ONCE, {2}},
-    {OP_OF_EXPERTS(dispatch), ONCE, {2}},
-    {OP_OF_EXPERTS(predict), ONCE, {2}},
-    {OP_OF_EXPERTS(copy_experts), ONCE, {1}},
-    {OP(expert_ffn), FORMATS, {1, 2, MOST_STEP_TOKENS}},
-    {OP(expert_ffn), QUANTISED_FORMATS, {0}, LONG_UBATCH, FAST_EXPERTS},
-    {OP_OF_EXPERTS(merge), ONCE, {2}},
-    {"chain", OP_BIT(norm), try_chain, ONCE, {1}},
-    {OP(soft_cap), ONCE, {1}},
-    {OP(select), ONCE, {1}},
-};
+#define ROWS_OF(prefix, ...) prefix##_start_up,
+static const op_check_plan *const plans_by_group[] = {OP_GROUPS(ROWS_OF)};
 
 typedef struct {
     backend *b;
@@ -55,13 +14,16 @@ typedef struct {
     bool may_fall_back;
 } start_up;
 
-static check_outcome run_op_check(const start_up *s, const op_check_plan *plan, op_check t, error *err) {
-    if (t.shape.token_count == 0) return CHECK_PASSED;
-    checker ck = {.b = s->b, .is_brief = true, .argument = &t};
+static check_outcome run_op_check(const start_up *s, const op_check_plan *plan, op_check check, error *err) {
+    if (check.shape.token_count == 0) return CHECK_PASSED;
+    checker ck = {.b = s->b, .is_brief = true, .argument = &check};
     error subject = {0};
-    if (plan->over == FORMATS || plan->over == QUANTISED_FORMATS) error_set(&subject, "%s, ", format_name(t.format));
-    if (t.head_width) error_set(&subject, "heads of %u, ", t.head_width);
-    check_context(&ck, "%s%s of %u", subject.message, t.shape.is_prefill ? "a prompt" : "a step", t.shape.token_count);
+    if (plan->over == FORMATS || plan->over == QUANTISED_FORMATS) {
+        error_set(&subject, "%s, ", format_name(check.format));
+    }
+    if (check.head_width) error_set(&subject, "heads of %u, ", check.head_width);
+    check_context(&ck, "%s%s of %u", subject.message, check.shape.is_prefill ? "a prompt" : "a step",
+                  check.shape.token_count);
     return check_guarded(&ck, plan->function, err);
 }
 
@@ -83,11 +45,12 @@ static check_outcome run_op_checks(const start_up *s, const op_check_plan *plan,
     bool is_by_width = plan->over >= HEADS;
     for (uint32_t n = 0; n < FORMAT_ID_LIMIT; n++) {
         if (!(repetitions(s, plan->over) & BIT(n)) || (!is_by_width && !ref_supports(n))) continue;
-        op_check t = {.needs = s->needs, .format = is_by_width ? 0 : n, .head_width = is_by_width ? n * WIDTH_UNIT : 0};
+        op_check check = {
+            .needs = s->needs, .format = is_by_width ? 0 : n, .head_width = is_by_width ? n * WIDTH_UNIT : 0};
         for (size_t i = 0; i <= COUNT_OF(plan->decode_counts); i++) {
-            t.shape.is_prefill = i == COUNT_OF(plan->decode_counts);
-            t.shape.token_count = t.shape.is_prefill ? plan->prefill_count : plan->decode_counts[i];
-            check_outcome outcome = run_op_check(s, plan, t, err);
+            check.shape.is_prefill = i == COUNT_OF(plan->decode_counts);
+            check.shape.token_count = check.shape.is_prefill ? plan->prefill_count : plan->decode_counts[i];
+            check_outcome outcome = run_op_check(s, plan, check, err);
             if (outcome != CHECK_PASSED) return outcome;
         }
     }
@@ -119,8 +82,10 @@ static bool run_plan(const start_up *s, const op_check_plan *plan, error *err) {
 }
 
 static bool run_plans(const start_up *s, error *err) {
-    for (const op_check_plan *plan = plans; plan < plans + COUNT_OF(plans); plan++) {
-        if (s->needs->op_mask & plan->op_bit && !run_plan(s, plan, err)) return false;
+    for (size_t group = 0; group < COUNT_OF(plans_by_group); group++) {
+        for (const op_check_plan *plan = plans_by_group[group]; plan->kernel; plan++) {
+            if (s->needs->op_mask & plan->op_bit && !run_plan(s, plan, err)) return false;
+        }
     }
     return true;
 }

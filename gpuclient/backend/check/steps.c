@@ -13,7 +13,7 @@ typedef struct {
 
 /* Each kernel reads what the one before wrote, and a lower cap changes every value. */
 static void queue_kernel(backend *b, rows *device, int index) {
-    b->ops->soft_cap(&(op_batch){b->ops, b->context, 1},
+    b->ops->soft_cap(&(op_batch){.ops = b->ops, .context = b->context, .token_count = 1},
                      &(soft_cap_args){.logits = device->values, .vocabulary = WIDTH, .cap = (float)(KERNELS - index)});
 }
 
@@ -61,10 +61,12 @@ bool backend_check_steps(backend *b, bool in_graph, error *err) {
     if (works && in_graph) {
         b->begin_capture(b);
         queue_step(b, device, false, err);
-        works = (graph = b->end_capture(b, err)) != NULL;
+        graph = b->end_capture(b, err);
+        works = graph != NULL;
     }
-    for (int launch = 0; works && launch < LAUNCHES; launch++)
+    for (int launch = 0; works && launch < LAUNCHES; launch++) {
         works = compare_launch(b, device, host, graph, launch, err);
+    }
     if (in_graph) b->destroy_graphs(b);
     b->release(b, host);
     b->release(b, device);

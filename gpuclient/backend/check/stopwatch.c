@@ -5,17 +5,18 @@
 enum { TRIALS = 3, MOST_REPEATS = 64, PATTERN_BLOCKS = 4096 };
 #define LEAST_POOL_BYTES (4 * MIB)
 #define MOST_POOL_BYTES (512 * MIB)
-#define OPERAND_BYTES (96 * MIB) /* beside the pool: the inputs, outputs and scratch of a prompt's kernel */
+#define OPERAND_BYTES (96 * MIB) /* beside the pool: the inputs, outputs and scratch of a prefill kernel */
 #define TRIAL_NS (20 * NS_PER_MS)
-/* Of all the time, the share that one run of a kernel may be expected to take. */
-enum { RUN_SHARE_DIVISOR = 40 };
+/* Of all the time, the share that one call of a kernel may be expected to take. */
+enum { CALL_SHARE_DIVISOR = 40 };
 
 static bool allocate_pool(region *pool_memory, backend *b, error *err) {
     uint64_t free_bytes = host_available_bytes(&(error){0}), held_bytes;
     if (b->is_gpu) b->measure_memory(b, &free_bytes, &held_bytes);
     uint64_t room_bytes = (free_bytes - MIN(free_bytes, OPERAND_BYTES)) / 2;
     pool_memory->bytes = MIN(MAX(room_bytes, LEAST_POOL_BYTES), MOST_POOL_BYTES);
-    return (pool_memory->data = b->allocate(b, pool_memory->bytes, err)) != NULL;
+    pool_memory->data = b->allocate(b, pool_memory->bytes, err);
+    return pool_memory->data != NULL;
 }
 
 static bool is_out_of_time(const stopwatch *w) {
@@ -51,7 +52,7 @@ static const char *reason_to_skip(const stopwatch *w) {
     if (is_out_of_time(w)) return "no time left";
     if (w->pool_format != NO_POOL && w->result->bytes > w->pool.bytes) return "too large";
     double ns_each = w->earlier_ns_each > 0 ? w->earlier_ns_each : w->best_ns_each;
-    return size_of(w->result) * ns_each > (double)w->budget_ns / RUN_SHARE_DIVISOR ? "too slow" : NULL;
+    return size_of(w->result) * ns_each > (double)w->budget_ns / CALL_SHARE_DIVISOR ? "too slow" : NULL;
 }
 
 /* Returns the device's time for each repeat. */
@@ -80,7 +81,8 @@ void stopwatch_time(stopwatch *w, timed_work *work, void *state, uint64_t bytes,
     kernel_time *result = w->result;
     result->bytes = bytes;
     result->operations = operations;
-    if ((result->skipped = reason_to_skip(w))) return;
+    result->skipped = reason_to_skip(w);
+    if (result->skipped) return;
 
     op_needs needs = {0};
     op_batch sizing = w->batch;
@@ -90,8 +92,8 @@ void stopwatch_time(stopwatch *w, timed_work *work, void *state, uint64_t bytes,
     if (w->r->b->is_gpu && needs.scratch_bytes) w->batch.scratch = rig_zeros(w->r, needs.scratch_bytes);
     profile_totals *on_device = rig_zeros(w->r, sizeof *on_device);
 
-    /* The first run also loads the kernel, so it counts only when it is too long to repeat. */
-    uint64_t long_ns = w->budget_ns / RUN_SHARE_DIVISOR / TRIALS, wall_ns = run_once(w, work, state, on_device);
+    /* The first call also loads the kernel, so it counts only when it is too long to repeat. */
+    uint64_t long_ns = w->budget_ns / CALL_SHARE_DIVISOR / TRIALS, wall_ns = run_once(w, work, state, on_device);
     if (wall_ns < TRIALS * long_ns) wall_ns = run_once(w, work, state, on_device);
     uint32_t repeats = (uint32_t)MIN(DIVIDE_UP(TRIAL_NS, wall_ns), MOST_REPEATS);
     for (int trial = 0; trial < TRIALS && wall_ns < long_ns; trial++) {
@@ -112,7 +114,7 @@ typedef struct {
 } assignment;
 
 static void time_batches(checker *ck) {
-    static const uint32_t token_counts[TIMED_BATCHES] = {1, 4, MOST_STEP_TOKENS, TIMED_PROMPT_TOKENS};
+    static const uint32_t token_counts[TIMED_BATCHES] = {1, 4, MOST_STEP_TOKENS, TIMED_PREFILL_TOKENS};
     const assignment *a = ck->argument;
     stopwatch *w = a->w;
     w->r = rig_open(ck);
@@ -122,7 +124,7 @@ static void time_batches(checker *ck) {
     fill_pool(w);
     size_t kept_blocks = w->r->block_count;
     for (size_t i = 0; i < TIMED_BATCHES; i++) {
-        w->batch = w->r->current;
+        w->batch = w->r->batch;
         w->batch.token_count = token_counts[i];
         w->batch.is_prefill = token_counts[i] > MOST_STEP_TOKENS;
         if (w->batch.is_prefill && a->kernel->is_decode_only) break;

@@ -8,7 +8,7 @@
 
 typedef struct {
     rig *r;
-    op_batch batch; /* the places are left to the workload */
+    op_batch batch; /* the positions are left to the workload */
     kernel_time *result;
 
     /* Valid blocks of one format, more than any cache holds. */

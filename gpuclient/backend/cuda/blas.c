@@ -52,13 +52,13 @@ static void gemm(cuda_context *context, const cuda_gemm *g) {
 /* A whole tile and the last one, as multiply_tiles.cu cuts them. */
 static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t token_count, uint8_t *zeros) {
     product_scratch at = product_scratch_for(&(op_batch){.token_count = token_count}, shape);
-    cuda_gemm g = {(float *)(zeros + at.results_at),
-                   zeros,
-                   zeros,
-                   shape->format != FORMAT_F32,
-                   token_count,
-                   at.tile_rows,
-                   shape->columns};
+    cuda_gemm g = {.results = (float *)(zeros + at.results_at),
+                   .inputs = zeros,
+                   .weights = zeros,
+                   .is_half = shape->format != FORMAT_F32,
+                   .tokens = token_count,
+                   .rows = at.tile_rows,
+                   .columns = shape->columns};
     gemm(context, &g);
     g.rows = shape->rows % at.tile_rows;
     if (g.rows) gemm(context, &g);
@@ -74,22 +74,24 @@ static bool rehearse_product(backend *b, const matrix *shape, uint32_t most_toke
     if (!zeros) return rehearse_product(b, shape, most_tokens / 2, err);
     for (uint32_t half = MOST_STEP_TOKENS; half < most_tokens; half *= 2) {
         const uint32_t counts[] = {half + 1, half + half / 2, 2 * half};
-        for (size_t i = 0; i < COUNT_OF(counts); i++)
+        for (size_t i = 0; i < COUNT_OF(counts); i++) {
             rehearse_tiles(b->context, shape, MIN(counts[i], most_tokens), zeros);
+        }
     }
     bool has_run = b->finish(b, QUEUE_MAIN, err);
     b->release(b, zeros);
     return has_run;
 }
 
-/* NVIDIA recommends 32 MiB from sm_90 on. It follows from the card alone, since cuBLAS chooses kernels by it, and they
- * round differently. */
+/* NVIDIA recommends 32 MiB from sm_90 on. The size follows from the card alone, since cuBLAS chooses its kernels by the
+ * size, and they round differently. */
 static uint64_t workspace_bytes(const cuda_backend *c) {
     return c->generation >= 90 && c->base.vram_bytes > 7 * GIB ? 32 * MIB : 4 * MIB;
 }
 
 bool open_blas(cuda_backend *c, error *err) {
-    blas *l = c->blas = alloc_zeroed(sizeof *l, err);
+    blas *l = alloc_zeroed(sizeof *l, err);
+    c->blas = l;
     if (!l || !load_calls(l, err)) return false;
     void *workspace = c->base.allocate(&c->base, workspace_bytes(c), err);
     if (!workspace) return error_prefix(err, "starting cuBLAS");

@@ -35,8 +35,9 @@ static bool check_code(const char *name, int card, error *err) {
         return cuda_succeeded(status, "loading a kernel", err);
     }
     buffer covered = {0};
-    for (char *next = (char *)cuda_architectures(); *next; next += *next == ',')
+    for (char *next = (char *)cuda_architectures(); *next; next += *next == ',') {
         buffer_printf(&covered, "%ssm_%ld", covered.size ? ", " : "", strtol(next, &next, 10) / 10);
+    }
     error_set(err, "%s is sm_%d, and this build has code only for %s: build with -DCMAKE_CUDA_ARCHITECTURES=%d", name,
               card, covered.failed ? "others" : covered.data, card);
     buffer_free(&covered);

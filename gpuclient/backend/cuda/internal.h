@@ -36,7 +36,7 @@ void release_holdings(cuda_backend *c);
 /* ---- queues.c */
 
 bool open_queues(cuda_backend *c, error *err);
-/* Waits for them, and destroys the graphs too. */
+/* Waits for the queues, and destroys the graphs too. */
 void close_queues(cuda_backend *c);
 
 /* ---- blas.c */

@@ -17,7 +17,7 @@ static bool hold(cuda_backend *c, void *memory, cudaError_t (*give_back)(void *)
         give_back(memory);
         return false;
     }
-    *h = (holding){memory, give_back, c->holdings};
+    *h = (holding){.memory = memory, .give_back = give_back, .next = c->holdings};
     c->holdings = h;
     return true;
 }

@@ -101,20 +101,21 @@ static void launch(backend *b, backend_graph *graph) {
 
 static void destroy_graphs(backend *b) {
     cuda_backend *c = as_cuda(b);
-    for (backend_graph *next; c->graphs; c->graphs = next) {
-        next = c->graphs->next;
-        cudaGraphExecDestroy(c->graphs->executable);
-        free(c->graphs);
+    while (c->graphs) {
+        backend_graph *graph = c->graphs;
+        c->graphs = graph->next;
+        cudaGraphExecDestroy(graph->executable);
+        free(graph);
     }
 }
 
-static void sample_uncounted(backend *b, const op_batch *batch, profile_totals *l, const profile_sample *c) {
-    cuda_profile_sample(batch, l, c);
+static void sample_uncounted(backend *b, const op_batch *batch, profile_totals *totals, const profile_sample *sample) {
+    cuda_profile_sample(batch, totals, sample);
     as_cuda(b)->context.launch_count--;
 }
 
 static backend_counts count(backend *b) {
-    return (backend_counts){as_cuda(b)->context.launch_count, as_cuda(b)->wait_count};
+    return (backend_counts){.kernel_launches = as_cuda(b)->context.launch_count, .host_waits = as_cuda(b)->wait_count};
 }
 
 bool open_queues(cuda_backend *c, error *err) {

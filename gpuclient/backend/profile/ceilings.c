@@ -42,7 +42,8 @@ double ceilings_read_ram(thread_pool *readers, region memory) {
     uint64_t task_count = memory.bytes / RAM_READ_WAYS / TASK_BYTES, bytes = task_count * TASK_BYTES;
     double best = 0;
     for (size_t way = 0; way < RAM_READ_WAYS; way++) {
-        read_work work = {memory.data + way * bytes, ways[way][0], ways[way][1]};
+        read_work work = {
+            .data = memory.data + way * bytes, .stream_count = ways[way][0], .prefetch_bytes = ways[way][1]};
         uint64_t start_ns = clock_now_ns();
         thread_pool_run(readers, tasks[cpu_best_level()], &work, (uint32_t)task_count);
         double rate = (double)bytes / clock_seconds_since(start_ns);
@@ -80,7 +81,7 @@ typedef struct {
 } probe;
 
 static void note(probe *p, profile_category to, uint64_t bytes) {
-    p->b->profile_sample(p->b, &p->batch, p->on_device, &(profile_sample){to, bytes});
+    p->b->profile_sample(p->b, &p->batch, p->on_device, &(profile_sample){.to = to, .bytes = bytes});
 }
 
 static void queue_empty_kernels(probe *p) {
@@ -88,8 +89,8 @@ static void queue_empty_kernels(probe *p) {
     for (int i = 0; i < EMPTY_KERNELS; i++) note(p, TIME_SMALL, 0);
 }
 
-static double best_rate(double so_far, profile_bucket a) {
-    return MAX(so_far, (double)a.bytes * NS_PER_SECOND / (double)MAX(a.ns, 1));
+static double best_rate(double so_far, profile_bucket bucket) {
+    return MAX(so_far, (double)bucket.bytes * NS_PER_SECOND / (double)MAX(bucket.ns, 1));
 }
 
 static bool run_trial(probe *p, ceilings *out, error *err) {
@@ -103,7 +104,11 @@ static bool run_trial(probe *p, ceilings *out, error *err) {
         b->read(&p->batch, p->device_bytes, p->read_bytes);
         note(p, TIME_DENSE, p->read_bytes);
     }
-    p->empty_kernels ? b->launch(b, p->empty_kernels) : queue_empty_kernels(p);
+    if (p->empty_kernels) {
+        b->launch(b, p->empty_kernels);
+    } else {
+        queue_empty_kernels(p);
+    }
     b->copy(b, QUEUE_MAIN, p->on_host, p->on_device, sizeof(profile_totals));
     if (!b->finish(b, QUEUE_MAIN, err)) return false;
 
@@ -115,22 +120,34 @@ static bool run_trial(probe *p, ceilings *out, error *err) {
     return true;
 }
 
+static bool allocate_probe(probe *p, error *err) {
+    backend *b = p->b;
+    p->on_device = b->allocate(b, sizeof(profile_totals), err);
+    if (!p->on_device) return false;
+    p->on_host = b->allocate_pinned(b, sizeof(profile_totals), err);
+    if (!p->on_host) return false;
+    p->device_bytes = b->allocate(b, p->read_bytes, err);
+    if (!p->device_bytes) return false;
+    p->host_bytes = b->allocate_pinned(b, p->copy_bytes, err);
+    return p->host_bytes != NULL;
+}
+
 static bool measure_device(ceilings *out, backend *b, uint64_t ram_bytes, error *err) {
-    probe p = {b, {b->ops, b->context, 1}, .read_bytes = MIN(ram_bytes / 2, MOST_COPY_BYTES)};
+    probe p = {.b = b,
+               .batch = {.ops = b->ops, .context = b->context, .token_count = 1},
+               .read_bytes = MIN(ram_bytes / 2, MOST_COPY_BYTES)};
     if (b->is_gpu) {
         uint64_t free_bytes, held_bytes;
         b->measure_memory(b, &free_bytes, &held_bytes);
         p.read_bytes = size_to_read(free_bytes);
     }
     p.copy_bytes = MIN(MIN(p.read_bytes, ram_bytes), MOST_COPY_BYTES);
-    bool ok = (p.on_device = b->allocate(b, sizeof(profile_totals), err)) &&
-              (p.on_host = b->allocate_pinned(b, sizeof(profile_totals), err)) &&
-              (p.device_bytes = b->allocate(b, p.read_bytes, err)) &&
-              (p.host_bytes = b->allocate_pinned(b, p.copy_bytes, err));
+    bool ok = allocate_probe(&p, err);
     if (ok && b->is_gpu) {
         b->begin_capture(b);
         queue_empty_kernels(&p);
-        ok = (p.empty_kernels = b->end_capture(b, err)) != NULL;
+        p.empty_kernels = b->end_capture(b, err);
+        ok = p.empty_kernels != NULL;
     }
     for (int trial = 0; ok && trial < TRIALS; trial++) ok = run_trial(&p, out, err);
     if (ok && b->is_gpu) out->mailbox_ns = backend_time_mailbox(b);

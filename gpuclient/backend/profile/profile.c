@@ -14,26 +14,26 @@ static profile *profile_of(const ops *table) {
     return (profile *)table;
 }
 
-static void note(profile *p, uint32_t *halt, profile_sample c) {
+static void note(profile *p, uint32_t *halt, profile_sample sample) {
     op_batch batch = {.ops = p->plain.ops, .context = p->b->context, .token_count = 1, .halt = halt};
-    if (p->is_running || p->is_capturing) p->b->profile_sample(p->b, &batch, p->on_device, &c);
+    if (p->is_running || p->is_capturing) p->b->profile_sample(p->b, &batch, p->on_device, &sample);
 }
 
 /* Outside a graph, the device may have stood idle while the host worked. Within one, small ops that follow one another
  * are timed together, so that they still run as one kernel. */
 static void begin_category(profile *p, profile_category next) {
-    if (!p->is_capturing) note(p, NULL, (profile_sample){TIME_GAPS});
-    if (p->owes_small_ops && next != TIME_SMALL) note(p, NULL, (profile_sample){TIME_SMALL});
+    if (!p->is_capturing) note(p, NULL, (profile_sample){.to = TIME_GAPS});
+    if (p->owes_small_ops && next != TIME_SMALL) note(p, NULL, (profile_sample){.to = TIME_SMALL});
     p->owes_small_ops = p->is_capturing && next == TIME_SMALL;
 }
 
 static profile_sample cost_of_multiply(const op_batch *batch, const multiply_args *a) {
     (void)batch;
-    profile_sample c = {.to = TIME_DENSE};
+    profile_sample sample = {.to = TIME_DENSE};
     for (const product *p = a->products; p < a->products + a->count; p++) {
-        c.bytes += p->weights.rows * block_format_bytes(p->weights.format, p->weights.columns);
+        sample.bytes += p->weights.rows * block_format_bytes(p->weights.format, p->weights.columns);
     }
-    return c;
+    return sample;
 }
 
 static profile_sample cost_of_attention(const op_batch *batch, const attention_args *a) {
@@ -118,14 +118,14 @@ static void order(backend *b, queue later, queue earlier) {
     profile *p = profile_of(b->ops);
     if (later == QUEUE_MAIN) begin_category(p, TIME_COPIES);
     p->plain.order(b, later, earlier);
-    if (later == QUEUE_MAIN) note(p, NULL, (profile_sample){TIME_COPIES});
+    if (later == QUEUE_MAIN) note(p, NULL, (profile_sample){.to = TIME_COPIES});
 }
 
 static void begin_capture(backend *b) {
     profile *p = profile_of(b->ops);
     p->plain.begin_capture(b);
     p->is_capturing = true;
-    note(p, NULL, (profile_sample){TIME_GAPS});
+    note(p, NULL, (profile_sample){.to = TIME_GAPS});
 }
 
 static backend_graph *end_capture(backend *b, error *err) {
@@ -137,8 +137,10 @@ static backend_graph *end_capture(backend *b, error *err) {
 
 profile *profile_create(backend *b, error *err) {
     profile *p = alloc_zeroed(sizeof *p, err);
-    if (!p || !(p->on_device = b->allocate(b, sizeof(profile_totals), err)) ||
-        !(p->on_host = b->allocate_pinned(b, sizeof(profile_totals), err))) {
+    if (!p) return NULL;
+    p->on_device = b->allocate(b, sizeof(profile_totals), err);
+    if (p->on_device) p->on_host = b->allocate_pinned(b, sizeof(profile_totals), err);
+    if (!p->on_host) {
         free(p);
         return NULL;
     }

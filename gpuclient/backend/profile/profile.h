@@ -16,9 +16,9 @@ bool ceilings_measure(ceilings *out, backend *b, uint32_t thread_count, error *e
 enum { RAM_READ_WAYS = 8 };
 double ceilings_read_ram(thread_pool *readers, region memory);
 
-/* ---- The hot kernels' times, at Qwen3.6's shapes: for 1, 4 and 16 tokens, and for a ubatch of a prompt. */
+/* ---- The hot kernels' times, at Qwen3.6's shapes: for 1, 4 and 16 tokens, and for a prefill ubatch. */
 
-enum { MOST_TIMED_KERNELS = 32, TIMED_BATCHES = 4, TIMED_PROMPT_TOKENS = 512, TIMED_CONTEXT = 8192 };
+enum { MOST_TIMED_KERNELS = 32, TIMED_BATCHES = 4, TIMED_PREFILL_TOKENS = 512, TIMED_CONTEXT = 8192 };
 
 typedef struct {
     uint32_t token_count;

@@ -80,8 +80,9 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
         layer->after_input_norm = load_vector(l, "post_norm.weight", w->width);
     }
     layer->output_scale = 1;
-    if (find_tensor(l, "layer_output_scale.weight"))
+    if (find_tensor(l, "layer_output_scale.weight")) {
         read_floats(l, "layer_output_scale.weight", &layer->output_scale, 1);
+    }
 }
 
 /* Mixes a projection of the embedding into each layer's row. Its 1 / sqrt(width) shows only in the norm's epsilon. */

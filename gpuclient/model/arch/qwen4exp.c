@@ -29,8 +29,9 @@ static void load_model(loader *l, void *weights) {
     uint64_t ngram_layer_count = key_length(l, "ple.layers");
     if (!ngram_layer_count) return;
     if (ngram_layer_count == 1) key_numbers(l, "ple.layers", &w->ngram_layer, 1);
-    if (w->ngram_layer >= layer_count(l))
+    if (w->ngram_layer >= layer_count(l)) {
         loader_fail(l, "ple.layers must name just one of the %u layers", layer_count(l));
+    }
     w->ngram_table = load_ngram_table(l, "per_layer_token_embd.weight");
 }
 

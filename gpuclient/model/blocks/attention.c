@@ -50,8 +50,10 @@ static void load_projections(loader *l, attention_block *b, const attention_styl
     if (find_tensor(l, "attn_qkv.weight")) {
         linear fused = load_linear(l, "attn_qkv", width, q_rows + 2 * kv_rows);
         b->q = rows_of(&fused, 0, q_rows);
-        if (!style->cache_owner) b->k = rows_of(&fused, q_rows, kv_rows);
-        if (!style->cache_owner) b->v = rows_of(&fused, q_rows + kv_rows, kv_rows);
+        if (!style->cache_owner) {
+            b->k = rows_of(&fused, q_rows, kv_rows);
+            b->v = rows_of(&fused, q_rows + kv_rows, kv_rows);
+        }
     } else {
         bool has_values = !style->may_lack_values || find_tensor(l, "attn_v.weight");
         b->q = load_linear(l, "attn_q", width, q_rows);
@@ -117,17 +119,18 @@ attention_block load_attention(loader *l, attention_style style) {
     return b;
 }
 
-/* Between two rings of one sequence, whose capacities differ. */
+/* Copies the KV of `position` up to `end` between two rings of one sequence, whose capacities differ. */
 static void copy_positions(const pass *p, const attention_layer *a, const kv_cache *to, const kv_cache *from,
                            uint32_t position, uint32_t end) {
     backend *b = p->input->worker;
     uint64_t key_bytes = row_bytes(a, a->kv.key_format), value_bytes = row_bytes(a, a->kv.value_format);
-    for (uint32_t count; position < end; position += count) {
+    while (position < end) {
         uint32_t to_row = position % to->capacity, from_row = position % from->capacity;
-        count = MIN(end - position, MIN(to->capacity - to_row, from->capacity - from_row));
+        uint32_t count = MIN(end - position, MIN(to->capacity - to_row, from->capacity - from_row));
         b->copy(b, QUEUE_MAIN, to->keys + to_row * key_bytes, from->keys + from_row * key_bytes, count * key_bytes);
         b->copy(b, QUEUE_MAIN, to->values + to_row * value_bytes, from->values + from_row * value_bytes,
                 count * value_bytes);
+        position += count;
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     linear *loaded;
 } matrix_part;
 
-/* From the tensor `joined` if there is one, or else each from its own. */
+/* Loads two matrices from the tensor `joined` if there is one, or else each from its own. */
 void load_pair(loader *l, const char *joined, uint32_t columns, matrix_part first, matrix_part second);
 
 /* ---- Attention. */
@@ -43,7 +43,7 @@ typedef struct {
     block_choice choice;
 } indexer_block;
 
-/* It turns its heads as `attention` does. */
+/* The indexer takes its RoPE from `attention`. */
 indexer_block load_indexer(loader *l, const attention_layer *attention);
 /* For attention_layer.choice, in this pass. */
 block_choice run_indexer(pass *p, const indexer_block *block, activation in);
@@ -67,8 +67,7 @@ const float *load_streams_norm(loader *l, const stream_set *streams, const char 
 connection_block load_connection(loader *l, const stream_set *streams, const char *prefix, bool injects);
 /* Updates the streams by pass.stream, and returns each under its part of `norm`. */
 activation normed_streams(pass *p, const stream_set *streams, stream_update update, const float *norm);
-/* In place of begin_block: updates the streams, and returns their mix. The block must leave its result in pass.stream.
- */
+/* In place of begin_block: updates the streams, and returns their mix. The block's result must go to pass.stream. */
 activation run_connection(pass *p, const stream_set *streams, stream_update update, const connection_block *block);
 
 /* ---- The layer that adds n-gram embeddings, from pass.extra_rows, to the streams. */
@@ -108,7 +107,7 @@ uint32_t ffn_width_key(loader *l, const char *key);
 ffn_block load_ffn(loader *l, const char *suffix, uint32_t width, act_fn act);
 void run_ffn(pass *p, const ffn_block *block, activation in, destination to);
 
-/* All zeros but the key is SiLU experts under the softmax of the top-k logits. */
+/* With only `width_key` set, this is SiLU experts under the softmax of the top-k logits. */
 typedef struct {
     const char *width_key;
     act_fn act;

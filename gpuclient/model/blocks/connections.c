@@ -37,11 +37,12 @@ const float *load_streams_norm(loader *l, const stream_set *streams, const char 
 connection_block load_connection(loader *l, const stream_set *streams, const char *prefix, bool injects) {
     uint32_t channels = streams->count * stream_width(l);
     connection_block b = {
-        load_streams_norm(l, streams, name_of(prefix, "norm.weight").text, 1 / (float)streams->count)};
+        .norm = load_streams_norm(l, streams, name_of(prefix, "norm.weight").text, 1 / (float)streams->count)};
     part_name down = name_of(prefix, "down"), inject = name_of(prefix, "inject");
     if (injects) {
-        load_pair(l, name_of(prefix, "down_inject").text, channels, (matrix_part){down.text, streams->rank, &b.down},
-                  (matrix_part){inject.text, streams->count, &b.inject});
+        load_pair(l, name_of(prefix, "down_inject").text, channels,
+                  (matrix_part){.name = down.text, .rows = streams->rank, .loaded = &b.down},
+                  (matrix_part){.name = inject.text, .rows = streams->count, .loaded = &b.inject});
     } else {
         b.down = load_linear(l, down.text, channels, streams->rank);
     }

@@ -39,10 +39,12 @@ deltanet_block load_deltanet(loader *l) {
     deltanet_block b = {.layer = read_shape(l)};
     deltanet_layer *d = &b.layer;
     uint32_t width = stream_width(l), value_width = d->value_head_count * d->head_width;
-    load_pair(l, "attn_qkv_gate", width, (matrix_part){"attn_qkv", deltanet_channels(d), &b.qkv},
-              (matrix_part){"attn_gate", value_width, &b.gate});
-    load_pair(l, "ssm_beta_alpha", width, (matrix_part){"ssm_beta", d->value_head_count, &b.beta},
-              (matrix_part){"ssm_alpha", d->value_head_count, &b.alpha});
+    load_pair(l, "attn_qkv_gate", width,
+              (matrix_part){.name = "attn_qkv", .rows = deltanet_channels(d), .loaded = &b.qkv},
+              (matrix_part){.name = "attn_gate", .rows = value_width, .loaded = &b.gate});
+    load_pair(l, "ssm_beta_alpha", width,
+              (matrix_part){.name = "ssm_beta", .rows = d->value_head_count, .loaded = &b.beta},
+              (matrix_part){.name = "ssm_alpha", .rows = d->value_head_count, .loaded = &b.alpha});
     b.out = load_linear(l, "ssm_out", value_width, width);
     d->conv = load_floats(l, "ssm_conv1d.weight", d->conv_taps, deltanet_channels(d), 1);
     d->decay_rate = load_vector(l, "ssm_a", d->value_head_count);

@@ -1,4 +1,4 @@
-/* The loader's view of the tensors: it checks each, gives it a place, and on the second run reads it there. */
+/* The loader's view of the tensors: it checks each and lays it out, and the second time reads it in. */
 #include "model/internal.h"
 
 #include "ref/ref.h"
@@ -35,7 +35,7 @@ void skip_tensor(loader *l, const gguf_tensor *t) {
     if (t) *used_flag(l, t) = true;
 }
 
-/* NULL once anything has failed. */
+/* Checks a tensor's shape and format, and marks it as used. NULL once anything has failed. */
 static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, uint32_t rows) {
     const gguf_tensor *t = gguf_find_tensor(l->file, "%s", name.text);
     error cause;
@@ -54,8 +54,9 @@ static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, u
 /* Sends `bytes` from `values`, or else from the tensor, to any memory. */
 static void upload(loader *l, void *to, const void *values, const gguf_tensor *t, uint64_t bytes) {
     const model *m = l->m;
-    for (uint64_t at = 0, size; l->bar && !l->has_failed && at < bytes; at += size) {
-        size = MIN(bytes - at, m->staging_bytes);
+    if (!l->bar) return;
+    for (uint64_t at = 0; !l->has_failed && at < bytes; at += m->staging_bytes) {
+        uint64_t size = MIN(bytes - at, m->staging_bytes);
         if (values) memcpy(m->staging, (const uint8_t *)values + at, size);
         l->has_failed = !values && !gguf_read(l->file, t->shard, t->offset + at, size, m->staging, l->err);
         if (l->has_failed) return;
@@ -65,7 +66,7 @@ static void upload(loader *l, void *to, const void *values, const gguf_tensor *t
     }
 }
 
-/* With AREA_COUNT it stays in the file, and has no data. */
+/* With `where` at AREA_COUNT the matrix stays in the file, and has no data. */
 static matrix place_matrix(loader *l, const gguf_tensor *t, area where) {
     if (!t) return (matrix){0};
     if (t->shape[0] % 32) {
@@ -125,7 +126,7 @@ static const float *load_unclaimed(loader *l, tensor_name name, uint32_t count) 
 
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows) {
     area where = l->layer < l->m->settings.host_layers ? AREA_HOST_DENSE : AREA_DENSE;
-    linear loaded = {place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
+    linear loaded = {.weights = place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
     loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
     loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
     return loaded;

@@ -15,15 +15,15 @@ INLINE words pair_of_32_bytes(const uint8_t *at, size_t gap, int part) {
     return load_words(at + part * gap);
 }
 
-INLINE words pick_words(const uint8_t *at, size_t count, words places) {
-    ints first = _mm256_permutevar8x32_epi32(load_32_bytes(at), (ints)places);
+INLINE words pick_words(const uint8_t *at, size_t count, words indices) {
+    ints first = _mm256_permutevar8x32_epi32(load_32_bytes(at), (ints)indices);
     if (count == 8) return (words)first;
-    return (words)_mm256_blend_epi32(first, _mm256_permutevar8x32_epi32(load_32_bytes(at + 32), (ints)places), 0xcc);
+    return (words)_mm256_blend_epi32(first, _mm256_permutevar8x32_epi32(load_32_bytes(at + 32), (ints)indices), 0xcc);
 }
 
 /* Both parts read the same words, so the compiler transposes them once. */
-INLINE void run_words(words *v, const uint8_t *runs, uint32_t run_groups) {
-    UNROLLED for (size_t c = 0; c < 4; c++) v[c] = load_words(runs + 2 * c / run_groups * 32);
+INLINE void stripe_words(words *v, const uint8_t *stripes, uint32_t stripe_groups) {
+    UNROLLED for (size_t c = 0; c < 4; c++) v[c] = load_words(stripes + 2 * c / stripe_groups * 32);
     transpose_words(v);
 }
 
@@ -35,9 +35,9 @@ INLINE words add_where(words v, uint32_t addend, words flags, uint32_t bits) {
     return v | ((words)_mm256_cmpeq_epi8((ints)(flags & bits), _mm256_set1_epi32((int)bits)) & addend * EACH_BYTE);
 }
 
-INLINE words signed_levels(words levels, words places, words flags, uint32_t bits, uint8_t offset) {
+INLINE words signed_levels(words levels, words indices, words flags, uint32_t bits, uint8_t offset) {
     byte_vector signs = (byte_vector)(flags & bits) + 127; /* negative where the bit is set */
-    return (words)((byte_vector)_mm256_sign_epi8((ints)pick_bytes(levels, places), (ints)signs) + offset);
+    return (words)((byte_vector)_mm256_sign_epi8((ints)pick_bytes(levels, indices), (ints)signs) + offset);
 }
 
 INLINE floats low_halves(words v) {
@@ -68,7 +68,7 @@ INLINE void read_k_scales(unpacked_weights *w, const uint8_t *block, int part) {
     words high = (words)_mm256_shuffle_epi32(head, _MM_SHUFFLE(2, 2, 1, 1)) >> 2;
     words numbers =
         (low & (words)_mm256_set1_epi64x(0x0f0f0f0f3f3f3f3f)) | (high & (words)_mm256_set1_epi64x(0x3030303000000000));
-    words places = lane_units(part) / 2 | 0x80808000;
-    w->scale = splat_half(block) * words_to_floats(pick_bytes(numbers, places));
-    w->minimum = splat_half(block + 2) * words_to_floats(pick_bytes(numbers, places + 8));
+    words indices = lane_units(part) / 2 | 0x80808000;
+    w->scale = splat_half(block) * words_to_floats(pick_bytes(numbers, indices));
+    w->minimum = splat_half(block + 2) * words_to_floats(pick_bytes(numbers, indices + 8));
 }

@@ -23,17 +23,17 @@ INLINE words pair_of_32_bytes(const uint8_t *at, size_t gap, int part) {
 }
 
 /* From 8 or 16 words in memory. Of 16, each half of the tile's units must choose within its own half. */
-INLINE words pick_words(const uint8_t *at, size_t count, words places) {
-    return (words)_mm512_permutexvar_epi32((ints)places, (ints)pair_of_32_bytes(at, count == 8 ? 0 : 32, 0));
+INLINE words pick_words(const uint8_t *at, size_t count, words indices) {
+    return (words)_mm512_permutexvar_epi32((ints)indices, (ints)pair_of_32_bytes(at, count == 8 ? 0 : 32, 0));
 }
 
-/* Where each run of 32 bytes serves 2, 4 or 8 groups: v[k] is word k of the 16 bytes that serve the lane's unit. */
-INLINE void run_words(words *v, const uint8_t *runs, uint32_t run_groups) {
-    words places = lane_units(0) / 2 / run_groups * 8 + lane_units(0) % 2 * 4;
+/* Where each stripe of 32 bytes serves 2, 4 or 8 groups: v[k] is word k of the 16 bytes that serve the lane's unit. */
+INLINE void stripe_words(words *v, const uint8_t *stripes, uint32_t stripe_groups) {
+    words indices = lane_units(0) / 2 / stripe_groups * 8 + lane_units(0) % 2 * 4;
     UNROLLED for (uint32_t k = 0; k < 4; k++) {
-        v[k] = run_groups > 2 ? pick_words(runs, 64 / run_groups, places + k)
-                              : (words)_mm512_permutex2var_epi32((ints)load_words(runs), (ints)(places + k),
-                                                                 (ints)load_words(runs + 64));
+        v[k] = stripe_groups > 2 ? pick_words(stripes, 64 / stripe_groups, indices + k)
+                                 : (words)_mm512_permutex2var_epi32((ints)load_words(stripes), (ints)(indices + k),
+                                                                    (ints)load_words(stripes + 64));
     }
 }
 
@@ -52,9 +52,9 @@ INLINE words add_where(words v, uint32_t addend, words flags, uint32_t bits) {
     return (words)_mm512_mask_add_epi8((ints)v, flagged_bytes(flags, bits), (ints)v, _mm512_set1_epi8((char)addend));
 }
 
-/* `offset` plus the levels that `places` picks, or minus those that are flagged. */
-INLINE words signed_levels(words levels, words places, words flags, uint32_t bits, uint8_t offset) {
-    ints raised = (ints)pick_bytes(levels + offset * EACH_BYTE, places);
+/* `offset` plus the levels that `indices` picks, or minus those that are flagged. */
+INLINE words signed_levels(words levels, words indices, words flags, uint32_t bits, uint8_t offset) {
+    ints raised = (ints)pick_bytes(levels + offset * EACH_BYTE, indices);
     return (words)_mm512_mask_sub_epi8(raised, flagged_bytes(flags, bits), _mm512_set1_epi8((char)(2 * offset)),
                                        raised);
 }

@@ -41,9 +41,9 @@ INLINE void spread_codes(words *nibbles, words codes) {
     nibbles[1] = (words)INTRINSIC(unpackhi_epi8)(low, high);
 }
 
-INLINE void set_signed_word(unpacked_weights *w, uint32_t k, words levels, words places, words signs) {
+INLINE void set_signed_word(unpacked_weights *w, uint32_t k, words levels, words indices, words signs) {
     words flags = spread_byte(signs, (words){0} + k / 2 * 2);
-    w->q[k] = signed_levels(levels, places, flags, flag_bits(k), (uint8_t)(1 << w->coding.offset_log2));
+    w->q[k] = signed_levels(levels, indices, flags, flag_bits(k), (uint8_t)(1 << w->coding.offset_log2));
 }
 
 /* The three levels are the same in all the IQ2 formats. */
@@ -51,7 +51,7 @@ INLINE unpacked_weights expand_iq2(words codes, words signs, floats scale) {
     static const uint8_t levels[16] = {IQ2_S_LEVELS};
     static const uint8_t pairs[2][16] = {{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3},
                                          {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3}};
-    unpacked_weights w = {{BYTES_BELOW_128, 6}, scale};
+    unpacked_weights w = {.coding = {BYTES_BELOW_128, 6}, .scale = scale};
     words nibbles[2];
     spread_codes(nibbles, codes);
     UNROLLED for (uint32_t k = 0; k < 4; k++) {
@@ -65,6 +65,7 @@ INLINE unpacked_weights expand_iq2(words codes, words signs, floats scale) {
 INLINE void expand_iq3(unpacked_weights *w, uint32_t half, const uint8_t *levels, words codes, words signs) {
     words nibbles[2];
     spread_codes(nibbles, codes);
-    UNROLLED for (uint32_t i = 0; i < 2; i++)
+    UNROLLED for (uint32_t i = 0; i < 2; i++) {
         set_signed_word(w, 2 * half + i, repeat_16_bytes(levels), nibbles[i], signs);
+    }
 }

@@ -22,14 +22,14 @@ INLINE uint32_t flag_bits(uint32_t k) {
     return 0x08040201u << k % 2 * 4;
 }
 
-/* v[k] is word k of 16 bytes for each lane's group: those of even groups lie `stride` apart, and of odd groups `gap`
- * on. */
+/* v[k] is word k of the 16 bytes of each lane's group. The bytes of even groups lie `stride` apart, and those of an odd
+ * group `gap` after the even one's. */
 INLINE void group_words(words *v, const uint8_t *first, size_t gap, size_t stride, int part) {
     UNROLLED for (size_t c = 0; c < 4; c++) v[c] = pair_of_16_bytes(first + c * stride, gap, part);
     transpose_words(v);
 }
 
-/* The same where each group is a block, or a run of its own. */
+/* The same where each group is a block, or a stripe of its own. */
 INLINE void block_words(words *v, const uint8_t *first, size_t block_bytes, int part) {
     group_words(v, first, block_bytes, 2 * block_bytes, part);
 }
@@ -54,12 +54,13 @@ INLINE void add_fifth_bits(words *q, words bits, int part) {
     }
 }
 
-/* Runs of 32 bytes, whose fields of 1, 2 or 4 bits serve one group after another. They join `q` at bit `to`. */
-INLINE void add_run_fields(words *q, const uint8_t *runs, uint32_t bit_count, uint32_t to, int part) {
+/* Stripes of 32 bytes, whose fields of 1, 2 or 4 bits serve one group after another. They join `q` at bit `to`. */
+INLINE void add_stripe_fields(words *q, const uint8_t *stripes, uint32_t bit_count, uint32_t to, int part) {
     words v[4], from = lane_units(part) / 2 * bit_count % 8;
-    run_words(v, runs, 8 / bit_count);
-    UNROLLED for (int k = 0; k < 4; k++) q[k] |=
-        move_bits(v[k], from, to) & (((1u << bit_count) - 1) << to) * EACH_BYTE;
+    stripe_words(v, stripes, 8 / bit_count);
+    UNROLLED for (int k = 0; k < 4; k++) {
+        q[k] |= move_bits(v[k], from, to) & (((1u << bit_count) - 1) << to) * EACH_BYTE;
+    }
 }
 
 INLINE void pick_levels(words *q, words levels) {

@@ -7,7 +7,8 @@ INLINE unpacked_weights NVFP4_unpack(const uint8_t *tile, int part) {
     group_words(v, tile, 0, 36, part);
     /* Moved to bit 7, E4M3 is a half that is 256 times too small. */
     words bits = v[0] >> unit % 4 * 8 & 255;
-    unpacked_weights w = {FP4_CODING, low_halves((bits & 127 & (words)(bits != 0x7f)) << 7) * 128.0f};
+    unpacked_weights w = {.coding = FP4_CODING,
+                          .scale = low_halves((bits & 127 & (words)(bits != 0x7f)) << 7) * 128.0f};
 
     group_words(v, tile + 4, 16, 36, part);
     UNROLLED for (uint32_t k = 0; k < 4; k++) {

@@ -39,8 +39,9 @@ static void widen_block(float *out, const attention_layer *l, const uint8_t *cac
     size_t head_bytes = block_format_bytes(format, l->head_width), row_bytes = head_bytes * l->kv_head_count;
     cache += (size_t)keys->sequence * l->kv.capacity * row_bytes + keys->kv_head * head_bytes;
     for (size_t i = 0; i < keys->count; i++) {
-        for (size_t at = 0; at < head_bytes; at += LINE_BYTES)
+        for (size_t at = 0; at < head_bytes; at += LINE_BYTES) {
             __builtin_prefetch(cache + keys->rows[BLOCK_KEYS + i] * row_bytes + at, 0, 2);
+        }
         widen_head(out + i * l->head_width, cache + keys->rows[i] * row_bytes, format, l->head_width);
     }
 }
@@ -81,25 +82,27 @@ static void weigh_keys(running_softmax *r, const attention_layer *l, const float
 }
 
 static void attend(const attention_layer *l, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_position place) {
+                   uint32_t token, token_position where) {
     size_t width = l->head_width, q_stride = l->is_gated ? 2 * width : width;
     _Alignas(64) float block[BLOCK_KEYS * MOST_HEAD_WIDTH];
     running_softmax heads[MOST_HEADS_TOGETHER];
     for (size_t h = 0; h < head_count; h++) heads[h] = (running_softmax){.peak = -INFINITY};
     memset(out, 0, head_count * width * sizeof(float));
 
-    uint32_t first = first_visible_key(place.position, l->window), last = last_key(&l->choice, place.position);
-    key_block keys = {place.sequence, kv_head};
+    uint32_t first = first_visible_key(where.position, l->window), last = last_key(&l->choice, where.position);
+    key_block keys = {.sequence = where.sequence, .kv_head = kv_head};
     find_rows(keys.rows + BLOCK_KEYS, l, token, first, last);
     for (; first <= last; first += BLOCK_KEYS) {
-        uint32_t count = keys.count = MIN(last + 1 - first, BLOCK_KEYS);
+        uint32_t count = MIN(last + 1 - first, BLOCK_KEYS);
+        keys.count = count;
         memcpy(keys.rows, keys.rows + BLOCK_KEYS, sizeof keys.rows / 2);
         find_rows(keys.rows + BLOCK_KEYS, l, token, first + BLOCK_KEYS, last);
         widen_block(block, l, l->kv.keys, l->kv.key_format, &keys);
         for (size_t h = 0; h < head_count; h++) weigh_keys(&heads[h], l, q + h * q_stride, block, count);
         widen_block(block, l, l->kv.values, l->kv.value_format, &keys);
-        for (size_t h = 0; h < head_count; h++)
+        for (size_t h = 0; h < head_count; h++) {
             add_values(out + h * width, heads[h].kept, heads[h].weights, block, count, width);
+        }
     }
     for (size_t h = 0; h < head_count; h++, out += width, q += q_stride) {
         for (size_t i = 0; i < width; i++) out[i] /= heads[h].total;

@@ -1,4 +1,4 @@
-/* Gated DeltaNet, a head at a time and token by token, so that a run keeps the head's state in the cache. */
+/* Gated DeltaNet, a head at a time and token by token, so that a run keeps the head's state in the CPU's cache. */
 #pragma once
 
 #include "cpu/generic/elementwise.h"
@@ -36,37 +36,37 @@ typedef struct {
     float *after, *out;
     const float *query, *key, *value;
     float decay, beta;
-} head_step;
+} head_update;
 
 /* On one strip of the state's columns, which learn independently. */
-INLINE void apply_to_strip(head_step s, size_t width, size_t column, size_t vectors) {
+INLINE void apply_to_strip(head_update u, size_t width, size_t column, size_t vectors) {
     floats recalled[WIDE_VECTORS] = {0}, correction[WIDE_VECTORS], answer[WIDE_VECTORS] = {0};
     for (size_t i = 0; i < width; i++) {
         UNROLLED for (size_t j = 0; j < vectors; j++) {
-            recalled[j] = floats_fma(floats_load(s.before + i * width + column + j * VECTOR_LANES),
-                                     floats_splat(s.key[i]), recalled[j]);
+            recalled[j] = floats_fma(floats_load(u.before + i * width + column + j * VECTOR_LANES),
+                                     floats_splat(u.key[i]), recalled[j]);
         }
     }
     UNROLLED for (size_t j = 0; j < vectors; j++) {
-        correction[j] = (floats_load(s.value + column + j * VECTOR_LANES) - recalled[j] * s.decay) * s.beta;
+        correction[j] = (floats_load(u.value + column + j * VECTOR_LANES) - recalled[j] * u.decay) * u.beta;
     }
     for (size_t i = 0; i < width; i++) {
         UNROLLED for (size_t j = 0; j < vectors; j++) {
             size_t at = i * width + column + j * VECTOR_LANES;
-            floats learnt = floats_fma(floats_splat(s.key[i]), correction[j], floats_load(s.before + at) * s.decay);
-            floats_store(s.after + at, learnt);
-            answer[j] = floats_fma(learnt, floats_splat(s.query[i]), answer[j]);
+            floats learnt = floats_fma(floats_splat(u.key[i]), correction[j], floats_load(u.before + at) * u.decay);
+            floats_store(u.after + at, learnt);
+            answer[j] = floats_fma(learnt, floats_splat(u.query[i]), answer[j]);
         }
     }
     UNROLLED for (size_t j = 0; j < vectors; j++) {
-        floats_store(s.out + column + j * VECTOR_LANES, answer[j] / sqrtf((float)width));
+        floats_store(u.out + column + j * VECTOR_LANES, answer[j] / sqrtf((float)width));
     }
 }
 
-static void apply_delta_rule(head_step s, size_t width) {
+static void apply_delta_rule(head_update u, size_t width) {
     size_t column = 0;
-    for (; column + WIDE_STRIP <= width; column += WIDE_STRIP) apply_to_strip(s, width, column, WIDE_VECTORS);
-    if (column < width) apply_to_strip(s, width, column, STRIP_VECTORS);
+    for (; column + WIDE_STRIP <= width; column += WIDE_STRIP) apply_to_strip(u, width, column, WIDE_VECTORS);
+    if (column < width) apply_to_strip(u, width, column, STRIP_VECTORS);
 }
 
 /* Brings the head's state up to the position at which a run starts. */
@@ -75,21 +75,22 @@ static void begin_run(const op_batch *batch, const deltanet_layer *l, token_posi
     float *state = deltanet_state(l, start.sequence, head);
     if (start.position == 0) memset(state, 0, width * width * sizeof(float));
     /* Strips would read a cold state in strides, which the hardware does not prefetch. */
-    for (size_t i = 0; !batch->is_prefill && i < width * width; i += LINE_BYTES / sizeof(float))
+    for (size_t i = 0; !batch->is_prefill && i < width * width; i += LINE_BYTES / sizeof(float)) {
         prefetch_line(state + i);
+    }
 
     for (uint32_t i = 0; i < committed_count(l, start, head); i++) {
         pending_update p = find_pending(l, start.sequence, head, i);
         _Alignas(64) float unused_answer[MOST_STATE_WIDTH];
-        head_step s = {.before = state,
-                       .after = state,
-                       .out = unused_answer,
-                       .query = p.key,
-                       .key = p.key,
-                       .value = p.value,
-                       .decay = p.rates[0],
-                       .beta = p.rates[1]};
-        apply_delta_rule(s, width);
+        head_update u = {.before = state,
+                         .after = state,
+                         .out = unused_answer,
+                         .query = p.key,
+                         .key = p.key,
+                         .value = p.value,
+                         .decay = p.rates[0],
+                         .beta = p.rates[1]};
+        apply_delta_rule(u, width);
     }
 }
 
@@ -116,18 +117,19 @@ static void recur(const op_batch *batch, const deltanet_layer *l, const deltanet
         const float *row = in->qkv + (size_t)t * deltanet_channels(l), *query = row + head % key_heads * width;
         size_t index = (size_t)t * l->value_head_count + head;
         bool is_pending = batch->awaits_commit && within > 0;
-        head_step s = {.before = is_pending && within > 1 ? uncommitted_state : state,
-                       .after = is_pending ? uncommitted_state : state,
-                       .out = out + index * width,
-                       .query = query,
-                       .key = query + key_heads * width,
-                       .value = row + (2 * key_heads + head) * width,
-                       .decay = arith_exp(decay_exponent(l->decay_rate[head], in->alpha[index] + l->decay_bias[head])),
-                       .beta = arith_sigmoid(in->beta[index])};
-        apply_delta_rule(s, width);
-        gate_answer(l, s.out, in->gate + index * width);
+        head_update u = {.before = is_pending && within > 1 ? uncommitted_state : state,
+                         .after = is_pending ? uncommitted_state : state,
+                         .out = out + index * width,
+                         .query = query,
+                         .key = query + key_heads * width,
+                         .value = row + (2 * key_heads + head) * width,
+                         .decay =
+                             arith_exp(decay_exponent(l->decay_rate[head], in->alpha[index] + l->decay_bias[head])),
+                         .beta = arith_sigmoid(in->beta[index])};
+        apply_delta_rule(u, width);
+        gate_answer(l, u.out, in->gate + index * width);
         if (is_pending) {
-            ref_keep_pending(l, find_pending(l, at.sequence, head, within - 1), s.key, s.value, s.decay, s.beta);
+            ref_keep_pending(l, find_pending(l, at.sequence, head, within - 1), u.key, u.value, u.decay, u.beta);
         } else if (l->spare_tokens) {
             *learnt_count(l, at.sequence, head) = at.position + 1;
         }

@@ -64,8 +64,9 @@ static void merge(const merge_args *a, uint32_t token) {
             y = floats_fma(floats_splat(a->weights[use]), floats_load(a->use_outputs[use] + i), y);
         }
         if (a->shared) y = floats_fma(shared_weight, floats_load(a->shared + row + i), y);
-        if (a->residual_scale != 0.0f)
+        if (a->residual_scale != 0.0f) {
             y = floats_fma(floats_splat(a->residual_scale), y, floats_load(a->out + row + i));
+        }
         floats_store(a->out + row + i, y);
     }
 }

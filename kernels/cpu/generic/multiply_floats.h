@@ -16,8 +16,9 @@ INLINE void sum_rows(float_loader *load, size_t element_bytes, const matrix *m, 
                      const token_input *in, int token_count, __m256 eights[][BLOCK_ROWS]) {
     size_t row_bytes = m->columns * element_bytes;
     const uint8_t *at = m->data + row * row_bytes, *ahead = at;
-    if (row + 2 * (size_t)(together - 1) < prefetching_rows(m, row_bytes))
+    if (row + 2 * (size_t)(together - 1) < prefetching_rows(m, row_bytes)) {
         ahead += PREFETCH_AHEAD_BYTES + (together - 1) * row_bytes;
+    }
     floats sums[FLOAT_TOKENS][PARTS];
     UNROLLED for (int i = 0; i < together * token_count * PARTS; i++) sums[i / PARTS][i % PARTS] = floats_splat(0);
     for (size_t column = 0; column < m->columns; column += LANES, ahead += element_bytes * together * LANES) {
@@ -29,8 +30,9 @@ INLINE void sum_rows(float_loader *load, size_t element_bytes, const matrix *m, 
             }
         }
     }
-    UNROLLED for (int i = 0; i < together * token_count; i++) eights[i % token_count][row + i / token_count] =
-        fold_to_8_lanes(sums[i]);
+    UNROLLED for (int i = 0; i < together * token_count; i++) {
+        eights[i % token_count][row + i / token_count] = fold_to_8_lanes(sums[i]);
+    }
 }
 
 /* One token's sum is a single chain of multiply-adds. On 16-bit weights that is slower than memory, so rows pair up. */

@@ -7,7 +7,7 @@
 /* As many sums as the registers hold beside the tokens. */
 enum { STEP_ROWS = 4, STEP_TOKENS = PARTS == 1 ? 2 : 1, LARGEST_TILE_BYTES = 272 };
 
-/* For fewer, unpacking a cached block again costs less than storing it in a panel and loading it back. */
+/* For fewer tokens, unpacking a cached block again costs less than storing it in a panel and loading it back. */
 enum { LEAST_PANEL_TOKENS = 4 };
 
 typedef floats panel_sums[PANEL_ROWS][PARTS];
@@ -68,8 +68,9 @@ INLINE void prefetch_share(prefetcher *f) {
 
 static void fold_panel(float *out, panel_sums sums, size_t row_count) {
     __m256 eights[PANEL_ROWS];
-    for (size_t row = 0; row < PANEL_ROWS; row++)
+    for (size_t row = 0; row < PANEL_ROWS; row++) {
         eights[row] = row < row_count ? fold_to_8_lanes(sums[row]) : (__m256){0};
+    }
     _mm256_storeu_ps(out, fold_8_rows(eights));
 }
 
@@ -89,7 +90,7 @@ static void multiply_panels(walker *walk_format, size_t tile_bytes, walk *w, con
     size_t block_rows = w->row_count, row_tiles = w->tile_count, panel_bytes = PANEL_ROWS * w->row_bytes;
     size_t steps =
         DIVIDE_UP(row_tiles, PANEL_TILES) * (PANEL_ROWS / STEP_ROWS) * (1 + DIVIDE_UP(token_count, STEP_TOKENS));
-    prefetcher ahead = {m->data, .share = DIVIDE_UP(panel_bytes, steps)};
+    prefetcher ahead = {.data = m->data, .share = DIVIDE_UP(panel_bytes, steps)};
     words last_kept[PARTS];
     memcpy(last_kept, w->kept[1], sizeof last_kept);
 
@@ -126,8 +127,10 @@ static void multiply_panels(walker *walk_format, size_t tile_bytes, walk *w, con
 __attribute__((noinline)) static void multiply_quantised(walker *walk_format, size_t tile_bytes, const matrix *m,
                                                          const token_input *in, size_t token_count,
                                                          float out[][BLOCK_ROWS]) {
-    walk w = {m->data, 0, m->columns * tile_bytes / TILE_ELEMENTS, MIN(m->rows, BLOCK_ROWS),
-              DIVIDE_UP(m->columns, TILE_ELEMENTS)};
+    walk w = {.data = m->data,
+              .row_bytes = m->columns * tile_bytes / TILE_ELEMENTS,
+              .row_count = MIN(m->rows, BLOCK_ROWS),
+              .tile_count = DIVIDE_UP(m->columns, TILE_ELEMENTS)};
     w.matrix_bytes = m->rows * w.row_bytes;
     uint32_t last_units = (m->columns - 1) % TILE_ELEMENTS / UNIT_ELEMENTS + 1;
     UNROLLED for (int part = 0; part < PARTS; part++) {

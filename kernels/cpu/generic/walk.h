@@ -24,7 +24,7 @@ typedef struct {
     size_t matrix_bytes;
     const uint8_t *copied_end;
 
-    panel_row *panel; /* or NULL, and then: */
+    panel_row *panel; /* or NULL for a single token, which takes the fields below */
     const packed_tile *token;
     __m256 *eights;
     size_t leading_rows;
@@ -56,9 +56,9 @@ INLINE byte_coding walk_rows(unpacker *unpack, size_t tile_bytes, bool may_end_s
             UNROLLED for (int part = 0; part < PARTS; part++) {
                 unpacked_weights u = unpack(tile, part);
                 words kept = may_end_short ? w->kept[index + 1 == tile_count][part] : ~(words){0};
-                held_weights h = {{u.q[0], u.q[1], u.q[2], u.q[3]},
-                                  (floats)((words)u.scale & kept),
-                                  (floats)((words)u.minimum & kept)};
+                held_weights h = {.q = {u.q[0], u.q[1], u.q[2], u.q[3]},
+                                  .scale = (floats)((words)u.scale & kept),
+                                  .minimum = (floats)((words)u.minimum & kept)};
                 coding = u.coding;
                 if (panel) {
                     panel[row][index][part] = h;

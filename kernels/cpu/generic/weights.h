@@ -26,7 +26,7 @@ typedef struct {
 } byte_coding;
 
 /* The one coding with a minimum, and that of signed bytes after `^ SIGNED_FLIP`. */
-#define WITH_MINIMUM ((byte_coding){BYTES_BELOW_32, 0, true})
+#define WITH_MINIMUM ((byte_coding){.range = BYTES_BELOW_32, .has_minimum = true})
 #define SIGNED_BYTES ((byte_coding){BYTES_FULL, SIGNED_FLIP ? 7 : 0})
 
 typedef struct {
@@ -62,7 +62,7 @@ INLINE void transpose_words(words *v) {
     v[3] = (words)INTRINSIC(unpackhi_epi64)(b, d);
 }
 
-/* Each byte of `places` names one of the 16 in the same 128 bits of `table`, or with bit 7 a zero. */
-INLINE words pick_bytes(words table, words places) {
-    return (words)INTRINSIC(shuffle_epi8)((ints)table, (ints)places);
+/* Each byte of `indices` names one of the 16 in the same 128 bits of `table`, or with bit 7 a zero. */
+INLINE words pick_bytes(words table, words indices) {
+    return (words)INTRINSIC(shuffle_epi8)((ints)table, (ints)indices);
 }

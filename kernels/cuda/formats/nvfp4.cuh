@@ -1,4 +1,4 @@
-/* NVFP4: an unsigned E4M3 scale for each of 4 units, then 64 floats of 4 bits in runs of 8. */
+/* NVFP4: an unsigned E4M3 scale for each of 4 units, then 64 floats of 4 bits in stripes of 8. */
 #pragma once
 
 #include "cuda/formats/levels.cuh"

@@ -17,8 +17,9 @@ struct q4_0 : quantised<FORMAT_Q4_0, 32, 18> {
 
     static DEVICE void encode(uint8_t *block, const float *in) {
         float extreme = 0;
-        for (uint32_t i = 0; i < ELEMENTS; i++)
+        for (uint32_t i = 0; i < ELEMENTS; i++) {
             extreme = magnitude_bits(in[i]) > magnitude_bits(extreme) ? in[i] : extreme;
+        }
         store(block, float_to_half(extreme / -8.0f));
         float factor = fabsf(extreme) > 1e-30f ? -8.0f / extreme : 0.0f;
         auto level = [=](uint32_t i) { return least(round_to_int(in[i] * factor) + 8, 15); };

@@ -1,4 +1,4 @@
-/* How a file in this folder describes its block format, and the pieces that the descriptions share.
+/* How a file in this folder describes its block format, and the helpers that the descriptions share.
  *
  * A description is a struct that derives from `quantised` or `floating`. Its functions take a block in global or
  * shared memory, aligned to the largest power of two, up to 16, that divides its size.
@@ -70,7 +70,7 @@ DEVICE uint4 bits_to_bytes(uint32_t bits) {
                      [](uint32_t word) { return (word & 15) * 0x204081 & EACH_BYTE; });
 }
 
-/* A unit's pairs of bits, where each 32 bytes hold four runs of 32 pairs. */
+/* A unit's pairs of bits, where each 32 bytes hold four stripes of 32 pairs. */
 DEVICE uint4 bit_pairs(const uint8_t *bytes, uint32_t index) {
     return fields(read_unaligned(bytes + (index / 8 * 32 + index % 2 * 16)), index / 2 % 4 * 2, 3);
 }

@@ -1,4 +1,4 @@
-/* IQ4_XS: a half, the high bits and then the nibbles of 8 scales, and 8 runs of IQ4_NL's nibbles. */
+/* IQ4_XS: a half, the high bits and then the nibbles of 8 scales, and 8 stripes of IQ4_NL's nibbles. */
 #include "ref/format.h"
 
 static weight_unit unit(const uint8_t *block, uint32_t index) {

@@ -1,4 +1,4 @@
-/* Q4_K: 16 bytes of scales and minimums, then 256 nibbles in runs of 32. */
+/* Q4_K: 16 bytes of scales and minimums, then 256 nibbles in stripes of 32. */
 #include "ref/format.h"
 
 static weight_unit unit(const uint8_t *block, uint32_t index) {

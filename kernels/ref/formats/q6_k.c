@@ -1,4 +1,4 @@
-/* Q6_K: 256 nibbles in runs of 64, their two high bits, a signed byte of scale for each unit, and a half. */
+/* Q6_K: 256 nibbles in stripes of 64, their two high bits, a signed byte of scale for each unit, and a half. */
 #include "ref/format.h"
 
 static weight_unit unit(const uint8_t *block, uint32_t index) {

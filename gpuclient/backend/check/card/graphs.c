@@ -12,10 +12,10 @@ static void a_graph_keeps_its_arguments_and_reads_memory_anew(checker *ck) {
     rig *r = rig_open(ck);
     float rows[3][WIDTH] = {{1}, {2}, {3}}, *out = rig_pinned(r, sizeof rows[0]);
     uint32_t *token = rig_pinned(r, sizeof *token);
-    matrix table = {rig_upload(r, rows, sizeof rows), FORMAT_F32, WIDTH, 3};
+    matrix table = {.data = rig_upload(r, rows, sizeof rows), .format = FORMAT_F32, .columns = WIDTH, .rows = 3};
 
     r->b->begin_capture(r->b);
-    r->b->ops->look_up(&r->current, &(look_up_args){.out = out, .table = &table, .tokens = token, .scale = 10.0f});
+    r->b->ops->look_up(&r->batch, &(look_up_args){.out = out, .table = &table, .tokens = token, .scale = 10.0f});
     backend_graph *graph = rig_end_capture(r);
     table = (matrix){0};
     rig_finish(r, QUEUE_MAIN);
@@ -52,11 +52,14 @@ static void a_graph_as_long_as_a_models_step_runs_whole(checker *ck) {
     rig *r = rig_open(ck);
     float *unit = rig_upload(r, (float[WIDTH]){1}, sizeof(float[WIDTH])), count;
     activation in = rig_activation(r, 1, WIDTH);
-    product p = {{(uint8_t *)unit, FORMAT_F32, WIDTH, 1}, .out = rig_zeros(r, sizeof count), .residual_scale = 1};
+    product p = {.weights = {.data = (uint8_t *)unit, .format = FORMAT_F32, .columns = WIDTH, .rows = 1},
+                 .out = rig_zeros(r, sizeof count),
+                 .residual_scale = 1};
     RUN(r, norm, &(norm_args){.out = in, .in = unit});
     r->b->begin_capture(r->b);
-    for (int i = 0; i < KERNELS; i++)
-        r->b->ops->multiply(&r->current, &(multiply_args){.products = &p, .count = 1, .in = in});
+    for (int i = 0; i < KERNELS; i++) {
+        r->b->ops->multiply(&r->batch, &(multiply_args){.products = &p, .count = 1, .in = in});
+    }
     run_graph(r, rig_end_capture(r));
     rig_copy(r, &count, p.out, sizeof count);
     if (count != KERNELS) check_fail(ck, "its %d kernels counted to %g", KERNELS, count);
@@ -82,8 +85,8 @@ static void a_wait_spoils_a_capture_but_not_the_next(checker *ck) {
 static void a_refused_launch_is_reported_once_by_name(checker *ck) {
     rig *r = rig_open(ck);
     error err;
-    r->current.token_count = 0;
-    r->b->ops->soft_cap(&r->current, &(soft_cap_args){.logits = rig_zeros(r, 4), .vocabulary = 1, .cap = 1.0f});
+    r->batch.token_count = 0;
+    r->b->ops->soft_cap(&r->batch, &(soft_cap_args){.logits = rig_zeros(r, 4), .vocabulary = 1, .cap = 1.0f});
     REQUIRE(ck, !r->b->finish(r->b, QUEUE_MAIN, &err) && strstr(err.message, "soft_cap"));
     rig_finish(r, QUEUE_MAIN);
 }
@@ -91,12 +94,13 @@ static void a_refused_launch_is_reported_once_by_name(checker *ck) {
 /* Products and small ops with no wait between them. Each reads what the one before wrote, and overwrites its input. */
 static void play_dependent_kernels(rig *r, const void *argument) {
     enum { ROUNDS = 4, LAUNCHES = 2 };
-    bool is_captured = *(const bool *)argument && r->b->is_gpu && r->current.ops;
+    bool is_captured = *(const bool *)argument && r->b->is_gpu && r->batch.ops;
     size_t count = (size_t)r->token_count * TILE_ELEMENTS;
     float *stream = rig_floats(r, count, -1, 1);
-    product p = {rig_matrix(r, FORMAT_Q4_K, TILE_ELEMENTS, TILE_ELEMENTS), .out = stream, .residual_scale = 0.5f};
+    product p = {
+        .weights = rig_matrix(r, FORMAT_Q4_K, TILE_ELEMENTS, TILE_ELEMENTS), .out = stream, .residual_scale = 0.5f};
     activation in = rig_activation(r, r->token_count, TILE_ELEMENTS);
-    const op_batch *batch = &r->current;
+    const op_batch *batch = &r->batch;
 
     if (is_captured) r->b->begin_capture(r->b);
     for (int round = 0; batch->ops && round < (is_captured ? ROUNDS : ROUNDS * LAUNCHES); round++) {
@@ -114,7 +118,8 @@ static void check_dependent_kernels(checker *ck) {
         check_context(ck, "%s a graph", in_graph ? "in" : "outside");
         check_call(ck, backend_check_steps(ck->b, in_graph, &err), &err);
         for (uint32_t tokens = 1; tokens <= 2; tokens++) {
-            check_scene(ck, play_dependent_kernels, &(bool){in_graph}, (scene_shape){tokens, .is_one_batch = true});
+            check_scene(ck, play_dependent_kernels, &(bool){in_graph},
+                        (scene_shape){.token_count = tokens, .is_one_batch = true});
         }
     }
 }

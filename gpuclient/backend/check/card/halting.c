@@ -22,20 +22,20 @@ static waiter capture_wait(checker *ck) {
     w.logit = rig_pinned(w.r, sizeof *w.logit);
     w.state->awaited = REQUEST;
     ck->b->begin_capture(ck->b);
-    ck->b->ops->await_reply(&w.r->current, &(await_reply_args){.state = w.state, .box = w.box, .layer = LAYER});
-    ck->b->ops->soft_cap(&w.r->current, &(soft_cap_args){.logits = w.logit, .vocabulary = 1, .cap = 1.0f});
+    ck->b->ops->await_reply(&w.r->batch, &(await_reply_args){.state = w.state, .box = w.box, .layer = LAYER});
+    ck->b->ops->soft_cap(&w.r->batch, &(soft_cap_args){.logits = w.logit, .vocabulary = 1, .cap = 1.0f});
     w.graph = rig_end_capture(w.r);
     return w;
 }
 
 static void reset_wait(const waiter *w, uint32_t halt) {
     *w->logit = 100.0f;
-    rig_copy(w->r, w->r->current.halt, &halt, sizeof halt);
+    rig_copy(w->r, w->r->batch.halt, &halt, sizeof halt);
 }
 
 static uint32_t read_halt(const waiter *w) {
     uint32_t halt;
-    rig_copy(w->r, &halt, w->r->current.halt, sizeof halt);
+    rig_copy(w->r, &halt, w->r->batch.halt, sizeof halt);
     REQUIRE(w->r->ck, *w->logit == (halt ? 100.0f : 1.0f));
     return halt;
 }
@@ -104,7 +104,7 @@ static void only_a_halt_at_an_earlier_layer_stops_a_copy(checker *ck) {
     state->copies[COPIES_PREDICTED][0] = (expert_copy){.from = from, .to = to};
     for (uint32_t halted_layer = LAYER - 1; halted_layer <= LAYER + 1; halted_layer++) {
         memset(from, (int)halted_layer, PAGE_BYTES);
-        rig_copy(r, r->current.halt, &(uint32_t){1 + halted_layer}, sizeof(uint32_t));
+        rig_copy(r, r->batch.halt, &(uint32_t){1 + halted_layer}, sizeof(uint32_t));
         RUN(r, copy_experts,
             &(copy_experts_args){
                 .on = QUEUE_COPY, .state = state, .list = COPIES_PREDICTED, .bytes = PAGE_BYTES, .layer = LAYER});

@@ -14,11 +14,12 @@ static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
     for (int round = 0; round < 2; round++) {
         rig_fill_randomly(r, expert, bytes);
         r->b->ops->copy_experts(
-            &r->current, &(copy_experts_args){
-                             .on = QUEUE_COPY, .state = state, .list = COPIES_DEMANDED, .bytes = bytes, .layer = 0});
+            &r->batch, &(copy_experts_args){
+                           .on = QUEUE_COPY, .state = state, .list = COPIES_DEMANDED, .bytes = bytes, .layer = 0});
         r->b->order(r->b, QUEUE_MAIN, QUEUE_COPY);
-        if (memcmp(rig_download(r, slot, bytes), expert, bytes) == 0) continue;
-        check_fail(ck, "the card sees other bytes in pinned shared memory than the host wrote");
+        if (memcmp(rig_download(r, slot, bytes), expert, bytes) != 0) {
+            check_fail(ck, "the card sees other bytes in pinned shared memory than the host wrote");
+        }
     }
 }
 
@@ -35,10 +36,12 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
     activation in = {.values = rig_zeros(r, sizeof(float) * tokens * columns), .width = columns};
     for (size_t t = 0; t < tokens; t++) rig_copy(r, in.values + t * columns + t, &(float){1}, sizeof(float));
 
-    product p = {{(uint8_t *)weights, FORMAT_F32, columns, rows}, bias, rig_pinned(r, sizeof(float) * tokens * rows)};
-    r->current.token_count = tokens;
-    r->current.is_prefill = true;
-    REQUIRE(ck, rows > product_scratch_for(&r->current, &p.weights).tile_rows);
+    product p = {.weights = {.data = (uint8_t *)weights, .format = FORMAT_F32, .columns = columns, .rows = rows},
+                 .bias = bias,
+                 .out = rig_pinned(r, sizeof(float) * tokens * rows)};
+    r->batch.token_count = tokens;
+    r->batch.is_prefill = true;
+    REQUIRE(ck, rows > product_scratch_for(&r->batch, &p.weights).tile_rows);
     RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
 
     for (size_t t = 0; t < tokens; t++) {

@@ -15,7 +15,7 @@ typedef struct {
 } attention_case;
 
 /* A decode step's tokens are spread from the last position down to 0, in sequences of the opposite order. */
-static uint32_t place_tokens(rig *r, uint32_t last_position) {
+static uint32_t position_tokens(rig *r, uint32_t last_position) {
     token_position positions[MOST_SCENE_TOKENS];
     uint32_t last = r->token_count - 1;
     for (uint32_t t = 0; t <= last; t++) {
@@ -44,7 +44,9 @@ static uint32_t *choose_at_random(rig *r, block_choice c) {
         uint32_t complete = complete_blocks(&c, r->positions[t].position), wanted = MIN(complete, c.most_blocks);
         uint32_t *list = chosen_list(&c, t);
         for (uint32_t block = 0; block < complete; block++) {
-            if (rig_below(r, complete - block) < wanted) *list++ = block, wanted--;
+            if (rig_below(r, complete - block) >= wanted) continue;
+            *list++ = block;
+            wanted--;
         }
         *list = complete;
     }
@@ -56,7 +58,7 @@ static void play_attention(rig *r, const void *argument) {
     attention_layer l = c->layer;
     size_t width = l.head_width, kv_width = l.kv_head_count * width, out_width = l.head_count * width;
     size_t q_width = l.is_gated ? 2 * out_width : out_width, tokens = r->token_count;
-    size_t cache_count = place_tokens(r, c->last_position) * kv_width * l.kv.capacity;
+    size_t cache_count = position_tokens(r, c->last_position) * kv_width * l.kv.capacity;
     l.scale = 2 / sqrtf((float)width);
     l.epsilon = 1e-6f;
     l.kv.keys = rig_blocks(r, l.kv.key_format, cache_count, 1);
@@ -71,7 +73,7 @@ static void play_attention(rig *r, const void *argument) {
 
     rig_copy(r, q, queries, tokens * q_width * sizeof(float));
     if (l.choice.most_blocks) l.choice.lists = choose_at_random(r, l.choice);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         attention_layer part = l;
         if (l.choice.lists) part.choice.lists = chosen_list(&l.choice, t);
         RUN(r, attention,
@@ -89,19 +91,21 @@ static void play_attention(rig *r, const void *argument) {
 }
 
 static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, uint32_t width, uint32_t last_position) {
-    attention_layer l = {head_count, kv_head_count, width, .rope_pair_count = width / 2};
+    attention_layer l = {
+        .head_count = head_count, .kv_head_count = kv_head_count, .head_width = width, .rope_pair_count = width / 2};
     l.kv = (kv_cache){.key_format = FORMAT_F16, .value_format = FORMAT_F16, .capacity = last_position + 1};
-    return (attention_case){l, last_position};
+    return (attention_case){.layer = l, .last_position = last_position};
 }
 
-static void check_attention(checker *ck, const attention_case *c, uint32_t decode_tokens, uint32_t prompt_tokens) {
+static void check_attention(checker *ck, const attention_case *c, uint32_t decode_tokens, uint32_t prefill_tokens) {
     const attention_layer *l = &c->layer;
     for (int is_prefill = 0; is_prefill < 2; is_prefill++) {
-        uint32_t tokens = is_prefill ? prompt_tokens : decode_tokens;
+        uint32_t tokens = is_prefill ? prefill_tokens : decode_tokens;
         check_context(ck, "%s of %u to position %u: %u heads on %u of width %u, window %u, %s keys and %s values",
                       is_prefill ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
                       l->head_width, l->window, format_name(l->kv.key_format), format_name(l->kv.value_format));
-        check_scene(ck, play_attention, c, (scene_shape){tokens, is_prefill, .has_fast_decode = true});
+        check_scene(ck, play_attention, c,
+                    (scene_shape){.token_count = tokens, .is_prefill = is_prefill, .has_fast_decode = true});
     }
 }
 
@@ -136,11 +140,11 @@ static void attention_takes_the_heads_of_real_models_in_every_cache_format(check
         c.layer.kv.key_format = c.layer.kv.value_format = format;
         c.layer.is_gated = c.has_norms = width == 256;
         check_context(ck, "%s, heads of %u", format_name(format), width);
-        check_scene(ck, play_attention, &c, (scene_shape){1, .has_fast_decode = true});
+        check_scene(ck, play_attention, &c, (scene_shape){.token_count = 1, .has_fast_decode = true});
         c.layer.head_count = 1;
         c.last_position = 34;
         c.layer.kv.capacity = c.last_position + 1;
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_STEP_TOKENS + 1, .is_prefill = true});
+        check_scene(ck, play_attention, &c, (scene_shape){.token_count = MOST_STEP_TOKENS + 1, .is_prefill = true});
     }
 }
 
@@ -160,7 +164,7 @@ static void attention_takes_a_long_ubatch_at_any_head_width_and_format(checker *
         c.layer.kv.value_format = formats[i / 3];
         check_context(ck, "%u heads on %u of width %u, %s keys and %s values", cases[i][0], cases[i][1], cases[i][2],
                       format_name(formats[i % 3]), format_name(formats[i / 3]));
-        check_scene(ck, play_attention, &c, (scene_shape){MOST_STEP_TOKENS + 1, .is_prefill = true});
+        check_scene(ck, play_attention, &c, (scene_shape){.token_count = MOST_STEP_TOKENS + 1, .is_prefill = true});
     }
 }
 
@@ -185,7 +189,7 @@ static void decode_attention_takes_wide_rows_in_batches_and_merges_many_splits(c
         c.layer.kv.key_format = cases[i][1];
         c.layer.kv.value_format = cases[i][2];
         check_context(ck, "width %u", cases[i][0]);
-        check_scene(ck, play_attention, &c, (scene_shape){1});
+        check_scene(ck, play_attention, &c, (scene_shape){.token_count = 1});
     }
 }
 
@@ -224,7 +228,7 @@ static void attention_reads_only_the_chosen_blocks(checker *ck) {
     static const uint32_t cases[][4] = {{3, 24, 4, 3}, {12, 402, 4, 32}, {18, 61, 2, 1}, {1, 700, 16, 17}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         attention_case c = plain_case(cases[i][0] * (i ? 1 : 2), i ? 1 : 2, 32, cases[i][1]);
-        c.layer.choice = (block_choice){NULL, cases[i][2], cases[i][3]};
+        c.layer.choice = (block_choice){.block_tokens = cases[i][2], .most_blocks = cases[i][3]};
         c.layer.kv.value_format = i % 2 ? FORMAT_Q8_0 : FORMAT_F16;
         check_attention(ck, &c, 5, i ? 6 : 25);
     }
@@ -245,28 +249,41 @@ const check_case attention_checks[] = {
 };
 
 /* Only an F16 cache takes norms and RoPE, since in a coarser one their last bit could move a key by a whole level. */
-static attention_case op_check_case(const op_check *t, uint32_t head_count, uint32_t last_position) {
-    attention_case c = plain_case(head_count, 1, t->head_width, last_position);
-    c.layer.kv.key_format = t->needs->key_format;
-    c.layer.kv.value_format = t->needs->value_format;
+static attention_case op_check_case(const op_check *check, uint32_t head_count, uint32_t last_position) {
+    attention_case c = plain_case(head_count, 1, check->head_width, last_position);
+    c.layer.kv.key_format = check->needs->key_format;
+    c.layer.kv.value_format = check->needs->value_format;
     c.layer.is_gated = true;
-    c.has_norms = t->needs->key_format == FORMAT_F16;
-    c.layer.rope_pair_count = c.has_norms ? t->head_width / 4 : 0;
+    c.has_norms = check->needs->key_format == FORMAT_F16;
+    c.layer.rope_pair_count = c.has_norms ? check->head_width / 4 : 0;
     return c;
 }
 
 /* One token has a wide group of queries, and several a narrow one. Keys are in more than one split, or tile. */
-void try_attention(checker *ck) {
-    const op_check *t = ck->argument;
-    uint32_t tokens = t->shape.token_count, last_position = SPLIT_KEYS + 2;
-    if (tokens > MOST_STEP_TOKENS) last_position = MAX(4096 / t->head_width + 8, tokens);
-    attention_case c = op_check_case(t, tokens == 1 ? 5 : 2, last_position);
-    check_scene(ck, play_attention, &c, t->shape);
+static void try_attention(checker *ck) {
+    const op_check *check = ck->argument;
+    uint32_t tokens = check->shape.token_count, last_position = SPLIT_KEYS + 2;
+    if (tokens > MOST_STEP_TOKENS) last_position = MAX(4096 / check->head_width + 8, tokens);
+    attention_case c = op_check_case(check, tokens == 1 ? 5 : 2, last_position);
+    check_scene(ck, play_attention, &c, check->shape);
 }
 
-void try_sparse_attention(checker *ck) {
-    const op_check *t = ck->argument;
-    attention_case c = op_check_case(t, 2, 42);
+static void try_sparse_attention(checker *ck) {
+    const op_check *check = ck->argument;
+    attention_case c = op_check_case(check, 2, 42);
     c.layer.choice = (block_choice){.block_tokens = 4, .most_blocks = 3};
-    check_scene(ck, play_attention, &c, t->shape);
+    check_scene(ck, play_attention, &c, check->shape);
 }
+
+const op_check_plan attention_start_up[] = {
+    {OP(attention), .over = HEADS, .decode_counts = {1, 2}, .prefill_count = 3, .fast_path = FAST_SPLITS},
+    {OP(attention), .over = HEADS, .prefill_count = LONG_UBATCH, .fast_path = FAST_ATTENTION},
+    {.kernel = "attention",
+     .op_bit = OP_BIT(attention),
+     .function = try_sparse_attention,
+     .over = SPARSE_HEADS,
+     .decode_counts = {1},
+     .prefill_count = 1,
+     .fast_path = FAST_SPLITS},
+    {0},
+};

@@ -7,7 +7,7 @@ enum { TOP_K = 2 };
 
 typedef struct {
     uint32_t width;
-    uint64_t op_mask; /* a check leaves out what the model lacks */
+    uint64_t op_mask; /* the start-up check leaves out what the model lacks */
 } chain_case;
 
 /* More ops than a chain has links, of widths that differ. The widest gate takes two blocks, and so ends a chain. */
@@ -27,30 +27,45 @@ static void play_chain(rig *r, const void *argument) {
     uint32_t *ids = rig_dirty(r, tokens * TOP_K * sizeof *ids);
     float *routed = rig_dirty(r, tokens * TOP_K * sizeof *routed);
 
-    FOR_EACH_STEP(r, t) {
-        const op_batch *batch = &r->current;
+    FOR_EACH_BATCH(r, t) {
+        const op_batch *batch = &r->batch;
         const ops *op = batch->ops;
         if (!op) continue;
         float *b = branch + t * width, *x = stream + t * width;
-        if (routes) op->merge(batch, &(merge_args){b, 0, width, TOP_K, use_outputs + t * TOP_K, weights + t * TOP_K});
-        if (adds) op->add_norm(batch, &(add_norm_args){b, NULL, b, norm, width, 1, 1e-6f, 1});
-        if (adds) op->add_norm(batch, &(add_norm_args){x, x, b, norm, width, 1, 1e-6f, 0.5f});
+        if (routes) {
+            op->merge(batch, &(merge_args){.out = b,
+                                           .width = width,
+                                           .top_k = TOP_K,
+                                           .use_outputs = use_outputs + t * TOP_K,
+                                           .weights = weights + t * TOP_K});
+        }
+        if (adds) {
+            add_norm_args a = {
+                .out = b, .in = b, .weight = norm, .width = width, .rows_per_token = 1, .epsilon = 1e-6f, .scale = 1};
+            op->add_norm(batch, &a);
+            a.out = x;
+            a.base = x;
+            a.scale = 0.5f;
+            op->add_norm(batch, &a);
+        }
         op->norm(batch,
                  &(norm_args){
                      .out = activation_from(thin, t), .in = thin_in + t * narrow, .weight = norm, .epsilon = 1e-6f});
-        if (routes)
+        if (routes) {
             op->route(batch, &(route_args){.ids = ids + t * TOP_K,
                                            .weights = routed + t * TOP_K,
                                            .logits = thin.values + t * narrow,
                                            .expert_count = narrow,
                                            .top_k = TOP_K});
+        }
         op->norm(batch, &(norm_args){.out = activation_from(wide, t), .in = x, .weight = norm, .epsilon = 1e-6f});
-        if (gates)
+        if (gates) {
             op->gate(batch, &(gate_args){.out = activation_from(gated, t),
                                          .act = {.kind = ACT_SILU},
                                          .gate = x,
                                          .up = b,
                                          .up_stride = width});
+        }
         rig_after_op(r);
     }
     rig_record_activation(r, "wide", wide, TOLERANCE);
@@ -65,7 +80,7 @@ static void neighbours_give_the_same_bits_for_one_token_as_in_a_batch(checker *c
     static const uint32_t widths[] = {64, 288, 4128};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
         check_context(ck, "width %u", widths[i]);
-        check_scene(ck, play_chain, &(chain_case){widths[i], EVERY_OP}, (scene_shape){2});
+        check_scene(ck, play_chain, &(chain_case){widths[i], EVERY_OP}, (scene_shape){.token_count = 2});
     }
 }
 
@@ -74,7 +89,12 @@ const check_case chain_checks[] = {
     {0},
 };
 
-void try_chain(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_chain, &(chain_case){288, t->needs->op_mask}, t->shape);
+static void try_chain(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_chain, &(chain_case){288, check->needs->op_mask}, check->shape);
 }
+
+const op_check_plan chain_start_up[] = {
+    {.kernel = "chain", .op_bit = OP_BIT(norm), .function = try_chain, .decode_counts = {1}},
+    {0},
+};

@@ -11,9 +11,9 @@ typedef struct {
 } deltanet_case;
 
 /* One sequence is never used, and in decode the second token starts afresh. */
-static size_t place_tokens(rig *r, uint32_t position) {
+static size_t position_tokens(rig *r, uint32_t position) {
     if (r->cuts_runs) {
-        rig_place_cut_runs(r, position);
+        rig_position_cut_runs(r, position);
         return CUT_RUN_SEQUENCES;
     }
     token_position positions[MOST_SCENE_TOKENS];
@@ -37,7 +37,8 @@ static void add_spare_tokens(rig *r, deltanet_layer *l, uint32_t position) {
 static void play_deltanet(rig *r, const void *argument) {
     const deltanet_case *c = argument;
     size_t tokens = r->token_count, width = c->head_width, heads = c->value_head_count, out_width = heads * width;
-    size_t channels = (2 * (size_t)c->key_head_count + heads) * width, sequences = place_tokens(r, c->first_position);
+    size_t channels = (2 * (size_t)c->key_head_count + heads) * width,
+           sequences = position_tokens(r, c->first_position);
     deltanet_layer l = {.key_head_count = c->key_head_count,
                         .value_head_count = c->value_head_count,
                         .head_width = c->head_width,
@@ -45,8 +46,8 @@ static void play_deltanet(rig *r, const void *argument) {
                         .epsilon = 1e-6f,
                         .has_sigmoid_gate = c->has_sigmoid_gate};
     if (r->cuts_runs) add_spare_tokens(r, &l, c->first_position);
-    size_t history_count = sequences * deltanet_history_rows(&l) * channels,
-           state_count = sequences * out_width * width;
+    size_t history_count = sequences * deltanet_history_rows(&l) * channels;
+    size_t state_count = sequences * out_width * width;
     l.conv = rig_floats(r, channels * c->conv_taps, -1, 1);
     l.decay_rate = rig_floats(r, heads, ldexpf(-0.3f, c->decay_exponent), ldexpf(-0.01f, c->decay_exponent));
     l.decay_bias = rig_floats(r, heads, -1, 1);
@@ -54,13 +55,17 @@ static void play_deltanet(rig *r, const void *argument) {
     l.history = rig_floats(r, history_count, -1, 1);
     l.state = rig_floats(r, state_count, -0.3f, 0.3f);
     float *qkv = rig_floats(r, tokens * channels, -1, 1);
-    for (size_t t = 1; c->repeats_a_token && t < tokens; t++)
+    for (size_t t = 1; c->repeats_a_token && t < tokens; t++) {
         rig_copy(r, qkv + t * channels, qkv, channels * sizeof(float));
+    }
     const float *gates = rig_floats(r, tokens * out_width, -3, 3), *beta = rig_floats(r, tokens * heads, -3, 3);
     const float *alpha = rig_floats(r, tokens * heads, -25, 25); /* to both ends of softplus */
     activation out = rig_activation(r, tokens, out_width);
-    FOR_EACH_STEP(r, t) {
-        deltanet_inputs in = {qkv + t * channels, gates + t * out_width, alpha + t * heads, beta + t * heads};
+    FOR_EACH_BATCH(r, t) {
+        deltanet_inputs in = {.qkv = qkv + t * channels,
+                              .gate = gates + t * out_width,
+                              .alpha = alpha + t * heads,
+                              .beta = beta + t * heads};
         RUN(r, deltanet, &(deltanet_args){.out = activation_from(out, t), .layer = &l, .in = in});
     }
     rig_record(r, "history", l.history, history_count, EXACT);
@@ -76,46 +81,50 @@ static void check_deltanet(checker *ck, deltanet_case c, scene_shape shape) {
 }
 
 static void deltanet_decodes_as_the_reference_does(checker *ck) {
-    check_deltanet(ck, (deltanet_case){1, 2, MOST_STATE_WIDTH, 4, 9}, (scene_shape){2});
-    check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 1}, (scene_shape){3});
-    check_deltanet(ck, (deltanet_case){1, 1, 96, 2, 0}, (scene_shape){1});
-    check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){MOST_STEP_TOKENS});
+    check_deltanet(ck, (deltanet_case){1, 2, MOST_STATE_WIDTH, 4, 9}, (scene_shape){.token_count = 2});
+    check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 1}, (scene_shape){.token_count = 3});
+    check_deltanet(ck, (deltanet_case){1, 1, 96, 2, 0}, (scene_shape){.token_count = 1});
+    check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){.token_count = MOST_STEP_TOKENS});
 }
 
 static void deltanet_takes_a_prompt_of_any_length(checker *ck) {
-    check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){70, .is_prefill = true});
-    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33}, (scene_shape){9, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){.token_count = 70, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33},
+                   (scene_shape){.token_count = 9, .is_prefill = true});
     /* Shorter than the history, part of which must then survive, or be cleared. */
-    check_deltanet(ck, (deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5}, (scene_shape){2, .is_prefill = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 64, 4, 0}, (scene_shape){1, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, MOST_CONV_TAPS, 5},
+                   (scene_shape){.token_count = 2, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 64, 4, 0}, (scene_shape){.token_count = 1, .is_prefill = true});
 }
 
 /* A GPU takes a long ubatch in chunks of 8. With slow decays, every token of a chunk bears on every later one. */
 static void deltanet_carries_its_state_from_chunk_to_chunk(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33, .decay_exponent = -6},
-                   (scene_shape){24, .is_prefill = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4}, (scene_shape){17, .is_prefill = true});
+                   (scene_shape){.token_count = 24, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 96, 2, 0, .decay_exponent = -4},
+                   (scene_shape){.token_count = 17, .is_prefill = true});
     check_deltanet(ck, (deltanet_case){2, 6, 32, MOST_CONV_TAPS, 3, true, .decay_exponent = -4},
-                   (scene_shape){23, .is_prefill = true});
+                   (scene_shape){.token_count = 23, .is_prefill = true});
 }
 
 /* Equal keys make a chunk's corrections cancel, and no chunk may divide by a decay of 0. */
 static void deltanet_takes_equal_keys_and_decays_of_zero(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .repeats_a_token = true, .decay_exponent = -12},
-                   (scene_shape){MOST_SCENE_TOKENS, .is_prefill = true});
-    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12}, (scene_shape){27, .is_prefill = true});
+                   (scene_shape){.token_count = MOST_SCENE_TOKENS, .is_prefill = true});
+    check_deltanet(ck, (deltanet_case){1, 2, 32, 4, 7, .decay_exponent = 12},
+                   (scene_shape){.token_count = 27, .is_prefill = true});
 }
 
 static void deltanet_gates_by_a_sigmoid(checker *ck) {
-    check_deltanet(ck, (deltanet_case){1, 3, 32, 4, 5, .has_sigmoid_gate = true}, (scene_shape){3});
+    check_deltanet(ck, (deltanet_case){1, 3, 32, 4, 5, .has_sigmoid_gate = true}, (scene_shape){.token_count = 3});
 }
 
 /* The ubatch is short, and then long enough for chunks. */
 static void deltanet_goes_on_from_a_run_that_was_cut_short(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 2, 96, 4, 1, .decay_exponent = -6},
-                   (scene_shape){CUT_RUN_TOKENS + 2, .cuts_runs = true});
+                   (scene_shape){.token_count = CUT_RUN_TOKENS + 2, .cuts_runs = true});
     check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 2, 0, .decay_exponent = -6},
-                   (scene_shape){CUT_RUN_TOKENS + 17, .cuts_runs = true});
+                   (scene_shape){.token_count = CUT_RUN_TOKENS + 17, .cuts_runs = true});
 }
 
 const check_case deltanet_checks[] = {
@@ -128,11 +137,23 @@ const check_case deltanet_checks[] = {
     {0},
 };
 
-void try_deltanet(checker *ck) {
-    const op_check *t = ck->argument;
-    deltanet_case c = {1, t->head_width < MOST_STATE_WIDTH ? 2 : 1, t->head_width, 4, 7, t->shape.is_prefill};
-    check_scene(ck, play_deltanet, &c, t->shape);
-    if (t->needs->has_spare_tokens && t->shape.is_prefill) {
-        check_scene(ck, play_deltanet, &c, (scene_shape){CUT_RUN_TOKENS + t->shape.token_count, .cuts_runs = true});
+static void try_deltanet(checker *ck) {
+    const op_check *check = ck->argument;
+    deltanet_case c = {.key_head_count = 1,
+                       .value_head_count = check->head_width < MOST_STATE_WIDTH ? 2 : 1,
+                       .head_width = check->head_width,
+                       .conv_taps = 4,
+                       .first_position = 7,
+                       .has_sigmoid_gate = check->shape.is_prefill};
+    check_scene(ck, play_deltanet, &c, check->shape);
+    if (check->needs->has_spare_tokens && check->shape.is_prefill) {
+        check_scene(ck, play_deltanet, &c,
+                    (scene_shape){.token_count = CUT_RUN_TOKENS + check->shape.token_count, .cuts_runs = true});
     }
 }
+
+const op_check_plan deltanet_start_up[] = {
+    {OP(deltanet), .over = STATE_HEADS, .decode_counts = {2}, .prefill_count = 3},
+    {OP(deltanet), .over = STATE_HEADS, .prefill_count = LONG_UBATCH, .fast_path = FAST_DELTANET},
+    {0},
+};

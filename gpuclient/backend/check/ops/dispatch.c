@@ -1,10 +1,10 @@
-/* dispatch, prediction and copy_experts, over several layers in a row as a step runs them. */
+/* dispatch, predict and copy_experts, over several layers in a row as a step runs them. */
 #include "backend/check/cases.h"
 
 /* Layer 0 is left out, so that a halt there is at an earlier layer. */
 enum { FIRST_LAYER = 1, LAYER_END = 5, WIDTH = 64, EXPERT_BYTES = 4096 };
 
-/* In the reference's run, to show that a case reaches every kind of use. */
+/* In the reference's play, to show that a case reaches every kind of use. */
 typedef struct {
     dispatch_counts totals;
     uint32_t hits, quiet_layers;
@@ -91,8 +91,9 @@ static const uint32_t *random_ids(rig *r, const dispatch_case *c) {
 
 static const uint8_t *const *random_table(rig *r, const dispatch_case *c, const uint8_t *experts, uint32_t percent) {
     const uint8_t *table[MOST_EXPERTS];
-    for (size_t e = 0; e < c->expert_count; e++)
+    for (size_t e = 0; e < c->expert_count; e++) {
         table[e] = rig_below(r, 100) < percent ? experts + e * EXPERT_BYTES : NULL;
+    }
     return rig_upload(r, table, c->expert_count * sizeof *table);
 }
 
@@ -102,28 +103,18 @@ static uint8_t *pinned_experts(rig *r, size_t count) {
     return experts;
 }
 
+static void run_copies(rig *r, const dispatch_case *c, const dispatch_args *a, queue on, uint32_t list) {
+    if (c->leaves_out_copies) return;
+    copy_experts_args copy = {.on = on, .state = a->state, .list = list, .bytes = EXPERT_BYTES, .layer = a->layer};
+    RUN(r, copy_experts, &copy);
+}
+
 static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, const dispatch_args *next) {
-    bool copies = !c->leaves_out_copies;
     RUN(r, dispatch, a);
-    if (copies)
-        RUN(r, copy_experts,
-            &(copy_experts_args){.on = QUEUE_COPY,
-                                 .state = a->state,
-                                 .list = COPIES_DEMANDED,
-                                 .bytes = EXPERT_BYTES,
-                                 .layer = a->layer});
-    if (copies)
-        RUN(r, copy_experts,
-            &(copy_experts_args){
-                .on = QUEUE_MAIN, .state = a->state, .list = COPIES_STAGED, .bytes = EXPERT_BYTES, .layer = a->layer});
+    run_copies(r, c, a, QUEUE_COPY, COPIES_DEMANDED);
+    run_copies(r, c, a, QUEUE_MAIN, COPIES_STAGED);
     if (!c->leaves_out_predictions) RUN(r, predict, next);
-    if (copies)
-        RUN(r, copy_experts,
-            &(copy_experts_args){.on = QUEUE_COPY,
-                                 .state = a->state,
-                                 .list = COPIES_PREDICTED,
-                                 .bytes = EXPERT_BYTES,
-                                 .layer = a->layer});
+    run_copies(r, c, a, QUEUE_COPY, COPIES_PREDICTED);
 
     dispatch_state *s = rig_download(r, a->state, sizeof *s);
     record_lists(r, s, r->token_count * a->top_k);
@@ -139,15 +130,21 @@ static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, c
 static void play_dispatch(rig *r, const void *argument) {
     const dispatch_case *c = argument;
     size_t uses = (size_t)r->token_count * c->top_k, most_distinct = MIN(uses, c->expert_count);
-    landing_ring ring = {most_distinct + 2 * (size_t)c->prediction_limit, 0, c->copy_share, c->prediction_depth,
-                         c->degrading_seed};
+    landing_ring ring = {.slot_count = most_distinct + 2 * (size_t)c->prediction_limit,
+                         .copy_share = c->copy_share,
+                         .prediction_depth = c->prediction_depth,
+                         .degrading_seed = c->degrading_seed};
     ring.next = ring.slot_count - 1;
     uint8_t *slots = rig_dirty(r, (size_t)ring.slot_count * EXPERT_BYTES);
     memset(ring.owners, 0xff, sizeof ring.owners);
     for (size_t i = 0; i < ring.slot_count; i++) ring.slots[i] = slots + i * EXPERT_BYTES;
 
     dispatch_state state = {.last_request = UINT32_MAX - 1}; /* about to wrap */
-    dispatch_args next = {FIRST_LAYER, c->expert_count, c->top_k, WIDTH, .prediction_limit = c->prediction_limit};
+    dispatch_args next = {.layer = FIRST_LAYER,
+                          .expert_count = c->expert_count,
+                          .top_k = c->top_k,
+                          .width = WIDTH,
+                          .prediction_limit = c->prediction_limit};
     next.ring = rig_upload(r, &ring, sizeof ring);
     next.state = rig_upload(r, &state, sizeof state);
     next.rows = rig_dirty(r, uses * WIDTH * sizeof(float));
@@ -156,8 +153,8 @@ static void play_dispatch(rig *r, const void *argument) {
     next.reply_rows = rig_pinned(r, uses * WIDTH * sizeof(float));
     next.staging = c->has_staging ? pinned_experts(r, 2 * most_distinct) : NULL;
     next.staging_slot_bytes = (uint64_t)2 * EXPERT_BYTES;
-    const uint8_t *host_addresses = pinned_experts(r, c->expert_count),
-                  *cache = rig_dirty(r, (size_t)c->expert_count * EXPERT_BYTES);
+    const uint8_t *host_addresses = pinned_experts(r, c->expert_count);
+    const uint8_t *cache = rig_dirty(r, (size_t)c->expert_count * EXPERT_BYTES);
 
     for (dispatch_args a = {0}; next.layer <= LAYER_END; a = next, next.layer++) {
         next.cached = random_table(r, c, cache, c->cached_percent);
@@ -172,12 +169,12 @@ static void play_dispatch(rig *r, const void *argument) {
 }
 
 static reach check_dispatch(checker *ck, dispatch_case c, uint32_t token_count) {
-    check_context(ck, "%u tokens, %u of %u, share %u, depth %u, limit %u, %u%% cached, %u%% at home, staging %d",
+    check_context(ck, "%u tokens, %u of %u, share %u, depth %u, limit %u, %u%% cached, %u%% pinned, staging %d",
                   token_count, c.top_k, c.expert_count, c.copy_share, c.prediction_depth, c.prediction_limit,
                   c.cached_percent, c.pinned_percent, c.has_staging);
     reach reached = {0};
     c.reached = &reached;
-    check_scene(ck, play_dispatch, &c, (scene_shape){token_count, .is_one_batch = true});
+    check_scene(ck, play_dispatch, &c, (scene_shape){.token_count = token_count, .is_one_batch = true});
     return reached;
 }
 
@@ -229,28 +226,28 @@ const check_case dispatch_checks[] = {
 };
 
 static void try_placing(checker *ck, bool has_predictions) {
-    const op_check *t = ck->argument;
+    const op_check *check = ck->argument;
     reach reached = {0};
-    dispatch_case c = {16,
-                       4,
-                       150,
-                       3,
-                       2,
-                       20,
-                       50,
-                       true,
+    dispatch_case c = {.expert_count = 16,
+                       .top_k = 4,
+                       .copy_share = 150,
+                       .prediction_depth = 3,
+                       .prediction_limit = 2,
+                       .cached_percent = 20,
+                       .pinned_percent = 50,
+                       .has_staging = true,
                        .leaves_out_predictions = !has_predictions,
                        .leaves_out_copies = true,
                        .reached = &reached};
-    check_scene(ck, play_dispatch, &c, t->shape);
+    check_scene(ck, play_dispatch, &c, check->shape);
     REQUIRE(ck, !has_predictions || has_every_kind(reached));
 }
 
-void try_dispatch(checker *ck) {
+static void try_dispatch(checker *ck) {
     try_placing(ck, false);
 }
 
-void try_predict(checker *ck) {
+static void try_predict(checker *ck) {
     try_placing(ck, true);
 }
 
@@ -268,7 +265,14 @@ static void play_copy(rig *r, const void *argument) {
     rig_record(r, "slot", slot, (bytes + PAGE_BYTES) / 4, EXACT);
 }
 
-void try_copy_experts(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_copy, &(size_t){9}, t->shape);
+static void try_copy_experts(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_copy, &(size_t){9}, check->shape);
 }
+
+const op_check_plan dispatch_start_up[] = {
+    {OP_OF_EXPERTS(dispatch), .decode_counts = {2}},
+    {OP_OF_EXPERTS(predict), .decode_counts = {2}},
+    {OP_OF_EXPERTS(copy_experts), .decode_counts = {1}},
+    {0},
+};

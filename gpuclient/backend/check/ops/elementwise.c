@@ -27,9 +27,10 @@ static void play_norm(rig *r, const void *argument) {
     const float *in = rig_floats(r, (size_t)r->token_count * c->width, -size, size);
     const float *weight = c->variant == 1 ? NULL : rig_floats(r, c->width, -2, 2);
     activation out = rig_activation(r, r->token_count, c->width);
-    FOR_EACH_STEP(r, t)
-    RUN(r, norm,
-        &(norm_args){.out = activation_from(out, t), .in = in + t * c->width, .weight = weight, .epsilon = 1e-6f});
+    FOR_EACH_BATCH(r, t) {
+        RUN(r, norm,
+            &(norm_args){.out = activation_from(out, t), .in = in + t * c->width, .weight = weight, .epsilon = 1e-6f});
+    }
     rig_record_activation(r, "out", out, weight ? TOLERANCE : EXACT);
 }
 
@@ -45,15 +46,15 @@ static void play_add_norm(rig *r, const void *argument) {
     float *base = rig_floats(r, count, -1, 1), *in = rig_floats(r, count, -0.01f, 0.01f);
     float *out = c->variant == 0 ? rig_dirty(r, count * sizeof(float)) : c->variant == 1 ? base : in;
     const float *weight = rig_floats(r, c->width, -2, 2);
-    FOR_EACH_STEP(r, t) {
-        add_norm_args a = {out + t * stride,
-                           c->variant ? base + t * stride : NULL,
-                           in + t * stride,
-                           weight,
-                           c->width,
-                           rows,
-                           1e-5f,
-                           0.7f};
+    FOR_EACH_BATCH(r, t) {
+        add_norm_args a = {.out = out + t * stride,
+                           .base = c->variant ? base + t * stride : NULL,
+                           .in = in + t * stride,
+                           .weight = weight,
+                           .width = c->width,
+                           .rows_per_token = rows,
+                           .epsilon = 1e-5f,
+                           .scale = 0.7f};
         RUN(r, add_norm, &a);
     }
     rig_record(r, "out", out, count, TOLERANCE);
@@ -72,7 +73,7 @@ static void play_gate(rig *r, const void *argument) {
     const float *gates = rig_floats(r, (size_t)r->token_count * c->width, -size, size);
     const float *up = rig_floats(r, (size_t)r->token_count * stride, -2, 2);
     activation out = rig_activation(r, r->token_count, c->width);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         RUN(r, gate,
             &(gate_args){.out = activation_from(out, t),
                          .act = checked_acts[c->variant % CHECKED_ACTS],
@@ -95,16 +96,21 @@ static void play_merge(rig *r, const void *argument) {
     float *rows = rig_floats(r, row_count * width, -1, 1), *replies = rig_pinned(r, width * sizeof(float));
     rig_copy(r, replies, rig_floats(r, width, -1, 1), width * sizeof(float));
     const float *outputs[MOST_SCENE_TOKENS * MOST_TOP_K];
-    for (size_t use = 0; use < use_count; use++)
+    for (size_t use = 0; use < use_count; use++) {
         outputs[use] = use % 5 == 2 ? replies : rows + rig_below(r, row_count) * width;
+    }
 
     const float *const *use_outputs = rig_upload(r, outputs, use_count * sizeof *outputs);
     const float *weights = rig_floats(r, use_count, 0, 1), *shared = rig_floats(r, r->token_count * width, -1, 1);
     const float *shared_gates = rig_floats(r, r->token_count, -3, 3);
     float *out = rig_floats(r, r->token_count * width, -1, 1);
-    FOR_EACH_STEP(r, t) {
-        merge_args a = {out + t * width, c->variant == 2 ? 0.22f : 0, c->width,
-                        top_k,           use_outputs + t * top_k,     weights + t * top_k};
+    FOR_EACH_BATCH(r, t) {
+        merge_args a = {.out = out + t * width,
+                        .residual_scale = c->variant == 2 ? 0.22f : 0,
+                        .width = c->width,
+                        .top_k = top_k,
+                        .use_outputs = use_outputs + t * top_k,
+                        .weights = weights + t * top_k};
         if (c->variant >= 1) a.shared = shared + t * width;
         if (c->variant == 2) a.shared_gate = shared_gates + t;
         RUN(r, merge, &a);
@@ -119,8 +125,9 @@ static void merge_is_exact(checker *ck) {
 static void play_soft_cap(rig *r, const void *argument) {
     uint32_t vocabulary = ((const variant_case *)argument)->width + 3;
     float *logits = rig_floats(r, (size_t)r->token_count * vocabulary, -200, 200);
-    FOR_EACH_STEP(r, t)
-    RUN(r, soft_cap, &(soft_cap_args){.logits = logits + t * vocabulary, .vocabulary = vocabulary, .cap = 30});
+    FOR_EACH_BATCH(r, t) {
+        RUN(r, soft_cap, &(soft_cap_args){.logits = logits + t * vocabulary, .vocabulary = vocabulary, .cap = 30});
+    }
     rig_record(r, "logits", logits, (size_t)r->token_count * vocabulary, TOLERANCE);
 }
 
@@ -137,29 +144,35 @@ const check_case elementwise_checks[] = {
     {0},
 };
 
-void try_norm(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_norm, &(variant_case){288, 0}, t->shape);
+static void try_norm(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_norm, &(variant_case){288, 0}, check->shape);
 }
 
-void try_add_norm(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_add_norm, &(variant_case){288, 1}, t->shape);
+static void try_add_norm(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_add_norm, &(variant_case){288, 1}, check->shape);
 }
 
-void try_gate(checker *ck) {
-    const op_check *t = ck->argument;
+static void try_gate(checker *ck) {
+    const op_check *check = ck->argument;
     for (uint32_t act = 0; act < CHECKED_ACTS; act++) {
-        check_scene(ck, play_gate, &(variant_case){64, act}, t->shape);
+        check_scene(ck, play_gate, &(variant_case){64, act}, check->shape);
     }
 }
 
-void try_merge(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_merge, &(variant_case){32, 2}, t->shape);
+static void try_merge(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_merge, &(variant_case){32, 2}, check->shape);
 }
 
-void try_soft_cap(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_soft_cap, &(variant_case){128, 0}, t->shape);
+static void try_soft_cap(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_soft_cap, &(variant_case){128, 0}, check->shape);
 }
+
+const op_check_plan elementwise_start_up[] = {
+    {OP(norm), .decode_counts = {2}},     {OP(add_norm), .decode_counts = {2}},
+    {OP(gate), .decode_counts = {2}},     {OP_OF_EXPERTS(merge), .decode_counts = {2}},
+    {OP(soft_cap), .decode_counts = {1}}, {0},
+};

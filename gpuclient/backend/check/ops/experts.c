@@ -11,7 +11,7 @@ typedef struct {
 } expert_case;
 
 static expert_layout lay_out(const expert_case *c) {
-    expert_layout layout = {c->width, c->ffn_width};
+    expert_layout layout = {.width = c->width, .ffn_width = c->ffn_width};
     for (int part = 0; part < EXPERT_PARTS; part++) {
         layout.formats[part] = c->formats[part];
         layout.offsets[part] = layout.bytes;
@@ -45,7 +45,8 @@ static void play_experts(rig *r, const void *argument) {
     expert_job jobs[MOST_JOBS] = {0};
     uint32_t tokens[MOST_JOBS * (MOST_JOB_ROWS + 1)] = {0}, row_count = 1;
     for (uint32_t j = 0; j < c->job_count; j++) {
-        jobs[j] = (expert_job){random_expert(r, &layout), row_count, c->row_counts[j]};
+        jobs[j] =
+            (expert_job){.weights = random_expert(r, &layout), .first_row = row_count, .row_count = c->row_counts[j]};
         for (uint32_t i = 0; i < c->row_counts[j]; i++) tokens[row_count++] = rig_below(r, r->token_count);
         row_count += j + 1 < c->job_count;
     }
@@ -70,40 +71,40 @@ static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count * COUNT_OF(sizes); i++) {
         uint32_t f = block_formats[i / COUNT_OF(sizes)];
         const uint32_t *size = sizes[i % COUNT_OF(sizes)], tokens = size[2];
-        expert_case c = {fit_width(f, size[0]),
-                         fit_width(f, size[1]),
-                         {f, f, f},
-                         (i + i / COUNT_OF(sizes)) % CHECKED_ACTS,
-                         1,
-                         {tokens}};
+        expert_case c = {.width = fit_width(f, size[0]),
+                         .ffn_width = fit_width(f, size[1]),
+                         .formats = {f, f, f},
+                         .act = (i + i / COUNT_OF(sizes)) % CHECKED_ACTS,
+                         .job_count = 1,
+                         .row_counts = {tokens}};
         check_context(ck, "%s, %u by %u, %u tokens", format_name(f), c.width, c.ffn_width, tokens);
-        check_scene(ck, play_experts, &c, (scene_shape){tokens, .is_one_batch = true});
+        check_scene(ck, play_experts, &c, (scene_shape){.token_count = tokens, .is_one_batch = true});
     }
 }
 
 static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
     check_context(ck, "one token");
     expert_case one = {512, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q8_0}, ACT_SILU, 3, {1, 1, 1}};
-    check_scene(ck, play_experts, &one, (scene_shape){1});
+    check_scene(ck, play_experts, &one, (scene_shape){.token_count = 1});
     check_context(ck, "16 tokens");
     expert_case many = {64, 288, {FORMAT_Q4_0, FORMAT_F16, FORMAT_IQ4_NL}, ACT_GELU, 4, {16, 1, 7, 3}};
-    check_scene(ck, play_experts, &many, (scene_shape){16, .is_one_batch = true});
+    check_scene(ck, play_experts, &many, (scene_shape){.token_count = 16, .is_one_batch = true});
     check_context(ck, "no jobs");
     many.job_count = 0;
-    check_scene(ck, play_experts, &many, (scene_shape){1});
+    check_scene(ck, play_experts, &many, (scene_shape){.token_count = 1});
 }
 
 static void each_expert_takes_its_own_scales_and_biases(checker *ck) {
     expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, ACT_SILU, 3, {1, 1, 1}, EVERY_VECTOR};
-    check_scene(ck, play_experts, &c, (scene_shape){1});
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = 1});
     c.row_counts[1] = MOST_JOB_ROWS;
-    check_scene(ck, play_experts, &c, (scene_shape){MOST_JOB_ROWS, .is_one_batch = true});
-    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = MOST_JOB_ROWS, .is_one_batch = true});
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = 40, .is_prefill = true});
     for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
         check_context(ck, "vector %u alone", vector);
         expert_case lone = {64, 64, {FORMAT_Q8_0, FORMAT_Q8_0, FORMAT_Q8_0}, ACT_OFFSET_SWISH, 1, {2}, 1 << vector};
-        check_scene(ck, play_experts, &lone, (scene_shape){2, .is_one_batch = true});
-        check_scene(ck, play_experts, &lone, (scene_shape){17, .is_prefill = true});
+        check_scene(ck, play_experts, &lone, (scene_shape){.token_count = 2, .is_one_batch = true});
+        check_scene(ck, play_experts, &lone, (scene_shape){.token_count = 17, .is_prefill = true});
     }
 }
 
@@ -113,15 +114,15 @@ static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *
         uint32_t f = block_formats[i];
         expert_case c = {fit_width(f, 288), fit_width(f, 96), {f, f, f}, i % CHECKED_ACTS, 1, {1 + i * 7 % 10}};
         check_context(ck, "%s, %u by %u, %u rows", format_name(f), c.width, c.ffn_width, c.row_counts[0]);
-        check_scene(ck, play_experts, &c, (scene_shape){20, .is_prefill = true});
+        check_scene(ck, play_experts, &c, (scene_shape){.token_count = 20, .is_prefill = true});
     }
 }
 
 static void experts_take_a_prompt(checker *ck) {
     expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {16, 8, 1, 9}};
-    check_scene(ck, play_experts, &c, (scene_shape){40, .is_prefill = true});
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = 40, .is_prefill = true});
     c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, EVERY_VECTOR};
-    check_scene(ck, play_experts, &c, (scene_shape){17, .is_prefill = true});
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = 17, .is_prefill = true});
 }
 
 const check_case expert_checks[] = {
@@ -136,12 +137,18 @@ const check_case expert_checks[] = {
 /* A whole expert in a format with long blocks would cost ref/ too much time, so each of the two kernels has a scene.
  * The token count picks their build, and two rows are enough to try it. Tensor cores take eight rows and a tile at a
  * time. */
-void try_expert_ffn(checker *ck) {
-    const op_check *t = ck->argument;
-    uint32_t f = t->format, width = fit_width(f, t->shape.is_prefill ? 2 * TILE_ELEMENTS : 32);
-    uint32_t rows = t->shape.is_prefill ? 9 : MIN(t->shape.token_count, 2);
+static void try_expert_ffn(checker *ck) {
+    const op_check *check = ck->argument;
+    uint32_t f = check->format, width = fit_width(f, check->shape.is_prefill ? 2 * TILE_ELEMENTS : 32);
+    uint32_t rows = check->shape.is_prefill ? 9 : MIN(check->shape.token_count, 2);
     expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, EVERY_VECTOR};
-    check_scene(ck, play_experts, &up, t->shape);
+    check_scene(ck, play_experts, &up, check->shape);
     expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, ACT_GELU, 1, {rows}, EVERY_VECTOR};
-    check_scene(ck, play_experts, &down, t->shape);
+    check_scene(ck, play_experts, &down, check->shape);
 }
+
+const op_check_plan expert_start_up[] = {
+    {OP(expert_ffn), .over = FORMATS, .decode_counts = {1, 2, MOST_STEP_TOKENS}},
+    {OP(expert_ffn), .over = QUANTISED_FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_EXPERTS},
+    {0},
+};

@@ -1,7 +1,7 @@
 /* look_up and multiply. */
 #include "backend/check/cases.h"
 
-/* A GPU's prompt takes halves where the reference takes 8-bit activations, whose error is 1/254 of a group's peak. */
+/* A GPU's prefill takes halves where the reference takes 8-bit activations, whose error is 1/254 of a group's peak. */
 #define PREFILL_TOLERANCE 2e-2f
 
 static void play_look_up(rig *r, const void *argument) {
@@ -10,16 +10,17 @@ static void play_look_up(rig *r, const void *argument) {
     for (uint32_t t = 0; t < r->token_count; t++) ids[t] = t ? rig_below(r, table.rows) : table.rows - 1;
     const uint32_t *tokens = rig_upload(r, ids, r->token_count * sizeof *ids);
     float *out = rig_dirty(r, sizeof(float) * r->token_count * width);
-    FOR_EACH_STEP(r, t)
-    RUN(r, look_up, &(look_up_args){.out = out + t * width, .table = &table, .tokens = tokens + t, .scale = 1.7f});
+    FOR_EACH_BATCH(r, t) {
+        RUN(r, look_up, &(look_up_args){.out = out + t * width, .table = &table, .tokens = tokens + t, .scale = 1.7f});
+    }
     rig_record(r, "out", out, (size_t)r->token_count * width, EXACT);
 }
 
 static void look_up_decodes_every_format_exactly(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
         check_context(ck, "%s", format_name(block_formats[i]));
-        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){3});
-        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){19, .is_prefill = true});
+        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){.token_count = 3});
+        check_scene(ck, play_look_up, &block_formats[i], (scene_shape){.token_count = 19, .is_prefill = true});
     }
 }
 
@@ -38,14 +39,14 @@ static void play_multiply(rig *r, const void *argument) {
     product products[MOST_PRODUCTS], part[MOST_PRODUCTS];
     for (uint32_t i = 0; i < c->count; i++) {
         uint32_t rows = c->items[i].rows;
-        products[i] = (product){rig_matrix(r, c->items[i].format, c->width, rows)};
+        products[i] = (product){.weights = rig_matrix(r, c->items[i].format, c->width, rows)};
         products[i].bias = c->items[i].has_bias ? rig_floats(r, rows, -1, 1) : NULL;
         products[i].scale = c->items[i].has_scale ? rig_floats(r, 1, 0.2f, 0.7f) : NULL;
         products[i].out = rig_floats(r, (size_t)r->token_count * rows + 1, -1, 1) + 1;
         products[i].residual_scale = c->items[i].residual_scale;
     }
     activation in = rig_input(r, c->width);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         for (uint32_t i = 0; i < c->count; i++) {
             part[i] = products[i];
             part[i].out += t * products[i].weights.rows;
@@ -66,13 +67,13 @@ static void check_multiply(checker *ck, uint32_t format, uint32_t width, uint32_
 
 static void multiply_is_exact_in_every_format_and_width(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
-        check_multiply(ck, block_formats[i], 32, 1, (scene_shape){1});
-        check_multiply(ck, block_formats[i], 256, 67, (scene_shape){1});
-        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){2});
-        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){4});
-        check_multiply(ck, block_formats[i], 2080, 5, (scene_shape){1});
-        check_multiply(ck, block_formats[i], 4416, 3, (scene_shape){7});
-        check_multiply(ck, block_formats[i], 352, 9, (scene_shape){16});
+        check_multiply(ck, block_formats[i], 32, 1, (scene_shape){.token_count = 1});
+        check_multiply(ck, block_formats[i], 256, 67, (scene_shape){.token_count = 1});
+        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){.token_count = 2});
+        check_multiply(ck, block_formats[i], 736, 13, (scene_shape){.token_count = 4});
+        check_multiply(ck, block_formats[i], 2080, 5, (scene_shape){.token_count = 1});
+        check_multiply(ck, block_formats[i], 4416, 3, (scene_shape){.token_count = 7});
+        check_multiply(ck, block_formats[i], 352, 9, (scene_shape){.token_count = 16});
     }
 }
 
@@ -82,30 +83,32 @@ static void play_scale_bytes(rig *r, const void *argument) {
     size_t row_bytes = block_format_bytes(format, 64), bytes = rows * row_bytes;
     uint8_t *blocks = rig_download(r, rig_blocks(r, format, (size_t)rows * 64, 0.1f), bytes);
     for (size_t at = 0; at < bytes; at += block_format_find(format)->block_bytes) blocks[at] = at / row_bytes;
-    product p = {{rig_upload(r, blocks, bytes), format, 64, rows}, .out = rig_dirty(r, rows * sizeof(float))};
+    product p = {.weights = {.data = rig_upload(r, blocks, bytes), .format = format, .columns = 64, .rows = rows},
+                 .out = rig_dirty(r, rows * sizeof(float))};
     activation in = rig_input(r, 64);
-    FOR_EACH_STEP(r, t) RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
+    FOR_EACH_BATCH(r, t) RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
     rig_record(r, format_name(format), p.out, rows, EXACT);
 }
 
 static void multiply_is_exact_for_every_scale_of_the_fp4_formats(checker *ck) {
-    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_MXFP4}, (scene_shape){1});
-    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_NVFP4}, (scene_shape){1});
+    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_MXFP4}, (scene_shape){.token_count = 1});
+    check_scene(ck, play_scale_bytes, &(uint32_t){FORMAT_NVFP4}, (scene_shape){.token_count = 1});
 }
 
 static void multiply_is_exact_for_any_batch(checker *ck) {
     for (uint32_t tokens = 1; tokens <= MOST_STEP_TOKENS; tokens++) {
-        check_multiply(ck, block_formats[tokens % block_format_count], 288, 7, (scene_shape){tokens});
-        check_multiply(ck, FORMAT_Q4_K, 512, 5, (scene_shape){tokens});
+        check_multiply(ck, block_formats[tokens % block_format_count], 288, 7, (scene_shape){.token_count = tokens});
+        check_multiply(ck, FORMAT_Q4_K, 512, 5, (scene_shape){.token_count = tokens});
     }
 }
 
 static void multiply_takes_a_prompt_in_every_format(checker *ck) {
     for (size_t i = 0; i < block_format_count; i++) {
-        check_multiply(ck, block_formats[i], 288, 35, (scene_shape){i % 2 ? 37 : 17, .is_prefill = true});
+        check_multiply(ck, block_formats[i], 288, 35,
+                       (scene_shape){.token_count = i % 2 ? 37 : 17, .is_prefill = true});
     }
-    check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){3, .is_prefill = true});
-    check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){150, .is_prefill = true});
+    check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){.token_count = 3, .is_prefill = true});
+    check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){.token_count = 150, .is_prefill = true});
 }
 
 static void multiply_mixes_formats_scales_biases_and_residuals(checker *ck) {
@@ -116,9 +119,9 @@ static void multiply_mixes_formats_scales_biases_and_residuals(checker *ck) {
                         {FORMAT_Q6_K, 33, true, 0.22f, true},
                         {FORMAT_Q8_0, 64, false, 1},
                         {FORMAT_F16, 7, true, -1}}};
-    check_scene(ck, play_multiply, &c, (scene_shape){1});
-    check_scene(ck, play_multiply, &c, (scene_shape){3});
-    check_scene(ck, play_multiply, &c, (scene_shape){21, .is_prefill = true});
+    check_scene(ck, play_multiply, &c, (scene_shape){.token_count = 1});
+    check_scene(ck, play_multiply, &c, (scene_shape){.token_count = 3});
+    check_scene(ck, play_multiply, &c, (scene_shape){.token_count = 21, .is_prefill = true});
 }
 
 const check_case product_checks[] = {
@@ -131,13 +134,20 @@ const check_case product_checks[] = {
     {0},
 };
 
-void try_look_up(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_look_up, &t->format, t->shape);
+static void try_look_up(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_look_up, &check->format, check->shape);
 }
 
-void try_multiply(checker *ck) {
-    const op_check *t = ck->argument;
-    multiply_case c = {t->shape.is_prefill ? TILE_ELEMENTS : 5 * TILE_ELEMENTS, 1, {{t->format, 3, true, 0.5f, true}}};
-    check_scene(ck, play_multiply, &c, t->shape);
+static void try_multiply(checker *ck) {
+    const op_check *check = ck->argument;
+    multiply_case c = {
+        check->shape.is_prefill ? TILE_ELEMENTS : 5 * TILE_ELEMENTS, 1, {{check->format, 3, true, 0.5f, true}}};
+    check_scene(ck, play_multiply, &c, check->shape);
 }
+
+const op_check_plan product_start_up[] = {
+    {OP(look_up), .over = FORMATS, .decode_counts = {2}},
+    {OP(multiply), .over = FORMATS, .decode_counts = {1, 3, 5}, .prefill_count = LONG_UBATCH},
+    {0},
+};

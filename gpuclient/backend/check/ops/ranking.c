@@ -41,7 +41,7 @@ static void play_route(rig *r, const void *argument) {
     if (c->has_bias) rule.bias = rig_floats(r, c->count, -0.3f, 0.3f);
     uint32_t *ids = rig_dirty(r, use_count * sizeof *ids);
     float *weights = rig_dirty(r, use_count * sizeof *weights);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         route_args a = {.ids = ids + t * c->top_k,
                         .weights = weights + t * c->top_k,
                         .logits = logits + t * c->count,
@@ -109,12 +109,13 @@ static void play_select(rig *r, const void *argument) {
     adjustment_list *lists = rig_pinned(r, r->token_count * sizeof *lists);
     for (uint32_t t = 0; t < r->token_count; t++) fill_adjustments(r, &lists[t], c->count, t);
     candidate *out = rig_pinned(r, sizeof *out * r->token_count * CANDIDATE_COUNT);
-    FOR_EACH_STEP(r, t)
-    RUN(r, select,
-        &(select_args){.out = out + t * CANDIDATE_COUNT,
-                       .logits = logits + t * c->count,
-                       .vocabulary = c->count,
-                       .lists = lists + t});
+    FOR_EACH_BATCH(r, t) {
+        RUN(r, select,
+            &(select_args){.out = out + t * CANDIDATE_COUNT,
+                           .logits = logits + t * c->count,
+                           .vocabulary = c->count,
+                           .lists = lists + t});
+    }
     rig_record(r, "candidates", out, (size_t)r->token_count * CANDIDATE_COUNT * 2, EXACT);
     rig_record(r, "logits", logits, (size_t)r->token_count * c->count, EXACT);
 }
@@ -124,13 +125,13 @@ static void select_ranks_as_the_reference_does_through_ties(checker *ck) {
     for (size_t i = 0; i < COUNT_OF(vocabularies) * LOGIT_KINDS; i++) {
         ranking_case c = {vocabularies[i / LOGIT_KINDS], .kind = i % LOGIT_KINDS};
         check_context(ck, "%u logits of kind %d", c.count, c.kind);
-        check_scene(ck, play_select, &c, (scene_shape){i == 0 ? MOST_STEP_TOKENS : 3});
+        check_scene(ck, play_select, &c, (scene_shape){.token_count = i == 0 ? MOST_STEP_TOKENS : 3});
     }
 }
 
 /* Large enough for three rounds on a GPU. */
 static void select_takes_the_largest_vocabulary(checker *ck) {
-    check_scene(ck, play_select, &(ranking_case){262147, .kind = LOGITS_DISTINCT}, (scene_shape){1});
+    check_scene(ck, play_select, &(ranking_case){262147, .kind = LOGITS_DISTINCT}, (scene_shape){.token_count = 1});
 }
 
 const check_case ranking_checks[] = {
@@ -141,13 +142,19 @@ const check_case ranking_checks[] = {
     {0},
 };
 
-void try_route(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_route, &(ranking_case){40, 5, LOGITS_DISTINCT}, t->shape);
-    check_scene(ck, play_route, &other_rules[COUNT_OF(other_rules) - 1], t->shape);
+static void try_route(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_route, &(ranking_case){40, 5, LOGITS_DISTINCT}, check->shape);
+    check_scene(ck, play_route, &other_rules[COUNT_OF(other_rules) - 1], check->shape);
 }
 
-void try_select(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_select, &(ranking_case){4201, .kind = LOGITS_DISTINCT}, t->shape);
+static void try_select(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_select, &(ranking_case){4201, .kind = LOGITS_DISTINCT}, check->shape);
 }
+
+const op_check_plan ranking_start_up[] = {
+    {OP(route), .decode_counts = {2}},
+    {OP(select), .decode_counts = {1}},
+    {0},
+};

@@ -21,7 +21,7 @@ static void play_norm(rig *r, const void *argument) {
     const float *branch = rig_floats(r, tokens * c->width, -3, 3), *gates = rig_floats(r, tokens * c->count, -4, 4);
     const float *weight = rig_floats(r, channels, 0.5f, 1.5f);
     activation out = rig_activation(r, tokens, channels);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         RUN(r, norm_streams,
             &(norm_streams_args){.out = activation_from(out, t),
                                  .streams = streams + t * channels,
@@ -42,7 +42,7 @@ static void streams_start_take_a_branch_or_stay_and_are_normed_apart(checker *ck
         streams_case c = shapes[i / 3];
         c.update = (stream_update)(i % 3);
         check_context(ck, "%u streams of %u, update %d", c.count, c.width, c.update);
-        check_scene(ck, play_norm, &c, (scene_shape){2});
+        check_scene(ck, play_norm, &c, (scene_shape){.token_count = 2});
     }
 }
 
@@ -52,7 +52,7 @@ static void play_mix(rig *r, const void *argument) {
     const float *streams = rig_floats(r, r->token_count * channels, -2, 2);
     const float *gates = rig_floats(r, r->token_count * channels, -6, 6);
     activation out = rig_activation(r, r->token_count, c->width);
-    FOR_EACH_STEP(r, t) {
+    FOR_EACH_BATCH(r, t) {
         RUN(r, mix_streams,
             &(mix_streams_args){.out = activation_from(out, t),
                                 .streams = streams + t * channels,
@@ -65,14 +65,14 @@ static void play_mix(rig *r, const void *argument) {
 static void streams_mix_exactly(checker *ck) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         check_context(ck, "%u streams of %u", shapes[i].count, shapes[i].width);
-        check_scene(ck, play_mix, &shapes[i], (scene_shape){3});
+        check_scene(ck, play_mix, &shapes[i], (scene_shape){.token_count = 3});
     }
 }
 
 /* Returns the number of sequences. */
-static size_t place_tokens(rig *r, uint32_t position) {
+static size_t position_tokens(rig *r, uint32_t position) {
     if (r->cuts_runs) {
-        rig_place_cut_runs(r, position);
+        rig_position_cut_runs(r, position);
         return CUT_RUN_SEQUENCES;
     }
     token_position positions[MOST_SCENE_TOKENS];
@@ -92,15 +92,16 @@ static void play_ngrams(rig *r, const void *argument) {
                      .tap_spacing = c->tap_spacing,
                      .epsilon = 0.01f,
                      .spare_tokens = r->cuts_runs ? CUT_RUN_SPARE_TOKENS : 0};
-    size_t history_count = place_tokens(r, c->position) * ngram_history_rows(&l) * channels;
+    size_t history_count = position_tokens(r, c->position) * ngram_history_rows(&l) * channels;
     l.key_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv_norm = rig_floats(r, channels, 0.5f, 1.5f);
     l.conv = rig_floats(r, channels * c->conv_taps, -1, 1);
     l.history = rig_floats(r, history_count, -1, 1);
     float *streams = rig_floats(r, tokens * channels, -1, 1), *keys = rig_floats(r, tokens * channels, -3, 3);
     const float *queries = rig_floats(r, tokens * channels, -2, 2), *values = rig_floats(r, tokens * c->width, -2, 2);
-    FOR_EACH_STEP(r, t) {
-        ngram_inputs in = {keys + t * channels, queries + t * channels, values + t * c->width};
+    FOR_EACH_BATCH(r, t) {
+        ngram_inputs in = {
+            .keys = keys + t * channels, .queries = queries + t * channels, .values = values + t * c->width};
         RUN(r, add_ngrams, &(add_ngrams_args){.streams = streams + t * channels, .layer = &l, .in = in});
     }
     rig_record(r, "streams", streams, tokens * channels, GATE_TOLERANCE);
@@ -109,26 +110,29 @@ static void play_ngrams(rig *r, const void *argument) {
 
 static void check_ngrams(checker *ck, streams_case c, uint32_t taps, uint32_t spacing, uint32_t position,
                          scene_shape shape) {
-    c.conv_taps = taps, c.tap_spacing = spacing, c.position = position;
+    c.conv_taps = taps;
+    c.tap_spacing = spacing;
+    c.position = position;
     check_context(ck, "%u tokens from %u: %u streams of %u, %u taps %u apart", shape.token_count, position, c.count,
                   c.width, taps, spacing);
     check_scene(ck, play_ngrams, &c, shape);
 }
 
 static void ngrams_decode_before_and_after_the_ring_fills(checker *ck) {
-    check_ngrams(ck, shapes[1], 4, 3, 0, (scene_shape){MOST_STEP_TOKENS});
-    check_ngrams(ck, shapes[0], 4, 3, 100, (scene_shape){2});
-    check_ngrams(ck, shapes[2], 2, 1, 7, (scene_shape){1});
+    check_ngrams(ck, shapes[1], 4, 3, 0, (scene_shape){.token_count = MOST_STEP_TOKENS});
+    check_ngrams(ck, shapes[0], 4, 3, 100, (scene_shape){.token_count = 2});
+    check_ngrams(ck, shapes[2], 2, 1, 7, (scene_shape){.token_count = 1});
 }
 
 static void ngrams_take_a_prompt_of_any_length(checker *ck) {
-    check_ngrams(ck, shapes[3], 4, 3, 0, (scene_shape){25, .is_prefill = true});
-    check_ngrams(ck, shapes[1], 3, 2, 2, (scene_shape){9, .is_prefill = true});
-    check_ngrams(ck, shapes[1], 4, 3, 50, (scene_shape){4, .is_prefill = true}); /* shorter than the ring */
+    check_ngrams(ck, shapes[3], 4, 3, 0, (scene_shape){.token_count = 25, .is_prefill = true});
+    check_ngrams(ck, shapes[1], 3, 2, 2, (scene_shape){.token_count = 9, .is_prefill = true});
+    check_ngrams(ck, shapes[1], 4, 3, 50,
+                 (scene_shape){.token_count = 4, .is_prefill = true}); /* shorter than the ring */
 }
 
 static void ngrams_go_on_from_a_run_that_was_cut_short(checker *ck) {
-    check_ngrams(ck, shapes[1], 3, 2, 5, (scene_shape){CUT_RUN_TOKENS + 3, .cuts_runs = true});
+    check_ngrams(ck, shapes[1], 3, 2, 5, (scene_shape){.token_count = CUT_RUN_TOKENS + 3, .cuts_runs = true});
 }
 
 const check_case stream_checks[] = {
@@ -140,17 +144,25 @@ const check_case stream_checks[] = {
     {0},
 };
 
-void try_norm_streams(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_norm, &(streams_case){2, 160, STREAMS_ADD}, t->shape);
+static void try_norm_streams(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_norm, &(streams_case){2, 160, STREAMS_ADD}, check->shape);
 }
 
-void try_mix_streams(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_mix, &(streams_case){2, 160}, t->shape);
+static void try_mix_streams(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_mix, &(streams_case){2, 160}, check->shape);
 }
 
-void try_add_ngrams(checker *ck) {
-    const op_check *t = ck->argument;
-    check_scene(ck, play_ngrams, &(streams_case){2, 160, .conv_taps = 3, .tap_spacing = 2, .position = 3}, t->shape);
+static void try_add_ngrams(checker *ck) {
+    const op_check *check = ck->argument;
+    check_scene(ck, play_ngrams, &(streams_case){2, 160, .conv_taps = 3, .tap_spacing = 2, .position = 3},
+                check->shape);
 }
+
+const op_check_plan stream_start_up[] = {
+    {OP(norm_streams), .decode_counts = {2}},
+    {OP(mix_streams), .decode_counts = {2}},
+    {OP(add_ngrams), .decode_counts = {2}, .prefill_count = 3},
+    {0},
+};
