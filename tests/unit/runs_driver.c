@@ -127,6 +127,20 @@ static void wander_and_restore(trial *t, uint32_t sequence) {
     t->restores++;
 }
 
+/* A sequence as long as rewindable_tokens goes back to its start with no snapshot, though its dropped tokens have
+ * filled the spare rows of the rings. */
+static void rewind_within_rings(trial *t, uint32_t sequence) {
+    uint32_t limit = engine_plan(t->tested)->sizes.rewindable_tokens;
+    if (limit < 2 || limit >= CONTEXT) return;
+    while (engine_position(t->plain, sequence) < limit - 1) {
+        prefill(t, sequence, MIN(limit - 1 - engine_position(t->plain, sequence), (uint32_t)UBATCH_TOKENS));
+    }
+    step_whole_run(t, sequence, 1);
+    engine_seek(t->tested, sequence, 1);
+    engine_seek(t->plain, sequence, 1);
+    step_whole_run(t, sequence, 1);
+}
+
 static void require_refusal(trial *t, const token_run *runs, uint32_t run_count, const char *words) {
     if (engine_step(t->tested, runs, run_count, &err)) require(error_set(&err, "not refused: %s", words));
     require(strstr(err.message, words) != NULL);
@@ -166,6 +180,7 @@ static void play(trial *t, uint32_t rounds) {
     step_whole_run(t, 1, 2);
     wander_and_restore(t, 1);
     prefill(t, 1, 2);
+    rewind_within_rings(t, 2);
     for (uint32_t round = 0; round < rounds; round++) {
         uint32_t sequence = below(t, SEQUENCES), event = below(t, 8);
         if (event == 0) prefill(t, sequence, 1 + below(t, MIN((uint32_t)UBATCH_TOKENS, room_of(t, sequence))));
