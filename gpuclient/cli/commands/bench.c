@@ -36,7 +36,7 @@ static uint64_t needed_context(const benchmark *b) {
 
 static void check(const setting *options, buffer *complaints) {
     if (options[OPT_DEGRADE_GUESSES].integer && options[OPT_PREFETCH].integer == PREFETCH_OFF)
-        flags_complain(complaints, options[OPT_DEGRADE_GUESSES].name, "--prefetch off makes no guesses");
+        flags_complain(complaints, options[OPT_DEGRADE_GUESSES].name, "--prefetch off makes no predictions");
     benchmark b = benchmark_of(options);
     if (needed_context(&b) <= MOST_CONTEXT) return;
     flags_complain(complaints, "-p", "with -n and -np it makes %" PRIu64 " tokens, and the limit is %d",
