@@ -3,14 +3,17 @@
  *
  * Activations. Each 32 values share one step: q = rint(x * quantise_factor(peak)), where peak is their largest
  *   magnitude and the step is quantise_step(peak).
- * Quantised weights. A unit is 16 consecutive weights, each `scale * q - minimum` with q a signed byte. Every block
- *   format keeps its scale constant over a unit. Unit u of a row adds to partial sum unit_lane(u), in ascending u:
- *       sum = fma(scale * step, dot(q, activation q), sum)
+ * Quantised weights. Each is `scale * q - minimum`, with q a signed byte. A group is the weights that share a scale:
+ *   32 of them, or a unit of 16 in the formats of HAS_UNIT_GROUPS. A tile is 256 consecutive columns, or what is left
+ *   of a row. Its sum starts at +0, and takes its groups in ascending order:
+ *       sum = fma(scale * dot(q, activation q), step, sum)
  *       sum = fma(-minimum, step * total(activation q), sum)        only in a format that has a minimum
- * Float weights. They take f32 activations. Element i adds to partial sum i % 16: sum = fma(w, x, sum).
- * The 16 partial sums start at +0 and fold in halves: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
- * An expert is down(gated_product(gate x, up x)), with the product quantised like any activation. After the fold,
- *   each matrix's result is multiplied by its scale and then takes its bias, where the layout has those.
+ *   A row starts at +0, and adds its tiles' sums in ascending order. So a matrix kernel holds two floats for each
+ *   output, and a row's tiles can be summed side by side.
+ * Float weights. They take f32 activations. Element i adds to partial sum i % 16: sum = fma(w, x, sum). The 16 partial
+ *   sums start at +0 and fold in halves: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
+ * An expert is down(gated_product(gate x, up x)), with the product quantised like any activation. Each matrix's
+ *   result is multiplied by its scale and then takes its bias, where the layout has those.
  *
  * Values that are not finite. No op turns a NaN or an infinity into a plausible number, so one that a token meets goes
  *   on to its logits, and the select op reports it. Sums and products see to that themselves. A maximum, a ranking or a
@@ -29,7 +32,7 @@
 #define ARITH static inline
 #endif
 
-enum { UNIT_ELEMENTS = 16, STEP_ELEMENTS = 32, LANES = 16, TILE_ELEMENTS = LANES * UNIT_ELEMENTS };
+enum { UNIT_ELEMENTS = 16, STEP_ELEMENTS = 32, TILE_ELEMENTS = 256, LANES = 16 };
 
 /* A constant of the IQ4 formats. */
 #define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
@@ -42,10 +45,9 @@ ARITH uint32_t complete_signs(uint32_t bits) {
     return bits | (0x6996u >> ((bits ^ bits >> 4) & 15) & 1) << 7;
 }
 
-/* A 4 by 4 transpose, and so its own inverse: the order in which vector shuffles leave a tile's units. */
-ARITH uint32_t unit_lane(uint32_t unit) {
-    return unit % 4 * 4 + unit / 4 % 4;
-}
+#define HAS_UNIT_GROUPS(format)                                                                                        \
+    ((format) == FORMAT_Q2_K || (format) == FORMAT_Q3_K || (format) == FORMAT_Q6_K || (format) == FORMAT_IQ2_XS ||     \
+     (format) == FORMAT_IQ2_S || (format) == FORMAT_NVFP4)
 
 /* `result`, bit for bit, when `source` is finite, and otherwise NaN. */
 ARITH float unless_broken(float result, float source) {

@@ -52,35 +52,46 @@ void ref_randomise(uint32_t format, uint8_t *blocks, uint64_t count, float sprea
     }
 }
 
-static void add_quantised_unit(float *sum, const weight_unit *u, bool has_minimum, const float *x, float peak) {
-    int dot = 0, total = 0;
-    for (int i = 0; i < UNIT_ELEMENTS; i++) {
-        int8_t q = (int8_t)lrintf(x[i] * quantise_factor(peak));
-        dot += u->q[i] * q;
-        total += q;
-    }
-    *sum = fmaf(u->scale * quantise_step(peak), (float)dot, *sum);
-    if (has_minimum) *sum = fmaf(-u->minimum, quantise_step(peak) * (float)total, *sum);
-}
-
-float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t columns) {
-    const ref_format *f = formats[format];
+static float dot_floats(uint32_t format, const uint8_t *row, const float *x, uint32_t columns) {
+    size_t bytes = block_format_find(format)->block_bytes;
     float sums[LANES] = {0};
-    if (f->element) {
-        size_t bytes = block_format_find(format)->block_bytes;
-        for (uint32_t i = 0; i < columns; i++) {
-            sums[i % LANES] = fmaf(f->element(row + i * bytes), x[i], sums[i % LANES]);
-        }
-    }
-    for (uint32_t start = 0; f->unit && start < columns; start += STEP_ELEMENTS) {
-        float peak = quantise_peak(x + start);
-        for (uint32_t at = start; at < start + STEP_ELEMENTS; at += UNIT_ELEMENTS) {
-            weight_unit u = row_unit(format, row, at / UNIT_ELEMENTS);
-            add_quantised_unit(&sums[unit_lane(at / UNIT_ELEMENTS)], &u, f->has_minimum, x + at, peak);
-        }
+    for (uint32_t i = 0; i < columns; i++) {
+        sums[i % LANES] = fmaf(formats[format]->element(row + i * bytes), x[i], sums[i % LANES]);
     }
     for (int half = LANES / 2; half; half /= 2) {
         for (int i = 0; i < half; i++) sums[i] += sums[i + half];
     }
     return sums[0];
+}
+
+/* Adds the group of `size` weights from column `first` to its tile's sum. */
+static float add_group(float sum, uint32_t format, const uint8_t *row, const float *x, uint32_t first, uint32_t size) {
+    float peak = quantise_peak(x + (first - first % STEP_ELEMENTS)), factor = quantise_factor(peak);
+    int dot = 0, total = 0;
+    weight_unit u = {0};
+    for (uint32_t at = first; at < first + size; at += UNIT_ELEMENTS) {
+        u = row_unit(format, row, at / UNIT_ELEMENTS);
+        for (uint32_t i = 0; i < UNIT_ELEMENTS; i++) {
+            int8_t q = (int8_t)lrintf(x[at + i] * factor);
+            dot += u.q[i] * q;
+            total += q;
+        }
+    }
+    float step = quantise_step(peak);
+    sum = fmaf(u.scale * (float)dot, step, sum);
+    return formats[format]->has_minimum ? fmaf(-u.minimum, step * (float)total, sum) : sum;
+}
+
+float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t columns) {
+    if (formats[format]->element) return dot_floats(format, row, x, columns);
+    uint32_t group_size = HAS_UNIT_GROUPS(format) ? UNIT_ELEMENTS : STEP_ELEMENTS;
+    float sum = 0;
+    for (uint32_t tile = 0; tile < columns; tile += TILE_ELEMENTS) {
+        float tile_sum = 0;
+        for (uint32_t at = tile; at < MIN(tile + TILE_ELEMENTS, columns); at += group_size) {
+            tile_sum = add_group(tile_sum, format, row, x, at, group_size);
+        }
+        sum += tile_sum;
+    }
+    return sum;
 }
