@@ -1,12 +1,13 @@
-/* cuBLAS takes VRAM for each kernel when it first runs. So every shape of matrix that a prompt will multiply is run
+/* cuBLAS takes VRAM for each kernel when it first runs. So every shape of matrix that a prompt will give it is run
  * once on zeros, before the free memory is measured. */
 #include "engine/internal.h"
 
-#include "ops/arith.h"
+#include "ops/scratch.h"
 
 #include <string.h>
 
 static bool is_multiplied(const gguf_tensor *t, const model_facts *facts) {
+    if (!goes_through_blas(t->format)) return false;
     for (uint32_t i = 0; i < facts->table_count; i++) {
         if (t == facts->tables[i]) return false;
     }
@@ -14,7 +15,7 @@ static bool is_multiplied(const gguf_tensor *t, const model_facts *facts) {
 }
 
 static bool is_same_product(const gguf_tensor *a, const gguf_tensor *b) {
-    return memcmp(a->shape, b->shape, sizeof a->shape) == 0 && (a->format == FORMAT_F32) == (b->format == FORMAT_F32);
+    return memcmp(a->shape, b->shape, sizeof a->shape) == 0;
 }
 
 static bool repeats_earlier_product(const gguf_tensor *tensors, size_t index, const model_facts *facts) {

@@ -20,7 +20,8 @@ typedef struct {
     const catalog *catalog;
     activation in;
     router_output router;
-    router_output next_router; /* of the catalog's next_expert_layer, when experts_wants_predictions; or all zeros */
+    router_output next_router;   /* of the catalog's next_expert_layer, when experts_wants_predictions; or all zeros */
+    const multiply_args *beside; /* products that run while misses are served, or NULL. Only experts_begin reads it */
 
     /* experts_begin takes these from the workspace. */
     float *weights, *rows;

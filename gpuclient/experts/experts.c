@@ -274,6 +274,7 @@ void experts_begin(experts *x, const op_batch *batch, arena *workspace, experts_
     } else {
         decode_begin_layer(x->now.decode, batch, call);
     }
+    if (call->beside && call->path == EXPERTS_PREFILL) batch->ops->multiply(batch, call->beside);
 }
 
 void experts_merge(experts *x, const op_batch *batch, const experts_call *call, merge_args merge) {

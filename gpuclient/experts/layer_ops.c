@@ -57,6 +57,8 @@ void run_jobs(const op_batch *batch, const experts_call *call, act_fn act, job_l
         .in = call->in,
         .inner = call->inner,
         .rows = call->rows,
+        .copying = list.copying,
+        .beside = list.beside,
     };
     batch->ops->expert_ffn(batch, &args);
 }

@@ -9,6 +9,8 @@ typedef struct {
     const uint32_t *count;
     uint32_t most_count; /* a bound on *count that the host knows */
     const uint32_t *row_tokens;
+    const dispatch_state *copying; /* as in expert_ffn_args */
+    const multiply_args *beside;
 } job_list;
 
 void take_call_workspace(const op_batch *batch, arena *workspace, experts_call *call);

@@ -17,13 +17,13 @@ uint32_t staging_slot_count(const experts_config *config) {
     return config->reads_in_place ? 0 : (uint32_t)MAX(MIN(count, MOST_STAGING_SLOTS), 1);
 }
 
-/* Enough for a step; and unless every miss is copied, for a request of prefill and for the probes' whole job. */
+/* Enough for a step; and unless every miss is copied, for a request of prefill and for the probes. */
 uint32_t request_row_count(const experts_config *config) {
     uint32_t step_rows = config->step_tokens * config->top_k;
     if (config->miss == MISS_COPY) return step_rows;
     uint32_t most_rows = config->is_remote ? SUMMED_TOKENS : WIRE_MOST_USES;
     uint32_t ubatch_rows = MIN(config->ubatch_tokens * config->top_k, most_rows);
-    return MAX(step_rows, MAX(ubatch_rows, MOST_JOB_ROWS));
+    return MAX(step_rows, MAX(ubatch_rows, PROBED_ROWS));
 }
 
 static address_table take_address_table(const catalog *c, arena *device, arena *pinned) {

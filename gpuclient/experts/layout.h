@@ -5,7 +5,7 @@
 #include "ops/dispatch.h"
 #include "wire/wire.h"
 
-enum { MOST_STAGING_SLOTS = 8 };
+enum { MOST_STAGING_SLOTS = 8, PROBED_ROWS = 16 };
 
 /* An address or NULL for each [layer][expert]. The host writes its own table, and copies that to the device's. */
 typedef struct {

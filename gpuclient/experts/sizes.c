@@ -6,9 +6,9 @@
 /* Beyond what one layer needs, landing slots let a step keep more of its copies for admission. */
 enum { ROOMY_LANDING_SLOTS = 64 };
 #define ROOMY_LANDING_BYTES (128 * MIB)
-/* Of a layer in decode/layer.c: dispatch, two routers for predictions, the prediction, two copies, the copied experts'
- * two, the wait and the merge. Staging takes a copy and two more. */
-enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
+/* Of a layer in decode/layer.c: dispatch, two routers for predictions, the prediction and its copy, the wait and the
+ * merge. Staging takes a copy and two more. */
+enum { LAYER_KERNELS = 7, STAGING_KERNELS = 3 };
 /* On the heap: the policy's counts and heaps, the history, and a copy of its list; and the parts' own structs. */
 enum { HEAP_BYTES_PER_EXPERT = 32 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
 #define PARTS_BYTES (160 * KIB)

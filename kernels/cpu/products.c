@@ -151,6 +151,7 @@ static void run_expert_rows(const cpu_context *c, thread_pool_task *task, const 
 
 void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
     const cpu_context *c = batch->context;
+    ref_prepare_jobs(batch, a, vector_multiply);
     if (!*a->job_count) return;
     run_expert_rows(c, gate_up_task, a, a->layout->ffn_width);
     thread_pool_run(c->workers, pack_inner_task, a, *a->job_count);

@@ -13,8 +13,7 @@ extern "C" {
 /* results[tokens][rows] = inputs[tokens][columns] times weights[rows][columns], summed in f32. */
 typedef struct {
     float *results;
-    const void *inputs, *weights; /* both f16, or both f32 */
-    bool is_half;
+    const void *inputs, *weights; /* f16 */
     uint32_t tokens, rows, columns;
 } cuda_gemm;
 
@@ -25,6 +24,8 @@ typedef struct cuda_context {
     void (*gemm)(struct cuda_context *c, const cuda_gemm *g);
     uint32_t fast_paths; /* the FAST_ kernels in use */
     uint32_t processor_count, clock_khz;
+    /* Shared memory: a multiprocessor's, the most that a block can ask for, and what each block costs beside that. */
+    uint32_t processor_shared_bytes, block_shared_bytes, reserved_shared_bytes;
     bool can_start_early;
     bool ends_in_decode_kernel; /* of QUEUE_MAIN. Whoever queues anything else there clears it */
     held_ops held;

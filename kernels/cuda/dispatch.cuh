@@ -96,26 +96,26 @@ DEVICE const uint8_t *land(const dispatch_args &a, uint32_t expert, uint32_t tur
     return to;
 }
 
-DEVICE void list_job(const dispatch_args &a, const expert_use &u, const tally &before, uint32_t next, uint32_t rows) {
+DEVICE void list_job(const block_memory &memory, const dispatch_args &a, const expert_use &u, const tally &before,
+                     uint32_t next, uint32_t copy_count) {
     dispatch_state *state = a.state;
-    expert_job job = {.weights = u.weights, .first_row = before.rows, .row_count = rows};
+    expert_job job = {.weights = u.weights, .first_row = before.rows, .row_count = memory.use_counts[threadIdx.x]};
     uint32_t turn = next + before.copied + before.staged;
-    if (u.kind == HIT) {
-        state->jobs[JOBS_HIT][before.hits] = job;
-    } else if (u.kind == STAGED) {
+    if (u.kind == STAGED) {
         const uint8_t *from = a.staging + before.staged * a.staging_slot_bytes;
         job.weights = land(a, u.expert, turn, &state->copies[COPIES_STAGED][before.staged], from);
         a.box->fetches[before.staged] = u.expert;
         state->jobs[JOBS_STAGED][before.staged] = job;
+    } else if (u.kind == COPIED) {
+        job.weights = land(a, u.expert, turn, &state->copies[COPIES_DEMANDED][before.copied], u.host_address);
+        state->jobs[JOBS_READY][before.copied] = job;
     } else {
-        if (u.kind == COPIED) {
-            job.weights = land(a, u.expert, turn, &state->copies[COPIES_DEMANDED][before.copied], u.host_address);
-        }
-        state->jobs[JOBS_COPIED][before.landed + before.copied] = job;
+        state->jobs[JOBS_READY][copy_count + before.hits + before.landed] = job;
     }
 }
 
-DEVICE void list_use(const block_memory &memory, const dispatch_args &a, const expert_use &u, uint32_t next) {
+DEVICE void list_use(const block_memory &memory, const dispatch_args &a, const expert_use &u, uint32_t next,
+                     uint32_t copy_count) {
     tally before(memory, u.first);
     uint32_t token = threadIdx.x / a.top_k;
     if (memory.kinds[u.first] == COMPUTED) {
@@ -128,7 +128,7 @@ DEVICE void list_use(const block_memory &memory, const dispatch_args &a, const e
     size_t row = before.rows + u.earlier;
     a.state->use_outputs[threadIdx.x] = a.rows + row * a.width;
     a.state->row_tokens[row] = token;
-    if (u.kind != NOTHING) list_job(a, u, before, next, memory.use_counts[threadIdx.x]);
+    if (u.kind != NOTHING) list_job(memory, a, u, before, next, copy_count);
 }
 
 DEVICE void store_counts(const dispatch_args &a, const tally &all, uint32_t next) {
@@ -139,8 +139,7 @@ DEVICE void store_counts(const dispatch_args &a, const tally &all, uint32_t next
                      .computed = t.computed + all.computed,
                      .predicted = t.predicted,
                      .predictions_used = t.predictions_used + all.landed};
-    state->job_counts[JOBS_HIT] = all.hits;
-    state->job_counts[JOBS_COPIED] = all.landed + all.copied;
+    state->job_counts[JOBS_READY] = all.copied + all.hits + all.landed;
     state->job_counts[JOBS_STAGED] = state->copy_counts[COPIES_STAGED] = all.staged;
     state->copy_counts[COPIES_DEMANDED] = all.copied;
     state->awaited = 0;
@@ -178,8 +177,8 @@ DEVICE void dispatch_uses(const dispatch_args &a, uint32_t token_count) {
     if (threadIdx.x < count) memory.kinds[threadIdx.x] = u.kind;
     sync_block();
 
-    if (threadIdx.x < count) list_use(memory, a, u, next);
     tally all(memory, count);
+    if (threadIdx.x < count) list_use(memory, a, u, next, all.copied);
     if (threadIdx.x == 0) store_counts(a, all, next);
     if (all.computed + all.staged) post_request(a, token_count, all.computed);
 }

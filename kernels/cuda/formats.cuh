@@ -1,4 +1,5 @@
-/* The block formats that have kernels, and what follows from any description. A new format joins `other_formats`. */
+/* The block formats that have kernels, and what follows from any description. A new format joins `quantised_formats`.
+ */
 #pragma once
 
 #include "cuda/formats/floats.cuh"
@@ -40,12 +41,10 @@ template <typename... Formats> struct format_list {
 template <typename... A, typename... B> format_list<A..., B...> join(format_list<A...>, format_list<B...>);
 template <typename A, typename B> using joined = decltype(join(A{}, B{}));
 
-/* For a single token, each of the common formats has its own build of the loops in row_dots.cuh. */
-using common_formats = format_list<q4_k, q8_0, q6_k, q5_k, q4_0>;
-using other_formats =
-    format_list<iq4_xs, iq3_s, iq3_xxs, iq2_s, iq2_xs, iq2_xxs, q3_k, q2_k, mxfp4, nvfp4, q5_0, q5_1, q4_1, iq4_nl>;
+/* A choice tries them in this order, so the commonest come first. */
+using quantised_formats = format_list<q4_k, q8_0, q6_k, q5_k, q4_0, iq4_xs, mxfp4, iq3_s, iq3_xxs, iq2_s, iq2_xs,
+                                      iq2_xxs, q3_k, q2_k, nvfp4, q5_0, q5_1, q4_1, iq4_nl>;
 using float_formats = format_list<f32, f16, bf16>;
-using quantised_formats = joined<common_formats, other_formats>;
 using weight_formats = joined<quantised_formats, float_formats>;
 using kv_formats = format_list<f16, q8_0, q4_0>;
 

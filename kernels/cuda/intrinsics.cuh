@@ -52,6 +52,17 @@ DEVICE uint32_t shared_address(const void *at) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
+/* Tells the compiler that an address is a multiple of 16. */
+DEVICE const uint8_t *known_aligned(const uint8_t *at) {
+    return static_cast<const uint8_t *>(__builtin_assume_aligned(at, 16));
+}
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+constexpr bool HAS_ASYNC_COPIES = true;
+#else
+constexpr bool HAS_ASYNC_COPIES = false;
+#endif
+
 /* 16 bytes from global to shared memory. They land by the thread's next finish_copies; before sm_80, at once. */
 DEVICE void start_copy(void *to, const void *from) {
 #if __CUDA_ARCH__ >= 800
@@ -74,6 +85,12 @@ DEVICE uint32_t atomic_increment(uint32_t *counter) {
 }
 
 /* ---- Kernels that start early. Before sm_90 none does, and these do nothing. */
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+constexpr bool STARTS_EARLY = true;
+#else
+constexpr bool STARTS_EARLY = false;
+#endif
 
 /* Waits until the kernel before has ended and its writes are visible, and then lets the next one start. */
 DEVICE void follow_earlier_kernel() {
@@ -201,19 +218,39 @@ DEVICE uint4 load_transposed_fragments(const uint4 *row) {
     return f;
 }
 
-/* sums += A B, in signed bytes. `a` is A[g][4t...] and A[g + 8][4t...], and `b` is B[4t...][g]. */
-DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b) {
-#if __CUDA_ARCH__ >= 800
-    TENSOR_ASM("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-               : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-               : "r"(a.x), "r"(a.y), "r"(b));
-#else
+#if __CUDA_ARCH__ < 800
+DEVICE void add_byte_products(int (&sums)[4], uint2 a, uint32_t b) {
 #pragma unroll
     for (uint32_t i = 0; i < 4; i += 2) {
         TENSOR_ASM("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
                    : "+r"(sums[i]), "+r"(sums[i + 1])
                    : "r"(i ? a.y : a.x), "r"(b));
     }
+}
+#endif
+
+/* sums = start + A B, in signed bytes. `a` is A[g][4t...] and A[g + 8][4t...], and `b` is B[4t...][g]. */
+DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, int start) {
+#if __CUDA_ARCH__ >= 800
+    TENSOR_ASM("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+               : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])
+               : "r"(a.x), "r"(a.y), "r"(b), "r"(start));
+#else
+    sums[0] = sums[1] = sums[2] = sums[3] = start;
+    add_byte_products(sums, a, b);
+#endif
+}
+
+/* The same for an A of 16 by 32. The later words of `a` and `b` are those 16 columns and 16 rows on. */
+DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
+#if __CUDA_ARCH__ >= 800
+    TENSOR_ASM("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+               "{%10, %10, %10, %10};"
+               : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(start));
+#else
+    multiply_bytes(sums, uint2{a.x, a.y}, b.x, start);
+    add_byte_products(sums, uint2{a.z, a.w}, b.y);
 #endif
 }
 

@@ -7,6 +7,8 @@
 #include "ops/scratch.h"
 
 constexpr uint32_t WARP = 32, MOST_BLOCK_THREADS = 1024;
+/* What any kernel may have of shared memory without asking. */
+constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
 
 struct launch_shape {
     dim3 blocks;
@@ -35,8 +37,18 @@ void launch(const op_batch *batch, const char *name, void (*kernel)(uint32_t *, 
         config.numAttrs = context->can_start_early && context->ends_in_decode_kernel && !batch->is_prefill;
         context->ends_in_decode_kernel = !batch->is_prefill;
     }
+    if (shape.shared_bytes > DEFAULT_SHARED_BYTES) {
+        int most_bytes = static_cast<int>(context->block_shared_bytes);
+        cuda_note(context, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes), name);
+    }
     context->launch_count++;
     cuda_note(context, cudaLaunchKernelEx(&config, kernel, batch->halt, arguments...), name);
+}
+
+/* On one multiprocessor, as far as shared memory goes. */
+inline uint32_t blocks_that_fit(const cuda_context *c, uint32_t shared_bytes) {
+    if (shared_bytes > c->block_shared_bytes) return 0;
+    return c->processor_shared_bytes / (shared_bytes + c->reserved_shared_bytes);
 }
 
 inline bool has_fast_path(const op_batch *batch, uint32_t path) {

@@ -1,4 +1,4 @@
-/* Copies missing experts across the link. */
+/* Copies predicted and staged experts across the link. A miss that is demanded is copied by products_streamed.cu. */
 #include "cuda/kernel.cuh"
 
 namespace {

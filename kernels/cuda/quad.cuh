@@ -51,14 +51,6 @@ DEVICE float4 quad_gated(act_fn act, float4 gate, float4 up) {
             gated_product(act, gate.w, up.w)};
 }
 
-/* Applies an expert's scale and bias to four sums of its matrix, from `row` on. An offset of 0 means none. */
-DEVICE float4 finish_expert_sums(float4 sums, const uint8_t *expert, uint64_t scale_offset, uint64_t bias_offset,
-                                 uint32_t row) {
-    if (scale_offset) sums = sums * *reinterpret_cast<const float *>(expert + scale_offset);
-    if (bias_offset) sums = sums + load<float4>(reinterpret_cast<const float *>(expert + bias_offset) + row);
-    return sums;
-}
-
 DEVICE uint2 narrow(float4 a) {
     return {pack_halves(a.x, a.y), pack_halves(a.z, a.w)};
 }
@@ -68,19 +60,19 @@ DEVICE uint4 narrow(float4 a, float4 b) {
     return {low.x, low.y, high.x, high.y};
 }
 
-/* 256 values of a packed activation. Units are in the order of the partial sums that they add to, so that a half warp
- * reads consecutive addresses. */
+/* 256 values of a packed activation, in global and in shared memory. Past a row's end the steps are zeros. */
 struct packed_tile {
-    uint4 q[LANES];
-    float2 steps[LANES]; /* the unit's step, and that times the total of its q */
+    uint4 q[TILE_ELEMENTS / UNIT_ELEMENTS];
+    float2 steps[TILE_ELEMENTS / STEP_ELEMENTS]; /* the step, and that times the total of its q */
+    uint4 padding;                               /* an odd number of chunks spreads tiles over the banks */
 };
 /* Rows lie packed_bytes apart, since a caller may start an activation at any token. */
-constexpr size_t TILE_ROOM_BYTES = 448;
+constexpr uint32_t TILE_ROOM_BYTES = 448;
 static_assert(sizeof(packed_tile) <= TILE_ROOM_BYTES, "a row fits in packed_bytes");
 
 DEVICE packed_tile *packed_row(const activation &a, uint32_t row) {
-    size_t row_bytes = DIVIDE_UP(a.width, TILE_ELEMENTS) * TILE_ROOM_BYTES;
-    return reinterpret_cast<packed_tile *>(static_cast<uint8_t *>(a.packed) + row * row_bytes);
+    uint32_t row_bytes = DIVIDE_UP(a.width, TILE_ELEMENTS) * TILE_ROOM_BYTES;
+    return reinterpret_cast<packed_tile *>(static_cast<uint8_t *>(a.packed) + static_cast<size_t>(row) * row_bytes);
 }
 
 /* quantise_peak, for a team of STEP_TEAM lanes. */
@@ -103,11 +95,16 @@ DEVICE void store_activation(const activation &out, uint32_t row, uint32_t colum
     float4 scaled = values * quantise_factor(peak);
     int x = round_to_int(scaled.x), y = round_to_int(scaled.y), z = round_to_int(scaled.z), w = round_to_int(scaled.w);
     uint32_t word = (x & 255u) | (y & 255u) << 8 | (z & 255u) << 16 | (w & 255u) << 24;
-    int total = team_sum<STEP_TEAM, UNIT_ELEMENTS / QUAD>(x + y + z + w);
+    int total = team_sum<STEP_TEAM>(x + y + z + w);
 
     packed_tile *tile = packed_row(out, row) + column / TILE_ELEMENTS;
-    uint32_t lane = unit_lane(column / UNIT_ELEMENTS), within = column % UNIT_ELEMENTS;
-    store(reinterpret_cast<uint8_t *>(&tile->q[lane]) + within, word);
+    store(reinterpret_cast<uint8_t *>(tile->q) + column % TILE_ELEMENTS, word);
+
+    /* The team of a row's last step has a lane for each that follows in the tile. */
+    uint32_t member = column % STEP_ELEMENTS / QUAD, step = column % TILE_ELEMENTS / STEP_ELEMENTS + member;
+    bool is_last = column + STEP_ELEMENTS >= out.width + member * QUAD;
     float size = quantise_step(peak);
-    if (within == 0) store(&tile->steps[lane], float2{size, size * static_cast<float>(total)});
+    if (member == 0 || (is_last && step < COUNT_OF(tile->steps))) {
+        store(&tile->steps[step], member ? float2{0.0f, 0.0f} : float2{size, size * static_cast<float>(total)});
+    }
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cuda/cuda.h"
+#include "ops/scratch.h"
 
 constexpr double LAUNCH_SECONDS = 0.5;
 /* Multiply-adds in one clock of one multiprocessor. */
@@ -37,18 +38,10 @@ inline uint32_t query_groups_per_launch(const op_batch *batch, const attention_l
     return static_cast<uint32_t>(MIN(MAX(link_groups, 1.0), groups));
 }
 
-/* Calls `launch_jobs(args, first_job)` for each part of a ubatch's list. A step's list is short, and goes whole. */
+/* Calls `launch_tasks(first, end)` for each part of a ubatch's products. A step's are few, and go whole. */
 template <typename Launch>
-void for_each_launch_of_jobs(const op_batch *batch, const expert_ffn_args &all, uint32_t job_blocks, uint32_t matrices,
-                             double rate, Launch launch_jobs) {
-    double job_products = 1.0 * matrices * all.layout->width * all.layout->ffn_width * MOST_JOB_ROWS;
-    uint32_t most_jobs =
-        batch->is_prefill ? rows_per_launch(batch, job_blocks, job_products / job_blocks, rate) : all.most_jobs;
-    for (uint32_t first = 0; first < all.most_jobs; first += most_jobs) {
-        expert_ffn_args part = all;
-        part.layout = nullptr; /* it points to the host */
-        part.jobs += first;
-        part.most_jobs = MIN(most_jobs, all.most_jobs - first);
-        launch_jobs(part, first);
-    }
+void for_each_launch_of_tasks(const op_batch *batch, uint32_t count, double task_products, double rate,
+                              Launch launch_tasks) {
+    uint32_t most = is_long_ubatch(batch) ? rows_per_launch(batch, 1, task_products, rate) : count;
+    for (uint32_t first = 0; first < count; first += most) launch_tasks(first, MIN(first + most, count));
 }

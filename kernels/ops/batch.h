@@ -4,7 +4,7 @@
 #include "catalog/catalog.h"
 
 /* MOST_JOB_ROWS is how many tokens one reading of an expert's weights serves. */
-enum { MOST_STEP_TOKENS = 16, MOST_SEQUENCES = MOST_STEP_TOKENS, MOST_JOB_ROWS = MOST_STEP_TOKENS };
+enum { MOST_STEP_TOKENS = 16, MOST_SEQUENCES = MOST_STEP_TOKENS, MOST_JOB_ROWS = 64 };
 
 /* Expert copies run on QUEUE_COPY beside the arithmetic. QUEUE_FILL refills the cache, outside any step. */
 typedef enum { QUEUE_MAIN, QUEUE_COPY, QUEUE_FILL, QUEUE_COUNT } queue;
@@ -54,6 +54,7 @@ static inline size_t packed_bytes(uint32_t width) {
 typedef struct {
     const uint8_t *data;
     uint32_t format, columns, rows;
+    bool is_on_host; /* a GPU reads it across the link */
 } matrix;
 
 /* y = (weights x) * scale + bias, rounded at each step; then out = y, or with a residual_scale other than 0,

@@ -41,7 +41,8 @@ typedef struct {
     float epsilon, scale;
 } add_norm_args;
 
-/* 1 to MOST_PRODUCTS matrices of any formats on one input, as arith.h defines. Prefill may round differently. */
+/* 1 to MOST_PRODUCTS matrices of any formats on one input, as arith.h defines. In prefill, float weights may
+ * round differently. */
 typedef struct {
     const product *products;
     uint32_t count;
@@ -138,6 +139,10 @@ typedef struct {
     activation in;
     activation inner; /* a row for each of `rows`, for the op's own use */
     float *rows;
+
+    /* Only in decode; each may be NULL. A GPU runs them in the same launches as the jobs. */
+    const dispatch_state *copying; /* its COPIES_DEMANDED are done too. Copy i brings the weights of job i */
+    const multiply_args *beside;   /* is done too, and depends on no job */
 } expert_ffn_args;
 
 /* y starts at 0 and takes fma(weight, output, y) in router order, then fma(sigmoid(shared_gate) or 1, shared, y).

@@ -16,32 +16,50 @@ static inline bool is_long_ubatch(const op_batch *batch) {
     return batch->is_prefill && batch->token_count > MOST_STEP_TOKENS;
 }
 
-/* ---- A product in prefill, a tile of rows at a time. A scale for each token comes first. */
+/* ---- A product in a long ubatch, a slice of rows at a time. Other matrices are multiplied where they lie. */
 
-enum { PRODUCT_TILE_BYTES = 32 << 20, PRODUCT_TILE_ROW_UNIT = 16 };
+enum { PRODUCT_SLICE_BYTES = 32 << 20, SLICE_ROW_UNIT = 128 };
 
+static inline uint32_t rows_in_slice(const matrix *m, uint64_t row_bytes) {
+    uint64_t units = MAX(PRODUCT_SLICE_BYTES / row_bytes / SLICE_ROW_UNIT, 1);
+    return (uint32_t)MIN(units * SLICE_ROW_UNIT, m->rows);
+}
+
+static inline bool goes_through_blas(uint32_t format) {
+    return format == FORMAT_F16 || format == FORMAT_BF16;
+}
+
+/* For cuBLAS. A scale for each token comes first. */
 typedef struct {
-    uint32_t tile_rows;
+    uint32_t slice_rows;
     uint64_t inputs_at, weights_at, results_at, bytes;
 } product_scratch;
 
-static inline bool multiplies_in_tiles(const op_batch *batch) {
-    return batch->token_count > MOST_STEP_TOKENS;
-}
-
 static inline product_scratch product_scratch_for(const op_batch *batch, const matrix *m) {
-    uint64_t half_row_bytes = (uint64_t)m->columns * 2;
-    uint64_t weight_bytes = half_row_bytes * (m->format == FORMAT_F32 ? 2 : 1);
-    uint64_t row_bytes = weight_bytes + (uint64_t)batch->token_count * 4;
-    uint64_t most_bytes = MAX((uint64_t)PRODUCT_TILE_BYTES, PRODUCT_TILE_ROW_UNIT * row_bytes);
-    uint64_t most_rows = most_bytes / row_bytes / PRODUCT_TILE_ROW_UNIT * PRODUCT_TILE_ROW_UNIT;
+    uint64_t half_row_bytes = (uint64_t)m->columns * 2, row_bytes = half_row_bytes + (uint64_t)batch->token_count * 4;
+    uint64_t most_bytes = MAX((uint64_t)PRODUCT_SLICE_BYTES, SLICE_ROW_UNIT * row_bytes);
     product_scratch p;
-    p.tile_rows = (uint32_t)MIN(most_rows, m->rows);
+    p.slice_rows = rows_in_slice(m, row_bytes);
     p.inputs_at = scratch_aligned((uint64_t)batch->token_count * 4);
     p.weights_at = p.inputs_at + scratch_aligned(batch->token_count * half_row_bytes);
-    p.results_at = p.weights_at + scratch_aligned(p.tile_rows * weight_bytes);
+    p.results_at = p.weights_at + scratch_aligned(p.slice_rows * half_row_bytes);
     p.bytes = p.weights_at + MIN(most_bytes, m->rows * row_bytes) + SCRATCH_ALIGNMENT;
     return p;
+}
+
+/* For the other formats in host memory, scratch holds a slice as it is. */
+static inline bool comes_in_slices(const matrix *m) {
+    return m->is_on_host && !goes_through_blas(m->format);
+}
+
+static inline uint32_t link_slice_rows(const matrix *m) {
+    return rows_in_slice(m, block_format_bytes(m->format, m->columns));
+}
+
+static inline uint64_t product_scratch_bytes(const op_batch *batch, const matrix *m) {
+    if (!is_long_ubatch(batch)) return 0;
+    if (goes_through_blas(m->format)) return product_scratch_for(batch, m).bytes;
+    return m->is_on_host ? scratch_aligned(link_slice_rows(m) * block_format_bytes(m->format, m->columns)) : 0;
 }
 
 /* ---- Decode attention: [tokens][heads][splits] weighted sums of values, then a peak and a total for each. */

@@ -14,9 +14,7 @@ static op_needs *need(const op_batch *batch, uint32_t kernel_count, uint64_t scr
 
 static void size_multiply(const op_batch *batch, const multiply_args *a) {
     need(batch, 1, 0);
-    for (uint32_t i = 0; i < a->count && multiplies_in_tiles(batch); i++) {
-        need(batch, 0, product_scratch_for(batch, &a->products[i].weights).bytes);
-    }
+    for (uint32_t i = 0; i < a->count; i++) need(batch, 0, product_scratch_bytes(batch, &a->products[i].weights));
 }
 
 static void size_attention(const op_batch *batch, const attention_args *a) {

@@ -29,31 +29,40 @@ static uint32_t list_distinct(uint32_t *distinct, const uint32_t *ids, uint32_t 
     return count;
 }
 
-/* Returns the list that runs the expert, or JOB_LISTS when the daemon computes it. */
-static uint32_t place_expert(const dispatch_args *a, uint32_t expert, uint32_t *quota, const uint8_t **weights) {
+typedef enum { IN_VRAM, COPIED, STAGED, COMPUTED } placement;
+
+static placement place_expert(const dispatch_args *a, uint32_t expert, uint32_t *quota, const uint8_t **weights) {
     dispatch_counts *totals = &a->state->totals;
     *weights = a->cached[expert];
-    if (*weights) return JOBS_HIT;
+    if (*weights) return IN_VRAM;
     *weights = find_landed(a, expert);
     if (*weights) {
         totals->predictions_used++;
-        return JOBS_COPIED;
+        return IN_VRAM;
     }
     bool may_copy = *quota > 0;
     if (may_copy) (*quota)--;
     if (may_copy && a->host_addresses[expert]) {
         totals->copied++;
         *weights = land(a, expert, a->host_addresses[expert], COPIES_DEMANDED);
-        return JOBS_COPIED;
+        return COPIED;
     }
     if (may_copy && a->staging) {
         totals->staged++;
         *weights = land(a, expert, a->staging + a->box->fetch_count * a->staging_slot_bytes, COPIES_STAGED);
         a->box->fetches[a->box->fetch_count++] = expert;
-        return JOBS_STAGED;
+        return STAGED;
     }
     totals->computed++;
-    return JOB_LISTS;
+    return COMPUTED;
+}
+
+static void list_job(dispatch_state *state, expert_job job, placement where) {
+    uint32_t list = where == STAGED ? JOBS_STAGED : JOBS_READY, count = state->job_counts[list]++;
+    uint32_t at = where == COPIED ? state->copy_counts[COPIES_DEMANDED] - 1 : count;
+    expert_job *jobs = state->jobs[list];
+    memmove(jobs + at + 1, jobs + at, (count - at) * sizeof *jobs);
+    jobs[at] = job;
 }
 
 static void post_request(const op_batch *batch, const dispatch_args *a) {
@@ -79,10 +88,10 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
 
     for (uint32_t i = 0; i < distinct_count; i++) {
         expert_job job = {.first_row = next_row};
-        uint32_t list = place_expert(a, distinct[i], &quota, &job.weights);
+        placement where = place_expert(a, distinct[i], &quota, &job.weights);
         for (uint32_t use = 0; use < use_count; use++) {
             if (a->ids[use] != distinct[i]) continue;
-            if (list == JOB_LISTS) {
+            if (where == COMPUTED) {
                 state->use_outputs[use] = a->reply_rows + (size_t)box->compute_count * a->width;
                 box->computes[box->compute_count].expert = distinct[i];
                 box->computes[box->compute_count++].token = use / a->top_k;
@@ -92,7 +101,7 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
                 job.row_count++;
             }
         }
-        if (job.row_count) state->jobs[list][state->job_counts[list]++] = job;
+        if (where != COMPUTED) list_job(state, job, where);
     }
     if (box->compute_count || box->fetch_count) post_request(batch, a);
 }
@@ -114,6 +123,13 @@ void ref_copy_experts(const op_batch *batch, const copy_experts_args *a) {
     (void)batch;
     const expert_copy *copies = a->state->copies[a->list];
     for (uint32_t i = 0; i < a->state->copy_counts[a->list]; i++) memcpy(copies[i].to, copies[i].from, a->bytes);
+}
+
+void ref_prepare_jobs(const op_batch *batch, const expert_ffn_args *a, OP_SIGNATURE((*multiply), multiply)) {
+    if (a->beside) multiply(batch, a->beside);
+    if (!a->copying) return;
+    ref_copy_experts(batch,
+                     &(copy_experts_args){.state = a->copying, .list = COPIES_DEMANDED, .bytes = a->layout->bytes});
 }
 
 void ref_await_reply(const op_batch *batch, const await_reply_args *a) {

@@ -75,7 +75,7 @@ void ref_gate(const op_batch *batch, const gate_args *a) {
 }
 
 void ref_expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
-    (void)batch;
+    ref_prepare_jobs(batch, a, ref_multiply);
     size_t width = a->layout->width;
     for (const expert_job *job = a->jobs; job < a->jobs + *a->job_count; job++) {
         product gate = expert_product(a->layout, job->weights, EXPERT_GATE);

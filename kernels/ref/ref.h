@@ -28,6 +28,9 @@ float ref_dot(uint32_t format, const uint8_t *row, const float *x, uint32_t colu
 /* The entries of ref_ops. */
 #define DECLARE_REF_OP(name) OP_SIGNATURE(ref_##name, name);
 EACH_OP(DECLARE_REF_OP)
+
+/* Does expert_ffn's copies, and with `multiply` its products beside. */
+void ref_prepare_jobs(const op_batch *batch, const expert_ffn_args *a, OP_SIGNATURE((*multiply), multiply));
 #define REF_TABLE_ENTRY(name) .name = ref_##name,
 
 /* The first half of attention, for one token: norms, RoPE and the store. It leaves the finished queries in `q`. */

@@ -103,8 +103,8 @@ def test_the_report_has_each_kernels_counts(programs, tiny_models, ptx, tmp_path
         assert kernel["instructions"] == sum(kernel["opcodes"].values()) >= kernel["longest_launch"] > 0
         assert 0 < kernel["statements_reached"] <= kernel["statements"]
     for count in ("instructions", "loaded_sectors", "stored_sectors"):
-        assert longer["project_job"][count] > short["project_job"][count] > 0
-    assert longer["project_job"]["opcodes"]["mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32"] > 0
+        assert longer["tile_products"][count] > short["tile_products"][count] > 0
+    assert longer["tile_products"]["opcodes"]["mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"] > 0
     assert any(kernel["bank_conflicts"] for kernel in longer.values())
 
 

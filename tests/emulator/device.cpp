@@ -120,7 +120,11 @@ cudaError_t cudaDriverGetVersion(int *version) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) {
     int generation = ptx::generation() ? ptx::generation() : number("EMULATOR_CARD", DEFAULT_CARD);
-    *card = {"Emulated GPU", generation / 10, generation % 10};
+    *card = {"Emulated GPU", generation / 10, generation % 10, 100 << 10, MOST_SHARED_BYTES, 1 << 10};
+    if (generation >= 80) return cudaSuccess; /* shared memory is a GeForce's */
+    card->sharedMemPerMultiprocessor = generation < 75 ? 96 << 10 : 64 << 10;
+    card->sharedMemPerBlockOptin = generation < 75 ? DEFAULT_SHARED_LIMIT : 64 << 10;
+    card->reservedSharedMemPerBlock = 0;
     return cudaSuccess;
 }
 

@@ -14,7 +14,7 @@ enum class mailbox_health { SOUND, FLAKY, DEAD };
 enum class driver_fault { NONE, MAPPING, GRAPHS, LARGE_GRAPHS, EARLY_STARTS };
 
 constexpr int PROCESSOR_COUNT = 2;
-constexpr uint32_t MOST_SHARED_BYTES = 48 << 10;
+constexpr uint32_t DEFAULT_SHARED_LIMIT = 48 << 10, MOST_SHARED_BYTES = 99 << 10;
 
 /* From the environment, each time a back end opens. */
 struct device_settings {

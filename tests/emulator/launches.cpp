@@ -2,6 +2,8 @@
 #include "emulator/internal.h"
 #include "emulator/ptx/library.h"
 
+#include <map>
+
 using namespace emulator;
 
 namespace {
@@ -10,7 +12,18 @@ bool is_between(uint32_t value, uint32_t most) {
     return value >= 1 && value <= most;
 }
 
+/* Of the kernels that asked for more than the default. */
+std::map<const void *, size_t> shared_limits;
+
 } // namespace
+
+cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute, int value) {
+    cudaDeviceProp card;
+    cudaGetDeviceProperties(&card, 0);
+    if (static_cast<size_t>(value) > card.sharedMemPerBlockOptin) return cudaErrorInvalidValue;
+    shared_limits[kernel] = value;
+    return cudaSuccess;
+}
 
 void argument_list::add(const void *argument, size_t size, size_t alignment) {
     const auto *start = static_cast<const uint8_t *>(argument);
@@ -47,7 +60,8 @@ cudaError_t emulator::queue_kernel(const cudaLaunchConfig_t &config, const void 
         !is_between(threads.x, MOST_THREADS) || threads.y != 1 || threads.z != 1) {
         return cudaErrorInvalidConfiguration;
     }
-    if (config.dynamicSmemBytes > MOST_SHARED_BYTES) return cudaErrorInvalidValue;
+    size_t shared_limit = shared_limits.count(kernel) ? shared_limits[kernel] : DEFAULT_SHARED_LIMIT;
+    if (config.dynamicSmemBytes > shared_limit) return cudaErrorInvalidValue;
     if (settings.ptx_folder) return ptx::queue_kernel(config, kernel, std::move(arguments));
     return queue_launch(config, [config, kernel, body = std::move(body)] { run_on_fibers(config, kernel, body); });
 }

@@ -81,7 +81,7 @@ TEST(a_missing_barrier_gives_a_wrong_result) {
 TEST(a_launch_past_a_cards_limits_is_refused) {
     open_backend();
     for (launch_shape shape :
-         {launch_shape{{1, 65536}, 1}, launch_shape{1, 1025}, launch_shape{1, 1, (48 << 10) + 1}}) {
+         {launch_shape{{1, 65536}, 1}, launch_shape{1, 1025}, launch_shape{1, 1, (99 << 10) + 1}}) {
         error err;
         launch(&batch, "test", part_at_barrier, shape);
         CHECK(!b->finish(b, QUEUE_MAIN, &err));

@@ -38,44 +38,41 @@ static bool load_calls(blas *l, error *err) {
 static void gemm(cuda_context *context, const cuda_gemm *g) {
     const blas *l = ((cuda_backend *)((char *)context - offsetof(cuda_backend, context)))->blas;
     const float one = 1.0f, zero = 0.0f;
-    cudaDataType type = g->is_half ? CUDA_R_16F : CUDA_R_32F;
     int rows = (int)g->rows, columns = (int)g->columns;
     cublasStatus_t status = l->cublasGemmEx(l->handle, CUBLAS_OP_T, CUBLAS_OP_N, rows, (int)g->tokens, columns, &one,
-                                            g->weights, type, columns, g->inputs, type, columns, &zero, g->results,
-                                            CUDA_R_32F, rows, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+                                            g->weights, CUDA_R_16F, columns, g->inputs, CUDA_R_16F, columns, &zero,
+                                            g->results, CUDA_R_32F, rows, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status == CUBLAS_STATUS_SUCCESS || context->has_failed) return;
     context->has_failed = true;
     error_set(&context->failure, "cuBLAS failed in multiply: %s%s", l->cublasGetStatusString(status),
               status == CUBLAS_STATUS_ALLOC_FAILED ? cuda_advice(cudaErrorMemoryAllocation) : "");
 }
 
-/* A whole tile and the last one, as multiply_tiles.cu cuts them. */
-static void rehearse_tiles(cuda_context *context, const matrix *shape, uint32_t token_count, uint8_t *zeros) {
+/* A whole slice and the last one, as products_blas.cu cuts them. */
+static void rehearse_slices(cuda_context *context, const matrix *shape, uint32_t token_count, uint8_t *zeros) {
     product_scratch at = product_scratch_for(&(op_batch){.token_count = token_count}, shape);
     cuda_gemm g = {.results = (float *)(zeros + at.results_at),
                    .inputs = zeros,
                    .weights = zeros,
-                   .is_half = shape->format != FORMAT_F32,
                    .tokens = token_count,
-                   .rows = at.tile_rows,
+                   .rows = at.slice_rows,
                    .columns = shape->columns};
     gemm(context, &g);
-    g.rows = shape->rows % at.tile_rows;
+    g.rows = shape->rows % at.slice_rows;
     if (g.rows) gemm(context, &g);
 }
 
 /* cuBLAS picks a kernel by the shape, and loads it at its first use. It has a few for each doubling of the tokens. */
 static bool rehearse_product(backend *b, const matrix *shape, uint32_t most_tokens, error *err) {
     if (most_tokens <= MOST_STEP_TOKENS) return true;
-    uint64_t input_bytes = sizeof(float) * most_tokens * shape->columns;
     error no_room; /* then no plan has such a ubatch either */
-    uint8_t *zeros = b->allocate(
-        b, MAX(input_bytes, product_scratch_for(&(op_batch){.token_count = most_tokens}, shape).bytes), &no_room);
+    uint8_t *zeros =
+        b->allocate(b, product_scratch_for(&(op_batch){.token_count = most_tokens}, shape).bytes, &no_room);
     if (!zeros) return rehearse_product(b, shape, most_tokens / 2, err);
     for (uint32_t half = MOST_STEP_TOKENS; half < most_tokens; half *= 2) {
         const uint32_t counts[] = {half + 1, half + half / 2, 2 * half};
         for (size_t i = 0; i < COUNT_OF(counts); i++) {
-            rehearse_tiles(b->context, shape, MIN(counts[i], most_tokens), zeros);
+            rehearse_slices(b->context, shape, MIN(counts[i], most_tokens), zeros);
         }
     }
     bool has_run = b->finish(b, QUEUE_MAIN, err);

@@ -100,6 +100,9 @@ bool open_card(cuda_backend *c, bool *is_absent, error *err) {
                          card.name, generation, CUDART_VERSION / 1000, OLDEST_CARD_OF_CUDA_13);
     }
     c->context.fast_paths = backend_cuda_fast_paths(generation, card.name);
+    c->context.processor_shared_bytes = (uint32_t)card.sharedMemPerMultiprocessor;
+    c->context.block_shared_bytes = (uint32_t)card.sharedMemPerBlockOptin;
+    c->context.reserved_shared_bytes = (uint32_t)card.reservedSharedMemPerBlock;
 
     uint64_t before_bytes = 0, after_bytes = 0;
     size_t free_bytes, total_bytes;

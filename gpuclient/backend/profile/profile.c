@@ -114,6 +114,18 @@ static void copy_experts(const op_batch *batch, const copy_experts_args *a) {
     }
 }
 
+/* The copies and the products that would share the jobs' launches run apart, so that each has its own time. */
+static void expert_ffn(const op_batch *batch, const expert_ffn_args *a) {
+    copy_experts_args copies = {
+        .on = QUEUE_MAIN, .state = a->copying, .list = COPIES_DEMANDED, .bytes = a->layout->bytes, .layer = UINT32_MAX};
+    if (a->copying) profiled_copy_experts(batch, &copies);
+    expert_ffn_args jobs = *a;
+    jobs.copying = NULL;
+    jobs.beside = NULL;
+    profiled_expert_ffn(batch, &jobs);
+    if (a->beside) profiled_multiply(batch, a->beside);
+}
+
 static void order(backend *b, queue later, queue earlier) {
     profile *p = profile_of(b->ops);
     if (later == QUEUE_MAIN) begin_category(p, TIME_COPIES);
@@ -149,6 +161,7 @@ profile *profile_create(backend *b, error *err) {
 #define TABLE_ENTRY(name) .name = profiled_##name,
     p->table = (ops){EACH_OP(TABLE_ENTRY)};
     p->table.copy_experts = copy_experts;
+    p->table.expert_ffn = expert_ffn;
     b->ops = &p->table;
     if (!b->is_gpu) return p;
     b->order = order;

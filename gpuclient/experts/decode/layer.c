@@ -1,7 +1,7 @@
 /* One layer of a step. The device places the experts itself, so a hit needs no word from the host:
  *
- *   QUEUE_MAIN   route, dispatch | hits, the caller's shared expert | copied experts, wait, staged experts, merge
- *   QUEUE_COPY                   | copies of the misses             | copies of the next layer's predictions
+ *   QUEUE_MAIN   route, dispatch | copied misses, hits, the caller's shared expert | wait, staged experts, merge
+ *   QUEUE_COPY                   |                                                 | the next layer's predictions
  *   the host                     | COMPUTE and staging, by the mailbox
  *
  * The modes of pass_mode differ in who answers the mailbox, and in who waits for that. */
@@ -38,6 +38,8 @@ static void run_job_list(const decode *d, const op_batch *batch, const experts_c
         .count = &state->job_counts[list],
         .most_count = most_distinct_jobs(batch, call),
         .row_tokens = state->row_tokens,
+        .copying = list == JOBS_READY && d->parts.paths.copies ? state : NULL,
+        .beside = list == JOBS_READY ? call->beside : NULL,
     };
     run_jobs(batch, call, d->parts.config->acts[call->layer], jobs);
 }
@@ -75,13 +77,9 @@ static bool begin_answer_here(decode *d, error *err) {
     return !mailbox_has_request(&d->answerer) || mailbox_begin_answer(&d->answerer, err);
 }
 
-static void run_hits(const decode *d, const op_batch *batch, const experts_call *call) {
-    if (uses_copy_queue(d)) run_copy_list(d, batch, call, QUEUE_COPY, COPIES_DEMANDED, call->layer);
-    run_job_list(d, batch, call, JOBS_HIT);
-}
-
 /* Queued behind this layer's own copies, so predictions take only the time in which the link would idle. */
 static void prefetch_next_layer(const decode *d, const op_batch *batch, const experts_call *call) {
+    if (!d->is_predicting || !call->next_router.logits) return;
     uint32_t next = call->catalog->layers[call->layer].next_expert_layer;
     predict_next_layer(batch, call, call->ids);
     dispatch_args args = layer_dispatch(d, next, call->ids);
@@ -89,11 +87,16 @@ static void prefetch_next_layer(const decode *d, const op_batch *batch, const ex
     run_copy_list(d, batch, call, QUEUE_COPY, COPIES_PREDICTED, next);
 }
 
-static void run_copied(const decode *d, const op_batch *batch, const experts_call *call) {
-    if (!uses_copy_queue(d)) return;
-    d->parts.backend->order(d->parts.backend, QUEUE_MAIN, QUEUE_COPY);
-    if (d->is_predicting && call->next_router.logits) prefetch_next_layer(d, batch, call);
-    run_job_list(d, batch, call, JOBS_COPIED);
+static bool follows_predictions(const decode *d, const experts_call *call) {
+    for (uint32_t layer = 0; d->is_predicting && layer < call->layer; layer++) {
+        if (call->catalog->layers[layer].has_experts) return true;
+    }
+    return false;
+}
+
+static void run_ready(const decode *d, const op_batch *batch, const experts_call *call) {
+    if (follows_predictions(d, call)) d->parts.backend->order(d->parts.backend, QUEUE_MAIN, QUEUE_COPY);
+    run_job_list(d, batch, call, JOBS_READY);
 }
 
 static bool await_answer(decode *d, const op_batch *batch, uint32_t layer, error *err) {
@@ -133,7 +136,7 @@ void decode_begin_layer(decode *d, const op_batch *batch, const experts_call *ca
     case PASS_CAPTURED:
     case PASS_THREAD_STEPPED:
         dispatch_experts(d, batch, call);
-        run_hits(d, batch, call);
+        run_ready(d, batch, call);
         break;
     case PASS_HOST_STEPPED:
         dispatch_experts(d, batch, call);
@@ -141,7 +144,7 @@ void decode_begin_layer(decode *d, const op_batch *batch, const experts_call *ca
             d->mode = PASS_FAILED;
             break;
         }
-        run_hits(d, batch, call);
+        run_ready(d, batch, call);
         break;
     case PASS_SKIPPING:
     case PASS_FAILED:
@@ -154,7 +157,7 @@ void decode_merge_layer(decode *d, const op_batch *batch, const experts_call *ca
     case PASS_CAPTURED:
     case PASS_THREAD_STEPPED:
     case PASS_HOST_STEPPED:
-        run_copied(d, batch, call);
+        prefetch_next_layer(d, batch, call);
         if (d->parts.paths.uses_mailbox && !await_answer(d, batch, call->layer, &d->failure)) {
             d->mode = PASS_FAILED;
             break;

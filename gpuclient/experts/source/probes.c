@@ -17,7 +17,7 @@ static uint32_t probed_expert_count(const probe_rig *rig) {
 }
 
 static uint32_t probed_rows_each(const probe_rig *rig) {
-    return MOST_JOB_ROWS / probed_expert_count(rig);
+    return PROBED_ROWS / probed_expert_count(rig);
 }
 
 static bool begin_compute(const probe_rig *rig, probe_run run, error *err) {
@@ -96,7 +96,7 @@ static bool probe_daemon(const probe_rig *rig, probe_set set, uint32_t layer, pr
         .rows_ns = best_ns[PROBE_ROWS],
         .expert_count = probed_expert_count(rig),
         .rows_each = probed_rows_each(rig),
-        .job_rows = MOST_JOB_ROWS,
+        .job_rows = PROBED_ROWS,
         .expert_bytes = c->layers[layer].layout.bytes,
         .row_bytes = is_pinned ? 0 : sizeof(float) * c->width,
         .is_client_cpu = !rig->kernel->backend->is_gpu,

@@ -115,7 +115,7 @@ static void run_dense_and_experts(pass *p, const gemma4 *w, const gemma4_layer *
     const float *logits = router_logits(p, w, p->layer);
     uint32_t next = predicted_layer(p);
     const float *next_logits = next == NO_LAYER ? NULL : router_logits(p, w, next);
-    experts_call call = begin_experts(p, normed(p, layer->experts_norm), logits, next_logits);
+    experts_call call = begin_experts(p, normed(p, layer->experts_norm), logits, next_logits, NULL);
     run_ffn(p, &layer->ffn, in, (destination){.out = branch}); /* while misses are served */
     add_normed(p, w, branch, NULL, branch, layer->after_dense_norm, 1);
 

@@ -120,8 +120,10 @@ void load_experts(loader *l, experts_style style);
 const linear *router_of(const pass *p, uint32_t layer);
 /* The later layer whose router should also be applied to this layer's input, for prefetch; or NO_LAYER. */
 uint32_t predicted_layer(const pass *p);
-/* Starts the routed experts, which run until end_experts. `next_logits` are the predicted layer's, or NULL. */
-experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits);
+/* Starts the routed experts, which run until end_experts. `next_logits` are the predicted layer's, or NULL. The
+ * products of `beside`, if any, run with them. */
+experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits,
+                           const multiply_args *beside);
 void end_experts(pass *p, const experts_call *call, destination to, const float *shared, const float *shared_gate);
 
 typedef struct {

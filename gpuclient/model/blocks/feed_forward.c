@@ -61,9 +61,10 @@ static void run_routed(pass *p, const feed_forward_block *block, activation in, 
     /* The shared expert's gate comes just before the router, with which it shares a kernel on a GPU. */
     bool has_shared = gate != NULL;
     activation inner = has_shared ? gated(p, &block->dense, gate, up) : (activation){0};
-    experts_call call = begin_experts(p, in, logits, next_logits);
-    float *shared = has_shared ? take_rows(p, in.width) : NULL;
-    if (has_shared) apply(p, &block->dense.down, inner, (destination){.out = shared}); /* while misses are served */
+    product_list down = {0};
+    const float *shared = add_product(p, &down, &block->dense.down);
+    multiply_args beside = {.products = down.items, .count = down.count, .in = inner};
+    experts_call call = begin_experts(p, in, logits, next_logits, has_shared ? &beside : NULL);
     end_experts(p, &call, to, shared, shared_gate);
 }
 

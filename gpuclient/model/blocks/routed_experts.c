@@ -87,7 +87,8 @@ uint32_t predicted_layer(const pass *p) {
     return next < c->layer_count && experts_wants_predictions(p->input->experts, path_of(p)) ? next : NO_LAYER;
 }
 
-experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits) {
+experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits,
+                           const multiply_args *beside) {
     const model *m = p->m;
     experts_call call = {
         .path = path_of(p),
@@ -96,6 +97,7 @@ experts_call begin_experts(pass *p, activation in, const float *logits, const fl
         .catalog = m->catalog,
         .in = in,
         .router = {.logits = logits, .rule = &m->routers[p->layer].rule},
+        .beside = beside,
     };
     if (next_logits) {
         uint32_t next = m->catalog->layers[p->layer].next_expert_layer;

@@ -127,6 +127,7 @@ static const float *load_unclaimed(loader *l, tensor_name name, uint32_t count) 
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows) {
     area where = l->layer < l->m->settings.host_layers ? AREA_HOST_DENSE : AREA_DENSE;
     linear loaded = {.weights = place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
+    loaded.weights.is_on_host = where == AREA_HOST_DENSE;
     loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
     loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
     return loaded;

@@ -96,9 +96,11 @@ DEVICE float4 bytes_to_quad(uint32_t word) {
 /* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group of 32. */
 DEVICE weight_unit with_k_scales(uint4 q, const uint8_t *block, uint32_t group) {
     uint4 head = load<uint4>(block);
-    uint32_t shift = group % 4 * 8, scale = head.y >> shift, minimum = head.z >> shift, both = head.w >> shift;
-    scale = group < 4 ? scale & 63 : (both & 15) | (scale >> 2 & 48);
-    minimum = group < 4 ? minimum & 63 : (both >> 4 & 15) | (minimum >> 2 & 48);
-    return {q, half_to_float(head.x) * static_cast<float>(scale),
-            half_to_float(head.x >> 16) * static_cast<float>(minimum)};
+    /* Four groups' numbers at once, which their units then share. */
+    bool is_low = group < 4;
+    uint32_t scales = is_low ? head.y & 63 * EACH_BYTE : (head.w & 15 * EACH_BYTE) | (head.y >> 2 & 48 * EACH_BYTE);
+    uint32_t minimums =
+        is_low ? head.z & 63 * EACH_BYTE : (head.w >> 4 & 15 * EACH_BYTE) | (head.z >> 2 & 48 * EACH_BYTE);
+    auto number = [=](uint32_t word) { return static_cast<float>(word >> group % 4 * 8 & 255); };
+    return {q, half_to_float(head.x) * number(scales), half_to_float(head.x >> 16) * number(minimums)};
 }

@@ -61,6 +61,10 @@ template <typename Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes 
     return cudaFuncGetAttributes(attributes, reinterpret_cast<const void *>(kernel));
 }
 
+template <typename Kernel> cudaError_t cudaFuncSetAttribute(Kernel *kernel, cudaFuncAttribute attribute, int value) {
+    return cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel), attribute, value);
+}
+
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                Arguments... arguments) {

@@ -174,6 +174,7 @@ bool ptx::decode_collective(decoder &d, const statement &t, instruction &i) {
         {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", product<HALVES_16X8X16, halves>::decode},
         {"mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32", product<BYTES_8X8X16, bytes>::decode},
         {"mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32", product<BYTES_16X8X16, bytes>::decode},
+        {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", product<BYTES_16X8X32, bytes>::decode},
     };
     auto found = decoders.find(t.opcode);
     if (found == decoders.end()) return false;

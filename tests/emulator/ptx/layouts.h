@@ -47,6 +47,8 @@ constexpr product_shape HALVES_16X8X16 = {
     16, 8, 16, {{{4, 8}, {32, 1}}, {{2, 2, 2}, {16, 8, 128}}}, {{{4, 8}, {16, 1}}, {{2, 2}, {8, 64}}}, PAIRS_16X8};
 constexpr product_shape BYTES_8X8X16 = {8, 8, 16, QUADS_8X16, QUADS_8X16, PAIRS_8X8};
 constexpr product_shape BYTES_16X8X16 = {16, 8, 16, {{{4, 8}, {64, 1}}, {{4, 2}, {16, 8}}}, QUADS_8X16, PAIRS_16X8};
+constexpr product_shape BYTES_16X8X32 = {
+    16, 8, 32, {{{4, 8}, {64, 1}}, {{4, 2, 2}, {16, 8, 256}}}, {{{4, 8}, {32, 1}}, {{4, 2}, {8, 128}}}, PAIRS_16X8};
 
 /* ldmatrix.x4, in bits. The row that lane n names is bits 128 n to 128 n + 127 of the operand. */
 constexpr layout MATRIX_ROWS = {{{32}, {128}}, {{128}, {1}}};

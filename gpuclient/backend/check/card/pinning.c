@@ -23,9 +23,9 @@ static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
     }
 }
 
-/* A product that is too large for one tile, and for the reference. Token t is 1 in column t and 0 elsewhere, so it
+/* A product that is too large for one slice, and for the reference. Token t is 1 in column t and 0 elsewhere, so it
  * picks that column of the weights. */
-static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
+static void a_prompt_crosses_slices_of_weights_in_host_memory(checker *ck) {
     const size_t tokens = MOST_STEP_TOKENS + 1, columns = 4096, rows = 2051;
     rig *r = rig_open(ck);
     float *weights = rig_pinned(r, sizeof(float) * rows * columns), *bias = rig_pinned(r, sizeof(float) * rows);
@@ -36,12 +36,16 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
     activation in = {.values = rig_zeros(r, sizeof(float) * tokens * columns), .width = columns};
     for (size_t t = 0; t < tokens; t++) rig_copy(r, in.values + t * columns + t, &(float){1}, sizeof(float));
 
-    product p = {.weights = {.data = (uint8_t *)weights, .format = FORMAT_F32, .columns = columns, .rows = rows},
+    product p = {.weights = {.data = (uint8_t *)weights,
+                             .format = FORMAT_F32,
+                             .columns = columns,
+                             .rows = rows,
+                             .is_on_host = true},
                  .bias = bias,
                  .out = rig_pinned(r, sizeof(float) * tokens * rows)};
     r->batch.token_count = tokens;
     r->batch.is_prefill = true;
-    REQUIRE(ck, rows > product_scratch_for(&r->batch, &p.weights).tile_rows);
+    REQUIRE(ck, rows > link_slice_rows(&p.weights));
     RUN(r, multiply, &(multiply_args){.products = &p, .count = 1, .in = in});
 
     for (size_t t = 0; t < tokens; t++) {
@@ -54,6 +58,6 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
 
 const check_case pinning_checks[] = {
     NAMED(a_kernel_reads_shared_pages_that_are_pinned_in_place),
-    NAMED(a_prompt_crosses_tiles_of_weights_in_host_memory),
+    NAMED(a_prompt_crosses_slices_of_weights_in_host_memory),
     {0},
 };

@@ -7,7 +7,7 @@ enum { FIRST_LAYER = 1, LAYER_END = 5, WIDTH = 64, EXPERT_BYTES = 4096 };
 /* In the reference's play, to show that a case reaches every kind of use. */
 typedef struct {
     dispatch_counts totals;
-    uint32_t hits, quiet_layers;
+    uint32_t hits, quiet_layers; /* the hits include predictions that were used */
 } reach;
 
 typedef struct {
@@ -121,7 +121,7 @@ static void play_layer(rig *r, const dispatch_case *c, const dispatch_args *a, c
     record_request(r, a, s);
     rig_record(r, "ring", a->ring, offsetof(landing_ring, slots) / 4, EXACT);
     if (r->tested) {
-        c->reached->hits += s->job_counts[JOBS_HIT];
+        c->reached->hits += s->job_counts[JOBS_READY] - s->copy_counts[COPIES_DEMANDED];
         c->reached->quiet_layers += !s->awaited;
         c->reached->totals = s->totals;
     }
@@ -180,7 +180,7 @@ static reach check_dispatch(checker *ck, dispatch_case c, uint32_t token_count) 
 
 static bool has_every_kind(reach n) {
     dispatch_counts t = n.totals;
-    return n.hits && t.copied && t.staged && t.computed && t.predicted && t.predictions_used;
+    return n.hits > t.predictions_used && t.copied && t.staged && t.computed && t.predicted && t.predictions_used;
 }
 
 static void dispatch_mixes_all_four_kinds_of_use(checker *ck) {

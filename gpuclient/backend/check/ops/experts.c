@@ -8,6 +8,8 @@ typedef struct {
     uint32_t act; /* in checked_acts, which starts with each act_kind */
     uint32_t job_count, row_counts[MOST_JOBS];
     uint32_t vector_mask; /* bit n for vector n of EXPERT_VECTORS */
+    uint32_t copy_count;  /* the first so many experts start in pinned memory */
+    bool has_product_beside;
 } expert_case;
 
 static expert_layout lay_out(const expert_case *c) {
@@ -25,8 +27,8 @@ static expert_layout lay_out(const expert_case *c) {
     return layout;
 }
 
-static const uint8_t *random_expert(rig *r, const expert_layout *layout) {
-    uint8_t *host = rig_host(r, layout->bytes);
+static const uint8_t *random_expert(rig *r, const expert_layout *layout, bool is_pinned) {
+    uint8_t *host = is_pinned ? rig_pinned(r, layout->bytes) : rig_host(r, layout->bytes);
     for (int part = 0; part < EXPERT_PARTS; part++) {
         ref_randomise(layout->formats[part], host + layout->offsets[part], (uint64_t)layout->width * layout->ffn_width,
                       0.15f, &r->seed);
@@ -35,7 +37,14 @@ static const uint8_t *random_expert(rig *r, const expert_layout *layout) {
         uint64_t offset = layout->vector_offsets[vector], length = expert_vector_length(layout, vector);
         if (offset) memcpy(host + offset, rig_host_floats(r, length, -2, 2), sizeof(float) * length);
     }
-    return rig_upload(r, host, layout->bytes);
+    return is_pinned ? host : rig_upload(r, host, layout->bytes);
+}
+
+/* Lists the job's expert for copying, and leaves the job an empty slot. */
+static void list_copy(rig *r, dispatch_state *state, expert_job *job, uint64_t bytes) {
+    expert_copy copy = {.from = job->weights, .to = rig_zeros(r, bytes)};
+    state->copies[COPIES_DEMANDED][state->copy_counts[COPIES_DEMANDED]++] = copy;
+    job->weights = copy.to;
 }
 
 /* A row that belongs to no job comes before each job's, and must stay as it is. */
@@ -44,9 +53,12 @@ static void play_experts(rig *r, const void *argument) {
     expert_layout layout = lay_out(c);
     expert_job jobs[MOST_JOBS] = {0};
     uint32_t tokens[MOST_JOBS * (MOST_JOB_ROWS + 1)] = {0}, row_count = 1;
+    dispatch_state *state = rig_host(r, sizeof *state);
     for (uint32_t j = 0; j < c->job_count; j++) {
-        jobs[j] =
-            (expert_job){.weights = random_expert(r, &layout), .first_row = row_count, .row_count = c->row_counts[j]};
+        jobs[j] = (expert_job){.weights = random_expert(r, &layout, j < c->copy_count),
+                               .first_row = row_count,
+                               .row_count = c->row_counts[j]};
+        if (j < c->copy_count) list_copy(r, state, &jobs[j], layout.bytes);
         for (uint32_t i = 0; i < c->row_counts[j]; i++) tokens[row_count++] = rig_below(r, r->token_count);
         row_count += j + 1 < c->job_count;
     }
@@ -60,14 +72,25 @@ static void play_experts(rig *r, const void *argument) {
     a.in = rig_input(r, c->width);
     a.inner = rig_activation(r, row_count, c->ffn_width);
     a.rows = rig_floats(r, (size_t)row_count * c->width, -1, 1);
+    if (c->copy_count) a.copying = rig_upload(r, state, sizeof *state);
+    product shared = {0};
+    multiply_args beside = {.products = &shared, .count = 1};
+    if (c->has_product_beside) {
+        shared.weights = rig_matrix(r, FORMAT_Q8_0, 96, c->width);
+        shared.out = rig_dirty(r, sizeof(float) * r->token_count * c->width);
+        beside.in = rig_input(r, shared.weights.columns);
+        a.beside = &beside;
+    }
     RUN(r, expert_ffn, &a);
+    if (a.beside) rig_record(r, "beside", shared.out, (size_t)r->token_count * c->width, EXACT);
+    for (uint32_t j = 0; j < c->copy_count; j++) rig_record(r, "slot", jobs[j].weights, layout.bytes / 4, EXACT);
     rig_record(r, "rows", a.rows, (size_t)row_count * c->width, EXACT);
 }
 
 /* Every back end runs this against the scalar code, so AVX2, AVX-512 and CUDA also agree with one another. The larger
- * expert has rows of several tiles, and each token count takes another build of the kernels. */
+ * expert has rows of several tiles. */
 static void an_expert_has_the_scalar_codes_bits_in_every_format(checker *ck) {
-    static const uint32_t sizes[][3] = {{96, 32, 1}, {96, 32, 2}, {96, 32, MOST_JOB_ROWS}, {1184, 288, 1}};
+    static const uint32_t sizes[][3] = {{96, 32, 1}, {96, 32, 2}, {96, 32, MOST_STEP_TOKENS}, {1184, 288, 1}};
     for (size_t i = 0; i < block_format_count * COUNT_OF(sizes); i++) {
         uint32_t f = block_formats[i / COUNT_OF(sizes)];
         const uint32_t *size = sizes[i % COUNT_OF(sizes)], tokens = size[2];
@@ -94,11 +117,20 @@ static void experts_are_exact_in_mixed_formats_and_any_batch(checker *ck) {
     check_scene(ck, play_experts, &many, (scene_shape){.token_count = 1});
 }
 
+static void experts_are_copied_as_they_run_beside_a_product(checker *ck) {
+    expert_case c = {288, 96, {FORMAT_MXFP4, FORMAT_F16, FORMAT_Q5_0}, ACT_SILU, 4, {1, 3, 1, 2}, EVERY_VECTOR};
+    c.has_product_beside = true;
+    for (c.copy_count = 0; c.copy_count <= c.job_count; c.copy_count += 2) {
+        check_context(ck, "%u copied", c.copy_count);
+        check_scene(ck, play_experts, &c, (scene_shape){.token_count = 3, .is_one_batch = true});
+    }
+}
+
 static void each_expert_takes_its_own_scales_and_biases(checker *ck) {
     expert_case c = {128, 64, {FORMAT_NVFP4, FORMAT_F16, FORMAT_NVFP4}, ACT_SILU, 3, {1, 1, 1}, EVERY_VECTOR};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 1});
-    c.row_counts[1] = MOST_JOB_ROWS;
-    check_scene(ck, play_experts, &c, (scene_shape){.token_count = MOST_JOB_ROWS, .is_one_batch = true});
+    c.row_counts[1] = MOST_STEP_TOKENS;
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = MOST_STEP_TOKENS, .is_one_batch = true});
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 40, .is_prefill = true});
     for (uint32_t vector = 0; vector < EXPERT_VECTORS; vector++) {
         check_context(ck, "vector %u alone", vector);
@@ -119,8 +151,10 @@ static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *
 }
 
 static void experts_take_a_prompt(checker *ck) {
-    expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {16, 8, 1, 9}};
+    expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {40, 8, 1, 9}};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 40, .is_prefill = true});
+    c = (expert_case){1280, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q4_0}, ACT_SILU, 2, {MOST_JOB_ROWS, 5}};
+    check_scene(ck, play_experts, &c, (scene_shape){.token_count = MOST_JOB_ROWS, .is_prefill = true});
     c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, EVERY_VECTOR};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 17, .is_prefill = true});
 }
@@ -128,27 +162,27 @@ static void experts_take_a_prompt(checker *ck) {
 const check_case expert_checks[] = {
     NAMED(an_expert_has_the_scalar_codes_bits_in_every_format),
     NAMED(experts_are_exact_in_mixed_formats_and_any_batch),
+    NAMED(experts_are_copied_as_they_run_beside_a_product),
     NAMED(each_expert_takes_its_own_scales_and_biases),
     NAMED(a_prompts_expert_has_the_scalar_codes_bits_in_every_format),
     NAMED(experts_take_a_prompt),
     {0},
 };
 
-/* A whole expert in a format with long blocks would cost ref/ too much time, so each of the two kernels has a scene.
- * The token count picks their build, and two rows are enough to try it. Tensor cores take eight rows and a tile at a
- * time. */
+/* A whole expert in a format with long blocks would cost ref/ too much time, so each of the two launches has a scene.
+ * Tensor cores take eight rows and a tile at a time. */
 static void try_expert_ffn(checker *ck) {
     const op_check *check = ck->argument;
     uint32_t f = check->format, width = fit_width(f, check->shape.is_prefill ? 2 * TILE_ELEMENTS : 32);
     uint32_t rows = check->shape.is_prefill ? 9 : MIN(check->shape.token_count, 2);
-    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, EVERY_VECTOR};
+    expert_case up = {width, 32, {f, f, FORMAT_Q8_0}, ACT_SILU, 1, {rows}, EVERY_VECTOR, !check->shape.is_prefill};
     check_scene(ck, play_experts, &up, check->shape);
     expert_case down = {32, width, {FORMAT_Q8_0, FORMAT_Q8_0, f}, ACT_GELU, 1, {rows}, EVERY_VECTOR};
     check_scene(ck, play_experts, &down, check->shape);
 }
 
 const op_check_plan expert_start_up[] = {
-    {OP(expert_ffn), .over = FORMATS, .decode_counts = {1, 2, MOST_STEP_TOKENS}},
+    {OP(expert_ffn), .over = FORMATS, .decode_counts = {2}},
     {OP(expert_ffn), .over = QUANTISED_FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_EXPERTS},
     {0},
 };

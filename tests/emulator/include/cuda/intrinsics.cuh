@@ -38,6 +38,13 @@ template <typename T> DEVICE T &shared_memory() {
     return *reinterpret_cast<T *>(emulator::space + emulator::SHARED_START);
 }
 
+DEVICE const uint8_t *known_aligned(const uint8_t *at) {
+    emulator::check_access(at, sizeof(uint4), false);
+    return at;
+}
+
+constexpr bool HAS_ASYNC_COPIES = true;
+
 /* Until the copy lands, its place holds NaN. */
 DEVICE void start_copy(void *to, const void *from) {
     emulator::check_shared(to);
@@ -56,6 +63,8 @@ DEVICE uint32_t atomic_increment(uint32_t *counter) {
 }
 
 /* ---- Kernels that start early. */
+
+constexpr bool STARTS_EARLY = true;
 
 DEVICE void follow_earlier_kernel() {
     emulator::follow_earlier_kernel();
@@ -182,21 +191,28 @@ DEVICE uint4 load_transposed_fragments(const uint4 *row) {
     return emulator::load_matrices(row, [](auto &matrix, uint32_t r, uint32_t c) -> uint32_t { return matrix[c][r]; });
 }
 
-DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b) {
+DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
     struct operands {
-        int8_t a_rows[16][16], b_columns[8][16];
+        uint32_t a_rows[16][8], b_columns[8][8]; /* words of four bytes */
     } &m = emulator::warp_table<operands>();
     emulator::fragment_lane f;
-    memcpy(&m.a_rows[f.group][f.member * sizeof b], &a.x, 4);
-    memcpy(&m.a_rows[f.group + 8][f.member * sizeof b], &a.y, 4);
-    memcpy(&m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member * sizeof b], &b, 4);
+    const uint32_t a_words[] = {a.x, a.y, a.z, a.w};
+    for (uint32_t i = 0; i < 4; i++) m.a_rows[f.group + i % 2 * 8][f.member + i / 2 * 4] = a_words[i];
+    m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member] = b.x;
+    m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member + 4] = b.y;
     sync_warp();
-    auto widen = [](const int8_t *at) { return _mm256_cvtepi8_epi16(*reinterpret_cast<const __m128i *>(at)); };
+    auto widen = [](const uint32_t *at) { return _mm256_cvtepi8_epi16(*reinterpret_cast<const __m128i *>(at)); };
     auto pairs = [&](uint32_t i) {
-        return _mm256_madd_epi16(widen(m.a_rows[f.sum_row(i)]), widen(m.b_columns[f.sum_column(i)]));
+        const uint32_t *row = m.a_rows[f.sum_row(i)], *column = m.b_columns[f.sum_column(i)];
+        return _mm256_add_epi32(_mm256_madd_epi16(widen(row), widen(column)),
+                                _mm256_madd_epi16(widen(row + 4), widen(column + 4)));
     };
     auto dots = (__v8si)_mm256_hadd_epi32(_mm256_hadd_epi32(pairs(0), pairs(1)), _mm256_hadd_epi32(pairs(2), pairs(3)));
-    for (uint32_t i = 0; i < 4; i++) sums[i] += dots[i] + dots[i + 4];
+    for (uint32_t i = 0; i < 4; i++) sums[i] = start + dots[i] + dots[i + 4];
+}
+
+DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, int start) {
+    multiply_bytes(sums, uint4{a.x, a.y, 0, 0}, uint2{b, 0}, start);
 }
 
 DEVICE void multiply_halves(float (&sums)[4], uint4 a, uint2 b) {

@@ -1,0 +1,57 @@
+/* Bringing bytes from global to shared memory, in aligned chunks of 16. */
+#pragma once
+
+#include "cuda/kernel.cuh"
+
+constexpr uint32_t CHUNK_BYTES = sizeof(uint4);
+
+/* For a layout of shared memory that the launcher chose. `offset` is whole chunks. */
+template <typename T> DEVICE T *shared_at(uint32_t offset) {
+    return reinterpret_cast<T *>(&shared_memory<uint4>() + offset / CHUNK_BYTES);
+}
+
+/* Chunk `first` and every `stride`th after it, up to COUNT of them and below `end`. They land by the thread's next
+ * finish_copies. A card that copies through registers asks for all before it waits for any. */
+template <uint32_t COUNT>
+DEVICE void start_copies(uint4 *to, const uint4 *from, uint32_t first, uint32_t stride, uint32_t end) {
+    to += first;
+    from += first;
+    [[maybe_unused]] uint4 held[COUNT] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < COUNT; i++) {
+        if (first + i * stride >= end) continue;
+        if constexpr (HAS_ASYNC_COPIES) {
+            start_copy(to + i * stride, from + i * stride);
+        } else {
+            held[i] = load_once<uint4>(from + i * stride);
+        }
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < COUNT && !HAS_ASYNC_COPIES; i++) {
+        if (first + i * stride < end) store(to + i * stride, held[i]);
+    }
+}
+
+/* The aligned chunks around some bytes, which start `skew` into the first. */
+struct chunk_span {
+    const uint4 *first;
+    uint32_t skew, count;
+
+    DEVICE chunk_span(const uint8_t *start, uint32_t bytes) : skew(reinterpret_cast<uintptr_t>(start) % CHUNK_BYTES) {
+        first = reinterpret_cast<const uint4 *>(start - skew);
+        count = DIVIDE_UP(skew + bytes, CHUNK_BYTES);
+    }
+};
+
+/* The whole block calls. Returns where the bytes now lie. */
+DEVICE const uint8_t *stage_bytes(uint4 *stage, const uint8_t *start, uint32_t bytes) {
+    constexpr uint32_t TOGETHER = 9; /* a tile of 4-bit weights for each thread */
+    chunk_span span(start, bytes);
+#pragma unroll 1
+    for (uint32_t chunk = threadIdx.x; chunk < span.count; chunk += TOGETHER * blockDim.x) {
+        start_copies<TOGETHER>(stage, span.first, chunk, blockDim.x, span.count);
+    }
+    finish_copies();
+    sync_block();
+    return reinterpret_cast<const uint8_t *>(stage) + span.skew;
+}

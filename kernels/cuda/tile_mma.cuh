@@ -1,0 +1,194 @@
+/* A warp's 16 rows of one tile times up to 64 tokens, on tensor cores.
+ *
+ * The rows stay in registers while the tokens pass, eight at a time. One mma gives a group's exact dot products, and
+ * the floats are then added in the order of arith.h. Those steps bound the arithmetic about as much as the tensor cores
+ * do. A lane's sums are for the rows lane / 4 and 8 more, and for the tokens lane % 4 * 2 and the next. */
+#pragma once
+
+#include "cuda/half_tile.cuh"
+
+constexpr uint32_t WARP_ROWS = 16, MMA_TOKENS = 8, SLAB_TOKENS = 64, TILE_STEPS = TILE_ELEMENTS / STEP_ELEMENTS;
+using lane_sums = float[4];
+using slab_sums = lane_sums[SLAB_TOKENS / MMA_TOKENS];
+
+/* Dot products start at the bits of 1.5 * 2^23, so they are floats that much too large, and need no conversion. */
+constexpr int BIAS_BITS = 0x4b400000;
+constexpr float BIAS = 0x1.8p23f;
+
+/* With FOLDS, fma(scale, biased dot, -scale * BIAS) stands for scale * dot. That is exact, since a scale has at most 18
+ * significant bits. MXFP4's scales could overflow it, and Q2_K leaves no registers for it. */
+template <uint32_t UNITS, bool MINIMUM, bool FOLDS> struct tile_kind : group_rule<UNITS, MINIMUM> {
+    static constexpr bool FOLDS_BIAS = FOLDS;
+    static constexpr uint32_t ID = UNITS * 4 + MINIMUM * 2 + FOLDS, GROUPS = 2 * HALF_UNITS / UNITS;
+};
+
+template <typename Format>
+using kind_of = tile_kind<HAS_UNIT_GROUPS(Format::ID) ? 1 : 2, Format::HAS_MINIMUM,
+                          Format::ID != FORMAT_MXFP4 && Format::ID != FORMAT_Q2_K>;
+
+template <typename... Kinds> struct kind_list {
+    template <typename Action> static DEVICE void choose(uint32_t id, Action action) {
+        static_cast<void>(((id == Kinds::ID && (action(Kinds{}), true)) || ...));
+    }
+};
+using tile_kinds = kind_list<kind_of<q4_k>, kind_of<q8_0>, kind_of<q6_k>, kind_of<mxfp4>, kind_of<q2_k>>;
+
+template <typename... Formats> ARITH uint32_t kind_among(format_list<Formats...>, uint32_t format) {
+    return ((format == Formats::ID ? kind_of<Formats>::ID : 0) + ...);
+}
+
+/* ---- From a warp's stage to its registers. The stage has a row of at least DECODED_CHUNKS for each of its rows. Lane
+ * n decodes half n / 16 of row n % 16. */
+
+/* The scales pass through chunks that a block of Q4_K leaves free. */
+constexpr uint32_t SCALES_CHUNK = q4_k::BYTES / sizeof(uint4), MINIMUMS_CHUNK = SCALES_CHUNK + 4;
+constexpr uint32_t DECODED_CHUNKS = MINIMUMS_CHUNK + 4;
+
+/* For each step, as multiply_bytes takes them. */
+using row_fragments = uint4[TILE_STEPS];
+
+DEVICE uint32_t lane_half() {
+    return threadIdx.x / WARP_ROWS % 2;
+}
+
+DEVICE float4 quad_at(const float *values) {
+    return {values[0], values[1], values[2], values[3]};
+}
+
+/* `row` is the lane's own. */
+DEVICE void pass_through_stage(row_fragments &fragments, const half_tile &h, uint4 *row) {
+    sync_warp();
+#pragma unroll
+    for (uint32_t u = 0; u < HALF_UNITS; u++) store(row + lane_half() * HALF_UNITS + u, h.q[u]);
+    sync_warp();
+#pragma unroll
+    for (uint32_t s = 0; s < TILE_STEPS; s++) fragments[s] = load_fragments(row + lane_half() + 2 * s);
+    sync_warp();
+    uint4 *own = row + (h.has_unit_groups ? 2 * lane_half() : lane_half());
+    store(own + SCALES_CHUNK, quad_at(h.scales));
+    if (h.has_minimum) store(own + MINIMUMS_CHUNK, quad_at(h.minimums));
+    if (h.has_unit_groups) store(own + SCALES_CHUNK + 1, quad_at(h.scales + 4));
+    if (h.has_unit_groups && h.has_minimum) store(own + MINIMUMS_CHUNK + 1, quad_at(h.minimums + 4));
+}
+
+/* Q4_K's stripes of nibbles are in the order of fragments already. */
+DEVICE void take_q4_k(row_fragments &fragments, uint4 *row) {
+#pragma unroll
+    for (uint32_t s = 0; s < TILE_STEPS; s += 2) {
+        uint4 stripes = load_fragments(row + lane_half() + 1 + s);
+        fragments[s] = fields(stripes, 0, 15);
+        fragments[s + 1] = fields(stripes, 4, 15);
+    }
+    float scales[HALF_STEPS], minimums[HALF_STEPS];
+#pragma unroll
+    for (uint32_t g = 0; g < HALF_STEPS; g++) {
+        weight_unit u = with_k_scales({}, reinterpret_cast<const uint8_t *>(row), lane_half() * HALF_STEPS + g);
+        scales[g] = u.scale;
+        minimums[g] = u.minimum;
+    }
+    store(row + lane_half() + SCALES_CHUNK, quad_at(scales));
+    store(row + lane_half() + MINIMUMS_CHUNK, quad_at(minimums));
+}
+
+/* Those of the two rows that a lane sums. */
+template <typename Kind> struct row_scales {
+    float scales[2][Kind::GROUPS], offsets[2][Kind::GROUPS], minimums[2][Kind::GROUPS];
+
+    /* The whole warp calls. The stage is then free. */
+    DEVICE row_scales(const uint4 *stage, uint32_t row_chunks) {
+        auto take = [](float *to, const uint4 *from) {
+            float4 quad = load<float4>(from);
+            to[0] = quad.x;
+            to[1] = quad.y;
+            to[2] = quad.z;
+            to[3] = quad.w;
+        };
+        sync_warp();
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint4 *row = stage + (threadIdx.x % WARP / 4 + 8 * r) * row_chunks;
+#pragma unroll
+            for (uint32_t g = 0; g < Kind::GROUPS; g += QUAD) {
+                take(&scales[r][g], row + SCALES_CHUNK + g / QUAD);
+                if (Kind::HAS_MINIMUM) take(&minimums[r][g], row + MINIMUMS_CHUNK + g / QUAD);
+            }
+#pragma unroll
+            for (uint32_t g = 0; g < Kind::GROUPS; g++) offsets[r][g] = scales[r][g] * -BIAS;
+        }
+        sync_warp();
+    }
+};
+
+/* ---- The sums. `steps` holds the step and step * total of the lane's two tokens. */
+
+template <typename Kind>
+DEVICE void add_group(lane_sums &sums, const row_scales<Kind> &rows, uint32_t g, const int (&dots)[4],
+                      const float2 (&steps)[2]) {
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
+        uint32_t r = i / 2;
+        float biased = float_from_bits(dots[i]), scale = rows.scales[r][g];
+        float scaled = Kind::FOLDS_BIAS ? fmaf(scale, biased, rows.offsets[r][g]) : scale * (biased - BIAS);
+        sums[i] = fmaf(scaled, steps[i % 2].x, sums[i]);
+        if (Kind::HAS_MINIMUM) sums[i] = fmaf(-rows.minimums[r][g], steps[i % 2].y, sums[i]);
+    }
+}
+
+template <typename Kind>
+DEVICE void add_unit(lane_sums &sums, const row_scales<Kind> &rows, uint32_t g, uint2 weights, uint32_t inputs,
+                     const float2 (&steps)[2]) {
+    int dots[4], totals[4] = {};
+    multiply_bytes(dots, weights, inputs, BIAS_BITS);
+    if (Kind::HAS_MINIMUM) multiply_bytes(totals, uint2{EACH_BYTE, EACH_BYTE}, inputs, BIAS_BITS);
+    const float2 own[] = {{steps[0].x, steps[0].x * (float_from_bits(totals[0]) - BIAS)},
+                          {steps[1].x, steps[1].x * (float_from_bits(totals[1]) - BIAS)}};
+    add_group(sums, rows, g, dots, own);
+}
+
+template <typename Kind>
+DEVICE void add_step(lane_sums &sums, const row_scales<Kind> &rows, uint32_t s, uint4 weights, uint2 inputs,
+                     const float2 (&steps)[2]) {
+    if constexpr (Kind::GROUP_UNITS == 2) {
+        int dots[4];
+        multiply_bytes(dots, weights, inputs, BIAS_BITS);
+        add_group(sums, rows, s, dots, steps);
+    } else {
+        add_unit(sums, rows, 2 * s, {weights.x, weights.y}, inputs.x, steps);
+        add_unit(sums, rows, 2 * s + 1, {weights.z, weights.w}, inputs.y, steps);
+    }
+}
+
+/* `slab` lies in shared memory. The sums of tokens past `token_count` mean nothing. */
+template <typename Kind>
+DEVICE void add_slab(slab_sums &totals, const row_fragments &fragments, const row_scales<Kind> &rows,
+                     const packed_tile *slab, uint32_t token_count) {
+    uint32_t lane = threadIdx.x % WARP;
+    const uint4 *inputs = slab[lane % MMA_TOKENS].q + lane / MMA_TOKENS;
+    const packed_tile *own = slab + lane % 4 * 2;
+#pragma unroll
+    for (uint32_t first = 0; first < SLAB_TOKENS; first += MMA_TOKENS) {
+        if (first >= token_count) break;
+        lane_sums sums = {};
+#pragma unroll
+        for (uint32_t s = 0; s < TILE_STEPS; s += 2) {
+            uint4 q = load_fragments(inputs + (first * sizeof(packed_tile) / sizeof(uint4) + 2 * s));
+            float4 a = load<float4>(&own[first].steps[s]), b = load<float4>(&own[first + 1].steps[s]);
+            add_step(sums, rows, s, fragments[s], {q.x, q.y}, {{a.x, a.y}, {b.x, b.y}});
+            add_step(sums, rows, s + 1, fragments[s + 1], {q.z, q.w}, {{a.z, a.w}, {b.z, b.w}});
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) totals[first / MMA_TOKENS][i] += sums[i];
+    }
+}
+
+/* `out` is [tokens][stride], from the warp's first row. */
+DEVICE void store_slab_sums(float *out, uint32_t stride, const slab_sums &totals, uint32_t token_count) {
+    uint32_t lane = threadIdx.x % WARP;
+    out += lane % 4 * 2 * stride + lane / 4;
+#pragma unroll
+    for (uint32_t first = 0; first < SLAB_TOKENS; first += MMA_TOKENS) {
+        if (first >= token_count) break;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) out[(first + i % 2) * stride + i / 2 * 8] = totals[first / MMA_TOKENS][i];
+    }
+}
