@@ -23,7 +23,7 @@
 #include "cuda/formats/q6_k.cuh"
 #include "cuda/formats/q8_0.cuh"
 
-template <typename... Numbers> constexpr uint32_t largest(Numbers... numbers) {
+template <typename... Numbers> constexpr uint32_t largest([[maybe_unused]] Numbers... numbers) {
     uint32_t most = 0;
     ((most = numbers > most ? numbers : most), ...);
     return most;
@@ -35,17 +35,20 @@ template <typename... Formats> struct format_list {
         static_cast<void>(((format == Formats::ID && (action(Formats{}), true)) || ...));
     }
 
+    static DEVICE constexpr bool has(uint32_t format) {
+        return ((format == Formats::ID) || ...);
+    }
+
     static constexpr uint32_t MOST_TILE_BYTES = largest(TILE_ELEMENTS / Formats::ELEMENTS * Formats::BYTES...);
 };
 
-template <typename... A, typename... B> format_list<A..., B...> join(format_list<A...>, format_list<B...>);
-template <typename A, typename B> using joined = decltype(join(A{}, B{}));
+template <typename... A, typename... B> format_list<A..., B...> operator+(format_list<A...>, format_list<B...>);
 
 /* A choice tries them in this order, so the commonest come first. */
 using quantised_formats = format_list<q4_k, q8_0, q6_k, q5_k, q4_0, iq4_xs, mxfp4, iq3_s, iq3_xxs, iq2_s, iq2_xs,
                                       iq2_xxs, q3_k, q2_k, nvfp4, q5_0, q5_1, q4_1, iq4_nl>;
 using float_formats = format_list<f32, f16, bf16>;
-using weight_formats = joined<quantised_formats, float_formats>;
+using weight_formats = decltype(quantised_formats() + float_formats());
 using kv_formats = format_list<f16, q8_0, q4_0>;
 
 template <typename Format> DEVICE constexpr uint32_t bytes_of(uint32_t elements) {

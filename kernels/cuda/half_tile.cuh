@@ -51,11 +51,17 @@ DEVICE void decode_half_as(half_tile &h, const uint8_t *tile, uint32_t half, uin
 }
 
 /* `tile` lies in shared memory, with room for a whole one. `is_aligned` says that all of a warp's start a chunk. */
+template <typename Formats>
 DEVICE void decode_half(half_tile &h, uint32_t format, bool is_aligned, const uint8_t *tile, uint32_t half,
                         uint32_t columns) {
-    if (is_aligned && format == FORMAT_Q8_0) return decode_half_as<q8_0>(h, known_aligned(tile), half, columns);
-    if (is_aligned && format == FORMAT_Q4_0) return decode_half_as<q4_0>(h, known_aligned(tile), half, columns);
-    quantised_formats::choose(format, [&](auto f) { decode_half_as<decltype(f)>(h, tile, half, columns); });
+    Formats::choose(format, [&](auto f) {
+        using Format = decltype(f);
+        /* The commonest formats with short blocks have a build that need not shift each word into place. */
+        if constexpr (Format::ID == FORMAT_Q8_0 || Format::ID == FORMAT_Q4_0) {
+            if (is_aligned) return decode_half_as<Format>(h, known_aligned(tile), half, columns);
+        }
+        decode_half_as<Format>(h, tile, half, columns);
+    });
 }
 
 DEVICE bool has_aligned_tiles(const uint8_t *weights, uint32_t row_bytes) {

@@ -38,7 +38,7 @@ DEVICE void sum_tile(const product_task &task, const band &b, const uint8_t *til
 #pragma unroll 1
     for (uint32_t half = 0; half < 2 && half * HALF_ELEMENTS < columns; half++) {
         half_tile h = {};
-        decode_half(h, format, is_aligned, tile, half, columns);
+        decode_half<quantised_formats>(h, format, is_aligned, tile, half, columns);
         h.with_rule([&](auto rule) {
 #pragma unroll 1
             for (uint32_t t = 0; t < task.token_count; t++) {

@@ -7,6 +7,8 @@
 
 #include "cuda/half_tile.cuh"
 
+#include <type_traits>
+
 constexpr uint32_t WARP_ROWS = 16, MMA_TOKENS = 8, SLAB_TOKENS = 64, TILE_STEPS = TILE_ELEMENTS / STEP_ELEMENTS;
 using lane_sums = float[4];
 using slab_sums = lane_sums[SLAB_TOKENS / MMA_TOKENS];
@@ -16,9 +18,10 @@ constexpr int BIAS_BITS = 0x4b400000;
 constexpr float BIAS = 0x1.8p23f;
 
 /* With FOLDS, fma(scale, biased dot, -scale * BIAS) stands for scale * dot. That is exact, since a scale has at most 18
- * significant bits. MXFP4's scales could overflow it, and Q2_K leaves no registers for it. */
+ * significant bits. MXFP4's scales could overflow it, and Q2_K leaves no registers for it, nor for a second slab's
+ * sums. */
 template <uint32_t UNITS, bool MINIMUM, bool FOLDS> struct tile_kind : group_rule<UNITS, MINIMUM> {
-    static constexpr bool FOLDS_BIAS = FOLDS;
+    static constexpr bool FOLDS_BIAS = FOLDS, TAKES_TWO_SLABS = UNITS == 2 || !MINIMUM;
     static constexpr uint32_t ID = UNITS * 4 + MINIMUM * 2 + FOLDS, GROUPS = 2 * HALF_UNITS / UNITS;
 };
 
@@ -36,6 +39,11 @@ using tile_kinds = kind_list<kind_of<q4_k>, kind_of<q8_0>, kind_of<q6_k>, kind_o
 template <typename... Formats> ARITH uint32_t kind_among(format_list<Formats...>, uint32_t format) {
     return ((format == Formats::ID ? kind_of<Formats>::ID : 0) + ...);
 }
+
+template <typename Kind, typename... Formats>
+auto keep_kind(format_list<Formats...>)
+    -> decltype((std::conditional_t<kind_of<Formats>::ID == Kind::ID, format_list<Formats>, format_list<>>() + ...));
+template <typename Kind> using formats_of_kind = decltype(keep_kind<Kind>(quantised_formats()));
 
 /* ---- From a warp's stage to its registers. The stage has a row of at least DECODED_CHUNKS for each of its rows. Lane
  * n decodes half n / 16 of row n % 16. */
@@ -56,7 +64,7 @@ DEVICE float4 quad_at(const float *values) {
 }
 
 /* `row` is the lane's own. */
-DEVICE void pass_through_stage(row_fragments &fragments, const half_tile &h, uint4 *row) {
+template <typename Kind> DEVICE void pass_through_stage(row_fragments &fragments, const half_tile &h, uint4 *row) {
     sync_warp();
 #pragma unroll
     for (uint32_t u = 0; u < HALF_UNITS; u++) store(row + lane_half() * HALF_UNITS + u, h.q[u]);
@@ -64,11 +72,12 @@ DEVICE void pass_through_stage(row_fragments &fragments, const half_tile &h, uin
 #pragma unroll
     for (uint32_t s = 0; s < TILE_STEPS; s++) fragments[s] = load_fragments(row + lane_half() + 2 * s);
     sync_warp();
-    uint4 *own = row + (h.has_unit_groups ? 2 * lane_half() : lane_half());
-    store(own + SCALES_CHUNK, quad_at(h.scales));
-    if (h.has_minimum) store(own + MINIMUMS_CHUNK, quad_at(h.minimums));
-    if (h.has_unit_groups) store(own + SCALES_CHUNK + 1, quad_at(h.scales + 4));
-    if (h.has_unit_groups && h.has_minimum) store(own + MINIMUMS_CHUNK + 1, quad_at(h.minimums + 4));
+#pragma unroll
+    for (uint32_t g = 0; g < Kind::HALF_GROUPS; g += QUAD) {
+        uint4 *own = row + (lane_half() * Kind::HALF_GROUPS + g) / QUAD;
+        store(own + SCALES_CHUNK, quad_at(h.scales + g));
+        if (Kind::HAS_MINIMUM) store(own + MINIMUMS_CHUNK, quad_at(h.minimums + g));
+    }
 }
 
 /* Q4_K's stripes of nibbles are in the order of fragments already. */
