@@ -242,5 +242,5 @@ def test_the_start_up_check_leaves_out_what_the_model_lacks(programs, tiny_model
 
     decode, prompt = notices(Llama.narrow(expert_count=0, experts_used=0))
     assert "a step of" in decode and "a prompt of" in prompt and "expert_ffn" not in decode + prompt
-    prompt, experts = notices(Qwen35.narrow(head_size=96), "-ctk", "q8_0")
+    experts, prompt = notices(Qwen35.narrow(head_size=96), "-ctk", "q8_0")
     assert "heads of 96, a prompt of" in prompt and "expert_ffn" in experts
