@@ -48,11 +48,12 @@ static bool must_stop(const engine *e, prefill_span *asked, uint32_t first_part)
 /* Leaves the position alone when it stops early, as it also does once the experts have failed. */
 static bool run_layers(engine *e, const span_memory *span, error *err) {
     prefill_span *asked = span->asked;
-    uint32_t first_part = asked->next_part, part_count = span->ubatch_count * e->catalog->layer_count;
+    uint32_t ubatch_count = span->ubatch_count, first_part = asked->next_part;
     asked->is_paused = false;
-    for (; asked->next_part < part_count; asked->next_part++) {
-        if (span->ubatch_count > 1 && must_stop(e, asked, first_part)) return true;
-        uint32_t layer = asked->next_part / span->ubatch_count, index = asked->next_part % span->ubatch_count;
+    if (ubatch_count == 0) return true;
+    for (; asked->next_part / ubatch_count < e->catalog->layer_count; asked->next_part++) {
+        if (ubatch_count > 1 && must_stop(e, asked, first_part)) return true;
+        uint32_t layer = asked->next_part / ubatch_count, index = asked->next_part % ubatch_count;
         model_input input = ubatch_of(e, span, index);
         uint32_t tokens_after = asked->token_count - index * e->plan.model.ubatch_tokens - input.token_count;
         if (e->device.experts && !experts_begin_ubatch(e->device.experts, tokens_after)) return true;

@@ -26,7 +26,7 @@ static void attend_task(const void *argument, uint32_t index) {
 static uint32_t heads_together(const op_batch *batch, const attention_layer *l, uint32_t thread_count) {
     uint32_t group = l->head_count / l->kv_head_count, count = MIN(group, MOST_HEADS_TOGETHER);
     while (count > 1 && (group % count || batch->token_count * (l->head_count / count) < thread_count)) count--;
-    return count;
+    return MAX(count, 1);
 }
 
 void vector_attention(const op_batch *batch, const attention_args *a) {

@@ -38,7 +38,7 @@ static void score_experts(const route_args *a, const float *logits, float *score
 
 static expert_choice choose_by_scores(const route_args *a, const float *logits) {
     const routing *rule = &a->rule;
-    float scores[MOST_EXPERTS];
+    float scores[MOST_EXPERTS] = {0};
     uint64_t keys[MOST_EXPERTS] = {0}, best_groups[MOST_EXPERT_GROUPS] = {0};
     score_experts(a, logits, scores);
     for (uint32_t e = 0; e < a->expert_count; e++) keys[e] = expert_key(rule, scores[e], e);

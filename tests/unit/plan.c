@@ -122,7 +122,7 @@ TEST(no_notice_crowds_out_another) {
     plan p;
     error err;
     CHECK_OK(plan_make(&p, m.catalog, &settings, &card, &err), err);
-    CHECK_EQ(p.notice_count, COUNT_OF(parts));
+    CHECK(p.notice_count == COUNT_OF(parts));
     for (size_t i = 0; i < COUNT_OF(parts); i++) CHECK_CONTAINS(p.notices[i].message, parts[i]);
     close_dense_model(m);
 }

@@ -129,7 +129,7 @@ TEST(a_compute_of_any_size_reads_back_and_fits_the_limit) {
         slice inputs;
         error err;
         CHECK_OK(wire_read_compute((slice){body.data, body.size}, toy.catalog, &read, &inputs, &err), err);
-        CHECK_BYTES_EQ(&read, &written, sizeof read);
+        CHECK_BYTES_EQ((const uint8_t *)&read, (const uint8_t *)&written, sizeof read);
         CHECK(inputs.data == body.data + 160 + sizeof(wire_use) * written.use_count);
         CHECK_LE(sizeof(wire_header) + body.size, wire_message_limit(toy.catalog));
         buffer_free(&body);

@@ -130,7 +130,10 @@ static bool open_server(service *v, const setting *options, error *err) {
 static bool start(service *v, const invocation *call, error *err) {
     enum { LEAST_CONNECTIONS = 8 };
     const setting *options = call->options, *log_file = &options[OPT_LOG_FILE];
-    if (log_file->source && !log_copy_to(log_file->text, err)) return error_prefix(err, "%s", log_file->name);
+    if (log_file->source && !log_copy_to(log_file->text, err)) {
+        error_prefix(err, "%s", log_file->name);
+        return false;
+    }
     if (!read_lists(v, options, err)) return false;
     served_model_config config = {
         .engine = server_engine_config_of(options),
