@@ -5,7 +5,7 @@
 #include "cpu/cpu.h"
 #include "ref/ref.h"
 
-enum { BLOCK_ROWS = 32, BLOCK_TOKENS = 32, MOST_HEADS_TOGETHER = 8 };
+enum { BLOCK_ROWS = 32, BLOCK_TOKENS = 64, MOST_HEADS_TOGETHER = 8, MOST_TOKENS_TOGETHER = 4 };
 
 /* The hardware's prefetcher stops at each page, and keeps too few reads in flight. */
 enum { PREFETCH_AHEAD_BYTES = 8192, LINE_BYTES = 64 };
@@ -14,16 +14,19 @@ static inline void prefetch_line(const void *at) {
     __builtin_prefetch(at);
 }
 
-/* 256 activations, by lane (see unit_lane), so that four multiply-adds leave each unit's dot product in its own lane.
- * Past the end of a row all is zero. */
+/* Only as far as the L2 cache. */
+static inline void prefetch_far(const void *at) {
+    __builtin_prefetch(at, 0, 2);
+}
+
+/* 256 activations, in order. Past the end of a row all is zero. */
 typedef struct {
-    int8_t q[4][LANES][4]; /* [k][lane] holds elements 4k to 4k + 3 of the lane's unit */
-    float step[LANES];
-    float step_total[LANES]; /* step * total */
-    int32_t minus_total[LANES];
+    int8_t q[TILE_ELEMENTS];
+    float steps[TILE_ELEMENTS / STEP_ELEMENTS];
+    int16_t unit_totals[TILE_ELEMENTS / UNIT_ELEMENTS];
 } packed_tile;
 
-_Static_assert(sizeof(packed_tile) == 448, "packed_bytes counts tiles of this size");
+_Static_assert(sizeof(packed_tile) == 320, "packed_bytes leaves room for tiles of this size");
 
 typedef struct {
     const float *values;
@@ -33,6 +36,12 @@ typedef struct {
 /* The first BLOCK_ROWS rows at most, times up to BLOCK_TOKENS tokens. Any further rows are only prefetched. */
 typedef void block_kernel(const matrix *rows, const token_input *in, uint32_t token_count, float out[][BLOCK_ROWS]);
 
+/* What one reading of the keys serves: up to MOST_HEADS_TOGETHER heads of one KV head, in up to MOST_TOKENS_TOGETHER
+ * tokens of one run, or in one token if the layer chooses its blocks. */
+typedef struct {
+    uint32_t first_token, token_count, first_head, head_count;
+} attention_share;
+
 typedef struct {
     block_kernel *multiply[FORMAT_ID_LIMIT];
     /* Writes one token's sums from `row` on, with the product's residual. */
@@ -40,9 +49,8 @@ typedef struct {
     void (*normalise)(float *out, const float *in, const float *weight, uint32_t width, float epsilon);
     void (*gate)(float *out, act_fn act, const float *gate, const float *up, uint32_t count);
     void (*merge)(const merge_args *args, uint32_t token);
-    /* Up to MOST_HEADS_TOGETHER consecutive heads that share `kv_head`. A head's result does not depend on how many. */
-    void (*attend)(const attention_layer *layer, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_position where);
+    /* A head's result does not depend on what else is in its share. */
+    void (*attend)(const op_batch *batch, const attention_args *args, attention_share share);
     block_scorer *score_block;
     /* Each does one head for all of the batch's tokens: `convolve` a q, k or v head, and `recur` a value head. */
     void (*convolve)(const op_batch *batch, const deltanet_layer *layer, float *qkv, uint32_t head);

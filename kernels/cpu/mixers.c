@@ -13,19 +13,29 @@ static void prepare_task(const void *argument, uint32_t token) {
     ref_prepare_attention(w->batch, w->args->layer, token, w->args->q, w->args->k, w->args->v);
 }
 
+/* How many tokens share a reading of the keys that starts at `token`, or 0 if that is within an earlier token's. */
+static uint32_t tokens_together(const op_batch *batch, const attention_layer *l, uint32_t token) {
+    if (l->choice.lists) return 1;
+    batch_runs runs = runs_of(batch);
+    if ((token - run_start(&runs, token)) % MOST_TOKENS_TOGETHER) return 0;
+    return MIN(run_end(&runs, token) - token, MOST_TOKENS_TOGETHER);
+}
+
 static void attend_task(const void *argument, uint32_t index) {
     const attention_work *w = argument;
-    const attention_layer *l = w->args->layer;
-    uint32_t token = index % w->batch->token_count, head = index / w->batch->token_count * w->heads_together;
-    size_t at = ((size_t)token * l->head_count + head) * l->head_width;
-    w->kernels->attend(l, w->args->out.values + at, w->args->q + at * (l->is_gated ? 2 : 1), w->heads_together,
-                       head / (l->head_count / l->kv_head_count), token, w->batch->positions[token]);
+    uint32_t token = index % w->batch->token_count;
+    attention_share share = {.first_token = token,
+                             .token_count = tokens_together(w->batch, w->args->layer, token),
+                             .first_head = index / w->batch->token_count * w->heads_together,
+                             .head_count = w->heads_together};
+    if (share.token_count) w->kernels->attend(w->batch, w->args, share);
 }
 
 /* As many heads as can share one reading of the keys, while every thread still has a task. */
 static uint32_t heads_together(const op_batch *batch, const attention_layer *l, uint32_t thread_count) {
-    uint32_t group = l->head_count / l->kv_head_count, count = MIN(group, MOST_HEADS_TOGETHER);
-    while (count > 1 && (group % count || batch->token_count * (l->head_count / count) < thread_count)) count--;
+    uint32_t group = l->head_count / l->kv_head_count, count = MIN(group, MOST_HEADS_TOGETHER), readings = 0;
+    for (uint32_t token = 0; token < batch->token_count; token++) readings += tokens_together(batch, l, token) > 0;
+    while (count > 1 && (group % count || readings * (l->head_count / count) < thread_count)) count--;
     return count;
 }
 

@@ -19,26 +19,19 @@ static ints quantise_group(const float *x, float *group_step) {
     return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-static void pack_part(packed_tile *tile, const float *values, size_t remaining, size_t part) {
-    words q[4] = {0};
-    float steps[4] = {0};
-    for (size_t c = 0, at = part * STEP_ELEMENTS; c < 4 && at < remaining; c++, at += (size_t)2 * STEP_ELEMENTS) {
-        q[c] = (words)quantise_group(values + at, &steps[c]);
+static void pack_group(packed_tile *tile, size_t group, const float *x) {
+    ints q = quantise_group(x, &tile->steps[group]);
+    _mm256_storeu_si256((ints *)(tile->q + group * STEP_ELEMENTS), q);
+    /* Raised by 128, each eight bytes have a sum that sad finds. */
+    words eights = (words)_mm256_sad_epu8(q ^ _mm256_set1_epi8(-128), _mm256_setzero_si256());
+    for (size_t unit = 0; unit < 2; unit++) {
+        tile->unit_totals[2 * group + unit] = (int16_t)(eights[4 * unit] + eights[4 * unit + 2] - 128 * UNIT_ELEMENTS);
     }
-    transpose_words(q);
-    size_t lane = part * VECTOR_LANES;
-    UNROLLED for (int k = 0; k < 4; k++) _mm256_storeu_si256((ints *)tile->q[k][lane], (ints)q[k]);
-
-    words ones = (words)_mm256_set1_epi8(1);
-    words totals = unit_dots((words){0}, (words[]){ones, ones, ones, ones}, q, BYTES_BELOW_32);
-    floats lane_steps = _mm256_setr_ps(steps[0], steps[1], steps[2], steps[3], steps[0], steps[1], steps[2], steps[3]);
-    _mm256_storeu_si256((ints *)(tile->minus_total + lane), (ints)-totals);
-    floats_store(tile->step + lane, lane_steps);
-    floats_store(tile->step_total + lane, lane_steps * words_to_floats(totals));
 }
 
 void avx2_pack(packed_tile *tiles, const float *values, uint32_t width) {
-    for (size_t at = 0; at < width; at += TILE_ELEMENTS, tiles++) {
-        for (size_t part = 0; part < 2; part++) pack_part(tiles, values + at, width - at, part);
+    if (width % TILE_ELEMENTS) tiles[width / TILE_ELEMENTS] = (packed_tile){0};
+    for (size_t at = 0; at < width; at += STEP_ELEMENTS) {
+        pack_group(tiles + at / TILE_ELEMENTS, at % TILE_ELEMENTS / STEP_ELEMENTS, values + at);
     }
 }

@@ -1,12 +1,11 @@
-/* AVX2. A vector is half of a tile's lanes: part p holds groups p, p + 2, p + 4 and p + 6 of its eight groups of 32,
- * their first units in the low 128 bits and their second units in the high. */
+/* AVX2. */
 #pragma once
 
 #include "cpu/generic/x86.h"
 
 typedef __m256 floats;
 typedef __m256i ints;
-enum { VECTOR_LANES = 8 };
+enum { VECTOR_LANES = 8, VECTOR_REGISTERS = 16 };
 #define INTRINSIC(name) _mm256_##name
 #define SIGNED_FLIP 0u
 
@@ -24,19 +23,28 @@ INLINE floats BF16_load(const uint8_t *at) {
     return (floats)((words)_mm256_cvtepu16_epi32(load_16_bytes(at)) << 16);
 }
 
-/* `start` plus each lane's dot product. maddubs never saturates here: a pair is at most 2 * 128 * 127. Its 16-bit sums
- * are widened as late as they fit. */
-INLINE words unit_dots(words start, const words *weights, const words *inputs, byte_range range) {
-    ints pairs[4];
-    UNROLLED for (int k = 0; k < 4; k++) {
-        ints q = (ints)weights[k], a = (ints)inputs[k];
-        pairs[k] = range == BYTES_FULL ? _mm256_maddubs_epi16(_mm256_abs_epi8(q), _mm256_sign_epi8(a, q))
-                                       : _mm256_maddubs_epi16(q, a);
+/* How many of a group's words may share a 16-bit sum, in which each adds two products. 0 for signed bytes. */
+INLINE int words_together(byte_coding coding, int group_words) {
+    int fitting = INT16_MAX / (2 * 127 * coding.largest);
+    return fitting >= group_words ? group_words : fitting >= 4 ? 4 : fitting >= 2 ? 2 : fitting;
+}
+
+typedef struct {
+    words total;
+    ints pairs;
+} running_dot;
+
+/* Adds the four products of a group's word k in each lane. The empty statement keeps the sums in this order, which
+ * needs the fewest registers. */
+INLINE void add_products(running_dot *dot, words weights, words inputs, int k, int together) {
+    ints w = (ints)weights, x = (ints)inputs;
+    ints pairs =
+        together ? _mm256_maddubs_epi16(w, x) : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
+    dot->pairs = together && k % together ? _mm256_add_epi16(dot->pairs, pairs) : pairs;
+    if (together && (k + 1) % together) {
+        __asm__("" : "+x"(dot->pairs));
+    } else {
+        dot->total += (words)_mm256_madd_epi16(dot->pairs, _mm256_set1_epi16(1));
+        __asm__("" : "+x"(dot->total));
     }
-    int together = range == BYTES_BELOW_32 ? 4 : range == BYTES_BELOW_64 ? 2 : 1;
-    UNROLLED for (int k = 0; k < 4; k += together) {
-        UNROLLED for (int i = 1; i < together; i++) pairs[k] = _mm256_add_epi16(pairs[k], pairs[k + i]);
-        start += (words)_mm256_madd_epi16(pairs[k], _mm256_set1_epi16(1));
-    }
-    return start;
 }

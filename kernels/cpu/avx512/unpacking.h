@@ -8,38 +8,39 @@ INLINE words repeat_16_bytes(const void *at) {
     return (words)_mm512_broadcast_i32x4(load_16_bytes(at));
 }
 
-/* The lanes of even groups get the bytes at `at`, and those of odd groups the bytes `gap` further on. */
-INLINE words pair_of_16_bytes(const uint8_t *at, size_t gap, int part) {
-    (void)part;
-    words first = repeat_16_bytes(at);
-    return gap ? (words)_mm512_mask_broadcast_i32x4((ints)first, 0xff00, load_16_bytes(at + gap)) : first;
-}
-
-INLINE words pair_of_32_bytes(const uint8_t *at, size_t gap, int part) {
-    (void)part;
-    if (gap == 0) return (words)_mm512_broadcast_i64x4(load_32_bytes(at));
-    if (gap == 32) return load_words(at);
-    return (words)_mm512_inserti64x4(_mm512_castsi256_si512(load_32_bytes(at)), load_32_bytes(at + gap), 1);
-}
-
-/* From 8 or 16 words in memory. Of 16, each half of the tile's units must choose within its own half. */
-INLINE words pick_words(const uint8_t *at, size_t count, words indices) {
-    return (words)_mm512_permutexvar_epi32((ints)indices, (ints)pair_of_32_bytes(at, count == 8 ? 0 : 32, 0));
-}
-
-/* Where each stripe of 32 bytes serves 2, 4 or 8 groups: v[k] is word k of the 16 bytes that serve the lane's unit. */
-INLINE void stripe_words(words *v, const uint8_t *stripes, uint32_t stripe_groups) {
-    words indices = lane_units(0) / 2 / stripe_groups * 8 + lane_units(0) % 2 * 4;
-    UNROLLED for (uint32_t k = 0; k < 4; k++) {
-        v[k] = stripe_groups > 2 ? pick_words(stripes, 64 / stripe_groups, indices + k)
-                                 : (words)_mm512_permutex2var_epi32((ints)load_words(stripes), (ints)(indices + k),
-                                                                    (ints)load_words(stripes + 64));
+/* Lane r of v[k] is word k of the 16 bytes at `first + r * stride`. */
+INLINE void transpose_16_bytes(words *v, const uint8_t *first, size_t stride) {
+    const uint8_t *a = opaque(first), *b = opaque(a + 4 * stride), *c = opaque(b + 4 * stride);
+    const uint8_t *d = opaque(c + 4 * stride);
+    UNROLLED for (size_t i = 0; i < 4; i++) {
+        ints rows = _mm512_castsi128_si512(load_16_bytes(a + i * stride));
+        rows = _mm512_inserti32x4(rows, load_16_bytes(b + i * stride), 1);
+        rows = _mm512_inserti32x4(rows, load_16_bytes(c + i * stride), 2);
+        v[i] = (words)_mm512_inserti32x4(rows, load_16_bytes(d + i * stride), 3);
     }
+    transpose_words(v);
 }
 
-/* Moves a field within each byte. The other bits are left for the caller to mask. */
-INLINE words move_bits(words v, words from, uint32_t to) {
-    return (words)_mm512_rorv_epi32((ints)v, (ints)((from - to) % 32));
+INLINE ints join_32_bytes(const uint8_t *low, const uint8_t *high) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(load_32_bytes(low)), load_32_bytes(high), 1);
+}
+
+/* The same for 32 bytes. */
+INLINE void transpose_32_bytes(words *v, const uint8_t *first, size_t stride) {
+    const uint8_t *a = opaque(first), *b = opaque(a + 4 * stride), *c = opaque(b + 4 * stride);
+    const uint8_t *d = opaque(c + 4 * stride);
+    UNROLLED for (size_t i = 0; i < 4; i++) {
+        ints low = join_32_bytes(a + i * stride, b + i * stride), high = join_32_bytes(c + i * stride, d + i * stride);
+        v[i] = (words)_mm512_shuffle_i32x4(low, high, _MM_SHUFFLE(2, 0, 2, 0));
+        v[4 + i] = (words)_mm512_shuffle_i32x4(low, high, _MM_SHUFFLE(3, 1, 3, 1));
+    }
+    transpose_words(v);
+    transpose_words(v + 4);
+}
+
+/* Moves a field within each byte, from a bit that is known only at run time. The caller masks the other bits. */
+INLINE words move_bits(words v, uint32_t from, uint32_t to) {
+    return (words)_mm512_rorv_epi32((ints)v, _mm512_set1_epi32((int)((from - to) % 32)));
 }
 
 /* Each byte of `bits` has one bit, which selects the bytes of `flags` that have it. */
@@ -64,10 +65,6 @@ INLINE floats low_halves(words v) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((ints)v));
 }
 
-INLINE floats splat_half(const uint8_t *at) {
-    return _mm512_cvtph_ps(_mm256_set1_epi16((short)load_u16(at)));
-}
-
 /* For each 16-bit number, among 256 codes. A permutation looks in 64 of them, and the higher bits choose among the
  * answers. Gathers are slow on AMD's CPUs and under Intel's fix for Downfall. */
 INLINE ints look_up_among_256(const uint16_t *codes, ints numbers) {
@@ -88,19 +85,4 @@ INLINE words look_up_codes(const uint16_t *codebook, size_t count, words numbers
         codes = _mm512_mask_blend_epi16(is_further, codes, look_up_among_256(codebook + first, (ints)numbers));
     }
     return (words)codes;
-}
-
-/* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group. */
-INLINE void read_k_scales(unpacked_weights *w, const uint8_t *block, int part) {
-    /* First each group's scale in an even lane, and its minimum in the next. A lane takes the byte with the number's
-     * low four bits, and above it the byte with the other two. */
-    words bytes = pick_bytes(repeat_16_bytes(block), (words){0x404, 0x808, 0x505, 0x909, 0x606, 0xa0a, 0x707, 0xb0b,
-                                                             0x40c, 0x80c, 0x50d, 0x90d, 0x60e, 0xa0e, 0x70f, 0xb0f});
-    words low = bytes >> (words){0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 0, 4, 0, 4, 0, 4};
-    words high = bytes >> (words){0, 0, 0, 0, 0, 0, 0, 0, 10, 10, 10, 10, 10, 10, 10, 10};
-    int halves;
-    memcpy(&halves, block, sizeof halves);
-    floats factors = _mm512_cvtph_ps(_mm256_set1_epi32(halves)) * words_to_floats((low & 15) | (high & 48));
-    w->scale = _mm512_permutexvar_ps((ints)(lane_units(part) & 14), factors);
-    w->minimum = _mm512_permutexvar_ps((ints)(lane_units(part) | 1), factors);
 }

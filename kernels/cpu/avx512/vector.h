@@ -1,11 +1,11 @@
-/* AVX-512 VNNI. A vector is all 16 lanes of a tile: word c of 128-bit quarter r is unit 4c + r. */
+/* AVX-512 VNNI. */
 #pragma once
 
 #include "cpu/generic/x86.h"
 
 typedef __m512 floats;
 typedef __m512i ints;
-enum { VECTOR_LANES = 16 };
+enum { VECTOR_LANES = 16, VECTOR_REGISTERS = 32 };
 #define INTRINSIC(name) _mm512_##name
 /* dpbusd takes unsigned weights, so signed ones are raised by 128, which the activations' total takes back exactly. */
 #define SIGNED_FLIP 0x80808080u
@@ -24,10 +24,19 @@ INLINE floats BF16_load(const uint8_t *at) {
     return (floats)((words)_mm512_cvtepu16_epi32(load_32_bytes(at)) << 16);
 }
 
-/* `start` plus each lane's dot product. */
-INLINE words unit_dots(words start, const words *weights, const words *inputs, byte_range range) {
-    (void)range;
-    ints dots = (ints)start;
-    UNROLLED for (int k = 0; k < 4; k++) dots = _mm512_dpbusd_epi32(dots, (ints)weights[k], (ints)inputs[k]);
-    return (words)dots;
+/* How many of a group's words add up with no further step: all, whatever their bytes. */
+INLINE int words_together(byte_coding coding, int group_words) {
+    (void)coding;
+    return group_words;
+}
+
+typedef struct {
+    words total;
+} running_dot;
+
+/* Adds the four products of a group's word k in each lane. */
+INLINE void add_products(running_dot *dot, words weights, words inputs, int k, int together) {
+    (void)k;
+    (void)together;
+    dot->total = (words)_mm512_dpbusd_epi32((ints)dot->total, (ints)weights, (ints)inputs);
 }

@@ -1,70 +1,89 @@
-/* The layouts that several formats share. A file in this folder unpacks a tile, 256 weights of whole blocks, for both
- * instruction sets, and reads nothing outside it. ref/formats/ says what the bytes mean. Needs an unpacking.h. */
+/* The layouts that several formats share. A file in this folder defines NAME_CODING, and NAME_unpack, which unpacks one
+ * block in each of a vector's rows and reads nothing outside those. A lane is a row, so the code reads as if for one,
+ * a word at a time. ref/formats/ says what the bytes mean. Needs an unpacking.h. */
 #pragma once
 
-/* Up to 8 bits that lie within one of the 16 bytes at `at`. */
-INLINE words bit_field(const uint8_t *at, words first_bit, uint32_t bit_count) {
-    return pick_bytes(repeat_16_bytes(at), first_bit / 8 | 0x80808000) >> first_bit % 8 & ((1u << bit_count) - 1);
+#include "cpu/generic/panel.h"
+
+INLINE void read_4_words(words *v, const unpacking *u, size_t at) {
+    transpose_16_bytes(v, u->block + at, u->row_bytes);
 }
 
-/* Where each lane's own word starts, for pick_bytes. */
-INLINE words own_bytes(void) {
-    return lane_units(0) / 4 * 4;
+INLINE void read_8_words(words *v, const unpacking *u, size_t at) {
+    transpose_32_bytes(v, u->block + at, u->row_bytes);
+}
+
+/* The block must have 16 bytes from `at` on. */
+INLINE words read_1_word(const unpacking *u, size_t at) {
+    words v[4];
+    read_4_words(v, u, at);
+    return v[0];
+}
+
+/* The word that starts in the middle of v[0]. */
+INLINE words straddling_word(const words *v) {
+    return v[0] >> 16 | v[1] << 16;
+}
+
+INLINE words shift_bits(words v, uint32_t from, uint32_t to) {
+    return from > to ? v >> (from - to) : v << (to - from);
+}
+
+/* In each byte, the `bit_count` bits that start at bit `from`, alone at bit `to`. */
+INLINE words byte_fields(words v, uint32_t from, uint32_t bit_count, uint32_t to) {
+    return shift_bits(v, from, to) & (((1u << bit_count) - 1) << to) * EACH_BYTE;
 }
 
 /* One byte of each word, in all four of its bytes. */
-INLINE words spread_byte(words v, words byte) {
-    return pick_bytes(v, (own_bytes() + byte) * EACH_BYTE);
+INLINE words spread_byte(words v, uint32_t byte) {
+    static const uint32_t starts[LANES] = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+    return pick_bytes(v, (load_words(starts) + byte) * EACH_BYTE);
 }
 
-/* The flags of a unit's word k, in a spread byte that holds those of words k and k ^ 1. */
+/* The flags of word k, in a spread byte that holds those of words k and k ^ 1. */
 INLINE uint32_t flag_bits(uint32_t k) {
     return 0x08040201u << k % 2 * 4;
 }
 
-/* v[k] is word k of the 16 bytes of each lane's group. The bytes of even groups lie `stride` apart, and those of an odd
- * group `gap` after the even one's. */
-INLINE void group_words(words *v, const uint8_t *first, size_t gap, size_t stride, int part) {
-    UNROLLED for (size_t c = 0; c < 4; c++) v[c] = pair_of_16_bytes(first + c * stride, gap, part);
-    transpose_words(v);
+/* Of 16 bytes, the low nibbles are the first 16 weights, and the high nibbles the next. */
+INLINE void split_nibbles(words *q, const words *v) {
+    UNROLLED for (uint32_t k = 0; k < 8; k++) q[k] = byte_fields(v[k % 4], k / 4 * 4, 4, 0);
 }
 
-/* The same where each group is a block, or a stripe of its own. */
-INLINE void block_words(words *v, const uint8_t *first, size_t block_bytes, int part) {
-    group_words(v, first, block_bytes, 2 * block_bytes, part);
-}
-
-/* The first four bytes of each lane's block of 32. */
-INLINE words block_heads(const uint8_t *tile, size_t block_bytes, int part) {
+INLINE void read_nibbles(words *q, const unpacking *u, size_t at) {
     words v[4];
-    block_words(v, tile, block_bytes, part);
-    return v[0];
+    read_4_words(v, u, at);
+    split_nibbles(q, v);
 }
 
-/* Sixteen bytes for each group: the low nibbles are its first unit, and the high nibbles its second. */
-INLINE void read_nibbles(words *q, const uint8_t *first, size_t block_bytes, int part) {
-    block_words(q, first, block_bytes, part);
-    UNROLLED for (int k = 0; k < 4; k++) q[k] = q[k] >> lane_units(part) % 2 * 4 & 15 * EACH_BYTE;
+/* Bit i of `bits` goes above nibble i. */
+INLINE void add_fifth_bits(words *q, words bits) {
+    UNROLLED for (uint32_t k = 0; k < 8; k++) q[k] = add_where(q[k], 16, spread_byte(bits, k / 2), flag_bits(k));
 }
 
-/* Bit i of a group's word of `bits` goes above its nibble i. */
-INLINE void add_fifth_bits(words *q, words bits, int part) {
-    UNROLLED for (uint32_t k = 0; k < 4; k++) {
-        q[k] = add_where(q[k], 16, spread_byte(bits, lane_units(part) % 2 * 2 + k / 2), flag_bits(k));
+INLINE void scale_bytes(floats *out, floats factor, words bytes) {
+    UNROLLED for (int i = 0; i < 4; i++) out[i] = factor * words_to_floats(bytes >> 8 * i & 255);
+}
+
+INLINE void scale_signed_bytes(floats *out, floats factor, words bytes) {
+    UNROLLED for (int i = 0; i < 4; i++) {
+        out[i] = factor * words_to_floats((words)((signed_words)(bytes << (24 - 8 * i)) >> 24));
     }
 }
 
-/* Stripes of 32 bytes, whose fields of 1, 2 or 4 bits serve one group after another. They join `q` at bit `to`. */
-INLINE void add_stripe_fields(words *q, const uint8_t *stripes, uint32_t bit_count, uint32_t to, int part) {
-    words v[4], from = lane_units(part) / 2 * bit_count % 8;
-    stripe_words(v, stripes, 8 / bit_count);
-    UNROLLED for (int k = 0; k < 4; k++) {
-        q[k] |= move_bits(v[k], from, to) & (((1u << bit_count) - 1) << to) * EACH_BYTE;
+/* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group. */
+INLINE void read_k_scales(unpacking *u) {
+    words head[4];
+    read_4_words(head, u, 0);
+    UNROLLED for (uint32_t i = 0; i < 2; i++) {
+        floats *out = i ? u->minimums : u->scales, factor = low_halves(head[0] >> 16 * i);
+        scale_bytes(out, factor, byte_fields(head[1 + i], 0, 6, 0));
+        scale_bytes(out + 4, factor, byte_fields(head[3], 4 * i, 4, 0) | byte_fields(head[1 + i], 6, 2, 4));
     }
 }
 
 INLINE void pick_levels(words *q, words levels) {
-    UNROLLED for (int k = 0; k < 4; k++) q[k] = pick_bytes(levels, q[k]);
+    UNROLLED for (int k = 0; k < 8; k++) q[k] = pick_bytes(levels, q[k]);
 }
 
 INLINE words iq4_levels(void) {
@@ -72,9 +91,9 @@ INLINE words iq4_levels(void) {
     return repeat_16_bytes(levels) ^ SIGNED_FLIP;
 }
 
-#define FP4_CODING ((byte_coding){BYTES_BELOW_32, 4})
+#define FP4_CODING ((byte_coding){.largest = 24, .offset = 12})
 
 INLINE words fp4_levels(void) {
     static const int8_t levels[16] = {FP4_LEVELS};
-    return (words)((byte_vector)repeat_16_bytes(levels) + 16);
+    return (words)((byte_vector)repeat_16_bytes(levels) + 12);
 }

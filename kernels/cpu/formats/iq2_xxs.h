@@ -2,9 +2,17 @@
 
 #include "cpu/formats/codes.h"
 
-INLINE unpacked_weights IQ2_XXS_unpack(const uint8_t *tile, int part) {
-    words unit = lane_units(part), word = pick_words(tile + 2, 16, unit | 1);
-    words numbers = byte_pair(pick_words(tile + 2, 16, unit & 14), unit % 2 * 2);
-    return expand_iq2(look_up_codes(iq2_xxs_codes, 256, numbers), packed_signs(word, part),
-                      odd_scale(tile, word >> 28, 0.125f));
+#define IQ2_XXS_CODING IQ2_CODING
+
+INLINE void IQ2_XXS_unpack(unpacking *u) {
+    words v[16];
+    floats factor = read_coded_block(v, u, 16) * 0.125f;
+    ROLLED for (size_t group = 0; group < 8; group++) {
+        words q[8], signs = unpack_signs(v[2 * group + 1]);
+        u->scales[group] = odd_scale(factor, v[2 * group + 1], 28);
+        UNROLLED for (size_t side = 0; side < 2; side++) {
+            expand_iq2(q + 2 * side, 4, look_up_codes(iq2_xxs_codes, 256, byte_pair(v[2 * group], side)), signs, side);
+        }
+        put_32_weights(u, group, q);
+    }
 }

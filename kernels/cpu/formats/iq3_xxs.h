@@ -2,13 +2,19 @@
 
 #include "cpu/formats/codes.h"
 
-INLINE unpacked_weights IQ3_XXS_unpack(const uint8_t *tile, int part) {
+#define IQ3_XXS_CODING ((byte_coding){.largest = 126, .offset = 64})
+
+INLINE void IQ3_XXS_unpack(unpacking *u) {
     static const uint8_t levels[16] = {IQ3_XXS_LEVELS};
-    words bytes = pick_words(tile + 2, 16, lane_units(part)), word = pick_words(tile + 66, 8, lane_units(part) / 2);
-    unpacked_weights w = {.coding = {BYTES_BELOW_128, 6}, .scale = odd_scale(tile, word >> 28, 0.25f)};
-    UNROLLED for (uint32_t half = 0; half < 2; half++) {
-        words numbers = byte_pair(bytes, (words){0} + 2 * half);
-        expand_iq3(&w, half, levels, look_up_codes(iq3_xxs_codes, 256, numbers), packed_signs(word, part));
+    words v[24];
+    floats factor = read_coded_block(v, u, 24) * 0.25f;
+    ROLLED for (size_t group = 0; group < 8; group++) {
+        words q[8], signs = unpack_signs(v[16 + group]);
+        u->scales[group] = odd_scale(factor, v[16 + group], 28);
+        UNROLLED for (size_t i = 0; i < 4; i++) {
+            words codes = look_up_codes(iq3_xxs_codes, 256, byte_pair(v[2 * group + i / 2], i % 2));
+            expand_iq3(q, i / 2 * 4 + i % 2, codes, signs, levels, IQ3_XXS_CODING);
+        }
+        put_32_weights(u, group, q);
     }
-    return w;
 }

@@ -1,10 +1,13 @@
 #pragma once
 
-#include "cpu/formats/q4_0.h"
+#include "cpu/formats/fields.h"
 
-INLINE unpacked_weights IQ4_NL_unpack(const uint8_t *tile, int part) {
-    unpacked_weights w = Q4_0_unpack(tile, part);
-    w.coding = SIGNED_BYTES;
-    pick_levels(w.q, iq4_levels());
-    return w;
+#define IQ4_NL_CODING SIGNED_BYTES
+
+INLINE void IQ4_NL_unpack(unpacking *u) {
+    words q[8];
+    u->scales[0] = low_halves(read_1_word(u, 0));
+    read_nibbles(q, u, 2);
+    pick_levels(q, iq4_levels());
+    put_32_weights(u, 0, q);
 }

@@ -2,18 +2,20 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights NVFP4_unpack(const uint8_t *tile, int part) {
-    words v[4], unit = lane_units(part), is_second = -(unit % 2);
-    group_words(v, tile, 0, 36, part);
-    /* Moved to bit 7, E4M3 is a half that is 256 times too small. */
-    words bits = v[0] >> unit % 4 * 8 & 255;
-    unpacked_weights w = {.coding = FP4_CODING,
-                          .scale = low_halves((bits & 127 & (words)(bits != 0x7f)) << 7) * 128.0f};
+#define NVFP4_CODING FP4_CODING
 
-    group_words(v, tile + 4, 16, 36, part);
-    UNROLLED for (uint32_t k = 0; k < 4; k++) {
-        w.q[k] = ((v[k % 2] & ~is_second) | (v[2 + k % 2] & is_second)) >> k / 2 * 4 & 15 * EACH_BYTE;
+INLINE void NVFP4_unpack(unpacking *u) {
+    words v[8], bytes = read_1_word(u, 0);
+    bytes &= (words)((byte_vector)bytes != 0x7f);
+    /* Moved to bit 7, E4M3 is a half that is 256 times too small. */
+    UNROLLED for (uint32_t i = 0; i < 4; i++) u->scales[i] =
+        low_halves(shift_bits(bytes, 8 * i, 7) & 127 << 7) * 128.0f;
+
+    read_8_words(v, u, 4);
+    UNROLLED for (size_t i = 0; i < 2; i++) {
+        words q[8];
+        UNROLLED for (size_t k = 0; k < 8; k++) q[k] = byte_fields(v[4 * i + k / 4 * 2 + k % 2], k / 2 % 2 * 4, 4, 0);
+        pick_levels(q, fp4_levels());
+        put_32_weights(u, i, q);
     }
-    pick_levels(w.q, fp4_levels());
-    return w;
 }

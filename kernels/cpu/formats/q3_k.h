@@ -2,13 +2,26 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q3_K_unpack(const uint8_t *tile, int part) {
-    words unit = lane_units(part);
-    words low = bit_field(tile + 94, 16 + unit % 8 * 8 + unit / 8 * 4, 4);
-    words high = bit_field(tile + 94, 80 + unit % 4 * 8 + unit / 4 * 2, 2);
-    unpacked_weights w = {.coding = {BYTES_BELOW_32, 2},
-                          .scale = splat_half(tile + 108) * words_to_floats((low | high << 4) - 32)};
-    add_stripe_fields(w.q, tile + 32, 2, 0, part);
-    add_stripe_fields(w.q, tile, 1, 2, part);
-    return w;
+#define Q3_K_CODING ((byte_coding){.largest = 7, .offset = 4})
+
+INLINE void Q3_K_unpack(unpacking *u) {
+    words tail[4], thirds[8];
+    read_4_words(tail, u, 94);
+    floats factor = low_halves(tail[3] >> 16);
+    UNROLLED for (size_t i = 0; i < 4; i++) {
+        words scales = byte_fields(straddling_word(tail + i % 2), i / 2 * 4, 4, 0) |
+                       byte_fields(straddling_word(tail + 2), 2 * i, 2, 4);
+        scale_signed_bytes(u->scales + 4 * i, factor, (words)((byte_vector)scales - 32));
+    }
+    read_8_words(thirds, u, 0);
+    ROLLED for (size_t half = 0; half < 2; half++) {
+        words v[8], q[8];
+        read_8_words(v, u, 32 + 32 * half);
+        UNROLLED for (uint32_t i = 0; i < 4; i++) {
+            UNROLLED for (int k = 0; k < 8; k++) {
+                q[k] = byte_fields(v[k], 2 * i, 2, 0) | byte_fields(thirds[k] >> 4 * half, i, 1, 2);
+            }
+            put_32_weights(u, 4 * half + i, q);
+        }
+    }
 }

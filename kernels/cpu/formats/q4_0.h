@@ -2,8 +2,11 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q4_0_unpack(const uint8_t *tile, int part) {
-    unpacked_weights w = {.coding = {BYTES_BELOW_32, 3}, .scale = low_halves(block_heads(tile, 18, part))};
-    read_nibbles(w.q, tile + 2, 18, part);
-    return w;
+#define Q4_0_CODING ((byte_coding){.largest = 15, .offset = 8})
+
+INLINE void Q4_0_unpack(unpacking *u) {
+    words q[8];
+    u->scales[0] = low_halves(read_1_word(u, 0));
+    read_nibbles(q, u, 2);
+    put_32_weights(u, 0, q);
 }

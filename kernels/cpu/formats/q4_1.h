@@ -2,9 +2,12 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q4_1_unpack(const uint8_t *tile, int part) {
-    words heads = block_heads(tile, 20, part);
-    unpacked_weights w = {.coding = WITH_MINIMUM, .scale = low_halves(heads), .minimum = -low_halves(heads >> 16)};
-    read_nibbles(w.q, tile + 4, 20, part);
-    return w;
+#define Q4_1_CODING ((byte_coding){.largest = 15, .has_minimum = true})
+
+INLINE void Q4_1_unpack(unpacking *u) {
+    words q[8], halves = read_1_word(u, 0);
+    u->scales[0] = low_halves(halves);
+    u->minimums[0] = -low_halves(halves >> 16);
+    read_nibbles(q, u, 4);
+    put_32_weights(u, 0, q);
 }

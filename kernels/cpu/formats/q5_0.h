@@ -2,11 +2,13 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q5_0_unpack(const uint8_t *tile, int part) {
-    words heads[4];
-    block_words(heads, tile, 22, part);
-    unpacked_weights w = {.coding = {BYTES_BELOW_32, 4}, .scale = low_halves(heads[0])};
-    read_nibbles(w.q, tile + 6, 22, part);
-    add_fifth_bits(w.q, heads[0] >> 16 | heads[1] << 16, part);
-    return w;
+#define Q5_0_CODING ((byte_coding){.largest = 31, .offset = 16})
+
+INLINE void Q5_0_unpack(unpacking *u) {
+    words q[8], head[4];
+    read_4_words(head, u, 0);
+    u->scales[0] = low_halves(head[0]);
+    read_nibbles(q, u, 6);
+    add_fifth_bits(q, straddling_word(head));
+    put_32_weights(u, 0, q);
 }

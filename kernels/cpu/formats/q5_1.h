@@ -2,12 +2,14 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q5_1_unpack(const uint8_t *tile, int part) {
-    words heads[4];
-    block_words(heads, tile, 24, part);
-    unpacked_weights w = {
-        .coding = WITH_MINIMUM, .scale = low_halves(heads[0]), .minimum = -low_halves(heads[0] >> 16)};
-    read_nibbles(w.q, tile + 8, 24, part);
-    add_fifth_bits(w.q, heads[1], part);
-    return w;
+#define Q5_1_CODING ((byte_coding){.largest = 31, .has_minimum = true})
+
+INLINE void Q5_1_unpack(unpacking *u) {
+    words q[8], head[4];
+    read_4_words(head, u, 0);
+    u->scales[0] = low_halves(head[0]);
+    u->minimums[0] = -low_halves(head[0] >> 16);
+    read_nibbles(q, u, 8);
+    add_fifth_bits(q, head[1]);
+    put_32_weights(u, 0, q);
 }

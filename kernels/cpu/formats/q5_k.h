@@ -2,10 +2,20 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q5_K_unpack(const uint8_t *tile, int part) {
-    unpacked_weights w = {.coding = WITH_MINIMUM};
-    read_k_scales(&w, tile, part);
-    add_stripe_fields(w.q, tile + 48, 4, 0, part);
-    add_stripe_fields(w.q, tile + 16, 1, 4, part);
-    return w;
+#define Q5_K_CODING ((byte_coding){.largest = 31, .has_minimum = true})
+
+INLINE void Q5_K_unpack(unpacking *u) {
+    words fifths[8];
+    read_k_scales(u);
+    read_8_words(fifths, u, 16);
+    ROLLED for (size_t stripe = 0; stripe < 4; stripe++) {
+        words v[8], q[8];
+        read_8_words(v, u, 48 + 32 * stripe);
+        UNROLLED for (uint32_t i = 0; i < 2; i++) {
+            UNROLLED for (int k = 0; k < 8; k++) {
+                q[k] = byte_fields(v[k], 4 * i, 4, 0) | (move_bits(fifths[k], 2 * stripe + i, 4) & 16 * EACH_BYTE);
+            }
+            put_32_weights(u, 2 * stripe + i, q);
+        }
+    }
 }

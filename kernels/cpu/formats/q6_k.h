@@ -2,16 +2,25 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q6_K_unpack(const uint8_t *tile, int part) {
-    words unit = lane_units(part), in_top_byte = pick_bytes(repeat_16_bytes(tile + 192), unit << 24);
-    unpacked_weights w = {.coding = {BYTES_BELOW_64, 5},
-                          .scale = splat_half(tile + 208) * words_to_floats((words)((signed_words)in_top_byte >> 24))};
-    UNROLLED for (size_t half = 0; half < 2; half++) {
-        words low = pair_of_32_bytes(tile + 64 * half, 32, part);
-        words high = pair_of_32_bytes(tile + 128 + 32 * half, 0, part) >> (unit & 2);
-        w.q[2 * half] = (low & 15 * EACH_BYTE) | (high << 4 & 48 * EACH_BYTE);
-        w.q[2 * half + 1] = (low >> 4 & 15 * EACH_BYTE) | (high & 48 * EACH_BYTE);
+#define Q6_K_CODING ((byte_coding){.largest = 63, .offset = 32})
+
+INLINE void Q6_K_unpack(unpacking *u) {
+    words scales[4], tail[4];
+    read_4_words(scales, u, 192);
+    read_4_words(tail, u, 194);
+    floats factor = low_halves(tail[3] >> 16);
+    UNROLLED for (size_t i = 0; i < 4; i++) scale_signed_bytes(u->scales + 4 * i, factor, scales[i]);
+    ROLLED for (size_t half = 0; half < 2; half++) {
+        words low[8], high[8], q[8];
+        read_8_words(high, u, 128 + 32 * half);
+        UNROLLED for (size_t side = 0; side < 2; side++) {
+            read_8_words(low, u, 64 * half + 32 * side);
+            UNROLLED for (size_t i = side; i < 4; i += 2) {
+                UNROLLED for (int k = 0; k < 8; k++) {
+                    q[k] = byte_fields(low[k], i / 2 * 4, 4, 0) | byte_fields(high[k], 2 * i, 2, 4);
+                }
+                put_32_weights(u, 4 * half + i, q);
+            }
+        }
     }
-    transpose_words(w.q);
-    return w;
 }

@@ -2,9 +2,12 @@
 
 #include "cpu/formats/fields.h"
 
-INLINE unpacked_weights Q8_0_unpack(const uint8_t *tile, int part) {
-    unpacked_weights w = {.coding = SIGNED_BYTES, .scale = low_halves(block_heads(tile, 34, part))};
-    UNROLLED for (size_t c = 0; c < 4; c++) w.q[c] = pair_of_32_bytes(tile + 68 * c + 2, 34, part) ^ SIGNED_FLIP;
-    transpose_words(w.q);
-    return w;
+#define Q8_0_CODING SIGNED_BYTES
+
+INLINE void Q8_0_unpack(unpacking *u) {
+    words q[8];
+    u->scales[0] = low_halves(read_1_word(u, 0));
+    read_8_words(q, u, 2);
+    UNROLLED for (int k = 0; k < 8; k++) q[k] ^= SIGNED_FLIP;
+    put_32_weights(u, 0, q);
 }

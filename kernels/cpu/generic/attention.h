@@ -1,5 +1,5 @@
-/* One token's attention, with a running softmax over blocks of keys. A block is widened to floats once, for all the
- * heads that share it. */
+/* Attention, with a running softmax over blocks of keys. A block is widened to floats once, for all the heads and the
+ * tokens that share it. Blocks start at multiples of BLOCK_KEYS, so a head's bits do not depend on its company. */
 #pragma once
 
 #include "cpu/generic/elementwise.h"
@@ -22,15 +22,26 @@ static void widen_head(float *restrict out, const uint8_t *restrict in, uint32_t
     }
 }
 
+/* Some keys of a block, by their places in it. */
+typedef struct {
+    uint32_t first, end;
+} key_range;
+
+/* Those of the block at `base` among the keys from `first` to `last`. There may be none. */
+static key_range keys_within(uint32_t base, uint32_t first, uint32_t last) {
+    return (key_range){.first = MAX(first, base) - base, .end = MIN(MAX(last + 1, base) - base, BLOCK_KEYS)};
+}
+
 /* The cache rows of a block's keys, and of the next block's. */
 typedef struct {
-    uint32_t sequence, kv_head, count;
+    uint32_t sequence, kv_head;
+    key_range seen;
     uint32_t rows[2 * BLOCK_KEYS];
 } key_block;
 
-static void find_rows(uint32_t *rows, const attention_layer *l, uint32_t token, uint32_t first, uint32_t last) {
+static void find_rows(uint32_t *rows, const attention_layer *l, uint32_t token, uint32_t base, uint32_t last) {
     for (uint32_t i = 0; i < BLOCK_KEYS; i++) {
-        rows[i] = key_position(&l->choice, token, MIN(first + i, last)) % l->kv.capacity;
+        rows[i] = key_position(&l->choice, token, MIN(base + i, last)) % l->kv.capacity;
     }
 }
 
@@ -38,76 +49,144 @@ static void widen_block(float *out, const attention_layer *l, const uint8_t *cac
                         const key_block *keys) {
     size_t head_bytes = block_format_bytes(format, l->head_width), row_bytes = head_bytes * l->kv_head_count;
     cache += (size_t)keys->sequence * l->kv.capacity * row_bytes + keys->kv_head * head_bytes;
-    for (size_t i = 0; i < keys->count; i++) {
+    for (size_t i = keys->seen.first; i < keys->seen.end; i++) {
         for (size_t at = 0; at < head_bytes; at += LINE_BYTES) {
-            __builtin_prefetch(cache + keys->rows[BLOCK_KEYS + i] * row_bytes + at, 0, 2);
+            prefetch_far(cache + keys->rows[BLOCK_KEYS + i] * row_bytes + at);
         }
         widen_head(out + i * l->head_width, cache + keys->rows[i] * row_bytes, format, l->head_width);
     }
 }
 
-/* out = out * kept + weights . values */
-static void add_values(float *out, float kept, const float *weights, const float *values, size_t count, size_t width) {
-    for (size_t i = 0; i < width; i += STRIP) {
-        floats sums[STRIP_VECTORS];
-        UNROLLED for (size_t v = 0; v < STRIP_VECTORS; v++) sums[v] = floats_load(out + i + v * VECTOR_LANES) * kept;
-        for (size_t key = 0; key < count; key++) {
-            UNROLLED for (size_t v = 0; v < STRIP_VECTORS; v++) {
-                floats value = floats_load(values + key * width + i + v * VECTOR_LANES);
-                sums[v] = floats_fma(floats_splat(weights[key]), value, sums[v]);
-            }
-        }
-        UNROLLED for (size_t v = 0; v < STRIP_VECTORS; v++) floats_store(out + i + v * VECTOR_LANES, sums[v]);
-    }
-}
-
+/* One head of one token. */
 typedef struct {
-    float peak, total;
+    _Alignas(64) float weights[BLOCK_KEYS];
+    float totals[BLOCK_KEYS]; /* one for each place in a block */
+    float peak;
     float kept; /* what the last block's new peak leaves of the earlier sums */
-    float weights[BLOCK_KEYS];
+    const float *query;
+    float *out;
+    uint32_t first_key, last_key;
 } running_softmax;
 
-static void weigh_keys(running_softmax *r, const attention_layer *l, const float *query, const float *keys,
-                       size_t count) {
-    float peak = r->peak;
-    for (size_t i = 0; i < count; i++) {
-        r->weights[i] = dot_floats(query, keys + i * l->head_width, l->head_width) * l->scale;
-        peak = MAX(peak, r->weights[i]);
-    }
-    for (size_t i = 0; i < BLOCK_KEYS; i++) r->weights[i] = arith_exp(r->weights[i] - peak);
-    r->kept = arith_exp(r->peak - peak);
-    r->peak = peak;
-    r->total *= r->kept;
-    for (size_t i = 0; i < count; i++) r->total += r->weights[i];
-}
-
-static void attend(const attention_layer *l, float *out, const float *q, uint32_t head_count, uint32_t kv_head,
-                   uint32_t token, token_position where) {
-    size_t width = l->head_width, q_stride = l->is_gated ? 2 * width : width;
-    _Alignas(64) float block[BLOCK_KEYS * MOST_HEAD_WIDTH];
-    running_softmax heads[MOST_HEADS_TOGETHER];
-    for (size_t h = 0; h < head_count; h++) heads[h] = (running_softmax){.peak = -INFINITY};
-    memset(out, 0, head_count * width * sizeof(float));
-
-    uint32_t first = first_visible_key(where.position, l->window), last = last_key(&l->choice, where.position);
-    key_block keys = {.sequence = where.sequence, .kv_head = kv_head};
-    find_rows(keys.rows + BLOCK_KEYS, l, token, first, last);
-    for (; first <= last; first += BLOCK_KEYS) {
-        uint32_t count = MIN(last + 1 - first, BLOCK_KEYS);
-        keys.count = count;
-        memcpy(keys.rows, keys.rows + BLOCK_KEYS, sizeof keys.rows / 2);
-        find_rows(keys.rows + BLOCK_KEYS, l, token, first + BLOCK_KEYS, last);
-        widen_block(block, l, l->kv.keys, l->kv.key_format, &keys);
-        for (size_t h = 0; h < head_count; h++) weigh_keys(&heads[h], l, q + h * q_stride, block, count);
-        widen_block(block, l, l->kv.values, l->kv.value_format, &keys);
-        for (size_t h = 0; h < head_count; h++) {
-            add_values(out + h * width, heads[h].kept, heads[h].weights, block, count, width);
+INLINE __m256 dot_8_keys(const float *query, const float *keys, size_t width) {
+    floats sums[8][PARTS];
+    UNROLLED for (size_t part = 0; part < PARTS; part++) {
+        UNROLLED for (size_t key = 0; key < 8; key++) sums[key][part] = floats_splat(0);
+        for (size_t i = part * VECTOR_LANES; i < width; i += LANES) {
+            UNROLLED for (size_t key = 0; key < 8; key++) {
+                sums[key][part] =
+                    floats_fma(floats_load(query + i), floats_load(keys + key * width + i), sums[key][part]);
+            }
         }
     }
-    for (size_t h = 0; h < head_count; h++, out += width, q += q_stride) {
-        for (size_t i = 0; i < width; i++) out[i] /= heads[h].total;
-        for (size_t i = 0; l->is_gated && i < width; i++) out[i] *= arith_sigmoid(q[width + i]);
+    __m256 eights[8];
+    UNROLLED for (size_t key = 0; key < 8; key++) eights[key] = fold_to_8_lanes(sums[key]);
+    return fold_8_rows(eights);
+}
+
+/* A score that is NaN may be lost here, but not from its weight. */
+INLINE float highest_score(const float *scores) {
+    __m256 eight = _mm256_max_ps(_mm256_loadu_ps(scores), _mm256_loadu_ps(scores + 8));
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return MAX(two[0], two[1]);
+}
+
+static void weigh_keys(running_softmax *r, const attention_layer *l, const float *keys, key_range seen) {
+    float *weights = r->weights;
+    ROLLED for (size_t i = 0; i < BLOCK_KEYS; i += 8) {
+        _mm256_storeu_ps(weights + i, dot_8_keys(r->query, keys + i * l->head_width, l->head_width) * l->scale);
     }
+    bool is_whole = seen.end - seen.first == BLOCK_KEYS;
+    ROLLED for (size_t i = 0; !is_whole && i < BLOCK_KEYS; i++) {
+        if (i < seen.first || i >= seen.end) weights[i] = -INFINITY;
+    }
+    float peak = MAX(r->peak, highest_score(weights)), kept = arith_exp(r->peak - peak);
+    ROLLED for (uint32_t i = 0; i < BLOCK_KEYS; i++) {
+        float weight = arith_exp(weights[i] - peak);
+        weights[i] = (i >= seen.first) & (i < seen.end) ? weight : 0.0f;
+        r->totals[i] = fmaf(r->totals[i], kept, weights[i]);
+    }
+    r->peak = peak;
+    r->kept = kept;
+}
+
+INLINE void add_value_strip(const running_softmax *r, const float *values, key_range seen, size_t width, size_t column,
+                            size_t vectors) {
+    floats sums[8];
+    float *out = r->out + column;
+    UNROLLED for (size_t v = 0; v < vectors; v++) sums[v] = floats_load(out + v * VECTOR_LANES) * r->kept;
+    ROLLED for (size_t key = seen.first; key < seen.end; key++) {
+        UNROLLED for (size_t v = 0; v < vectors; v++) {
+            floats value = floats_load(values + key * width + column + v * VECTOR_LANES);
+            sums[v] = floats_fma(floats_splat(r->weights[key]), value, sums[v]);
+        }
+    }
+    UNROLLED for (size_t v = 0; v < vectors; v++) floats_store(out + v * VECTOR_LANES, sums[v]);
+}
+
+/* out = out * kept + weights . values. Eight sums at once keep the multipliers busy. */
+static void add_values(const running_softmax *r, const float *values, key_range seen, size_t width) {
+    size_t column = 0, wide = (size_t)8 * VECTOR_LANES;
+    for (; column + wide <= width; column += wide) add_value_strip(r, values, seen, width, column, 8);
+    for (; column < width; column += STRIP) add_value_strip(r, values, seen, width, column, STRIP_VECTORS);
+}
+
+static void finish_head(const running_softmax *r, const attention_layer *l) {
+    size_t width = l->head_width;
+    float total = fold_8_lanes(_mm256_loadu_ps(r->totals) + _mm256_loadu_ps(r->totals + 8));
+    for (size_t i = 0; i < width; i++) r->out[i] /= total;
+    for (size_t i = 0; l->is_gated && i < width; i++) r->out[i] *= arith_sigmoid(r->query[width + i]);
+}
+
+static size_t begin_heads(running_softmax *heads, const op_batch *batch, const attention_args *a,
+                          attention_share share) {
+    const attention_layer *l = a->layer;
+    size_t count = 0;
+    for (size_t token = share.first_token; token < share.first_token + share.token_count; token++) {
+        uint32_t position = batch->positions[token].position;
+        for (size_t head = share.first_head; head < share.first_head + share.head_count; head++) {
+            size_t at = (token * l->head_count + head) * l->head_width;
+            heads[count++] = (running_softmax){.peak = -INFINITY,
+                                               .query = a->q + at * (l->is_gated ? 2 : 1),
+                                               .out = a->out.values + at,
+                                               .first_key = first_visible_key(position, l->window),
+                                               .last_key = last_key(&l->choice, position)};
+            memset(a->out.values + at, 0, l->head_width * sizeof(float));
+        }
+    }
+    return count;
+}
+
+static void attend(const op_batch *batch, const attention_args *a, attention_share share) {
+    const attention_layer *l = a->layer;
+    _Alignas(64) float block[BLOCK_KEYS * MOST_HEAD_WIDTH];
+    running_softmax heads[MOST_TOKENS_TOGETHER * MOST_HEADS_TOGETHER];
+    const running_softmax *end = heads + begin_heads(heads, batch, a, share);
+    memset(block, 0, sizeof(float) * BLOCK_KEYS * l->head_width); /* unseen keys are scored too */
+
+    uint32_t first = first_visible_key(batch->positions[share.first_token].position, l->window);
+    uint32_t last = last_key(&l->choice, batch->positions[share.first_token + share.token_count - 1].position);
+    uint32_t base = first - first % BLOCK_KEYS;
+    key_block keys = {.sequence = batch->positions[share.first_token].sequence,
+                      .kv_head = share.first_head / (l->head_count / l->kv_head_count)};
+    find_rows(keys.rows + BLOCK_KEYS, l, share.first_token, base, last);
+    for (; base <= last; base += BLOCK_KEYS) {
+        keys.seen = keys_within(base, first, last);
+        memcpy(keys.rows, keys.rows + BLOCK_KEYS, sizeof keys.rows / 2);
+        find_rows(keys.rows + BLOCK_KEYS, l, share.first_token, base + BLOCK_KEYS, last);
+        widen_block(block, l, l->kv.keys, l->kv.key_format, &keys);
+        for (running_softmax *r = heads; r < end; r++) {
+            key_range seen = keys_within(base, r->first_key, r->last_key);
+            if (seen.first < seen.end) weigh_keys(r, l, block, seen);
+        }
+        widen_block(block, l, l->kv.values, l->kv.value_format, &keys);
+        for (const running_softmax *r = heads; r < end; r++) {
+            key_range seen = keys_within(base, r->first_key, r->last_key);
+            if (seen.first < seen.end) add_values(r, block, seen, l->head_width);
+        }
+    }
+    for (const running_softmax *r = heads; r < end; r++) finish_head(r, l);
 }
 
 static float score_block(const attention_layer *heads, const float *queries, const uint8_t *halves) {

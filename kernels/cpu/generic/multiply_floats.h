@@ -1,9 +1,23 @@
-/* A block of rows of F32, F16 or BF16 times the tokens' floats. */
+/* A block of rows of F32, F16 or BF16 times the tokens' floats. Lane i of part p is partial sum p * VECTOR_LANES + i of
+ * ops/arith.h. */
 #pragma once
 
-#include "cpu/generic/rows.h"
-
 enum { FLOAT_TOKENS = 4 };
+
+INLINE void prefetch(const uint8_t *at, size_t bytes) {
+    UNROLLED for (size_t i = 0; i < bytes; i += LINE_BYTES) prefetch_line(at + i);
+}
+
+/* Prefetching stops short of the end, since what follows is another thread's, or nobody's. */
+INLINE size_t prefetching_rows(const matrix *m, size_t row_bytes) {
+    return m->rows - MIN(m->rows, DIVIDE_UP(PREFETCH_AHEAD_BYTES, row_bytes));
+}
+
+/* Rows leave their sums folded to eight lanes, and the rest is done for eight rows at once. */
+static void fold_rows(float *out, __m256 *eights, size_t row_count) {
+    for (size_t row = row_count; row % 8; row++) eights[row] = _mm256_setzero_ps();
+    for (size_t row = 0; row < row_count; row += 8) _mm256_storeu_ps(out + row, fold_8_rows(eights + row));
+}
 
 typedef floats float_loader(const uint8_t *at);
 

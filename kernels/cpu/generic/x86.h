@@ -13,6 +13,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+#define ROLLED _Pragma("GCC unroll 1")
 
 INLINE uint16_t load_u16(const uint8_t *at) {
     uint16_t value;
@@ -26,6 +27,13 @@ INLINE __m128i load_16_bytes(const void *at) {
 
 INLINE __m256i load_32_bytes(const void *at) {
     return _mm256_loadu_si256((const __m256i *)at);
+}
+
+/* The same pointer, whose origin the compiler no longer knows. It would otherwise keep one for each of a vector's
+ * rows, which is more than it has registers for. */
+INLINE const uint8_t *opaque(const uint8_t *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
 }
 
 /* The last three folds of ops/arith.h. */
