@@ -61,17 +61,17 @@ static void multiply_across_link(const op_batch *batch, const multiply_args *a, 
     for (uint32_t first = 0; first < whole->weights.rows; first += slice_rows) {
         dense_work work = no_products(batch, a);
         dense_matrix *item = add_dense(&work, whole);
-        product *slice = &item->p;
-        slice->weights.data = batch->scratch;
-        slice->weights.rows = MIN(slice_rows, whole->weights.rows - first);
-        slice->out += first;
-        if (slice->bias) slice->bias += first;
+        product *part = &item->p;
+        part->weights.data = batch->scratch;
+        part->weights.rows = MIN(slice_rows, whole->weights.rows - first);
+        part->out += first;
+        if (part->bias) part->bias += first;
 
         size_t row_bytes = item->layout.row_bytes;
         cuda_launch_held(context);
         context->ends_in_decode_kernel = false;
         cudaError_t status =
-            cudaMemcpyAsync(batch->scratch, whole->weights.data + first * row_bytes, slice->weights.rows * row_bytes,
+            cudaMemcpyAsync(batch->scratch, whole->weights.data + first * row_bytes, part->weights.rows * row_bytes,
                             cudaMemcpyDefault, context->streams[QUEUE_MAIN]);
         cuda_note(context, status, "multiply");
         multiply_long_ubatch(batch, &work);

@@ -184,11 +184,11 @@ template <typename Pick> DEVICE uint4 load_matrices(const uint4 *row, Pick pick)
 } // namespace emulator
 
 DEVICE uint4 load_fragments(const uint4 *row) {
-    return emulator::load_matrices(row, [](auto &matrix, uint32_t r, uint32_t c) -> uint32_t { return matrix[r][c]; });
+    return emulator::load_matrices(row, [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[r][c]; });
 }
 
 DEVICE uint4 load_transposed_fragments(const uint4 *row) {
-    return emulator::load_matrices(row, [](auto &matrix, uint32_t r, uint32_t c) -> uint32_t { return matrix[c][r]; });
+    return emulator::load_matrices(row, [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[c][r]; });
 }
 
 DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
