@@ -1,33 +1,45 @@
 #!/usr/bin/env python3
-"""Compares our perplexity with llama.cpp's on the same files and text, and exits with status 1 if they are 1% apart.
+"""Compares our perplexity with llama.cpp's on the same weights in F16, and exits with status 1 if they are 1% apart.
 
-Both follow llama-perplexity: the text is cut into chunks of one context, and the second half of each is scored. The
-llama-quantize beside it expands each file to F16, to show which engine's rounding makes a difference.
+Both follow llama-perplexity: the text is cut into chunks of one context, and the second half of each is scored. In F16
+llama.cpp does not round activations to 8 bits. Its results are saved, so a later run takes only our side's time.
 """
 
 import argparse
+import hashlib
 import json
-import math
 import re
 import sys
 import tempfile
+from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from gguf import GGUFReader
 
-from harness.running import BenchError, positive, run, running
+from harness.running import BenchError, cache_folder, positive, run
 
 MOST_DIFFERENCE = 0.01
+SCORED_TOKENS = 8000
+LICENCES = [Path("/usr/share/common-licenses", name) for name in ("GPL-3", "GFDL-1.3", "MPL-2.0", "Apache-2.0")]
+LLAMA_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class Workload:
     text: bytes
     context: int
-    chunk_count: int
+    least_scored_tokens: int
     threads: int
+
+    @property
+    def chunk_scored_tokens(self) -> int:
+        return self.context - self.context // 2 - 1
+
+    @property
+    def chunk_count(self) -> int:
+        """llama-perplexity needs a text of two."""
+        return max(-(-self.least_scored_tokens // self.chunk_scored_tokens), 2)
 
 
 def leading_tokens(model: Path) -> list[int]:
@@ -40,80 +52,89 @@ def leading_tokens(model: Path) -> list[int]:
     return [fields["tokenizer.ggml.bos_token_id"].contents()] if adds_bos else []
 
 
-def chunk_losses(expert: Path, flags: list[object], chunk: list[int]) -> list[float]:
-    prefill = len(chunk) // 2 + 1
-    targets = chunk[prefill:]
-    with tempfile.NamedTemporaryFile() as out:
-        request = ["--tokens", ",".join(map(str, chunk[:-1])), "--prefill", prefill, "-o", out.name]
-        run(expert, "logits", *flags, *request)
-        rows = np.fromfile(out.name, "<f4").reshape(len(targets), -1)
-    shifted = (row.astype(np.float64) - row.max() for row in rows)
-    return [math.log(np.exp(row).sum()) - row[target] for row, target in zip(shifted, targets, strict=True)]
-
-
-def measure_expert(expert: Path, model: Path, work: Workload) -> float:
-    # llama-perplexity drops a file's last newline.
+def chunk_ids(expert: Path, model: Path, work: Workload) -> list[int]:
+    # llama-perplexity drops a file's last newline, and puts BOS over each chunk's first token.
     tokens = json.loads(run(expert, "tokenize", "-m", model, stdin=work.text.removesuffix(b"\n")).stdout)
     bos = leading_tokens(model)
     tokens = bos + tokens
-    needed = max(work.chunk_count, 2) * work.context
+    needed = work.chunk_count * work.context
     if len(tokens) < needed:
         raise BenchError(f"the text has {len(tokens)} tokens, and {needed} are needed")
-    losses = []
-    with tempfile.TemporaryDirectory() as folder:
-        shared, endpoint = ["-m", model, "-t", work.threads], f"shm:{folder}/experts"
-        with running(expert.with_name("expertd"), *shared, "--listen", endpoint):
-            for start in range(0, work.chunk_count * work.context, work.context):
-                chunk = bos + tokens[start + len(bos) : start + work.context]
-                losses += chunk_losses(expert, [*shared, "-c", work.context, "--experts", endpoint], chunk)
-    return math.exp(np.mean(losses))
+    chunks = (bos + tokens[start + len(bos) : start + work.context] for start in range(0, needed, work.context))
+    return [token for chunk in chunks for token in chunk]
 
 
-def measure_llama(llama_perplexity: Path, model: Path, work: Workload) -> float:
-    with tempfile.NamedTemporaryFile(buffering=0) as text:
-        text.write(work.text)
-        flags = ["-c", work.context, "-b", work.context, "--chunks", work.chunk_count, "-t", work.threads]
+def measure_ours(score_chunks: Path, model: Path, ids: list[int], work: Workload) -> float:
+    flags = ["-m", model, "-t", work.threads, "-c", work.context]
+    return float(json.loads(run(score_chunks, *flags, stdin=array("I", ids).tobytes()).stdout)["perplexity"])
+
+
+def measure_llama(folder: Path, model: Path, work: Workload) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        expanded, text = Path(scratch, "f16.gguf"), Path(scratch, "text")
+        text.write_bytes(work.text)
+        run(folder / "llama-quantize", "--allow-requantize", "--pure", model, expanded, "F16", work.threads)
+        batch = work.context * min(max(LLAMA_BATCH_TOKENS // work.context, 1), work.chunk_count, 8)
+        flags = ["-c", work.context, "-b", batch, "--chunks", work.chunk_count, "-t", work.threads, "--no-warmup"]
         # On the CPU, its flash attention sums in F16.
-        result = run(llama_perplexity, "-m", model, "-f", text.name, "--no-escape", "-fa", "off", *flags)
+        result = run(folder / "llama-perplexity", "-m", expanded, "-f", text, "--no-escape", "-fa", "off", *flags)
     if found := re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr):
         return float(found[1])
-    raise BenchError(f"{llama_perplexity} printed no final estimate")
+    raise BenchError(f"{folder / 'llama-perplexity'} printed no final estimate")
 
 
-def measure_expanded(llama_perplexity: Path, model: Path, work: Workload) -> float:
-    """llama.cpp on the same weights in F16, where it does not round activations to 8 bits."""
-    with tempfile.TemporaryDirectory() as folder:
-        expanded = Path(folder, "f16.gguf")
-        run(llama_perplexity.with_name("llama-quantize"), "--allow-requantize", model, expanded, "F16", work.threads)
-        return measure_llama(llama_perplexity, expanded, work)
+def baseline_name(model: Path, work: Workload) -> str:
+    with model.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(work.text)
+    return f"{digest.hexdigest()[:32]}-{work.chunk_count}x{work.context}"
 
 
-def main() -> int:
+def baseline(folder: Path | None, saved: Path, model: Path, work: Workload) -> float:
+    """Measured if there is a llama.cpp to do that, and otherwise as it was saved."""
+    path = saved / baseline_name(model, work)
+    if folder:
+        saved.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{measure_llama(folder, model, work)}\n")
+    try:
+        return float(path.read_text())
+    except (FileNotFoundError, ValueError) as error:
+        raise BenchError(f"{saved} has no result for {model} on this text; give --llama-cpp") from error
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, nargs="+", metavar="MODEL")
-    parser.add_argument("--llama-perplexity", type=Path, required=True, metavar="PATH")
-    parser.add_argument("--build", type=Path, default=Path("build"), metavar="DIR", help="default: %(default)s")
-    parser.add_argument("-f", "--text", type=Path, required=True, metavar="FILE")
-    parser.add_argument("-t", "--threads", type=positive, required=True, metavar="N")
-    parser.add_argument("-c", "--context", type=positive, default=256, metavar="TOKENS", help="default: %(default)s")
-    parser.add_argument("--chunks", type=positive, default=8, metavar="N", help="default: %(default)s")
+    add = parser.add_argument
+    add("models", type=Path, nargs="+", metavar="MODEL")
+    add("--llama-cpp", type=Path, metavar="DIR", help="the bin folder of a build; without it, use its saved results")
+    add("--saved", type=Path, default=cache_folder() / "perplexity", metavar="DIR", help="default: %(default)s")
+    add("--build", type=Path, default=Path("build"), metavar="DIR", help="default: %(default)s")
+    add("-f", "--text", type=Path, metavar="FILE", help=f"default: four licences in {LICENCES[0].parent}")
+    add("-t", "--threads", type=positive, required=True, metavar="N")
+    add("-c", "--context", type=positive, default=256, metavar="TOKENS", help="default: %(default)s")
+    add("--tokens", type=positive, default=SCORED_TOKENS, metavar="N", help="the least to score (default: %(default)s)")
     args = parser.parse_args()
     if args.context < 4:
         parser.error("argument -c/--context: must be at least 4")
+    return args
 
+
+def main() -> int:
+    args = parse_arguments()
     all_met = True
     try:
-        work = Workload(args.text.read_bytes(), args.context, args.chunks, args.threads)
-        print(f"{args.text.name}, {work.chunk_count} chunks of {work.context} tokens\n")
-        print("| File | expert | llama.cpp | Difference | llama.cpp in F16 | Difference |\n" + "|---" * 6 + "|")
+        text = b"".join(path.read_bytes() for path in ([args.text] if args.text else LICENCES))
+        work = Workload(text, args.context, args.tokens, args.threads)
+        scored = work.chunk_count * work.chunk_scored_tokens
+        print(f"{scored:,} scored tokens, in {work.chunk_count} chunks of {work.context}\n")
+        print("| File | expert | llama.cpp in F16 | Difference |\n" + "|---" * 4 + "|", flush=True)
         for model in args.models:
-            ours = measure_expert(args.build / "bin/expert", model, work)
-            theirs = measure_llama(args.llama_perplexity, model, work)
+            ids = chunk_ids(args.build / "bin/expert", model, work)
+            theirs = baseline(args.llama_cpp, args.saved, model, work)
+            ours = measure_ours(args.build / "bin/score_chunks", model, ids, work)
             is_met = abs(ours / theirs - 1) <= MOST_DIFFERENCE
             verdict = f"{ours / theirs - 1:+.2%}{'' if is_met else ', missed'}"
-            exact = measure_expanded(args.llama_perplexity, model, work)
-            beside = f"{exact:.4f} | {ours / exact - 1:+.2%}"
-            print(f"| {model.name} | {ours:.4f} | {theirs:.4f} | {verdict} | {beside} |", flush=True)
+            print(f"| {model.name} | {ours:.4f} | {theirs:.4f} | {verdict} |", flush=True)
             all_met &= is_met
     except (BenchError, OSError) as error:
         print(f"compare_perplexity: {error}", file=sys.stderr)

@@ -14,7 +14,7 @@ import numpy as np
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType, GGUFWriter
 
 from twins.geometry import MODELS, Geometry
-from twins.weights import TwinWeights
+from twins.weights import POOL_ELEMENTS, TwinWeights
 
 VALUE_TYPES = {
     int: GGUFValueType.UINT32,
@@ -43,10 +43,10 @@ def aligned(offset: int) -> int:
     return offset + -offset % GGUF_DEFAULT_ALIGNMENT
 
 
-def write_twin(geometry: Geometry, out: Path, sparse: bool = False) -> None:
+def write_twin(geometry: Geometry, out: Path, sparse: bool = False, pool_elements: int = POOL_ELEMENTS) -> None:
     """`out` appears only when it is whole. A sparse twin has the full length, but its tensors are a hole."""
     partial = out.with_name(f"{out.name}.{os.getpid()}.partial")
-    weights = TwinWeights(geometry.architecture)
+    weights = TwinWeights(geometry.architecture, pool_elements)
     try:
         write_header(geometry, partial)
         offset = aligned(partial.stat().st_size)

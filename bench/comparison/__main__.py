@@ -18,7 +18,7 @@ from comparison.ours import Ours, plan_of
 from comparison.report import write_report
 from comparison.session import Result, Session
 from comparison.table import QWEN, ROWS, SHORT_PROMPT_TOKENS, SHORT_ROWS, SMALL_QWEN, Row, Twin, Work
-from harness.running import BenchError, positive
+from harness.running import BenchError, cache_folder, positive
 
 TWIN_CAVEAT = "A twin has random weights. Prefetch is off for it, or has its predictions degraded."
 FILE_CAVEAT = "The tokens are a run of ids, not text, so the hit rate may differ from a conversation's."
@@ -39,8 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-n", "--decode", type=positive, metavar="TOKENS", help="cut decode to this")
     add("--rounds", type=positive, metavar="N", help="of which the median counts (default: 3)")
     add("-o", "--out", type=Path, default=Path("comparison-results"), metavar="DIR", help="default: %(default)s")
-    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    add("--twins", type=Path, default=cache_home / "expertd/twins", metavar="DIR", help="default: %(default)s")
+    add("--twins", type=Path, default=cache_folder() / "twins", metavar="DIR", help="default: %(default)s")
     add("--build", type=Path, default=Path(__file__).parents[2] / "build", metavar="DIR", help="default: %(default)s")
     return parser.parse_args()
 

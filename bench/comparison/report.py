@@ -30,7 +30,7 @@ def describe_work(row: Row) -> str:
         {
             Metric.DECODE: f"Decode after {prompt}",
             Metric.PROMPT: f"A prompt of {prompt}",
-            Metric.FOLLOW_UP: f"{work.follow_up_tokens} more tokens after a reply",
+            Metric.FOLLOW_UP: f"{work.follow_up_tokens} more tokens after {prompt} and a reply",
             Metric.START: "Seconds to the first token",
         }[row.metric],
         f"{model.name} twin of {model.layer_count} layers" if isinstance(model, Twin) else model.name,

@@ -59,7 +59,7 @@ class Row:
 QWEN, GEMMA = Twin("qwen3.6-35b-a3b", 40), Twin("gemma-4-26b-a4b", 30)
 SMALL_QWEN = replace(QWEN, layer_count=8)
 
-LONG = Work(QWEN, 64000, cached_share=Fraction(132, 256))
+LONG = Work(QWEN, 64000, follow_up_tokens=8, cached_share=Fraction(132, 256))
 LONG_GEMMA = Work(GEMMA, 63247, cached_share=Fraction(48, 128))
 SMALL_CARD = Work(QWEN, 4096, follow_up_tokens=200, vram="6G")
 ON_CPU = Work(SMALL_QWEN, 512, on_gpu=False)
@@ -70,18 +70,19 @@ PREFETCH = ("--prefetch", "auto", "--degrade-guesses")
 ROWS = [
     Row("D1", LONG, Metric.DECODE, Llama.IN_VRAM, 1.0),
     Row("D2", LONG, Metric.DECODE, Llama.EQUAL_VRAM, 3.0),
-    Row("D3", Work(QWEN, 4096, cached_share=Fraction(1)), Metric.DECODE, Llama.IN_VRAM, 1.5),
+    Row("D3", Work(QWEN, 4096, cached_share=Fraction(1)), Metric.DECODE, Llama.IN_VRAM, 1.25),
     Row("D4", SMALL_CARD, Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
     Row("D5", LONG_GEMMA, Metric.DECODE, Llama.EQUAL_VRAM, 3.2),
     Row("D6", Work(QWEN, 7288, sequences=4, cached_share=Fraction(132, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 3.0),
     Row("D7", Work(QWEN, 3500, sequences=16, cached_share=Fraction(96, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
-    Row("P1", LONG, Metric.PROMPT, Llama.EQUAL_VRAM, 1.2),
+    Row("P1", LONG, Metric.PROMPT, Llama.EQUAL_VRAM, 1.6),
     Row("P2", Work(QWEN, 16384, vram="6G"), Metric.PROMPT, Llama.EQUAL_VRAM, 2.0),
     Row("P3", SMALL_CARD, Metric.FOLLOW_UP, Llama.EQUAL_VRAM, 2.0),
     Row("P4", LONG_GEMMA, Metric.PROMPT, Llama.EQUAL_VRAM, 1.2),
+    Row("P5", LONG, Metric.FOLLOW_UP, Llama.EQUAL_VRAM, 2.0),
     Row("S1", Work(QWEN, 16, decode_tokens=1, vram="6G"), Metric.START, Llama.EQUAL_VRAM, 3.0),
-    Row("C1", ON_CPU, Metric.DECODE, Llama.CPU, 1.3),
-    Row("C2", ON_CPU, Metric.PROMPT, Llama.CPU, 1.2),
+    Row("C1", ON_CPU, Metric.DECODE, Llama.CPU, 1.4),
+    Row("C2", ON_CPU, Metric.PROMPT, Llama.CPU, 3.0),
     Row("M1", SMALL_CARD, Metric.DECODE, (COPY, COMPUTE), 0.97),
     Row("F1", SMALL_CARD, Metric.DECODE, (("--prefetch", "off"),), 0.98, PREFETCH),
     Row("F2", SMALL_CARD, Metric.DECODE, ((*COPY, "--prefetch", "off"),), 1.1, COPY + PREFETCH),

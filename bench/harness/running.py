@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import os
 import re
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "expertd"
 
 
 def loopback_endpoint() -> str:
@@ -44,9 +49,11 @@ def command_line(program: object, arguments: tuple[object, ...]) -> list[str]:
     return [str(program.absolute() if isinstance(program, Path) else program), *map(str, arguments)]
 
 
-def run(program: object, *arguments: object, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def run(
+    program: object, *arguments: object, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
     try:
-        result = subprocess.run(command_line(program, arguments), input=stdin, capture_output=True)
+        result = subprocess.run(command_line(program, arguments), input=stdin, capture_output=True, env=env)
     except OSError as error:
         raise BenchError(f"cannot run {program}: {error.strerror}") from error
     if result.returncode != 0:

@@ -1,5 +1,6 @@
 add_module(trace policy)
 add_module(tool flags)
+add_module(runner engine backend_cuda)
 add_module(ggml base ${CMAKE_DL_LIBS})
 
 add_executable(replay_trace replay_trace.c)
@@ -17,3 +18,14 @@ target_link_libraries(link_speed PRIVATE daemons ops tool)
 
 add_executable(zmq_round_trip zmq_round_trip.c)
 target_link_libraries(zmq_round_trip PRIVATE tool PkgConfig::ZMQ)
+
+foreach(name run_cost score_chunks)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE runner tool)
+    add_dependencies(${name} expertd)
+endforeach()
+
+if(EXPERTD_TESTS)
+    add_executable(kernel_scenes kernel_scenes.c)
+    target_link_libraries(kernel_scenes PRIVATE backend_emulated tool)
+endif()

@@ -80,14 +80,14 @@ QWEN_VOCABULARY = 248320
 GEMMA_VOCABULARY = 262144
 
 
-def qwen_keys(layer_count: int, width: int, kv_heads: int) -> dict[str, Value]:
+def qwen_keys(layer_count: int, width: int, heads: int, kv_heads: int, vocabulary: int) -> dict[str, Value]:
     return {
         "block_count": layer_count,
         "context_length": 262144,
-        "vocab_size": QWEN_VOCABULARY,
+        "vocab_size": vocabulary,
         "embedding_length": width,
         "full_attention_interval": 4,
-        "attention.head_count": 16,
+        "attention.head_count": heads,
         "attention.head_count_kv": kv_heads,
         "attention.key_length": 256,
         "attention.value_length": 256,
@@ -97,50 +97,59 @@ def qwen_keys(layer_count: int, width: int, kv_heads: int) -> dict[str, Value]:
         "rope.freq_base": 1e7,
         "ssm.conv_kernel": 4,
         "ssm.state_size": 128,
-        "ssm.group_count": 16,
-        "ssm.time_step_rank": 32,
-        "ssm.inner_size": 4096,
+        "ssm.group_count": heads,
+        "ssm.time_step_rank": 2 * heads,
+        "ssm.inner_size": heads * 256,
     }
 
 
-def qwen_mixer(layer: int, width: int, kv_heads: int, of: str) -> list[Tensor]:
+def qwen_mixer(layer: int, width: int, heads: int, kv_heads: int, of: str) -> list[Tensor]:
     norms = [weight("attn_norm", width), weight("post_attention_norm", width)]
     if layer % 4 == 3:
         return [
             *norms,
-            weight("attn_q", width, 8192, of=of),
+            weight("attn_q", width, heads * 512, of=of),
             weight("attn_k", width, kv_heads * 256, of=of),
             weight("attn_v", width, kv_heads * 256, of=of),
-            weight("attn_output", 4096, width, of=of),
+            weight("attn_output", heads * 256, width, of=of),
             weight("attn_q_norm", 256),
             weight("attn_k_norm", 256),
         ]
     return [
         *norms,
-        weight("attn_qkv", width, 8192, of=of),
-        weight("attn_gate", width, 4096, of=of),
-        weight("ssm_conv1d", 4, 8192),
-        Tensor("ssm_dt.bias", (32,)),
-        Tensor("ssm_a", (32,)),
-        weight("ssm_alpha", width, 32, of=of),
-        weight("ssm_beta", width, 32, of=of),
+        weight("attn_qkv", width, heads * 512, of=of),
+        weight("attn_gate", width, heads * 256, of=of),
+        weight("ssm_conv1d", 4, heads * 512),
+        Tensor("ssm_dt.bias", (2 * heads,)),
+        Tensor("ssm_a", (2 * heads,)),
+        weight("ssm_alpha", width, 2 * heads, of=of),
+        weight("ssm_beta", width, 2 * heads, of=of),
         weight("ssm_norm", 128),
-        weight("ssm_out", 4096, width, of=of),
+        weight("ssm_out", heads * 256, width, of=of),
     ]
 
 
-def qwen_35b(layer_count: int) -> Geometry:
-    width, kv_heads, experts, ffn_width = 2048, 2, 256, 512
-    keys = qwen_keys(layer_count, width, kv_heads) | {
+def qwen_35b(
+    layer_count: int,
+    width: int = 2048,
+    heads: int = 16,
+    experts: int = 256,
+    experts_used: int = 8,
+    ffn_width: int = 512,
+    vocabulary: int = QWEN_VOCABULARY,
+) -> Geometry:
+    """The defaults are the published sizes."""
+    kv_heads = 2
+    keys = qwen_keys(layer_count, width, heads, kv_heads, vocabulary) | {
         "expert_count": experts,
-        "expert_used_count": 8,
+        "expert_used_count": experts_used,
         "expert_feed_forward_length": ffn_width,
         "expert_shared_feed_forward_length": ffn_width,
     }
     tensors = [
-        weight("token_embd", width, QWEN_VOCABULARY, of="Q4_K"),
+        weight("token_embd", width, vocabulary, of="Q4_K"),
         weight("output_norm", width),
-        weight("output", width, QWEN_VOCABULARY, of="Q6_K"),
+        weight("output", width, vocabulary, of="Q6_K"),
     ]
     ffn = [
         weight("ffn_gate_inp", width, experts),
@@ -149,17 +158,17 @@ def qwen_35b(layer_count: int) -> Geometry:
         *feed_forward("_shexp", width, ffn_width, of="Q8_0"),
     ]
     for layer in range(layer_count):
-        tensors += in_layer(layer, qwen_mixer(layer, width, kv_heads, "Q8_0") + ffn)
+        tensors += in_layer(layer, qwen_mixer(layer, width, heads, kv_heads, "Q8_0") + ffn)
     return describe("Qwen3.6-35B-A3B", "qwen35moe", LlamaFileType.MOSTLY_Q4_K_M, 20, keys, tensors)
 
 
 def qwen_4b(layer_count: int) -> Geometry:
-    width, kv_heads, ffn_width = 2560, 4, 9216
-    keys = qwen_keys(layer_count, width, kv_heads) | {"feed_forward_length": ffn_width}
+    width, heads, kv_heads, ffn_width = 2560, 16, 4, 9216
+    keys = qwen_keys(layer_count, width, heads, kv_heads, QWEN_VOCABULARY) | {"feed_forward_length": ffn_width}
     tensors = [weight("token_embd", width, QWEN_VOCABULARY, of="Q6_K"), weight("output_norm", width)]
     ffn = feed_forward("", width, ffn_width, of="IQ4_NL")
     for layer in range(layer_count):
-        tensors += in_layer(layer, qwen_mixer(layer, width, kv_heads, "IQ4_NL") + ffn)
+        tensors += in_layer(layer, qwen_mixer(layer, width, heads, kv_heads, "IQ4_NL") + ffn)
     return describe("Qwen3.5-4B", "qwen35", LlamaFileType.MOSTLY_IQ4_NL, 20, keys, tensors)
 
 

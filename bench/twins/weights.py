@@ -22,7 +22,8 @@ POOL_ELEMENTS = 1 << 24
 class TwinWeights:
     """One random stream serves all tensors, so ask for them in file order."""
 
-    def __init__(self, architecture: str) -> None:
+    def __init__(self, architecture: str, pool_elements: int = POOL_ELEMENTS) -> None:
+        self.pool_elements = pool_elements
         self.is_gemma = architecture == "gemma4"
         self.random = np.random.default_rng(SEED)
         self.pools: dict[tuple[str, float], memoryview] = {}
@@ -73,7 +74,8 @@ class TwinWeights:
     def noise(self, byte_count: int, block_format: str, std: float) -> Iterator[memoryview]:
         """Cuts random blocks from a pool at changing offsets, which is as fast as the disk."""
         if (block_format, std) not in self.pools:
-            self.pools[block_format, std] = memoryview(encode(self.normal(POOL_ELEMENTS) * std, block_format, std))
+            values = self.normal(self.pool_elements) * std
+            self.pools[block_format, std] = memoryview(encode(values, block_format, std))
         pool = self.pools[block_format, std]
         block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[block_format]][1]
         while byte_count:

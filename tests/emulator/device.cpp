@@ -12,7 +12,7 @@ using namespace emulator;
 namespace {
 
 constexpr uint64_t DEFAULT_VRAM_BYTES = 256 * MIB, CONTEXT_BYTES = MIB, DEFAULT_CLOCK_KHZ = 1500000;
-constexpr int DEFAULT_CARD = 90;
+constexpr int DEFAULT_CARD = 90, DEFAULT_PROCESSOR_COUNT = 2;
 
 bool has_context;
 
@@ -37,6 +37,9 @@ void read_settings() {
     settings.pin_limit_bytes = number("EMULATOR_PIN_LIMIT_BYTES", UINT64_MAX);
     settings.held_back_bytes = number("EMULATOR_HELD_BACK_BYTES", 0);
     settings.clock_khz = number("EMULATOR_CLOCK_KHZ", DEFAULT_CLOCK_KHZ);
+    settings.processor_count = number("EMULATOR_PROCESSORS", DEFAULT_PROCESSOR_COUNT);
+    if (!settings.processor_count) fault("EMULATOR_PROCESSORS is 0");
+    settings.most_blocks = number("EMULATOR_MOST_BLOCKS", UINT64_MAX);
     settings.watchdog_ms = number("EMULATOR_WATCHDOG_MS", 0);
     settings.has_driver_costs = number("EMULATOR_DRIVER_COSTS", 0);
     settings.loss_file = variable("EMULATOR_LOSS_FILE");
@@ -44,6 +47,7 @@ void read_settings() {
     settings.is_blocking = number("EMULATOR_BLOCKING", 0);
     settings.ptx_folder = variable("EMULATOR_PTX");
     settings.report_path = variable("EMULATOR_REPORT");
+    settings.journal_path = variable("EMULATOR_JOURNAL");
     settings.spills = number("EMULATOR_SPILLS", 0);
     settings.mailbox = is_set_to("EMULATOR_MAILBOX", "dead")    ? mailbox_health::DEAD
                        : is_set_to("EMULATOR_MAILBOX", "flaky") ? mailbox_health::FLAKY
@@ -69,6 +73,7 @@ __attribute__((destructor)) void write_report() {
     auto field = [&](const char *name, uint64_t value) { fprintf(file, ", \"%s\": %" PRIu64, name, value); };
     field("peak_device_bytes", counts.peak_device_bytes);
     field("late_allocations", counts.late_allocations);
+    field("forks", counts.forks);
     field("graphs", counts.graphs);
     field("graph_launches", counts.graph_launches);
     field("kernel_launches", counts.kernel_launches);
@@ -161,7 +166,7 @@ cudaError_t cudaSetDeviceFlags(unsigned flags) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
-    *value = attribute == cudaDevAttrClockRate ? static_cast<int>(settings.clock_khz) : PROCESSOR_COUNT;
+    *value = static_cast<int>(attribute == cudaDevAttrClockRate ? settings.clock_khz : settings.processor_count);
     return cudaSuccess;
 }
 

@@ -24,7 +24,7 @@ target_compile_features(ptx_interpreter PUBLIC cxx_std_20)
 target_compile_options(ptx_interpreter PRIVATE -mavx2 -mfma -mf16c -mbmi -fno-trapping-math -fno-strict-aliasing
                        -fno-sanitize=all -ftree-vectorize)
 target_link_libraries(ptx_interpreter PRIVATE base)
-if(NOT HAS_CUDA) # Then it has only its unit test's few instructions to run.
+if(NOT HAS_CUDA AND NOT EXISTS ${PROJECT_BINARY_DIR}/ptx) # Then it has only its unit test's few instructions to run.
     target_compile_options(ptx_interpreter PRIVATE -O0 -g0)
 endif()
 

@@ -13,21 +13,22 @@ enum class mailbox_health { SOUND, FLAKY, DEAD };
 /* Those of EMULATOR_FAULT that lie in the driver. */
 enum class driver_fault { NONE, MAPPING, GRAPHS, LARGE_GRAPHS, EARLY_STARTS };
 
-constexpr int PROCESSOR_COUNT = 2;
 constexpr uint32_t MOST_SHARED_BYTES = 48 << 10;
 
 /* From the environment, each time a back end opens. */
 struct device_settings {
     uint64_t seed, vram_bytes, held_back_bytes, pin_limit_bytes, clock_khz, watchdog_ms, loss_kernel;
+    uint64_t processor_count, most_blocks;
     bool spills, has_driver_costs, is_blocking;
     mailbox_health mailbox;
     driver_fault fault;
-    const char *loss_file, *ptx_folder, *report_path;
+    const char *loss_file, *ptx_folder, *report_path, *journal_path;
 };
 
 struct device_counts {
     bool is_initialised;
     uint64_t device_bytes, peak_device_bytes, pinned_bytes, late_allocations;
+    uint64_t forks;
     uint64_t live_graph_launches; /* since a graph was last destroyed, as the start-up check's are */
     uint64_t graphs, graph_launches, kernel_launches, kernels_run, early_starts, host_waits, link_bytes;
 };
@@ -92,7 +93,7 @@ bool breaks_capture();
 
 /* For either mode: counts the launch, and queues it. */
 cudaError_t queue_launch(const cudaLaunchConfig_t &config, work run);
-/* From either end, by a seeded choice. */
+/* The first settings.most_blocks of the grid, from either end by a seeded choice. */
 void for_each_block(dim3 grid, const std::function<void(dim3)> &run_block);
 
 /* ---- threads.cpp */

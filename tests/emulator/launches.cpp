@@ -20,7 +20,7 @@ void argument_list::add(const void *argument, size_t size, size_t alignment) {
 }
 
 void emulator::for_each_block(dim3 grid, const std::function<void(dim3)> &run_block) {
-    uint64_t count = static_cast<uint64_t>(grid.x) * grid.y * grid.z;
+    uint64_t count = MIN(static_cast<uint64_t>(grid.x) * grid.y * grid.z, settings.most_blocks);
     bool is_reversed = choose_below(2);
     for (uint64_t i = 0; i < count; i++) {
         uint64_t n = is_reversed ? count - 1 - i : i;

@@ -1,5 +1,6 @@
 /* cuBLAS and NVML, which the back end finds through dlopen and dlsym. The build renames those two to the ones here. */
 #include "emulator/internal.h"
+#include "emulator/ptx/library.h"
 
 #include <cublas_v2.h>
 #include <immintrin.h>
@@ -111,6 +112,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_form, cub
     operand result = describe(c, c_type, m, n, c_stride);
     if (a == b) return CUBLAS_STATUS_SUCCESS; /* a rehearsal on zeros, which would take the host seconds */
     queue_work(handle->stream, [=] {
+        if (settings.journal_path) ptx::write_blas_call();
+        if (settings.most_blocks != UINT64_MAX) return;
         std::vector<float> x = left.widen(), y = right.widen();
         for (size_t j = 0; j < right.count; j++) {
             float *column = static_cast<float *>(c) + j * result.stride;

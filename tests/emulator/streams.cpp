@@ -127,6 +127,14 @@ void advance(emulated_stream *goal, uint64_t most_commands) {
     expose_device_memory(false);
 }
 
+/* A fork is a wait of the branch that work follows. */
+uint64_t count_forks(const lane &branch) {
+    uint64_t count = 0;
+    for (size_t i = 1; i < branch.commands.size(); i++)
+        count += !branch.commands[i - 1].action && branch.commands[i].action;
+    return count;
+}
+
 bool is_joined(const lane &origin, const lane &branch) {
     size_t needed = branch.commands.size();
     while (needed && !branch.commands[needed - 1].action) needed--;
@@ -263,6 +271,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
             starts[i].stream->commands.push_back(std::move(c));
         }
     }
+    for (size_t i = 1; i < lanes.size(); i++) counts.forks += count_forks(lanes[i]);
     counts.graph_launches++;
     counts.live_graph_launches++;
     if (settings.is_blocking) advance(stream, UINT64_MAX);

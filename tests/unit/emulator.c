@@ -30,6 +30,7 @@ TEST(the_report_counts_what_a_process_did) {
         b->copy(b, QUEUE_MAIN, device, host, 1000);
         b->ops->soft_cap(&(op_batch){b->ops, b->context, 1},
                          &(soft_cap_args){.logits = device, .vocabulary = 1, .cap = 1.0f});
+        b->copy(b, QUEUE_COPY, device + 2000, device + 3000, 100);
         backend_graph *graph = end_capture(b);
         for (int i = 0; i < 3; i++) b->launch(b, graph);
         b->release(b, on_device(b, MIB));
@@ -46,6 +47,7 @@ TEST(the_report_counts_what_a_process_did) {
                                  (json_int_t)(OVERHEAD_BYTES + 2 * MIB), "late_allocations", 1, "graphs", 1,
                                  "graph_launches", 3, "kernel_launches", 1, "kernels_run", 3, "early_starts", 0,
                                  "host_waits", 3 + QUEUE_COUNT, "link_bytes", 3000);
+    json_object_set_new(expected, "forks", json_integer(3));
     CHECK(json_equal(report, expected));
     json_decref(report);
     json_decref(expected);

@@ -12,6 +12,7 @@ struct outcome {
     std::array<uint32_t, WORDS> words;
     uint64_t instructions;
     ptx::traffic totals;
+    ptx::launch_record record;
 };
 
 /* %rd1 points to WORDS zeros, %rd2 to the thread's own of them, and %r1 is its index. It stores %r2 there. */
@@ -28,7 +29,7 @@ outcome run(const std::string &body, uint32_t threads = 32, bool is_early = fals
     CHECK(!cudaGetDeviceCount(&count) && !cudaSetDevice(0) && !cudaHostAlloc(&memory, sizeof o.words, 0));
     memset(memory, 0, sizeof o.words);
     cudaLaunchConfig_t config = {blocks, threads, SHARED_BYTES, nullptr, nullptr, is_early};
-    o.instructions = ptx::run_kernel(k, config, reinterpret_cast<const uint8_t *>(&memory), true);
+    o.instructions = ptx::run_kernel(k, config, reinterpret_cast<const uint8_t *>(&memory), true, &o.record);
     o.totals = k.totals;
     memcpy(o.words.data(), memory, sizeof o.words);
     cudaFreeHost(memory);
@@ -148,6 +149,36 @@ TEST(sectors_are_counted) {
     CHECK_EQ(run("ld.global.u32 %r2, [%rd1];").totals.loaded_sectors, 1);
     CHECK_EQ(run("ld.global.u32 %r2, [%rd2+4];").totals.loaded_sectors, 5);
     CHECK_EQ(run("mad.wide.u32 %rd3, %r1, 64, %rd1; ld.global.u32 %r2, [%rd3];").totals.loaded_sectors, 32);
+}
+
+TEST(bytes_are_counted_for_active_lanes) {
+    outcome o = run("setp.lt.u32 %p1, %r1, 5; @%p1 ld.global.v2.u32 {%r2, %r3}, [%rd1];");
+    CHECK_EQ(o.record.memory.size(), 1);
+    CHECK_EQ(o.record.memory.begin()->second.loaded, 5 * 8);
+    CHECK_EQ(o.record.memory.begin()->second.stored, 32 * 4);
+}
+
+TEST(a_trip_is_a_load_that_must_wait_for_an_earlier_one) {
+    const std::string add = "ld.global.u32 %r3, [%rd2]; add.s32 %r2, %r2, %r3;";
+    const std::string follow = "ld.global.u32 %r2, [%rd2]; mad.wide.u32 %rd2, %r2, 4, %rd2;";
+    auto five_times = [](const std::string &body) {
+        return "mov.u32 %r4, 0; AGAIN: " + body + "add.s32 %r4, %r4, 1; setp.lt.u32 %p1, %r4, 5; @%p1 bra AGAIN;";
+    };
+    CHECK_EQ(run("").record.most_trips, 0);
+    CHECK_EQ(run(add + add + add).record.most_trips, 1);
+    CHECK_EQ(run(follow + follow + follow).record.most_trips, 3);
+    CHECK_EQ(run(five_times(add + add)).record.most_trips, 5);
+    CHECK_EQ(run(five_times("ld.global.u32 %r3, [%rd2]; mov.u32 %r2, %r3;")).record.most_trips, 1);
+
+    const std::string copy = "mov.u32 %r3, block; cp.async.cg.shared.global [%r3], [%rd1], 16;";
+    CHECK_EQ(run(five_times(copy) + "cp.async.wait_all;", 1).record.most_trips, 1);
+    CHECK_EQ(run(five_times(copy + "cp.async.wait_all;"), 1).record.most_trips, 5);
+
+    /* One warp loads before the barrier, and the other after it. */
+    const std::string in_turn = "setp.lt.u32 %p1, %r1, 32; @%p1 ld.global.u32 %r3, [%rd2]; add.s32 %r3, %r3, 1;"
+                                "bar.sync 0; @!%p1 ld.global.u32 %r2, [%rd2];";
+    CHECK_EQ(run(in_turn, 64).record.most_trips, 2);
+    CHECK_EQ(run("mov.u32 %r3, %ctaid.x; mad.wide.u32 %rd2, %r3, 128, %rd2;" + add, 32, false, 3).record.most_trips, 1);
 }
 
 TEST(bank_conflicts_are_counted) {

@@ -128,6 +128,7 @@ void ptx::locate_global(const warp &w, const instruction &i, uint32_t active, ui
     check_global(w, i, addresses, active, bytes, is_store);
     place(w, i, addresses, 0, bytes, places);
     check_races(w, i, places, active, bytes, is_store);
+    if (w.b->record) record_access(*w.b->record, places, active, bytes, is_store);
     traffic &totals = w.b->k.totals;
     if (w.b->counts_traffic)
         (is_store ? totals.stored_sectors : totals.loaded_sectors) += count_sectors(places, active);

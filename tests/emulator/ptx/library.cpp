@@ -7,6 +7,7 @@
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <sstream>
 
 using namespace ptx;
@@ -21,7 +22,7 @@ constexpr uint64_t ISSUE_RATE = 2;
 struct library {
     std::deque<std::string> texts;
     std::deque<parsed_module> modules;
-    std::map<std::string, std::pair<const parsed_module *, std::string_view>> entries; /* by demangled name */
+    std::map<std::string, std::pair<const parsed_module *, std::string_view>> entries; /* symbols, by name */
     std::map<const void *, kernel> kernels;
 
     void add_file(const std::filesystem::path &path) {
@@ -29,7 +30,7 @@ struct library {
         text << std::ifstream(path).rdbuf();
         const parsed_module &m = modules.emplace_back(parse_module(texts.emplace_back(text.str())));
         for (const auto &[symbol, body] : m.entries) {
-            if (!entries.try_emplace(demangled(std::string(symbol)), &m, body).second)
+            if (!entries.try_emplace(demangled(std::string(symbol)), &m, symbol).second)
                 throw refusal("two files have " + demangled(std::string(symbol)));
         }
     }
@@ -60,8 +61,11 @@ kernel &find_kernel(const void *host_kernel) {
     std::string name = name_of_function(host_kernel);
     auto entry = l.entries.find(name);
     if (entry == l.entries.end()) fault("EMULATOR_PTX has no kernel \"%s\"; is it of this build?", name.c_str());
+    const auto &[home, symbol] = entry->second;
     try {
-        return l.kernels[host_kernel] = decode_kernel(short_name(name), *entry->second.first, entry->second.second);
+        kernel &k = l.kernels[host_kernel] = decode_kernel(short_name(name), *home, home->entries.at(symbol));
+        k.symbol = symbol;
+        return k;
     } catch (const refusal &cause) {
         fault("in the PTX of %s, %s", name.c_str(), cause.what());
     }
@@ -107,8 +111,12 @@ cudaError_t ptx::queue_kernel(const cudaLaunchConfig_t &config, const void *host
     if (!has_same_layout(k.source, arguments)) fault("the PTX of %s takes other arguments", k.name.c_str());
     if (config.blockDim.x > k.source.most_threads) return cudaErrorInvalidValue;
     return emulator::queue_launch(config, [&k, config, bytes = std::move(arguments.bytes)] {
-        uint64_t instructions = run_kernel(k, config, bytes.data(), settings.report_path != nullptr);
-        uint64_t elapsed_ms = instructions / (ISSUE_RATE * emulator::PROCESSOR_COUNT * settings.clock_khz);
+        std::optional<launch_record> record;
+        if (settings.journal_path) record = start_record(k);
+        uint64_t instructions =
+            run_kernel(k, config, bytes.data(), settings.report_path != nullptr, record ? &*record : nullptr);
+        if (record) write_launch(k, config, *record);
+        uint64_t elapsed_ms = instructions / (ISSUE_RATE * settings.processor_count * settings.clock_khz);
         if (settings.watchdog_ms && elapsed_ms > settings.watchdog_ms) emulator::lose_context(cudaErrorLaunchTimeout);
     });
 }

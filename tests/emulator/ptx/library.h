@@ -12,5 +12,7 @@ int generation();
 cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *host_kernel, emulator::argument_list arguments);
 /* A JSON array, with an object for each kernel that has run. */
 void write_counts(FILE *file);
+/* Adds a call of cuBLAS to the journal. */
+void write_blas_call();
 
 } // namespace ptx

@@ -75,6 +75,18 @@ struct kernel {
     std::vector<slot> slots; /* of as many warps as a launch has had */
     uint64_t launches, longest_launch;
     traffic totals;
+    std::string_view symbol;
+};
+
+struct moved_bytes {
+    uint64_t loaded, stored;
+};
+
+/* What the journal says of one launch. */
+struct launch_record {
+    std::vector<uint64_t> earlier_runs;            /* of each instruction */
+    std::map<const uint8_t *, moved_bytes> memory; /* by the start of the allocation */
+    uint32_t most_trips;                           /* of any block */
 };
 
 /* The block that is running. */
@@ -83,7 +95,8 @@ struct block {
     const uint8_t *parameters;
     uint32_t shared_bytes;
     bool counts_traffic;
-    uint32_t number; /* from 1, in the order that they run */
+    uint32_t number;       /* from 1, in the order that they run */
+    launch_record *record; /* or NULL */
 };
 
 /* Lanes that are at one instruction. They are parked while they wait there for others. */
@@ -97,6 +110,12 @@ struct pending_copy {
     uint8_t *to, bytes[16];
 };
 
+/* Times in round trips to global memory: see trips.cpp. */
+struct trip_clock {
+    std::vector<uint32_t> arrivals; /* of each register's value */
+    uint32_t stretch_start, latest_use, copies_arrive, block_start;
+};
+
 struct warp {
     block *b;
     slot *slots;
@@ -105,6 +124,7 @@ struct warp {
     std::vector<path> paths;
     std::vector<pending_copy> copies;
     std::vector<uint8_t> local; /* [lane][the entry's local_bytes] */
+    trip_clock trips;           /* only with a record */
 
     uint32_t *words(slot_index at) const {
         return slots[at].words;
@@ -167,10 +187,25 @@ uint32_t count_sectors(uint8_t *const *places, uint32_t active);
 /* The passes through shared memory beyond those that `bytes` for each lane need at best. */
 uint32_t count_bank_conflicts(uint8_t *const *places, uint32_t active, uint32_t bytes);
 
+/* ---- trips.cpp. Only for a launch that has a record. */
+
+void start_trips(std::vector<warp> &warps);
+/* For each instruction that the warp runs, even if its guard lets no lane through. */
+void count_trips(warp &w, const instruction &i, bool is_active);
+/* Whenever all the block's warps stand at a barrier or have ended. */
+void join_trips(std::vector<warp> &warps);
+
+/* ---- journal.cpp */
+
+launch_record start_record(const kernel &k);
+void record_access(launch_record &record, uint8_t *const *places, uint32_t active, uint32_t bytes, bool is_store);
+void write_launch(const kernel &k, const cudaLaunchConfig_t &config, const launch_record &record);
+
 /* ---- run.cpp */
 
 /* Returns the instructions that its warps ran. */
-uint64_t run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint8_t *parameters, bool counts_traffic);
+uint64_t run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint8_t *parameters, bool counts_traffic,
+                    launch_record *record = nullptr);
 [[noreturn]] void fault_at(const warp &w, const instruction &i, const char *what);
 
 } // namespace ptx

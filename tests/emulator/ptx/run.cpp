@@ -66,6 +66,7 @@ uint64_t follow_path(warp &w, uint32_t at, uint32_t lanes, uint32_t meeting) {
         }
         i.runs++;
         count++;
+        if (w.b->record) count_trips(w, i, active);
         if (!active) continue;
         if (i.kind == flow::ARITHMETIC) {
             compute(w, i, active);
@@ -117,6 +118,8 @@ void start_warp(warp &w, uint32_t index, const cudaLaunchConfig_t &config, dim3 
 uint64_t run_block(std::vector<warp> &warps, const cudaLaunchConfig_t &config, dim3 position) {
     memset(shared_memory, 0xff, config.dynamicSmemBytes); /* NaN */
     for (uint32_t n = 0; n < warps.size(); n++) start_warp(warps[n], n, config, position);
+    bool counts_trips = warps[0].b->record;
+    if (counts_trips) start_trips(warps);
     uint64_t count = 0;
     for (bool is_running = true; std::exchange(is_running, false);) {
         bool is_reversed = emulator::choose_below(2);
@@ -130,6 +133,7 @@ uint64_t run_block(std::vector<warp> &warps, const cudaLaunchConfig_t &config, d
             is_running = true;
             count++;
         }
+        if (counts_trips) join_trips(warps);
     }
     return count;
 }
@@ -156,8 +160,9 @@ void ptx::fault_at(const warp &w, const instruction &i, const char *what) {
     emulator::fault("%s, in %s: %s", what, k.name.c_str(), text.c_str());
 }
 
-uint64_t ptx::run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint8_t *parameters, bool counts_traffic) {
-    block b = {k, parameters, static_cast<uint32_t>(config.dynamicSmemBytes), counts_traffic};
+uint64_t ptx::run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint8_t *parameters, bool counts_traffic,
+                         launch_record *record) {
+    block b = {k, parameters, static_cast<uint32_t>(config.dynamicSmemBytes), counts_traffic, 0, record};
     std::vector<warp> warps(DIVIDE_UP(config.blockDim.x, LANES));
     make_slots(k, warps.size());
     for (size_t n = 0; n < warps.size(); n++) {
