@@ -35,10 +35,6 @@ template <typename... Formats> struct format_list {
         static_cast<void>(((format == Formats::ID && (action(Formats{}), true)) || ...));
     }
 
-    static DEVICE constexpr bool has(uint32_t format) {
-        return ((format == Formats::ID) || ...);
-    }
-
     static constexpr uint32_t MOST_TILE_BYTES = largest(TILE_ELEMENTS / Formats::ELEMENTS * Formats::BYTES...);
 };
 

@@ -31,36 +31,40 @@ struct half_tile {
     }
 };
 
-/* A row may end within the tile, after `columns`. The groups beyond get zeros, as their activations' steps are. */
-template <typename Format>
-DEVICE void decode_half_as(half_tile &h, const uint8_t *tile, uint32_t half, uint32_t columns) {
+/* A row may end within the half, after `columns`. The groups beyond get zeros, as their activations' steps are. */
+template <typename Format, typename UnitAt> DEVICE void take_units(half_tile &h, uint32_t columns, UnitAt unit_at) {
     constexpr uint32_t GROUP_UNITS = HAS_UNIT_GROUPS(Format::ID) ? 1 : 2;
-    constexpr bool IS_ONE_BLOCK = Format::ELEMENTS == TILE_ELEMENTS;
     h.has_unit_groups = GROUP_UNITS == 1;
     h.has_minimum = Format::HAS_MINIMUM;
 #pragma unroll
     for (uint32_t u = 0; u < HALF_UNITS; u++) {
-        weight_unit unit = IS_ONE_BLOCK ? Format::unit(tile, half % 2 * HALF_UNITS + u)
-                                        : unit_of<Format>(tile + half * bytes_of<Format>(HALF_ELEMENTS), u);
+        weight_unit unit = unit_at(u);
         h.q[u] = unit.q;
         if (u % GROUP_UNITS) continue;
-        bool is_in_row = IS_ONE_BLOCK || half * HALF_ELEMENTS + u * UNIT_ELEMENTS < columns;
-        h.scales[u / GROUP_UNITS] = is_in_row ? unit.scale : 0.0f;
-        h.minimums[u / GROUP_UNITS] = is_in_row ? unit.minimum : 0.0f;
+        h.scales[u / GROUP_UNITS] = u * UNIT_ELEMENTS < columns ? unit.scale : 0.0f;
+        h.minimums[u / GROUP_UNITS] = u * UNIT_ELEMENTS < columns ? unit.minimum : 0.0f;
     }
 }
 
-/* `tile` lies in shared memory, with room for a whole one. `is_aligned` says that all of a warp's start a chunk. */
+/* `tile` lies in shared memory, with room for a whole one, and its row has `columns` from there on. `is_aligned` says
+ * that all of a warp's tiles start a chunk. */
 template <typename Formats>
 DEVICE void decode_half(half_tile &h, uint32_t format, bool is_aligned, const uint8_t *tile, uint32_t half,
                         uint32_t columns) {
     Formats::choose(format, [&](auto f) {
         using Format = decltype(f);
-        /* The commonest formats with short blocks have a build that need not shift each word into place. */
-        if constexpr (Format::ID == FORMAT_Q8_0 || Format::ID == FORMAT_Q4_0) {
-            if (is_aligned) return decode_half_as<Format>(h, known_aligned(tile), half, columns);
+        if constexpr (Format::ELEMENTS == TILE_ELEMENTS) {
+            take_units<Format>(h, HALF_ELEMENTS,
+                               [=](uint32_t u) { return Format::unit(tile, half % 2 * HALF_UNITS + u); });
+        } else {
+            const uint8_t *blocks = tile + half * bytes_of<Format>(HALF_ELEMENTS);
+            uint32_t left = columns - least(columns, half * HALF_ELEMENTS);
+            if constexpr (Format::ID == FORMAT_Q8_0 || Format::ID == FORMAT_Q4_0) {
+                auto aligned_unit = [=](uint32_t u) { return Format::unit(aligned_bytes{blocks}, u); };
+                if (is_aligned) return take_units<Format>(h, left, aligned_unit);
+            }
+            take_units<Format>(h, left, [=](uint32_t u) { return unit_of<Format>(blocks, u); });
         }
-        decode_half_as<Format>(h, tile, half, columns);
     });
 }
 

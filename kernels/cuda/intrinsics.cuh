@@ -52,11 +52,6 @@ DEVICE uint32_t shared_address(const void *at) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
-/* Tells the compiler that an address is a multiple of 16. */
-DEVICE const uint8_t *known_aligned(const uint8_t *at) {
-    return static_cast<const uint8_t *>(__builtin_assume_aligned(at, 16));
-}
-
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 constexpr bool HAS_ASYNC_COPIES = true;
 #else
@@ -229,27 +224,28 @@ DEVICE void add_byte_products(int (&sums)[4], uint2 a, uint32_t b) {
 }
 #endif
 
-/* sums = start + A B, in signed bytes. `a` is A[g][4t...] and A[g + 8][4t...], and `b` is B[4t...][g]. */
-DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, int start) {
+/* sums = starts + A B, in signed bytes. `a` is A[g][4t...] and A[g + 8][4t...], and `b` is B[4t...][g]. */
+DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, uint4 starts) {
 #if __CUDA_ARCH__ >= 800
-    TENSOR_ASM("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+    TENSOR_ASM("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %8, %9, %10};"
                : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])
-               : "r"(a.x), "r"(a.y), "r"(b), "r"(start));
+               : "r"(a.x), "r"(a.y), "r"(b), "r"(starts.x), "r"(starts.y), "r"(starts.z), "r"(starts.w));
 #else
-    sums[0] = sums[1] = sums[2] = sums[3] = start;
+    memcpy(sums, &starts, sizeof sums);
     add_byte_products(sums, a, b);
 #endif
 }
 
 /* The same for an A of 16 by 32. The later words of `a` and `b` are those 16 columns and 16 rows on. */
-DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
+DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
 #if __CUDA_ARCH__ >= 800
     TENSOR_ASM("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-               "{%10, %10, %10, %10};"
+               "{%10, %11, %12, %13};"
                : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(start));
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(starts.x), "r"(starts.y),
+                 "r"(starts.z), "r"(starts.w));
 #else
-    multiply_bytes(sums, uint2{a.x, a.y}, b.x, start);
+    multiply_bytes(sums, uint2{a.x, a.y}, b.x, starts);
     add_byte_products(sums, uint2{a.z, a.w}, b.y);
 #endif
 }

@@ -6,9 +6,9 @@
 #include "cuda/product_work.h"
 #include "cuda/quad.cuh"
 
-constexpr uint32_t MOST_CHUNK_TOKENS = 128;
+constexpr uint32_t MOST_CHUNK_TOKENS = MOST_JOB_ROWS;
 /* Dense chunks that take the same band one after another. Their inputs together stay in a small card's L2. */
-constexpr uint32_t CHUNK_GROUP = 4;
+constexpr uint32_t CHUNK_GROUP = 8;
 
 /* ---- On the host. */
 
@@ -192,10 +192,10 @@ DEVICE void describe_task(product_task &task, const product_work &work, const ta
 
 /* ---- Finishing a task. */
 
-/* [tokens][stride], for the task's tokens from `first_token` on. Those of up lie `up_offset` after the gate's. */
+/* [tokens][stride]. Those of up lie `up_offset` after the gate's. */
 struct task_sums {
     float *values;
-    uint32_t stride, up_offset, first_token, token_count;
+    uint32_t stride, up_offset, token_count;
 };
 
 /* A scale of 1 and a bias of -0 change no bit. */
@@ -209,7 +209,7 @@ DEVICE void store_gated(const product_task &task, const expert_work &e, const ta
     auto bias_of = [=](const band &b) { return b.bias ? load<float4>(b.bias + row) : quad_of(-0.0f); };
     float gate_scale = scale_of(task.bands[0]), up_scale = scale_of(task.bands[1]);
     float4 gate_bias = bias_of(task.bands[0]), up_bias = bias_of(task.bands[1]);
-    uint32_t first_output = task.first_output + sums.first_token, column = task.first_row + row;
+    uint32_t first_output = task.first_output, column = task.first_row + row;
     for (uint32_t t = threadIdx.x / quads; t < sums.token_count; t += blockDim.x / quads) {
         const float *at = sums.values + (t * sums.stride + row);
         float4 gate = load<float4>(at) * gate_scale + gate_bias;
@@ -225,7 +225,7 @@ DEVICE void store_products(const product_task &task, const task_sums &sums) {
     if (t >= least(step, sums.token_count)) return;
     const band &b = task.bands[0];
     float scale = scale_of(b), bias = b.bias ? b.bias[row] : -0.0f, residual_scale = task.residual_scale;
-    float *out = task.out + static_cast<size_t>(sums.first_token + t) * task.out_stride + row;
+    float *out = task.out + static_cast<size_t>(t) * task.out_stride + row;
     const float *sum = sums.values + (t * sums.stride + row);
     size_t out_step = static_cast<size_t>(step) * task.out_stride, sum_step = step * sums.stride;
     if (residual_scale == 0.0f) {

@@ -50,9 +50,8 @@ typedef struct {
 
 /* Any formats, and the only kernel that copies experts. For steps, in which memory bounds the work. */
 void cuda_stream_products(const op_batch *batch, product_work *work);
-/* Experts or dense matrices, all quantised, for many tokens. Gate and up must be of one cuda_tile_kind. */
+/* Experts or dense matrices, all quantised, for many tokens. */
 void cuda_tile_products(const op_batch *batch, product_work *work);
-uint32_t cuda_tile_kind(uint32_t format);
 /* Dense matrices in a long ubatch: all in F32, and all in 16-bit floats. */
 void cuda_multiply_f32(const op_batch *batch, product_work *work);
 void cuda_multiply_by_blas(const op_batch *batch, const dense_work *work);

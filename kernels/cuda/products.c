@@ -129,8 +129,7 @@ static expert_work describe_experts(const expert_ffn_args *a, bool is_up) {
 }
 
 static bool suits_tiles(const expert_work *work) {
-    uint32_t first = work->first.layout.format, second = work->second.layout.format;
-    return !is_float_format(first) && !is_float_format(second) && cuda_tile_kind(first) == cuda_tile_kind(second);
+    return !is_float_format(work->first.layout.format) && !is_float_format(work->second.layout.format);
 }
 
 static void project(const op_batch *batch, product_work work) {

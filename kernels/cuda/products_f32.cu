@@ -76,9 +76,7 @@ __global__ void __launch_bounds__(THREADS, 2) multiply_f32(uint32_t *halt, produ
         out[t * SUMS_STRIDE + r] = sums[i / OWNED][i % OWNED];
     }
     sync_block();
-    store_products(
-        task,
-        {.values = out, .stride = SUMS_STRIDE, .up_offset = 0, .first_token = 0, .token_count = task.token_count});
+    store_products(task, {.values = out, .stride = SUMS_STRIDE, .up_offset = 0, .token_count = task.token_count});
 }
 
 } // namespace

@@ -134,7 +134,6 @@ DEVICE void run_task(const product_task &task, const product_work &work, const b
     task_sums sums = {.values = shared_at<float>(sizeof(product_task)),
                       .stride = at.sums_stride,
                       .up_offset = STEP_ELEMENTS,
-                      .first_token = 0,
                       .token_count = task.token_count};
 #pragma unroll 1
     for (uint32_t part = 0; part <= task.is_gated; part++) {

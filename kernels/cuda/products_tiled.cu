@@ -1,16 +1,16 @@
 /* Quantised matrices times many tokens: experts and dense matrices in a prompt, and tall dense ones in a step.
  *
  * A block owns a task, and goes along it a tile of columns at a time. Each warp brings its own 16 rows, and decodes
- * them once for up to 128 tokens. The tokens come in slabs that all the warps share. The next rows and the next slab
- * are in flight meanwhile. Gate and up take half of the warps each. tile_mma.cuh has the sums on tensor cores. A card
- * without them takes the same path with dp4a. */
+ * them once for up to 64 tokens, which all the warps share. The next tile is in flight meanwhile. Gate and up take half
+ * of the warps each. tile_mma.cuh has the sums on tensor cores. A card without them takes dp4a, and so do a gate and an
+ * up of different kinds, since a block's warps must meet at the same barriers. */
 #include "cuda/tile_feed.cuh"
 #include "cuda/watchdog.h"
 
 namespace {
 
 constexpr uint32_t MOST_WARPS = 8, LEAST_WARPS = 4, MOST_THREADS = MOST_WARPS * WARP, PLAIN_TOKENS = 32;
-static_assert(2 * SLAB_TOKENS == MOST_CHUNK_TOKENS && MOST_JOB_ROWS <= SLAB_TOKENS, "a task has at most two slabs");
+static_assert(SLAB_TOKENS == MOST_CHUNK_TOKENS, "a slab is a tile of all the task's tokens");
 static_assert(LEAST_WARPS / 2 * WARP_ROWS % STEP_ELEMENTS == 0, "a band of gate and up is whole steps");
 
 /* False when the block has nothing to do. */
@@ -23,56 +23,36 @@ DEVICE bool begin_task(uint32_t *halt, const product_work &work, uint32_t index)
     return task.token_count;
 }
 
-DEVICE task_sums sums_of_slab(const tile_layout &at, uint32_t first_token, uint32_t token_count) {
+DEVICE task_sums sums_of(const product_task &task, const tile_layout &at) {
     return {.values = shared_at<float>(at.sums_at),
             .stride = at.sums_stride,
             .up_offset = at.warps / 2 * WARP_ROWS,
-            .first_token = first_token,
-            .token_count = least(token_count - first_token, SLAB_TOKENS)};
+            .token_count = task.token_count};
 }
 
 /* ---- On tensor cores. */
 
-/* The first is that of the slab in hand. A swap brings up the other, since registers cannot be indexed. */
-struct task_totals {
-    slab_sums first = {}, second = {};
-
-    DEVICE void swap() {
-#pragma unroll
-        for (uint32_t i = 0; i < SLAB_TOKENS / MMA_TOKENS * 4; i++) {
-            float held = first[i / 4][i % 4];
-            first[i / 4][i % 4] = second[i / 4][i % 4];
-            second[i / 4][i % 4] = held;
-        }
-    }
-};
-
-template <typename Kind> DEVICE void add_tiles(task_totals &totals, const product_task &task, const tile_layout &at) {
+template <typename Kind> DEVICE void add_tiles(slab_sums &totals, const product_task &task, const tile_layout &at) {
     using formats = formats_of_kind<Kind>;
     warp_rows rows(task, at);
-    slab_queue slabs(task, at);
+    uint4 starts = load_dot_starts(rows.stage);
     rows.fetch_next<formats>();
-    if (slabs.looks_ahead()) slabs.fetch_next();
+    slab_queue slabs(task, at);
 #pragma unroll 1
     for (uint32_t tile = 0; tile < slabs.tile_count; tile++) {
         finish_copies();
         sync_warp();
         row_fragments fragments;
-        if (formats::has(FORMAT_Q4_K) && rows.format == FORMAT_Q4_K) {
+        if constexpr (Kind::IS_Q4_K) {
             take_q4_k(fragments, rows.own);
         } else {
             half_tile h = {};
             rows.decode<formats>(h, tile, task.in.width);
             pass_through_stage<Kind>(fragments, h, rows.own);
         }
-        row_scales<Kind> scales(rows.stage, rows.row_chunks);
-        rows.fetch_next<formats>();
-#pragma unroll 1
-        for (uint32_t first = 0; first < slabs.token_count; first += SLAB_TOKENS) {
-            if (first) finish_copies();
-            add_slab(totals.first, fragments, scales, slabs.take(), slabs.token_count - first);
-            if (Kind::TAKES_TWO_SLABS && slabs.token_count > SLAB_TOKENS) totals.swap();
-        }
+        row_scales<Kind> scales(rows.stage, rows.row_chunks, starts);
+        if (tile + 1 < slabs.tile_count) rows.fetch_next<formats>();
+        add_slab(totals, fragments, scales, slabs.take(tile), slabs.token_count);
     }
 }
 
@@ -80,17 +60,13 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     tile_products(uint32_t *halt, product_work work, tile_layout at, uint32_t first_task) {
     if (!HAS_TENSOR_CORES || !begin_task(halt, work, first_task + blockIdx.x)) return;
     const auto &task = shared_memory<product_task>();
-    task_totals totals;
+    slab_sums totals = {};
     tile_kinds::choose(kind_among(quantised_formats(), task.bands[0].layout.format),
                        [&](auto kind) { add_tiles<decltype(kind)>(totals, task, at); });
-#pragma unroll 1
-    for (uint32_t first = 0; first < task.token_count; first += SLAB_TOKENS) {
-        task_sums sums = sums_of_slab(at, first, task.token_count);
-        sync_block();
-        store_slab_sums(sums.values + threadIdx.x / WARP * WARP_ROWS, sums.stride, totals.first, sums.token_count);
-        totals.swap();
-        finish_task(task, work, sums);
-    }
+    task_sums sums = sums_of(task, at);
+    sync_block();
+    store_slab_sums(sums.values + threadIdx.x / WARP * WARP_ROWS, sums.stride, totals, sums.token_count);
+    finish_task(task, work, sums);
 }
 
 /* ---- With dp4a. The lanes of second halves run a token behind, and go on with the sums of the first. */
@@ -116,10 +92,9 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     if (!begin_task(halt, work, first_task + blockIdx.x)) return;
     const auto &task = shared_memory<product_task>();
     warp_rows rows(task, at);
-    slab_queue slabs(task, at);
     rows.fetch_next<quantised_formats>();
-    if (slabs.looks_ahead()) slabs.fetch_next();
-    task_sums sums = sums_of_slab(at, 0, task.token_count);
+    slab_queue slabs(task, at);
+    task_sums sums = sums_of(task, at);
     for (uint32_t i = threadIdx.x; i < sums.token_count * sums.stride; i += blockDim.x) sums.values[i] = 0.0f;
 #pragma unroll 1
     for (uint32_t tile = 0; tile < slabs.tile_count; tile++) {
@@ -128,8 +103,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         half_tile h = {};
         rows.decode<quantised_formats>(h, tile, task.in.width);
         sync_warp();
-        rows.fetch_next<quantised_formats>();
-        add_plainly(sums, h, slabs.take());
+        if (tile + 1 < slabs.tile_count) rows.fetch_next<quantised_formats>();
+        add_plainly(sums, h, slabs.take(tile));
     }
     finish_task(task, work, sums);
 }
@@ -159,7 +134,9 @@ tile_layout lay_out(const product_work &work, bool uses_tensor_cores, uint32_t w
 tile_layout choose_layout(const op_batch *batch, const product_work &work, uint32_t width) {
     constexpr uint32_t MOST_SHORT_WIDTH = 4 * TILE_ELEMENTS;
     const auto *context = static_cast<const cuda_context *>(batch->context);
-    bool uses_tensor_cores = has_fast_path(batch, FAST_EXPERTS);
+    auto kind = [](const expert_matrix &m) { return kind_among(quantised_formats(), m.layout.format); };
+    bool uses_tensor_cores =
+        has_fast_path(batch, FAST_EXPERTS) && kind(work.experts.first) == kind(work.experts.second);
     bool prefers_large = is_long_ubatch(batch) && width > MOST_SHORT_WIDTH;
     for (uint32_t warps = prefers_large ? MOST_WARPS : LEAST_WARPS; warps <= MOST_WARPS; warps *= 2) {
         for (uint32_t slab_count = 2; slab_count; slab_count--) {
@@ -170,24 +147,12 @@ tile_layout choose_layout(const op_batch *batch, const product_work &work, uint3
     return lay_out(work, uses_tensor_cores, LEAST_WARPS, 1);
 }
 
-uint32_t choose_chunk_tokens(const product_work &work, const tile_layout &at) {
-    static_assert(!kind_of<q2_k>::TAKES_TWO_SLABS, "it is the one such kind");
-    if (!at.uses_tensor_cores) return PLAIN_TOKENS;
-    bool has_q2_k =
-        largest_over_matrices(work, [](const row_layout &l) -> uint32_t { return l.format == FORMAT_Q2_K; });
-    return has_q2_k ? SLAB_TOKENS : MOST_CHUNK_TOKENS;
-}
-
 } // namespace
-
-uint32_t cuda_tile_kind(uint32_t format) {
-    return kind_among(quantised_formats(), format);
-}
 
 void cuda_tile_products(const op_batch *batch, product_work *work) {
     uint32_t width = MAX(expert_input(work->experts).width, work->dense.in.width);
     tile_layout at = choose_layout(batch, *work, width);
-    uint32_t rows = at.warps * WARP_ROWS, chunk_tokens = choose_chunk_tokens(*work, at);
+    uint32_t rows = at.warps * WARP_ROWS, chunk_tokens = at.slab_tokens;
     cut_work(work, chunk_tokens, work->experts.is_up ? rows / 2 : rows, [=](const row_layout &) { return rows; });
     double task_products = 1.0 * rows * chunk_tokens * width, rate = at.uses_tensor_cores ? TENSOR_RATE : PLAIN_RATE;
     for_each_launch_of_tasks(batch, most_tasks(*work), task_products, rate, [&](uint32_t first, uint32_t end) {

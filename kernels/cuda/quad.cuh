@@ -70,9 +70,13 @@ struct packed_tile {
 constexpr uint32_t TILE_ROOM_BYTES = 448;
 static_assert(sizeof(packed_tile) <= TILE_ROOM_BYTES, "a row fits in packed_bytes");
 
+DEVICE uint32_t packed_row_bytes(const activation &a) {
+    return DIVIDE_UP(a.width, TILE_ELEMENTS) * TILE_ROOM_BYTES;
+}
+
 DEVICE packed_tile *packed_row(const activation &a, uint32_t row) {
-    uint32_t row_bytes = DIVIDE_UP(a.width, TILE_ELEMENTS) * TILE_ROOM_BYTES;
-    return reinterpret_cast<packed_tile *>(static_cast<uint8_t *>(a.packed) + static_cast<size_t>(row) * row_bytes);
+    return reinterpret_cast<packed_tile *>(static_cast<uint8_t *>(a.packed) +
+                                           static_cast<size_t>(row) * packed_row_bytes(a));
 }
 
 /* quantise_peak, for a team of STEP_TEAM lanes. */

@@ -10,16 +10,17 @@ template <typename T> DEVICE T *shared_at(uint32_t offset) {
     return reinterpret_cast<T *>(&shared_memory<uint4>() + offset / CHUNK_BYTES);
 }
 
-/* Chunk `first` and every `stride`th after it, up to COUNT of them and below `end`. They land by the thread's next
- * finish_copies. A card that copies through registers asks for all before it waits for any. */
+/* Chunk `first` and every `stride`th after it, up to COUNT of them and below `end`, as `first` is. They land by the
+ * thread's next finish_copies. A card that copies through registers asks for all before it waits for any. */
 template <uint32_t COUNT>
 DEVICE void start_copies(uint4 *to, const uint4 *from, uint32_t first, uint32_t stride, uint32_t end) {
     to += first;
     from += first;
+    uint32_t left = end - first;
     [[maybe_unused]] uint4 held[COUNT] = {};
 #pragma unroll
     for (uint32_t i = 0; i < COUNT; i++) {
-        if (first + i * stride >= end) continue;
+        if (i * stride >= left) continue;
         if constexpr (HAS_ASYNC_COPIES) {
             start_copy(to + i * stride, from + i * stride);
         } else {
@@ -28,7 +29,7 @@ DEVICE void start_copies(uint4 *to, const uint4 *from, uint32_t first, uint32_t 
     }
 #pragma unroll
     for (uint32_t i = 0; i < COUNT && !HAS_ASYNC_COPIES; i++) {
-        if (first + i * stride < end) store(to + i * stride, held[i]);
+        if (i * stride < left) store(to + i * stride, held[i]);
     }
 }
 
@@ -37,7 +38,8 @@ struct chunk_span {
     const uint4 *first;
     uint32_t skew, count;
 
-    DEVICE chunk_span(const uint8_t *start, uint32_t bytes) : skew(reinterpret_cast<uintptr_t>(start) % CHUNK_BYTES) {
+    DEVICE chunk_span(const uint8_t *start, uint32_t bytes, bool is_aligned = false)
+        : skew(is_aligned ? 0 : reinterpret_cast<uintptr_t>(start) % CHUNK_BYTES) {
         first = reinterpret_cast<const uint4 *>(start - skew);
         count = DIVIDE_UP(skew + bytes, CHUNK_BYTES);
     }
@@ -48,8 +50,9 @@ DEVICE const uint8_t *stage_bytes(uint4 *stage, const uint8_t *start, uint32_t b
     constexpr uint32_t TOGETHER = 9; /* a tile of 4-bit weights for each thread */
     chunk_span span(start, bytes);
 #pragma unroll 1
-    for (uint32_t chunk = threadIdx.x; chunk < span.count; chunk += TOGETHER * blockDim.x) {
-        start_copies<TOGETHER>(stage, span.first, chunk, blockDim.x, span.count);
+    for (uint32_t chunk = threadIdx.x / WARP * WARP * TOGETHER + threadIdx.x % WARP; chunk < span.count;
+         chunk += TOGETHER * blockDim.x) {
+        start_copies<TOGETHER>(stage, span.first, chunk, WARP, span.count);
     }
     finish_copies();
     sync_block();

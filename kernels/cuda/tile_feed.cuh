@@ -43,27 +43,18 @@ struct warp_rows {
         next[1] = row_at(lane / COPY_TEAM + WARP / COPY_TEAM);
     }
 
+    /* There must be a next tile. */
     template <typename Formats> DEVICE void fetch_next() {
+        constexpr bool IS_Q4_K = std::is_same_v<Formats, format_list<q4_k>>;
         constexpr uint32_t MOST_COPIES = DIVIDE_UP(chunks_around(Formats::MOST_TILE_BYTES), COPY_TEAM);
-        constexpr uint32_t Q4_K_CHUNKS = q4_k::BYTES / CHUNK_BYTES;
-        if (bytes_left == 0) return;
-        uint32_t lane = threadIdx.x % WARP, bytes = least(bytes_left, tile_bytes);
-        uint4 *const to[] = {stage + lane / COPY_TEAM * row_chunks, stage + (lane + WARP) / COPY_TEAM * row_chunks};
-        if (Formats::has(FORMAT_Q4_K) && format == FORMAT_Q4_K) {
+        uint32_t member = threadIdx.x % COPY_TEAM, bytes = IS_Q4_K ? q4_k::BYTES : least(bytes_left, tile_bytes);
+        uint4 *to = stage + threadIdx.x % WARP / COPY_TEAM * row_chunks;
 #pragma unroll
-            for (uint32_t r = 0; r < 2; r++) {
-                start_copies<DIVIDE_UP(Q4_K_CHUNKS, COPY_TEAM)>(to[r], reinterpret_cast<const uint4 *>(next[r]),
-                                                                lane % COPY_TEAM, COPY_TEAM, Q4_K_CHUNKS);
-            }
-        } else {
-#pragma unroll
-            for (uint32_t r = 0; r < 2; r++) {
-                chunk_span span(next[r], bytes);
-                start_copies<MOST_COPIES>(to[r], span.first, lane % COPY_TEAM, COPY_TEAM, span.count);
-            }
+        for (uint32_t r = 0; r < 2; r++, to += WARP / COPY_TEAM * row_chunks) {
+            chunk_span span(next[r], bytes, IS_Q4_K);
+            if (member < span.count) start_copies<MOST_COPIES>(to, span.first, member, COPY_TEAM, span.count);
+            next[r] += bytes;
         }
-        next[0] += bytes;
-        next[1] += bytes;
         bytes_left -= bytes;
     }
 
@@ -73,47 +64,42 @@ struct warp_rows {
     }
 };
 
-/* The task's slabs, in the order of their use: all those of one tile, and then those of the next. */
+/* A slab is one tile of all the task's tokens. With two buffers, the next is in flight while one is used. */
 struct slab_queue {
-    const product_task &task;
-    uint32_t slab_tokens, token_count, tile_count, tile = 0, first_token = 0;
-    uint32_t offset = sizeof(product_task), other_offset; /* of the buffer that is filled next, and of the other */
+    const uint32_t *sources;
+    const uint8_t *packed;
+    uint32_t row_bytes, token_count, tile_count, second_buffer; /* the last is an offset from the first, or 0 */
 
-    DEVICE slab_queue(const product_task &t, const tile_layout &at)
-        : task(t), slab_tokens(at.slab_tokens), token_count(t.token_count),
-          tile_count(DIVIDE_UP(t.in.width, TILE_ELEMENTS)),
-          other_offset(offset + (at.slab_count - 1) * at.slab_tokens * sizeof(packed_tile)) {}
+    DEVICE slab_queue(const product_task &task, const tile_layout &at)
+        : sources(task.sources), packed(static_cast<const uint8_t *>(task.in.packed)),
+          row_bytes(packed_row_bytes(task.in)), token_count(task.token_count),
+          tile_count(DIVIDE_UP(task.in.width, TILE_ELEMENTS)), second_buffer((at.slab_count - 1) * at.slab_tokens) {
+        if (second_buffer) fetch(0);
+    }
 
-    DEVICE void fetch_next() {
-        if (tile == tile_count) return;
-        uint32_t count = least(token_count - first_token, slab_tokens);
+    DEVICE packed_tile *buffer(uint32_t tile) const {
+        return shared_at<packed_tile>(sizeof(product_task)) + tile % 2 * second_buffer;
+    }
+
+    DEVICE void fetch(uint32_t tile) const {
 #pragma unroll 1
-        for (uint32_t t = threadIdx.x / COPY_TEAM; t < count; t += blockDim.x / COPY_TEAM) {
-            const packed_tile *from = packed_row(task.in, task.sources[first_token + t]) + tile;
-            start_copies<TOKEN_CHUNKS / COPY_TEAM>(shared_at<packed_tile>(offset)[t].q, from->q,
-                                                   threadIdx.x % COPY_TEAM, COPY_TEAM, TOKEN_CHUNKS);
+        for (uint32_t t = threadIdx.x / COPY_TEAM; t < token_count; t += blockDim.x / COPY_TEAM) {
+            const auto *row =
+                reinterpret_cast<const packed_tile *>(packed + static_cast<size_t>(sources[t]) * row_bytes);
+            start_copies<TOKEN_CHUNKS / COPY_TEAM>(buffer(tile)[t].q, row[tile].q, threadIdx.x % COPY_TEAM, COPY_TEAM,
+                                                   TOKEN_CHUNKS);
         }
-        first_token += count;
-        if (first_token < token_count) return;
-        first_token = 0;
-        tile++;
     }
 
-    DEVICE bool looks_ahead() const {
-        return offset != other_offset;
-    }
-
-    /* The whole block calls. With two buffers, each thread has finished its copies since the call before. */
-    DEVICE const packed_tile *take() {
-        uint32_t taken = offset;
-        offset = other_offset;
-        other_offset = taken;
+    /* The whole block calls, for each tile in turn. Each thread has finished its copies since the call before. */
+    DEVICE const packed_tile *take(uint32_t tile) const {
+        uint32_t fetched = second_buffer ? tile + 1 : tile;
         sync_block();
-        fetch_next();
-        if (!looks_ahead()) {
+        if (fetched < tile_count) fetch(fetched);
+        if (!second_buffer) {
             finish_copies();
             sync_block();
         }
-        return shared_at<packed_tile>(taken);
+        return buffer(tile);
     }
 };

@@ -14,27 +14,26 @@ using lane_sums = float[4];
 using slab_sums = lane_sums[SLAB_TOKENS / MMA_TOKENS];
 
 /* Dot products start at the bits of 1.5 * 2^23, so they are floats that much too large, and need no conversion. */
-constexpr int BIAS_BITS = 0x4b400000;
 constexpr float BIAS = 0x1.8p23f;
 
-/* With FOLDS, fma(scale, biased dot, -scale * BIAS) stands for scale * dot. That is exact, since a scale has at most 18
- * significant bits. MXFP4's scales could overflow it, and Q2_K leaves no registers for it, nor for a second slab's
- * sums. */
-template <uint32_t UNITS, bool MINIMUM, bool FOLDS> struct tile_kind : group_rule<UNITS, MINIMUM> {
-    static constexpr bool FOLDS_BIAS = FOLDS, TAKES_TWO_SLABS = UNITS == 2 || !MINIMUM;
-    static constexpr uint32_t ID = UNITS * 4 + MINIMUM * 2 + FOLDS, GROUPS = 2 * HALF_UNITS / UNITS;
+/* The formats that share a build of the loops. With FOLDS, fma(scale, biased dot, -scale * BIAS) stands for
+ * scale * dot. That is exact, since a scale has at most 18 significant bits. MXFP4's scales could overflow it, and Q2_K
+ * leaves no registers for it. Q4_K has a build to itself. */
+template <uint32_t UNITS, bool MINIMUM, bool FOLDS, bool Q4_K> struct tile_kind : group_rule<UNITS, MINIMUM> {
+    static constexpr bool FOLDS_BIAS = FOLDS, IS_Q4_K = Q4_K;
+    static constexpr uint32_t ID = UNITS * 8 + MINIMUM * 4 + FOLDS * 2 + Q4_K, GROUPS = 2 * HALF_UNITS / UNITS;
 };
 
 template <typename Format>
 using kind_of = tile_kind<HAS_UNIT_GROUPS(Format::ID) ? 1 : 2, Format::HAS_MINIMUM,
-                          Format::ID != FORMAT_MXFP4 && Format::ID != FORMAT_Q2_K>;
+                          Format::ID != FORMAT_MXFP4 && Format::ID != FORMAT_Q2_K, Format::ID == FORMAT_Q4_K>;
 
 template <typename... Kinds> struct kind_list {
     template <typename Action> static DEVICE void choose(uint32_t id, Action action) {
         static_cast<void>(((id == Kinds::ID && (action(Kinds{}), true)) || ...));
     }
 };
-using tile_kinds = kind_list<kind_of<q4_k>, kind_of<q8_0>, kind_of<q6_k>, kind_of<mxfp4>, kind_of<q2_k>>;
+using tile_kinds = kind_list<kind_of<q4_k>, kind_of<q8_0>, kind_of<q6_k>, kind_of<q5_k>, kind_of<mxfp4>, kind_of<q2_k>>;
 
 template <typename... Formats> ARITH uint32_t kind_among(format_list<Formats...>, uint32_t format) {
     return ((format == Formats::ID ? kind_of<Formats>::ID : 0) + ...);
@@ -48,9 +47,9 @@ template <typename Kind> using formats_of_kind = decltype(keep_kind<Kind>(quanti
 /* ---- From a warp's stage to its registers. The stage has a row of at least DECODED_CHUNKS for each of its rows. Lane
  * n decodes half n / 16 of row n % 16. */
 
-/* The scales pass through chunks that a block of Q4_K leaves free. */
+/* The scales pass through chunks that a block of Q4_K leaves free. Its groups leave room for their offsets too. */
 constexpr uint32_t SCALES_CHUNK = q4_k::BYTES / sizeof(uint4), MINIMUMS_CHUNK = SCALES_CHUNK + 4;
-constexpr uint32_t DECODED_CHUNKS = MINIMUMS_CHUNK + 4;
+constexpr uint32_t OFFSETS_CHUNK = SCALES_CHUNK + 2, DECODED_CHUNKS = MINIMUMS_CHUNK + 4;
 
 /* For each step, as multiply_bytes takes them. */
 using row_fragments = uint4[TILE_STEPS];
@@ -88,23 +87,38 @@ DEVICE void take_q4_k(row_fragments &fragments, uint4 *row) {
         fragments[s] = fields(stripes, 0, 15);
         fragments[s + 1] = fields(stripes, 4, 15);
     }
-    float scales[HALF_STEPS], minimums[HALF_STEPS];
-#pragma unroll
-    for (uint32_t g = 0; g < HALF_STEPS; g++) {
-        weight_unit u = with_k_scales({}, reinterpret_cast<const uint8_t *>(row), lane_half() * HALF_STEPS + g);
-        scales[g] = u.scale;
-        minimums[g] = u.minimum;
-    }
-    store(row + lane_half() + SCALES_CHUNK, quad_at(scales));
-    store(row + lane_half() + MINIMUMS_CHUNK, quad_at(minimums));
+    /* A byte at the end of the float 2^23 needs no conversion, and the fma takes the 2^23 out exactly. */
+    auto times = [](float factor, uint32_t bytes) {
+        auto one = [=](uint32_t n) {
+            return fmaf(factor, float_from_bits(pick_bytes(bytes, 0x4b000000, 0x7440 + n)), factor * -0x1p23f);
+        };
+        return float4{one(0), one(1), one(2), one(3)};
+    };
+    uint4 head = load<uint4>(row);
+    k_numbers numbers(head, lane_half() * HALF_STEPS);
+    float4 scales = times(half_to_float(head.x), numbers.scales);
+    row += lane_half();
+    store(row + SCALES_CHUNK, scales);
+    store(row + OFFSETS_CHUNK, scales * -BIAS);
+    store(row + MINIMUMS_CHUNK, times(half_to_float(head.x >> 16), numbers.minimums));
+}
+
+/* BIAS four times, by way of the warp's stage. ptxas would set a known constant anew for every mma. */
+DEVICE uint4 load_dot_starts(uint4 *stage) {
+    if (threadIdx.x % WARP == 0) store(stage, quad_of(BIAS));
+    sync_warp();
+    uint4 starts = load<uint4>(stage);
+    sync_warp();
+    return starts;
 }
 
 /* Those of the two rows that a lane sums. */
 template <typename Kind> struct row_scales {
     float scales[2][Kind::GROUPS], offsets[2][Kind::GROUPS], minimums[2][Kind::GROUPS];
+    uint4 starts;
 
     /* The whole warp calls. The stage is then free. */
-    DEVICE row_scales(const uint4 *stage, uint32_t row_chunks) {
+    DEVICE row_scales(const uint4 *stage, uint32_t row_chunks, uint4 dot_starts) : starts(dot_starts) {
         auto take = [](float *to, const uint4 *from) {
             float4 quad = load<float4>(from);
             to[0] = quad.x;
@@ -120,9 +134,10 @@ template <typename Kind> struct row_scales {
             for (uint32_t g = 0; g < Kind::GROUPS; g += QUAD) {
                 take(&scales[r][g], row + SCALES_CHUNK + g / QUAD);
                 if (Kind::HAS_MINIMUM) take(&minimums[r][g], row + MINIMUMS_CHUNK + g / QUAD);
+                if (Kind::IS_Q4_K) take(&offsets[r][g], row + OFFSETS_CHUNK + g / QUAD);
             }
 #pragma unroll
-            for (uint32_t g = 0; g < Kind::GROUPS; g++) offsets[r][g] = scales[r][g] * -BIAS;
+            for (uint32_t g = 0; g < Kind::GROUPS && !Kind::IS_Q4_K; g++) offsets[r][g] = scales[r][g] * -BIAS;
         }
         sync_warp();
     }
@@ -144,26 +159,25 @@ DEVICE void add_group(lane_sums &sums, const row_scales<Kind> &rows, uint32_t g,
 }
 
 template <typename Kind>
-DEVICE void add_unit(lane_sums &sums, const row_scales<Kind> &rows, uint32_t g, uint2 weights, uint32_t inputs,
-                     const float2 (&steps)[2]) {
-    int dots[4], totals[4] = {};
-    multiply_bytes(dots, weights, inputs, BIAS_BITS);
-    if (Kind::HAS_MINIMUM) multiply_bytes(totals, uint2{EACH_BYTE, EACH_BYTE}, inputs, BIAS_BITS);
-    const float2 own[] = {{steps[0].x, steps[0].x * (float_from_bits(totals[0]) - BIAS)},
-                          {steps[1].x, steps[1].x * (float_from_bits(totals[1]) - BIAS)}};
-    add_group(sums, rows, g, dots, own);
-}
-
-template <typename Kind>
 DEVICE void add_step(lane_sums &sums, const row_scales<Kind> &rows, uint32_t s, uint4 weights, uint2 inputs,
                      const float2 (&steps)[2]) {
+    int dots[4];
     if constexpr (Kind::GROUP_UNITS == 2) {
-        int dots[4];
-        multiply_bytes(dots, weights, inputs, BIAS_BITS);
+        multiply_bytes(dots, weights, inputs, rows.starts);
         add_group(sums, rows, s, dots, steps);
     } else {
-        add_unit(sums, rows, 2 * s, {weights.x, weights.y}, inputs.x, steps);
-        add_unit(sums, rows, 2 * s + 1, {weights.z, weights.w}, inputs.y, steps);
+        /* A minimum needs each unit's own total: ones in the upper rows give the first, and in the lower the second. */
+        int totals[4] = {};
+        if (Kind::HAS_MINIMUM) multiply_bytes(totals, uint4{EACH_BYTE, 0, 0, EACH_BYTE}, inputs, rows.starts);
+#pragma unroll
+        for (uint32_t u = 0; u < 2; u++) {
+            auto of_token = [&](uint32_t t) {
+                return float2{steps[t].x, steps[t].x * (float_from_bits(totals[2 * u + t]) - BIAS)};
+            };
+            multiply_bytes(dots, u ? uint2{weights.z, weights.w} : uint2{weights.x, weights.y}, u ? inputs.y : inputs.x,
+                           rows.starts);
+            add_group(sums, rows, 2 * s + u, dots, {of_token(0), of_token(1)});
+        }
     }
 }
 

@@ -9,6 +9,11 @@ struct q4_0 : quantised<FORMAT_Q4_0, 32, 18> {
         return {lower_bytes(nibbles, 8), read_half(block), 0.0f};
     }
 
+    static DEVICE weight_unit unit(aligned_bytes blocks, uint32_t index) {
+        uint32_t block = index / 2 * BYTES;
+        return {lower_bytes(fields(blocks.sixteen(block + 2), index % 2 * 4, 15), 8), blocks.half(block), 0.0f};
+    }
+
     static DEVICE float4 quad(const uint8_t *row, size_t column) {
         const uint8_t *block = row + column / ELEMENTS * BYTES;
         uint32_t nibbles = read_word(block + 2 + column % 16) >> column / 16 % 2 * 4 & 15 * EACH_BYTE;

@@ -8,6 +8,11 @@ struct q8_0 : quantised<FORMAT_Q8_0, 32, 34> {
         return {read_unaligned(block + (2 + index * UNIT_ELEMENTS)), read_half(block), 0.0f};
     }
 
+    static DEVICE weight_unit unit(aligned_bytes blocks, uint32_t index) {
+        uint32_t block = index / 2 * BYTES;
+        return {blocks.sixteen(block + 2 + index % 2 * UNIT_ELEMENTS), blocks.half(block), 0.0f};
+    }
+
     static DEVICE float4 quad(const uint8_t *row, size_t column) {
         const uint8_t *block = row + column / ELEMENTS * BYTES;
         return bytes_to_quad(read_word(block + 2 + column % ELEMENTS)) * read_half(block);

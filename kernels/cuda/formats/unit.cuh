@@ -2,7 +2,7 @@
  *
  * A description is a struct that derives from `quantised` or `floating`. Its functions take a block in global or
  * shared memory, aligned to the largest power of two, up to 16, that divides its size.
- *   quantised   unit(block, index), as arith.h defines a unit
+ *   quantised   unit(block, index), as arith.h defines a unit; Q8_0 and Q4_0 also read one from aligned_bytes
  *   floating    element(at), and expand(out, at) for a unit's worth
  *   a KV cache's format also has encode(block, floats), and quad(row, column) for four values */
 #pragma once
@@ -44,6 +44,27 @@ DEVICE uint4 read_unaligned(const uint8_t *at) {
     uint32_t d = load<uint32_t>(words + 12), e = load<uint32_t>(words + (skew ? 16 : 12));
     return {shift_pair(a, b, bits), shift_pair(b, c, bits), shift_pair(c, d, bits), shift_pair(d, e, bits)};
 }
+
+/* Bytes from a multiple of 8 on. At a constant, even offset they cost a few wide loads, which neighbours share. */
+struct aligned_bytes {
+    const uint8_t *start;
+
+    DEVICE uint32_t whole_word(uint32_t offset) const {
+        uint2 pair = load<uint2>(start + (offset & ~7u));
+        return offset & 4 ? pair.y : pair.x;
+    }
+
+    DEVICE float half(uint32_t offset) const {
+        return half_to_float(whole_word(offset) >> offset % 4 * 8);
+    }
+
+    DEVICE uint4 sixteen(uint32_t offset) const {
+        auto word = [&](uint32_t at) {
+            return at % 4 ? shift_pair(whole_word(at), whole_word(at + 4), 16) : whole_word(at);
+        };
+        return {word(offset), word(offset + 4), word(offset + 8), word(offset + 12)};
+    }
+};
 
 /* Sixteen bytes at a multiple of 4. */
 DEVICE uint4 read_words(const uint8_t *at) {
@@ -93,14 +114,21 @@ DEVICE float4 bytes_to_quad(uint32_t word) {
     return {byte(0), byte(1), byte(2), byte(3)};
 }
 
-/* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group of 32. */
+/* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group of 32. These are those of the
+ * four groups around one, a byte each. */
+struct k_numbers {
+    uint32_t scales, minimums;
+
+    DEVICE k_numbers(uint4 head, uint32_t group) {
+        bool is_low = group < 4;
+        scales = is_low ? head.y & 63 * EACH_BYTE : (head.w & 15 * EACH_BYTE) | (head.y >> 2 & 48 * EACH_BYTE);
+        minimums = is_low ? head.z & 63 * EACH_BYTE : (head.w >> 4 & 15 * EACH_BYTE) | (head.z >> 2 & 48 * EACH_BYTE);
+    }
+};
+
 DEVICE weight_unit with_k_scales(uint4 q, const uint8_t *block, uint32_t group) {
     uint4 head = load<uint4>(block);
-    /* Four groups' numbers at once, which their units then share. */
-    bool is_low = group < 4;
-    uint32_t scales = is_low ? head.y & 63 * EACH_BYTE : (head.w & 15 * EACH_BYTE) | (head.y >> 2 & 48 * EACH_BYTE);
-    uint32_t minimums =
-        is_low ? head.z & 63 * EACH_BYTE : (head.w >> 4 & 15 * EACH_BYTE) | (head.z >> 2 & 48 * EACH_BYTE);
+    k_numbers numbers(head, group);
     auto number = [=](uint32_t word) { return static_cast<float>(word >> group % 4 * 8 & 255); };
-    return {q, half_to_float(head.x) * number(scales), half_to_float(head.x >> 16) * number(minimums)};
+    return {q, half_to_float(head.x) * number(numbers.scales), half_to_float(head.x >> 16) * number(numbers.minimums)};
 }

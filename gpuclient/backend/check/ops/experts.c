@@ -153,7 +153,7 @@ static void a_prompts_expert_has_the_scalar_codes_bits_in_every_format(checker *
 static void experts_take_a_prompt(checker *ck) {
     expert_case c = {768, 64, {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_Q8_0}, ACT_SILU, 4, {40, 8, 1, 9}};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 40, .is_prefill = true});
-    c = (expert_case){1280, 96, {FORMAT_Q4_K, FORMAT_Q5_K, FORMAT_Q4_0}, ACT_SILU, 2, {MOST_JOB_ROWS, 5}};
+    c = (expert_case){1280, 96, {FORMAT_Q5_1, FORMAT_Q5_K, FORMAT_Q4_0}, ACT_SILU, 2, {MOST_JOB_ROWS, 5}};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = MOST_JOB_ROWS, .is_prefill = true});
     c = (expert_case){32, 800, {FORMAT_Q8_0, FORMAT_Q5_1, FORMAT_Q4_1}, ACT_GELU, 2, {3, 13}, EVERY_VECTOR};
     check_scene(ck, play_experts, &c, (scene_shape){.token_count = 17, .is_prefill = true});

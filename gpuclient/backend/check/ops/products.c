@@ -128,7 +128,6 @@ static void multiply_takes_a_prompt_in_every_format(checker *ck) {
     }
     check_multiply(ck, FORMAT_Q6_K, 256, 35, (scene_shape){.token_count = 3, .is_prefill = true});
     check_multiply(ck, FORMAT_Q4_K, 512, 41, (scene_shape){.token_count = 150, .is_prefill = true});
-    check_multiply(ck, FORMAT_Q2_K, 256, 3, (scene_shape){.token_count = 150, .is_prefill = true});
     check_multiply(ck, FORMAT_F32, 96, 70, (scene_shape){.token_count = 150, .is_prefill = true});
     check_multiply(ck, FORMAT_Q5_K, 1280, 130, (scene_shape){.token_count = 17, .is_prefill = true});
 }

@@ -38,11 +38,6 @@ template <typename T> DEVICE T &shared_memory() {
     return *reinterpret_cast<T *>(emulator::space + emulator::SHARED_START);
 }
 
-DEVICE const uint8_t *known_aligned(const uint8_t *at) {
-    emulator::check_access(at, sizeof(uint4), false);
-    return at;
-}
-
 constexpr bool HAS_ASYNC_COPIES = true;
 
 /* Until the copy lands, its place holds NaN. */
@@ -191,7 +186,7 @@ DEVICE uint4 load_transposed_fragments(const uint4 *row) {
     return emulator::load_matrices(row, [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[c][r]; });
 }
 
-DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
+DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
     struct operands {
         uint32_t a_rows[16][8], b_columns[8][8]; /* words of four bytes */
     } &m = emulator::warp_table<operands>();
@@ -208,11 +203,12 @@ DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, int start) {
                                 _mm256_madd_epi16(widen(row + 4), widen(column + 4)));
     };
     auto dots = (__v8si)_mm256_hadd_epi32(_mm256_hadd_epi32(pairs(0), pairs(1)), _mm256_hadd_epi32(pairs(2), pairs(3)));
-    for (uint32_t i = 0; i < 4; i++) sums[i] = start + dots[i] + dots[i + 4];
+    memcpy(sums, &starts, sizeof sums);
+    for (uint32_t i = 0; i < 4; i++) sums[i] += dots[i] + dots[i + 4];
 }
 
-DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, int start) {
-    multiply_bytes(sums, uint4{a.x, a.y, 0, 0}, uint2{b, 0}, start);
+DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, uint4 starts) {
+    multiply_bytes(sums, uint4{a.x, a.y, 0, 0}, uint2{b, 0}, starts);
 }
 
 DEVICE void multiply_halves(float (&sums)[4], uint4 a, uint2 b) {
