@@ -157,6 +157,9 @@ def machine_code(card: Card) -> Figures:
     streams += [(f"attention --format {name} --depth 255", "kv") for name in ("F16", "Q8_0")]
     streams += [("deltanet --depth 100", "state")]
     symbols = {launch.symbol for scene, name in streams for launch in card.play(scene, most_blocks=1).readers(name)}
+    hot = symbols | {launch.symbol for launch in card.play("route").launches}
+    local = (kernel for kernel in kernels if kernel.symbol in hot and kernel.uses_local_memory)
+    yield faulty("Hot kernels of a step that use local memory", local)
     narrow = (kernel for kernel in kernels if kernel.symbol in symbols and kernel.has_narrow_loads)
     yield faulty("Kernels of a step that stream less than 16 bytes at a time", narrow)
 

@@ -51,14 +51,15 @@ def resident_warps(processor: Processor, registers: int, threads: int, shared_by
 class Kernel:
     symbol: str
     registers: int
+    spills: bool
     instructions: list[str]  # each with its modifiers, such as LDG.E.EF.128
 
     def matching(self, pattern: str) -> list[str]:
         return [instruction for instruction in self.instructions if re.match(pattern, instruction)]
 
     @property
-    def spills(self) -> bool:
-        """Any use of local memory counts."""
+    def uses_local_memory(self) -> bool:
+        """For a spill, or for an array that a variable indexes."""
         return bool(self.matching(r"(LDL|STL)\b"))
 
     @property
@@ -75,11 +76,12 @@ class Kernel:
 
 
 def read_kernels(listing: str) -> Iterator[Kernel]:
-    """From the output of cuobjdump -res-usage -sass."""
+    """From the output of ptxas -v, and that of cuobjdump -res-usage -sass."""
+    spilt_bytes = dict(re.findall(r"Function properties for (\S+)\s+\d+ bytes stack frame, (\d+) bytes spill", listing))
     registers = dict(re.findall(r"Function (\S+):\s+REG:(\d+)", listing))
     for symbol, code in re.findall(r"Function : (\S+)(.*?)\.{10}", listing, re.DOTALL):
         instructions = re.findall(r"/\*[0-9a-f]{4,}\*/[\s{]+(?:@\S+ +)?([A-Z][\w.]*)", code)
-        yield Kernel(symbol, int(registers[symbol]), instructions)
+        yield Kernel(symbol, int(registers[symbol]), int(spilt_bytes[symbol]) > 0, instructions)
 
 
 def short_names(kernels: list[Kernel]) -> list[str]:
@@ -94,14 +96,14 @@ def toolkit_program(name: str) -> Path:
 @cache
 def kernels_of(file: Path, card: int, ptxas: Path, saved: Path) -> list[Kernel]:
     """ptxas is slow, so each listing is saved under a digest of all that it depends on."""
-    flags = ("--fmad=false", f"-arch=sm_{card}")
+    flags = ("-v", "--fmad=false", f"-arch=sm_{card}")
     digest = hashlib.sha256(f"{output_of(ptxas, '--version')}{flags}".encode() + file.read_bytes()).hexdigest()
     listing = saved / f"{file.stem}-{card}-{digest[:16]}.txt"
     if not listing.exists():
         saved.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-            run(ptxas, *flags, file, "-o", cubin.name)
-            text = output_of(toolkit_program("cuobjdump"), "-res-usage", "-sass", cubin.name)
+            text = run(ptxas, *flags, file, "-o", cubin.name).stderr.decode()
+            text += output_of(toolkit_program("cuobjdump"), "-res-usage", "-sass", cubin.name)
         partial = listing.with_suffix(f".{os.getpid()}")
         partial.write_text(re.sub(r" */\* 0x\w+ \*/", "", text))
         partial.replace(listing)

@@ -17,6 +17,14 @@ from harness.running import BenchError
 SYMBOL = "_ZN12_GLOBAL__N_18multiplyILj4EEEvPj"
 
 
+def kernel_of(code, spilt_bytes=0):
+    listing = f"Function properties for {SYMBOL}\n  32 bytes stack frame, {spilt_bytes} bytes spill stores\n"
+    listing += f" Function {SYMBOL}:\n  REG:96 STACK:32\n Function : {SYMBOL}\n"
+    listing += "".join(f"  /*{16 * index:04x}*/  {line} ;  /* 0x00 */\n" for index, line in enumerate(code))
+    (kernel,) = read_kernels(listing + "  ..........\n")
+    return kernel
+
+
 @pytest.mark.parametrize(
     ("code", "faults"),
     [
@@ -24,14 +32,17 @@ SYMBOL = "_ZN12_GLOBAL__N_18multiplyILj4EEEvPj"
         (["LDGSTS.E.BYPASS.128 [R0], [R2.64]", "LDGDEPBAR"], []),
         (["LDG.E R2, [R2.64]", "ACQBULK", "LDG.E.EF.128 R4, [R2.64]"], ["waits_late"]),
         (["LDG.E.128 R4, [R2.64]", "@P1 LDG.E.EF.64 R4, [R2.64]"], ["has_narrow_loads"]),
-        (["LDG.E R4, [R2.64]", "@P1 STL.64 [R1], R4"], ["spills", "has_narrow_loads"]),
+        (["LDG.E R4, [R2.64]", "@P1 STL.64 [R1], R4"], ["uses_local_memory", "has_narrow_loads"]),
     ],
 )
 def test_faults_in_a_listing(code, faults):
-    lines = "".join(f"  /*{16 * index:04x}*/  {line} ;  /* 0x00 */\n" for index, line in enumerate(code))
-    (kernel,) = read_kernels(f" Function {SYMBOL}:\n  REG:96 STACK:0\n Function : {SYMBOL}\n{lines}  ..........\n")
-    assert (kernel.symbol, kernel.registers) == (SYMBOL, 96)
-    assert [fault for fault in ("spills", "has_narrow_loads", "waits_late") if getattr(kernel, fault)] == faults
+    kernel = kernel_of(code)
+    assert (kernel.symbol, kernel.registers, kernel.spills) == (SYMBOL, 96, False)
+    assert [name for name in ("uses_local_memory", "has_narrow_loads", "waits_late") if getattr(kernel, name)] == faults
+
+
+def test_a_spill_is_what_ptxas_calls_one():
+    assert kernel_of(["STL [R1], R4"], spilt_bytes=4).spills
 
 
 @pytest.mark.parametrize(
