@@ -22,7 +22,6 @@ from harness.running import BenchError, cache_folder, positive, run
 MOST_DIFFERENCE = 0.01
 SCORED_TOKENS = 8000
 LICENCES = [Path("/usr/share/common-licenses", name) for name in ("GPL-3", "GFDL-1.3", "MPL-2.0", "Apache-2.0")]
-LLAMA_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ class Workload:
 
     @property
     def chunk_count(self) -> int:
-        """llama-perplexity needs a text of two."""
-        return max(-(-self.least_scored_tokens // self.chunk_scored_tokens), 2)
+        return -(-self.least_scored_tokens // self.chunk_scored_tokens)
 
 
 def leading_tokens(model: Path) -> list[int]:
@@ -57,10 +55,10 @@ def chunk_ids(expert: Path, model: Path, work: Workload) -> list[int]:
     tokens = json.loads(run(expert, "tokenize", "-m", model, stdin=work.text.removesuffix(b"\n")).stdout)
     bos = leading_tokens(model)
     tokens = bos + tokens
-    needed = work.chunk_count * work.context
-    if len(tokens) < needed:
+    end = work.chunk_count * work.context
+    if len(tokens) < (needed := end + work.context):
         raise BenchError(f"the text has {len(tokens)} tokens, and {needed} are needed")
-    chunks = (bos + tokens[start + len(bos) : start + work.context] for start in range(0, needed, work.context))
+    chunks = (bos + tokens[start + len(bos) : start + work.context] for start in range(0, end, work.context))
     return [token for chunk in chunks for token in chunk]
 
 
@@ -70,17 +68,17 @@ def measure_ours(score_chunks: Path, model: Path, ids: list[int], work: Workload
 
 
 def measure_llama(folder: Path, model: Path, work: Workload) -> float:
+    """llama-perplexity may exit before it has printed its last lines, so it gets one chunk more than is read."""
     with tempfile.TemporaryDirectory() as scratch:
         expanded, text = Path(scratch, "f16.gguf"), Path(scratch, "text")
         text.write_bytes(work.text)
         run(folder / "llama-quantize", "--allow-requantize", "--pure", model, expanded, "F16", work.threads)
-        batch = work.context * min(max(LLAMA_BATCH_TOKENS // work.context, 1), work.chunk_count, 8)
-        flags = ["-c", work.context, "-b", batch, "--chunks", work.chunk_count, "-t", work.threads, "--no-warmup"]
+        flags = ["-c", work.context, "-b", work.context, "--chunks", work.chunk_count + 1, "-t", work.threads]
         # On the CPU, its flash attention sums in F16.
         result = run(folder / "llama-perplexity", "-m", expanded, "-f", text, "--no-escape", "-fa", "off", *flags)
-    if found := re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr):
+    if found := re.search(rf"\[{work.chunk_count}\]([\d.]+),", result.stdout.decode(errors="replace")):
         return float(found[1])
-    raise BenchError(f"{folder / 'llama-perplexity'} printed no final estimate")
+    raise BenchError(f"{folder / 'llama-perplexity'} printed no perplexity for chunk {work.chunk_count}")
 
 
 def baseline_name(model: Path, work: Workload) -> str:
