@@ -4,6 +4,7 @@
 
 #include "ops/profile_totals.h"
 #include "ops/sizing.h"
+#include "ops/small_copies.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -39,6 +40,8 @@ struct backend {
 
     /* In any direction. Host memory must stay as it is until the queue has finished, and is best pinned. */
     void (*copy)(backend *b, queue on, void *to, const void *from, uint64_t bytes);
+    /* One kernel on QUEUE_MAIN, which runs even after a halt. The list is not empty, and its host memory is pinned. */
+    void (*copy_small)(backend *b, const small_copies *list);
     /* What is queued on `later` from now on runs after what `earlier` holds now. */
     void (*order)(backend *b, queue later, queue earlier);
     bool (*is_idle)(backend *b, queue which);

@@ -56,6 +56,14 @@ static void copy(backend *b, queue on, void *to, const void *from, uint64_t byte
     memcpy(to, from, bytes);
 }
 
+static void copy_small(backend *b, const small_copies *list) {
+    (void)b;
+    for (const small_copy *c = list->items; c < list->items + list->count; c++) memcpy(c->to, c->from, c->bytes);
+    const table_changes *changes = &list->changes;
+    if (!changes->table) return;
+    for (uint32_t i = 0; i < *changes->count; i++) changes->table[changes->indices[i]] = changes->addresses[i];
+}
+
 static void order(backend *b, queue later, queue earlier) {
     (void)b, (void)later, (void)earlier;
 }
@@ -86,6 +94,7 @@ backend *backend_open_cpu(uint32_t thread_count, error *err) {
         .release = release,
         .pin = pin,
         .copy = copy,
+        .copy_small = copy_small,
         .order = order,
         .is_idle = is_idle,
         .finish = finish,

@@ -40,7 +40,7 @@ static bool check_room(const engine *e, uint32_t sequence, const uint32_t *token
     return true;
 }
 
-model_input decode_input(engine *e, uint32_t token_count) {
+static model_input decode_input(engine *e, uint32_t token_count) {
     return (model_input){.phase = PHASE_DECODE,
                          .logits = LOGITS_OF_EACH,
                          .token_count = token_count,
@@ -72,13 +72,36 @@ static bool check_runs(const engine *e, const token_run *runs, uint32_t run_coun
     return true;
 }
 
+static void queue_inputs(const device_state *d, const model_input *input) {
+    small_copies inputs = model_list_step_inputs(d->model, input);
+    if (d->experts) experts_list_step_inputs(d->experts, &inputs);
+    d->backend->copy_small(d->backend, &inputs);
+}
+
+static void queue_pass(const device_state *d, const model_input *input) {
+    model_forward(d->model, input);
+    if (d->experts) experts_queue_read_back(d->experts);
+}
+
+backend_graph *capture_step(engine *e, uint32_t token_count, error *err) {
+    device_state *d = &e->device;
+    model_input input = decode_input(e, token_count);
+    d->backend->begin_capture(d->backend);
+    queue_inputs(d, &input);
+    queue_pass(d, &input);
+    return d->backend->end_capture(d->backend, err);
+}
+
+/* A pass that the host steps is nearly over when it has been queued, so the cache's fills start before it. */
 static void queue_step(const device_state *d, const model_input *input) {
     step_kind kind = d->experts ? experts_begin_step(d->experts, input->token_count) : STEP_PLAIN;
     if (d->uses_graphs) {
         d->backend->launch(d->backend, d->graphs[kind][input->token_count - 1]);
     } else {
-        model_forward(d->model, input);
+        queue_inputs(d, input);
     }
+    if (d->experts) experts_tend_cache(d->experts);
+    if (!d->uses_graphs) queue_pass(d, input);
 }
 
 /* experts.h has the rule for resuming a step that halted. */
@@ -88,7 +111,7 @@ static bool finish_step(const device_state *d, const model_input *input, error *
         bool must_resume;
         if (!experts_end_step(d->experts, input->token_count, &must_resume, err)) return false;
         if (!must_resume) return true;
-        model_forward(d->model, input);
+        queue_pass(d, input);
     }
 }
 
@@ -107,7 +130,7 @@ bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *er
     model_input input = decode_input(e, token_count);
     input.tokens = tokens;
     input.positions = positions;
-    if (!model_feed(e->device.model, &input, err)) return false;
+    if (!model_stage_step(e->device.model, &input, err)) return false;
 
     queue_step(&e->device, &input);
     for (const token_run *run = runs; run < runs + run_count; run++) {

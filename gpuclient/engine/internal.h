@@ -68,7 +68,7 @@ bool open_daemons(engine *e, error *err);
 bool prepare_steps(engine *e, error *err);
 
 /* decode.c */
-model_input decode_input(engine *e, uint32_t token_count);
+backend_graph *capture_step(engine *e, uint32_t token_count, error *err);
 
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second
  * after it, since it leans on those kernels. */

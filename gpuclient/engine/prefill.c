@@ -56,7 +56,7 @@ static bool run_layers(engine *e, const span_memory *span, error *err) {
         model_input input = ubatch_of(e, span, index);
         uint32_t tokens_after = asked->token_count - index * e->plan.model.ubatch_tokens - input.token_count;
         if (e->device.experts && !experts_begin_ubatch(e->device.experts, tokens_after)) return true;
-        if (layer == 0 && !model_feed(e->device.model, &input, err)) return false;
+        if (layer == 0 && !model_feed_ubatch(e->device.model, &input, err)) return false;
         model_forward_layer(e->device.model, &input, layer);
     }
     e->device.positions[asked->sequence] += asked->token_count;

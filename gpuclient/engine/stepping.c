@@ -75,11 +75,8 @@ static bool capture_graph(engine *e, step_kind kind, uint32_t token_count, error
     device_state *d = &e->device;
     bool is_needed = d->experts ? experts_begin_capture(d->experts, kind, token_count) : kind == STEP_PLAIN;
     if (!is_needed) return true;
-    model_input input = decode_input(e, token_count);
-    d->backend->begin_capture(d->backend);
-    model_forward(d->model, &input);
+    d->graphs[kind][token_count - 1] = capture_step(e, token_count, err);
     if (d->experts) experts_end_capture(d->experts);
-    d->graphs[kind][token_count - 1] = d->backend->end_capture(d->backend, err);
     return d->graphs[kind][token_count - 1] != NULL;
 }
 

@@ -27,6 +27,8 @@ typedef struct {
     miss_paths paths;
     decode *decode;
     prefill *prefill;
+    bool has_failed; /* in experts_tend_cache */
+    error failure;
 } connection;
 
 struct experts {
@@ -52,7 +54,7 @@ static bool allocate(experts *x, error *err) {
     if (!pinned.base) return false;
 
     x->memory = lay_out_experts(&x->config, &tables, &pinned);
-    x->slots = slots_create(&x->config, b, slot_memory, x->memory.cached, &x->stats, err);
+    x->slots = slots_create(&x->config, slot_memory, x->memory.cached, x->memory.changes, &x->stats, err);
     return x->slots != NULL;
 }
 
@@ -232,7 +234,7 @@ void experts_destroy(experts *x) {
 
 bool experts_idle(experts *x, bool *has_more, error *err) {
     fills *f = x->now.fills;
-    if (!fills_finish(f, err) || !fills_start(f, false, err)) return false;
+    if (!fills_finish(f, err) || !fills_start(f, err)) return false;
     *has_more = fills_are_pending(f);
     return true;
 }
@@ -299,13 +301,33 @@ void experts_end_capture(experts *x) {
     decode_end_capture(x->now.decode);
 }
 
+void experts_list_step_inputs(const experts *x, small_copies *inputs) {
+    decode_list_step_inputs(x->now.decode, inputs);
+    inputs->changes = x->memory.changes;
+}
+
+void experts_queue_read_back(const experts *x) {
+    decode_queue_read_back(x->now.decode);
+}
+
 step_kind experts_begin_step(experts *x, uint32_t token_count) {
     return decode_begin_step(x->now.decode, token_count);
+}
+
+void experts_tend_cache(experts *x) {
+    connection *now = &x->now;
+    if (!fills_send(now->fills, &now->failure)) now->has_failed = true;
+    slots_age(x->slots, 1);
+    slots_rank_victims(x->slots);
 }
 
 bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err) {
     connection *now = &x->now;
     if (!decode_await_step(now->decode, must_resume, err)) return false;
+    if (now->has_failed) {
+        *err = now->failure;
+        return false;
+    }
     if (*must_resume) return true;
     decode_account_step(now->decode, token_count);
     return fills_advance(now->fills, now->paths.fills_evict, err);
@@ -327,7 +349,7 @@ bool experts_begin_ubatch(experts *x, uint32_t tokens_after) {
 }
 
 bool experts_end_prefill(experts *x, error *err) {
-    return prefill_finish(x->now.prefill, err) && fills_start(x->now.fills, false, err);
+    return prefill_finish(x->now.prefill, err) && fills_start(x->now.fills, err);
 }
 
 bool experts_pause_span(experts *x, error *err) {

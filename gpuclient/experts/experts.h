@@ -41,7 +41,8 @@ void experts_begin(experts *x, const op_batch *batch, arena *workspace, experts_
 /* Fills in the rest of `merge` from the call. */
 void experts_merge(experts *x, const op_batch *batch, const experts_call *call, merge_args merge);
 
-/* ---- A decode step: experts_begin_step, a graph or a forward pass, and experts_end_step.
+/* ---- A decode step. The host calls experts_begin_step, experts_tend_cache and experts_end_step. The device runs the
+ * copies of experts_list_step_inputs, a forward pass and experts_queue_read_back, which may all be one graph.
  *
  * Halting and resuming. A kernel must not run long, so a captured step waits only briefly for the answer to a layer's
  * misses. When the answer is late:
@@ -49,11 +50,11 @@ void experts_merge(experts *x, const op_batch *batch, const experts_call *call, 
  *   1. await_reply sets the halt flag to 1 + the layer. Every later op of the graph finds the flag set, and returns
  *      without writing. The workspace and the sequences' state stay as they were just before that layer's merge.
  *   2. experts_end_step waits for the answer, however long the daemon may take, and sets `*must_resume`.
- *   3. The caller runs the whole forward pass again, uncaptured, with no new input and no experts_begin_step. The flag
+ *   3. The caller runs the whole forward pass again, uncaptured, with no inputs and no experts_begin_step. The flag
  *      is still set, so the ops up to the halted layer do nothing. The pass only brings the host back to that point.
  *   4. The halted layer's experts_merge clears the flag, and the ops from there on run. In each later layer the host
  *      waits for the answer, so a step halts at most once.
- *   5. The caller calls experts_end_step again.
+ *   5. The caller queues the read-back and calls experts_end_step again.
  *
  * So all code in a decode pass must keep three rules:
  *   - It reaches the device through ops alone, and each op obeys op_batch.halt. backend->copy ignores the flag: such a
@@ -67,8 +68,16 @@ uint32_t *experts_halt_flag(const experts *x);
 bool experts_begin_capture(experts *x, step_kind kind, uint32_t token_count);
 void experts_end_capture(experts *x);
 
+/* Adds the halt flag, the landing rings and the slot table's changes. */
+void experts_list_step_inputs(const experts *x, small_copies *inputs);
+void experts_queue_read_back(const experts *x);
+
 step_kind experts_begin_step(experts *x, uint32_t token_count);
-/* Waits for the device. Unless the step must resume, it then counts the step's uses and updates the cache. */
+/* Once in each step, best while the device runs it: queues the cache's fills, and ranks its victims. That is all the
+ * work that grows with the cache. It evicts nothing, and a failure shows at the step's end. */
+void experts_tend_cache(experts *x);
+/* Waits for the device. Unless the step must resume, it then counts the step's uses and updates the cache. The device
+ * is idle meanwhile, so that work grows only with the uses. */
 bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err);
 
 /* ---- Prefill. */

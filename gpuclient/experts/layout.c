@@ -34,6 +34,15 @@ static address_table take_address_table(const catalog *c, arena *device, arena *
     return table;
 }
 
+static table_changes take_changes(const catalog *c, address_table of, arena *pinned) {
+    uint64_t most = (uint64_t)c->layer_count * c->expert_count;
+    table_changes changes = {.table = of.device};
+    changes.count = arena_take(pinned, 1, sizeof *changes.count);
+    changes.indices = arena_take(pinned, most, sizeof *changes.indices);
+    changes.addresses = arena_take(pinned, most, sizeof *changes.addresses);
+    return changes;
+}
+
 static step_tables take_step_tables(const experts_config *config, arena *a) {
     uint64_t route_count = (uint64_t)config->catalog->layer_count * config->step_tokens * config->top_k;
     step_tables t;
@@ -90,5 +99,6 @@ experts_memory lay_out_experts(const experts_config *config, arena *device, aren
     m.host_experts.staging = arena_take(pinned, staging_slot_count(config), c->largest_expert_bytes);
     m.host_experts.addresses = take_address_table(c, device, pinned);
     m.cached = config->reads_in_place ? m.host_experts.addresses : take_address_table(c, device, pinned);
+    m.changes = config->reads_in_place ? (table_changes){0} : take_changes(c, m.cached, pinned);
     return m;
 }

@@ -3,11 +3,12 @@
 
 #include "experts/sizes.h"
 #include "ops/dispatch.h"
+#include "ops/small_copies.h"
 #include "wire/wire.h"
 
 enum { MOST_STAGING_SLOTS = 8 };
 
-/* An address or NULL for each [layer][expert]. The host writes its own table, and copies that to the device's. */
+/* An address or NULL for each [layer][expert]. The host writes its own table, and the device's follows that. */
 typedef struct {
     const uint8_t **host, **device;
 } address_table;
@@ -57,7 +58,8 @@ typedef struct {
 } prefill_memory;
 
 typedef struct {
-    address_table cached; /* under reads_in_place, the very table of the host experts */
+    address_table cached;  /* under reads_in_place, the very table of the host experts */
+    table_changes changes; /* to `cached`, with room for all of it; none under reads_in_place */
     source_memory source;
     host_experts_memory host_experts;
     decode_memory decode;

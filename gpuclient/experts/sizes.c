@@ -10,7 +10,7 @@ enum { ROOMY_LANDING_SLOTS = 64 };
  * two, the wait and the merge. Staging takes a copy and two more. */
 enum { LAYER_KERNELS = 10, STAGING_KERNELS = 3 };
 /* On the heap: the policy's counts and heaps, the history, and a copy of its list; and the parts' own structs. */
-enum { HEAP_BYTES_PER_EXPERT = 32 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
+enum { HEAP_BYTES_PER_EXPERT = 37 + 2 * sizeof(expert_uses) + 2 * sizeof(uint32_t) };
 #define PARTS_BYTES (160 * KIB)
 #define BALLAST_BYTES (256 * MIB)
 
@@ -72,6 +72,7 @@ experts_sizes experts_measure(const experts_config *config) {
         .table_bytes = tables.peak_bytes,
         .pinned_bytes = pinned.peak_bytes,
         .heap_bytes = PARTS_BYTES,
+        .step_kernels = 1, /* the read-back */
     };
     for (const pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
         sizes.landing_bytes += p->landing_slots * p->slot_bytes;

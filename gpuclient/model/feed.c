@@ -36,41 +36,48 @@ static bool read_rows(const model *m, uint32_t table, const uint32_t *tokens, ui
     return ok;
 }
 
-/* Decodes the rows of tokens `first` to `first + count` into `staging`, and sends them. */
-static bool send_rows(const pass *p, uint32_t table, uint32_t first, uint32_t count, float *staging, error *err) {
-    const embedding_table *t = &p->m->tables[table];
-    const uint32_t *tokens = p->input->tokens + first;
-    size_t width = t->rows.columns;
-    if (p->m->settings.embeddings != EMBEDDINGS_IN_FILE) {
-        ref_look_up(&(op_batch){.token_count = count},
-                    &(look_up_args){.out = staging, .table = &t->rows, .tokens = tokens, .scale = t->scale});
-    } else if (!read_rows(p->m, table, tokens, count, staging, err)) {
-        return false;
-    }
-    float *to = (table ? p->extra_rows : p->stream) + first * width;
-    p->input->worker->copy(p->input->worker, QUEUE_MAIN, to, staging, sizeof(float) * count * width);
-    return true;
-}
-
 uint64_t fed_token_bytes(const model *m) {
     return sizeof(float) * (m->tables[0].rows.columns + m->extra_width);
 }
 
-static bool send_ngram_rows(const pass *p, uint32_t first, uint32_t count, float *staging, error *err) {
-    size_t width = p->m->extra_width;
-    if (!read_ngram_rows(p->m, p->input->positions + first, count, staging, err)) return false;
-    p->input->worker->copy(p->input->worker, QUEUE_MAIN, p->extra_rows + first * width, staging,
-                           sizeof(float) * count * width);
-    return true;
+static uint32_t host_table_count(const model *m) {
+    return m->settings.embeddings == EMBEDDINGS_IN_VRAM ? 0 : m->facts.table_count;
 }
 
-static bool send_all_rows(const pass *p, uint32_t table_count, uint32_t first, uint32_t count, error *err) {
-    float *staging = (float *)p->m->staging;
-    for (uint32_t table = 0; table < table_count; table++) {
-        if (!send_rows(p, table, first, count, staging, err)) return false;
-        staging += (size_t)count * p->m->tables[table].rows.columns;
+/* Decodes the rows of `count` tokens from `first` into staging: each table's in turn, and then the n-grams'. */
+static bool stage_rows(const model *m, const model_input *input, uint32_t first, uint32_t count, error *err) {
+    const uint32_t *tokens = input->tokens + first;
+    float *staging = (float *)m->staging;
+    for (uint32_t table = 0; table < host_table_count(m); table++) {
+        const embedding_table *t = &m->tables[table];
+        if (m->settings.embeddings != EMBEDDINGS_IN_FILE) {
+            ref_look_up(&(op_batch){.token_count = count},
+                        &(look_up_args){.out = staging, .table = &t->rows, .tokens = tokens, .scale = t->scale});
+        } else if (!read_rows(m, table, tokens, count, staging, err)) {
+            return false;
+        }
+        staging += (size_t)count * t->rows.columns;
     }
-    return !p->m->facts.ngram_table || send_ngram_rows(p, first, count, staging, err);
+    return !m->facts.ngram_table || read_ngram_rows(m, input->positions + first, count, staging, err);
+}
+
+/* The copies that take those tokens to the device. */
+static small_copies list_copies(const pass *p, size_t first, size_t count) {
+    const model *m = p->m;
+    small_copies list = {0};
+    small_copies_add(&list, p->positions + first, m->positions + first, count * sizeof *m->positions);
+    if (!host_table_count(m)) small_copies_add(&list, p->tokens + first, m->tokens + first, count * sizeof *m->tokens);
+    const float *staging = (const float *)m->staging;
+    for (uint32_t table = 0; table < host_table_count(m); table++) {
+        size_t width = m->tables[table].rows.columns;
+        float *rows = table ? p->extra_rows : p->stream;
+        small_copies_add(&list, rows + first * width, staging, sizeof(float) * count * width);
+        staging += count * width;
+    }
+    if (m->facts.ngram_table)
+        small_copies_add(&list, p->extra_rows + first * m->extra_width, staging,
+                         sizeof(float) * count * m->extra_width);
+    return list;
 }
 
 static bool check_tensor(const model *m, const gguf_tensor *t, error *err) {
@@ -86,29 +93,39 @@ bool model_check_file(const model *m, error *err) {
     return check_tensor(m, m->facts.ngram_table, err);
 }
 
-bool model_feed(model *m, const model_input *input, error *err) {
+static void stage_tokens(model *m, const model_input *input, uint32_t first_sequence) {
+    for (uint32_t i = 0; i < input->token_count; i++) {
+        m->tokens[i] = input->tokens[i];
+        m->positions[i] = (token_position){.sequence = input->positions[i].sequence - first_sequence,
+                                           .position = input->positions[i].position};
+    }
+}
+
+bool model_feed_ubatch(model *m, const model_input *input, error *err) {
     backend *b = input->worker;
     pass p = begin_pass(m, input);
     if (m->facts.ngram_table) expect_ngram_rows(m, input);
-    /* The last ubatch's copies may still be reading the pinned buffers. A step is always waited for. */
-    if (p.batch.is_prefill && !b->finish(b, QUEUE_MAIN, err)) return false;
-    for (uint32_t i = 0; i < input->token_count; i++) {
-        m->tokens[i] = input->tokens[i];
-        m->positions[i] = (token_position){.sequence = input->positions[i].sequence - p.sequence,
-                                           .position = input->positions[i].position};
-    }
-    b->copy(b, QUEUE_MAIN, p.positions, m->positions, input->token_count * sizeof *m->positions);
-    uint32_t host_tables = m->settings.embeddings == EMBEDDINGS_IN_VRAM ? 0 : m->facts.table_count;
-    if (!host_tables) b->copy(b, QUEUE_MAIN, p.tokens, m->tokens, input->token_count * sizeof *m->tokens);
-    if (!host_tables && !m->facts.ngram_table) return true;
-
-    uint32_t most = (uint32_t)MIN(input->token_count, m->staging_bytes / fed_token_bytes(m));
+    bool has_rows = host_table_count(m) || m->facts.ngram_table;
+    uint32_t most = has_rows ? (uint32_t)(m->staging_bytes / fed_token_bytes(m)) : input->token_count;
     for (uint32_t first = 0; first < input->token_count; first += most) {
-        if (first && !b->finish(b, QUEUE_MAIN, err)) return false;
-        if (!send_all_rows(&p, host_tables, first, MIN(input->token_count - first, most), err)) {
-            b->finish(b, QUEUE_MAIN, &(error){0}); /* so that the next feed may reuse the buffers */
-            return false;
-        }
+        uint32_t count = MIN(input->token_count - first, most);
+        if (!b->finish(b, QUEUE_MAIN, err)) return false; /* earlier copies may still be reading the pinned buffers */
+        if (first == 0) stage_tokens(m, input, p.sequence);
+        if (!stage_rows(m, input, first, count, err)) return false;
+        small_copies list = list_copies(&p, first, count);
+        for (const small_copy *c = list.items; c < list.items + list.count; c++)
+            b->copy(b, QUEUE_MAIN, c->to, c->from, c->bytes);
     }
     return true;
+}
+
+bool model_stage_step(model *m, const model_input *input, error *err) {
+    if (m->facts.ngram_table) expect_ngram_rows(m, input);
+    stage_tokens(m, input, 0);
+    return stage_rows(m, input, 0, input->token_count, err);
+}
+
+small_copies model_list_step_inputs(const model *m, const model_input *input) {
+    pass p = begin_pass(m, input);
+    return list_copies(&p, 0, input->token_count);
 }

@@ -183,7 +183,7 @@ uint64_t model_size_workspace(model *m, pass_phase phase, uint32_t token_count) 
     run_layers(&p, 0, m->catalog->layer_count);
     m->scratch_bytes[phase] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
     if (phase == PHASE_DECODE) {
-        m->sizes.step_kernels = needs.kernel_count;
+        m->sizes.step_kernels = 1 + needs.kernel_count; /* the first brings the inputs */
         m->facts.needs = needs;
     }
     return p.workspace.peak_bytes + m->scratch_bytes[phase];

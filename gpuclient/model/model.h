@@ -90,7 +90,11 @@ const model_outputs *model_results(const model *m);
 uint64_t model_size_workspace(model *m, pass_phase phase, uint32_t token_count);
 /* Sends the tokens, their positions and their embedding rows to the device. After a failure, such as a row that cannot
  * be read, the pass must not run, and the same batch may be fed again. */
-bool model_feed(model *m, const model_input *input, error *err);
+bool model_feed_ubatch(model *m, const model_input *input, error *err);
+/* The same for a step, while the device is idle, but only as far as pinned memory. The listed copies take them from
+ * there. Those depend only on the token count, so they may be captured. */
+bool model_stage_step(model *m, const model_input *input, error *err);
+small_copies model_list_step_inputs(const model *m, const model_input *input);
 /* Fails while a file that the feeding reads rows from has changed. */
 bool model_check_file(const model *m, error *err);
 /* Queues the pass. In decode it depends only on the token count, so it may be captured, and it is queued again whole

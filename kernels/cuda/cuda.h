@@ -3,6 +3,7 @@
 
 #include "cuda/chain.h"
 #include "ops/profile_totals.h"
+#include "ops/small_copies.h"
 
 #include <cuda_runtime_api.h>
 
@@ -41,6 +42,7 @@ enum { CUDA_READ_UNIT_BYTES = 64 << 10 };
 bool cuda_kernels_can_start_early(void);
 /* Must come before anything else is queued on QUEUE_MAIN, and before that queue is waited for. */
 void cuda_launch_held(cuda_context *c);
+void cuda_copy_small(cuda_context *c, const small_copies *list);
 void cuda_profile_sample(const op_batch *batch, profile_totals *totals, const profile_sample *sample);
 /* Reads whole units, to time VRAM. */
 void cuda_read(const op_batch *batch, void *zeros, uint64_t bytes);

@@ -76,6 +76,9 @@ __attribute__((destructor)) void write_report() {
     field("early_starts", counts.early_starts);
     field("host_waits", counts.host_waits);
     field("link_bytes", counts.link_bytes);
+    field("main_uploads", counts.main_uploads);
+    field("main_downloads", counts.main_downloads);
+    field("graph_input_bytes", counts.graph_input_bytes);
     if (settings.ptx_folder) {
         fputs(", \"kernels\": ", file);
         ptx::write_counts(file);

@@ -30,6 +30,7 @@ struct device_counts {
     uint64_t device_bytes, peak_device_bytes, pinned_bytes, late_allocations;
     uint64_t live_graph_launches; /* since a graph was last destroyed, as the start-up check's are */
     uint64_t graphs, graph_launches, kernel_launches, kernels_run, early_starts, host_waits, link_bytes;
+    uint64_t main_uploads, main_downloads, graph_input_bytes;
 };
 
 inline device_settings settings;
@@ -85,6 +86,7 @@ enum class work_kind { TRANSFER, KERNEL, EARLY_KERNEL };
 
 cudaError_t queue_work(cudaStream_t stream, work action, work_kind kind = work_kind::TRANSFER);
 void finish_all_streams();
+bool has_launched_graph(cudaStream_t stream);
 /* For a call that CUDA forbids during a capture, which then fails too. */
 bool breaks_capture();
 

@@ -252,8 +252,11 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t 
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
     if (!can_copy(to, bytes) || !can_copy(from, bytes)) return cudaErrorInvalidValue;
+    bool is_upload = is_in_space(to) && !is_in_space(from), is_download = is_in_space(from) && !is_in_space(to);
     return queue_work(stream, [=] {
-        if (is_in_space(to) && !is_in_space(from)) counts.link_bytes += bytes;
+        if (is_upload) counts.link_bytes += bytes;
+        counts.main_uploads += is_upload && has_launched_graph(stream);
+        counts.main_downloads += is_download && has_launched_graph(stream);
         memcpy(to, from, bytes);
     });
 }

@@ -38,6 +38,7 @@ struct lane {
 struct emulated_stream {
     std::deque<command> commands;
     uint64_t done = 0;
+    bool has_launched_graph = false;
 
     mark end() {
         return {this, done + commands.size()};
@@ -135,6 +136,17 @@ bool is_joined(const lane &origin, const lane &branch) {
     });
 }
 
+void count_input_bytes(lane &origin) {
+    auto first = std::find_if(origin.commands.begin(), origin.commands.end(),
+                              [](const command &c) { return c.kind != work_kind::TRANSFER; });
+    if (first == origin.commands.end()) return;
+    first->action = std::make_shared<work>([kernel = first->action] {
+        uint64_t before_bytes = counts.link_bytes;
+        (*kernel)();
+        counts.graph_input_bytes += counts.link_bytes - before_bytes;
+    });
+}
+
 } // namespace
 
 cudaError_t emulator::queue_work(cudaStream_t stream, work action, work_kind kind) {
@@ -152,6 +164,10 @@ cudaError_t emulator::queue_work(cudaStream_t stream, work action, work_kind kin
 
 void emulator::finish_all_streams() {
     for (emulated_stream &s : streams) advance(&s, UINT64_MAX);
+}
+
+bool emulator::has_launched_graph(cudaStream_t stream) {
+    return stream->has_launched_graph;
 }
 
 bool emulator::breaks_capture() {
@@ -238,6 +254,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
     if (!take(paid)) return cudaErrorMemoryAllocation;
     *executable = new emulated_graph(*graph);
     (*executable)->paid = paid;
+    count_input_bytes((*executable)->lanes[0]);
     counts.graphs++;
     return cudaSuccess;
 }
@@ -263,6 +280,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
             starts[i].stream->commands.push_back(std::move(c));
         }
     }
+    stream->has_launched_graph = true;
     counts.graph_launches++;
     counts.live_graph_launches++;
     if (settings.is_blocking) advance(stream, UINT64_MAX);

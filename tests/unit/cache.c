@@ -33,7 +33,8 @@ static uint32_t find(const model *m, uint32_t content) {
     return CACHE_NONE;
 }
 
-static void use_some(model *m) {
+/* Returns the tokens that have passed. The victims are often ranked before their uses, as they are beside a step. */
+static uint32_t age(model *m) {
     uint32_t tokens = draw(m, 8) ? 1 : 1 + draw(m, 100);
     cache_age(m->real, tokens);
     for (uint32_t item = 0; item < ITEMS; item++) {
@@ -41,6 +42,11 @@ static void use_some(model *m) {
         m->steady[item] *= exp2(-(double)tokens / 32);
         m->is_used_now[item] = false;
     }
+    if (draw(m, 4)) cache_rank_victims(m->real);
+    return tokens;
+}
+
+static void use_some(model *m, uint32_t tokens) {
     for (int i = 0; i < 6; i++) {
         uint32_t item = draw(m, 1 + draw(m, ITEMS)), ago = draw(m, 2) ? 0 : draw(m, tokens);
         cache_note_use(m->real, item, ago);
@@ -125,9 +131,10 @@ TEST(the_policy_agrees_with_the_model) {
         for (uint32_t slot = 0; slot < m.slot_count; slot++) m.slots[slot] = EMPTY;
         for (int step = 0; step < 300; step++) {
             test_context("seed %" PRIu64 ", step %d", seed, step);
-            use_some(&m);
-            admit_some(&m);
+            uint32_t tokens = age(&m);
             if (m.slot_count) lend_or_reclaim(&m);
+            use_some(&m, tokens);
+            admit_some(&m);
             check_contents(&m);
         }
         eviction_count += m.eviction_count;

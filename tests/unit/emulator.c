@@ -28,10 +28,13 @@ TEST(the_report_counts_what_a_process_did) {
         float *host = pinned(b, 1000), *device = on_device(b, MIB);
         b->begin_capture(b);
         b->copy(b, QUEUE_MAIN, device, host, 1000);
+        b->copy(b, QUEUE_COPY, device + 1000, host, 100);
+        b->copy_small(b, &(small_copies){.count = 1, .items = {{.to = device, .from = host, .bytes = 20}}});
         b->ops->soft_cap(&(op_batch){b->ops, b->context, 1},
                          &(soft_cap_args){.logits = device, .vocabulary = 1, .cap = 1.0f});
         backend_graph *graph = end_capture(b);
         for (int i = 0; i < 3; i++) b->launch(b, graph);
+        b->copy(b, QUEUE_MAIN, host, device, 1000);
         b->release(b, on_device(b, MIB));
         uint64_t free_bytes, held_bytes;
         b->measure_memory(b, &free_bytes, &held_bytes);
@@ -42,10 +45,11 @@ TEST(the_report_counts_what_a_process_did) {
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 
     json_t *report = json_load_file(path, 0, NULL);
-    json_t *expected = json_pack("{sb sI si si si si si si si si}", "initialised", 1, "peak_device_bytes",
-                                 (json_int_t)(OVERHEAD_BYTES + 2 * MIB), "late_allocations", 1, "graphs", 1,
-                                 "graph_launches", 3, "kernel_launches", 1, "kernels_run", 3, "early_starts", 0,
-                                 "host_waits", 3 + QUEUE_COUNT, "link_bytes", 3000);
+    json_t *expected =
+        json_pack("{sb sI si si si si si si si si si si si}", "initialised", 1, "peak_device_bytes",
+                  (json_int_t)(OVERHEAD_BYTES + 2 * MIB), "late_allocations", 1, "graphs", 1, "graph_launches", 3,
+                  "kernel_launches", 2, "kernels_run", 6, "early_starts", 3, "host_waits", 3 + QUEUE_COUNT,
+                  "link_bytes", 3360, "main_uploads", 3, "main_downloads", 1, "graph_input_bytes", 60);
     CHECK(json_equal(report, expected));
     json_decref(report);
     json_decref(expected);

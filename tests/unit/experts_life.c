@@ -89,6 +89,14 @@ static experts_call begin_layer(client *c, uint32_t layer, uint32_t first_expert
     return call;
 }
 
+static void begin_step(client *c) {
+    small_copies inputs = {0};
+    experts_begin_step(c->experts, 1);
+    experts_list_step_inputs(c->experts, &inputs);
+    c->backend->copy_small(c->backend, &inputs);
+    experts_tend_cache(c->experts);
+}
+
 typedef struct {
     _Alignas(16) float rows[TOY_LAYERS][TOY_WIDTH];
 } step_output;
@@ -96,11 +104,12 @@ typedef struct {
 static step_output run_step(client *c, uint32_t first_expert) {
     step_output out = {0};
     op_batch batch = one_token(c);
-    experts_begin_step(c->experts, 1);
+    begin_step(c);
     for (uint32_t layer = 1; layer < TOY_LAYERS; layer++) {
         experts_call call = begin_layer(c, layer, first_expert);
         experts_merge(c->experts, &batch, &call, (merge_args){.out = out.rows[layer]});
     }
+    experts_queue_read_back(c->experts);
     bool must_resume;
     error err;
     CHECK_OK(experts_end_step(c->experts, 1, &must_resume, &err), err);
@@ -155,6 +164,29 @@ TEST(a_second_load_starts_with_the_experts_that_were_cached_even_if_others_were_
     }
 }
 
+/* The last step before the failure has admitted two experts of each layer, and evicted two. */
+TEST(the_tables_changes_outlast_a_step_that_never_reached_the_device) {
+    client c;
+    error err;
+    open_client(&c, MISS_COPY, GIB);
+    load(&c, false);
+    run_step(&c, EARLY_EXPERT);
+    step_output before = run_step(&c, EARLY_EXPERT);
+    run_step(&c, LATE_EXPERT);
+    experts_begin_step(c.experts, 1);
+    CHECK_OK(experts_disconnect(c.experts, &err), err);
+    CHECK_OK(experts_connect(c.experts, c.daemons, false, &err), err);
+
+    uint64_t copied_count = experts_report(c.experts).copied;
+    run_step(&c, LATE_EXPERT);
+    CHECK_EQ(experts_report(c.experts).copied, copied_count);
+    step_output after = run_step(&c, EARLY_EXPERT);
+    CHECK_GT(experts_report(c.experts).copied, copied_count);
+    CHECK_BYTES_EQ((const char *)&before, (const char *)&after, sizeof after);
+    unload(&c);
+    close_client(&c);
+}
+
 TEST(an_unload_leaves_no_thread) {
     client c;
     open_client(&c, MISS_COMPUTE, 0);
@@ -175,7 +207,7 @@ TEST(an_unload_in_mid_request_leaves_the_fleet_as_it_found_it) {
     CHECK_OK(fleet_map_experts(c.daemons, &mapping, &err), err);
     load(&c, false);
     CHECK(!is_writable(mapping.data));
-    experts_begin_step(c.experts, 1);
+    begin_step(&c);
     begin_layer(&c, 1, LATE_EXPERT);
     unload(&c);
 

@@ -42,9 +42,11 @@ static void lru_step(replay *r, const uint32_t *items, replay_counts *counts) {
     }
 }
 
-/* Calls the policy as the engine does after a decode step, with every copy finished before the next step. */
+/* Calls the policy as the engine does: the victims are ranked beside the step, before its uses are known. Every copy is
+ * taken to finish before the next step. */
 static void policy_step(replay *r, const uint32_t *items, bool must_earn, replay_counts *counts) {
     cache_age(r->policy, 1);
+    cache_rank_victims(r->policy);
     for (const uint32_t *item = items; item < items + r->use_count; item++) {
         counts->hits += cache_slot_of(r->policy, *item) != CACHE_NONE;
         cache_note_use(r->policy, *item, 0);

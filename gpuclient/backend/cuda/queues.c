@@ -30,6 +30,10 @@ static void copy(backend *b, queue on, void *to, const void *from, uint64_t byte
     if (bytes) cuda_note(b->context, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(b, on)), "a copy");
 }
 
+static void copy_small(backend *b, const small_copies *list) {
+    cuda_copy_small(b->context, list);
+}
+
 static void order(backend *b, queue later, queue earlier) {
     cudaError_t status = cudaEventRecord(as_cuda(b)->mark, stream_of(b, earlier));
     if (status == cudaSuccess) status = cudaStreamWaitEvent(stream_of(b, later), as_cuda(b)->mark, 0);
@@ -121,6 +125,7 @@ static backend_counts count(backend *b) {
 bool open_queues(cuda_backend *c, error *err) {
     backend *b = &c->base;
     b->copy = copy;
+    b->copy_small = copy_small;
     b->order = order;
     b->is_idle = is_idle;
     b->finish = finish;

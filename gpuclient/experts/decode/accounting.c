@@ -9,7 +9,6 @@ static uint32_t count_uses(decode *d, uint32_t token_count) {
     const decode_parts *parts = &d->parts;
     const catalog *c = parts->config->catalog;
     uint32_t layer_uses = token_count * parts->config->top_k, use_count = 0, miss_count = 0;
-    slots_age(parts->slots, 1);
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
         if (!c->layers[layer].has_experts) continue;
         const uint32_t *ids = layer_routes(d, &parts->memory.host, layer);
@@ -57,6 +56,7 @@ static void count_answers(decode *d) {
 
 void decode_account_step(decode *d, uint32_t token_count) {
     const decode_parts *parts = &d->parts;
+    slots_clear_changes(parts->slots);
     uint32_t miss_count = count_uses(d, token_count);
     count_transfers(d);
     count_answers(d);

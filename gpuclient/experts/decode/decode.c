@@ -89,7 +89,20 @@ void decode_end_capture(decode *d) {
 
 /* ---- A step. */
 
-static void upload_step_tables(decode *d) {
+void decode_list_step_inputs(const decode *d, small_copies *inputs) {
+    const step_tables *host = &d->parts.memory.host, *device = &d->parts.memory.device;
+    small_copies_add(inputs, device->halt, host->halt, (uint8_t *)host->routes - (uint8_t *)host->halt);
+}
+
+void decode_queue_read_back(const decode *d) {
+    const step_tables *host = &d->parts.memory.host, *device = &d->parts.memory.device;
+    small_copies list = {0};
+    small_copies_add(&list, host->halt, device->halt, host->end - (uint8_t *)host->halt);
+    small_copies_add(&list, &host->dispatch->totals, &device->dispatch->totals, sizeof(dispatch_counts));
+    d->parts.backend->copy_small(d->parts.backend, &list);
+}
+
+static void stage_step_tables(decode *d) {
     const decode_parts *parts = &d->parts;
     const step_tables *host = &parts->memory.host;
     *host->halt = 0;
@@ -100,16 +113,14 @@ static void upload_step_tables(decode *d) {
         ring->prediction_depth = next_prediction_depth(d);
         if (parts->config->degrades_predictions) ring->degrading_seed = (uint32_t)random_next(&d->degrading_state) | 1;
     }
-    uint64_t bytes = (uint8_t *)host->routes - (uint8_t *)host->halt;
-    parts->backend->copy(parts->backend, QUEUE_MAIN, parts->memory.device.halt, host->halt, bytes);
-    slots_upload_table(parts->slots);
+    slots_stage_changes(parts->slots);
 }
 
 step_kind decode_begin_step(decode *d, uint32_t token_count) {
     d->start_ns = clock_now_ns();
     d->has_halted = false;
     d->is_predicting = has_both_kinds(d, token_count) ? next_prediction_depth(d) > 0 : d->parts.paths.predicts;
-    upload_step_tables(d);
+    stage_step_tables(d);
     source_expect_requests(d->parts.source); /* a step of hits alone is no sign that the link will stay quiet */
     if (d->thread) mailbox_thread_wake(d->thread);
     return d->is_predicting ? STEP_PREDICTING : STEP_PLAIN;
@@ -117,9 +128,7 @@ step_kind decode_begin_step(decode *d, uint32_t token_count) {
 
 bool decode_await_step(decode *d, bool *must_resume, error *err) {
     backend *b = d->parts.backend;
-    const step_tables *host = &d->parts.memory.host, *device = &d->parts.memory.device;
-    b->copy(b, QUEUE_MAIN, host->halt, device->halt, host->end - (uint8_t *)host->halt);
-    b->copy(b, QUEUE_MAIN, &host->dispatch->totals, &device->dispatch->totals, sizeof(dispatch_counts));
+    const step_tables *host = &d->parts.memory.host;
     if (!b->finish(b, QUEUE_MAIN, err)) return false;
     if (d->thread && !mailbox_thread_settle(d->thread, err)) return false;
     if (d->mode == PASS_FAILED) {

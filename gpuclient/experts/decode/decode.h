@@ -2,6 +2,7 @@
  * this module. */
 #pragma once
 
+#include "backend/backend.h"
 #include "experts/call.h"
 #include "experts/miss_paths.h"
 #include "experts/slots/slots.h"
@@ -31,11 +32,15 @@ void decode_end_capture(decode *d);
 /* The depth in force, outside any trial. */
 uint32_t decode_prediction_depth(const decode *d);
 
+void decode_list_step_inputs(const decode *d, small_copies *inputs);
+/* The halt flag, the rings, the routes and the totals. */
+void decode_queue_read_back(const decode *d);
+
 step_kind decode_begin_step(decode *d, uint32_t token_count);
 bool decode_wants_predictions(const decode *d);
 void decode_begin_layer(decode *d, const op_batch *batch, const experts_call *call);
 void decode_merge_layer(decode *d, const op_batch *batch, const experts_call *call, merge_args merge);
-/* Waits for the device, and reads the routes and the rings back. It leaves the cache and the counts alone. */
+/* Waits for the device, and so for the read-back. It leaves the cache and the counts alone. */
 bool decode_await_step(decode *d, bool *must_resume, error *err);
 /* Once for each step that has ended: counts its uses, and admits its copied misses. It queues nothing on the device. */
 void decode_account_step(decode *d, uint32_t token_count);

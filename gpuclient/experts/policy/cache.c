@@ -14,9 +14,11 @@ enum { COPY_MARGIN = ONE + ONE / 8 + ONE / 16 };
 struct cache {
     uint32_t item_count, slot_count, empty_count;
     uint32_t *recent, *steady; /* c1 and c32, by item */
+    uint32_t *fresh;           /* the items whose c1 is at least one use */
+    uint32_t fresh_count;
     uint32_t *slot_of, *item_in;
     uint32_t decay[DECAY_PERIODS];
-    uint64_t *victims; /* a min-heap of score << 32 | slot, built when first needed after a count changes */
+    uint64_t *victims; /* a min-heap of victim_key. A key may be too low, by the uses since the ranking */
     uint32_t victim_count;
     bool are_victims_stale;
     uint64_t *ranked;
@@ -31,14 +33,15 @@ cache *cache_create(uint32_t item_count, uint32_t slot_count, error *err) {
         .empty_count = slot_count,
         .are_victims_stale = true,
     };
-    c->recent = alloc_array(3 * (size_t)item_count + slot_count, sizeof(uint32_t), err);
+    c->recent = alloc_array(4 * (size_t)item_count + slot_count, sizeof(uint32_t), err);
     c->victims = alloc_array((size_t)slot_count + item_count, sizeof(uint64_t), err);
     if (!c->recent || !c->victims) {
         cache_destroy(c);
         return NULL;
     }
     c->steady = c->recent + item_count;
-    c->slot_of = c->steady + item_count;
+    c->fresh = c->steady + item_count;
+    c->slot_of = c->fresh + item_count;
     c->item_in = c->slot_of + item_count;
     c->ranked = c->victims + slot_count;
     for (uint32_t item = 0; item < item_count; item++) c->slot_of[item] = CACHE_NONE;
@@ -70,13 +73,19 @@ void cache_age(cache *c, uint32_t tokens) {
         c->recent[item] >>= halvings;
         c->steady[item] = (uint32_t)(c->steady[item] * factor / ONE);
     }
+    uint32_t kept_count = 0;
+    for (uint32_t i = 0; i < c->fresh_count; i++) {
+        if (c->recent[c->fresh[i]] >= ONE) c->fresh[kept_count++] = c->fresh[i];
+    }
+    c->fresh_count = kept_count;
     c->are_victims_stale = true;
 }
 
 void cache_note_use(cache *c, uint32_t item, uint32_t tokens_ago) {
+    bool was_fresh = c->recent[item] >= ONE;
     c->recent[item] += (uint32_t)ONE >> MIN(tokens_ago, MOST_HALVINGS);
     c->steady[item] += MAX(steady_decay(c, tokens_ago), LEAST_WEIGHT);
-    c->are_victims_stale = true;
+    if (!was_fresh && c->recent[item] >= ONE) c->fresh[c->fresh_count++] = item;
 }
 
 void cache_expect_uses(cache *c, uint32_t item, uint64_t uses, uint64_t tokens) {
@@ -108,6 +117,12 @@ static void make_heap(uint64_t *heap, uint32_t count) {
     for (uint32_t at = count / 2; at > 0; at--) sift_down(heap, count, at - 1);
 }
 
+static void push(uint64_t *heap, uint32_t *count, uint64_t key) {
+    uint32_t at = (*count)++;
+    for (; at && key < heap[(at - 1) / 2]; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+    heap[at] = key;
+}
+
 static uint32_t pop_least(uint64_t *heap, uint32_t *count) {
     uint32_t payload = (uint32_t)heap[0];
     *count -= 1;
@@ -118,31 +133,45 @@ static uint32_t pop_least(uint64_t *heap, uint32_t *count) {
 
 uint32_t cache_list_absent(cache *c, bool any_absent, uint32_t *items, uint32_t most) {
     uint32_t count = 0, listed = 0;
-    for (uint32_t item = 0; item < c->item_count; item++) {
-        if (c->slot_of[item] != CACHE_NONE || (!any_absent && c->recent[item] < ONE)) continue;
-        c->ranked[count++] = (uint64_t)~score(c, item) << 32 | item;
+    for (uint32_t i = 0; i < (any_absent ? c->item_count : c->fresh_count); i++) {
+        uint32_t item = any_absent ? i : c->fresh[i];
+        if (c->slot_of[item] == CACHE_NONE) c->ranked[count++] = (uint64_t)~score(c, item) << 32 | item;
     }
     make_heap(c->ranked, count);
     while (count && listed < most) items[listed++] = pop_least(c->ranked, &count);
     return listed;
 }
 
-/* An empty slot has the key 0, and a held one its score plus 1. */
-static void refresh_victims(cache *c) {
+/* The high half is 0 for an empty slot, and the item's score plus 1 for a held one. */
+static uint64_t victim_key(const cache *c, uint32_t slot) {
+    uint32_t item = c->item_in[slot];
+    return (item == CACHE_NONE ? 0 : score(c, item) + 1ull) << 32 | slot;
+}
+
+void cache_rank_victims(cache *c) {
     if (!c->are_victims_stale) return;
     c->are_victims_stale = false;
     c->victim_count = 0;
     for (uint32_t slot = 0; slot < c->slot_count; slot++) {
-        uint32_t item = c->item_in[slot];
-        if (item == RESERVED) continue;
-        c->victims[c->victim_count++] = (item == CACHE_NONE ? 0 : score(c, item) + 1ull) << 32 | slot;
+        if (c->item_in[slot] != RESERVED) c->victims[c->victim_count++] = victim_key(c, slot);
     }
     make_heap(c->victims, c->victim_count);
 }
 
+/* Brings the next victim to the top. A use only raises a score, so a least key that is still true is the true least. */
+static bool find_victim(cache *c) {
+    cache_rank_victims(c);
+    while (c->victim_count) {
+        uint64_t key = victim_key(c, (uint32_t)c->victims[0]);
+        if (key == c->victims[0]) return true;
+        c->victims[0] = key;
+        sift_down(c->victims, c->victim_count, 0);
+    }
+    return false;
+}
+
 bool cache_is_worth_copying(cache *c, uint32_t item) {
-    refresh_victims(c);
-    if (!c->victim_count) return false;
+    if (!find_victim(c)) return false;
     uint64_t key = c->victims[0] >> 32;
     return !key || score(c, item) >= key + COPY_MARGIN;
 }
@@ -157,9 +186,8 @@ static uint32_t take_slot(cache *c, uint32_t slot) {
 }
 
 uint32_t cache_reserve(cache *c, uint32_t *evicted) {
-    refresh_victims(c);
     *evicted = CACHE_NONE;
-    if (!c->victim_count) return CACHE_NONE;
+    if (!find_victim(c)) return CACHE_NONE;
     uint32_t slot = pop_least(c->victims, &c->victim_count);
     *evicted = take_slot(c, slot);
     return slot;
@@ -178,5 +206,5 @@ void cache_publish(cache *c, uint32_t slot, uint32_t item) {
 void cache_release(cache *c, uint32_t slot) {
     c->item_in[slot] = CACHE_NONE;
     c->empty_count++;
-    c->are_victims_stale = true;
+    if (!c->are_victims_stale) push(c->victims, &c->victim_count, victim_key(c, slot));
 }

@@ -2,7 +2,11 @@
  * One thread at a time. Only cache_create allocates.
  *
  * An item's score is c1 + c32 / 8, where ch counts its uses with a half-life of h tokens. Absent items keep theirs.
- * A slot is empty, holds an item, or is reserved: for a copy on its way, for landing, or for a prompt's workspace. */
+ * A slot is empty, holds an item, or is reserved: for a copy on its way, for landing, or for a prompt's workspace.
+ *
+ * Letting time pass and ranking the victims go through all items, and need none of the new token's uses, so they can
+ * run beside its step. Counting those uses, listing their misses and choosing victims then touch only the items
+ * concerned. */
 #pragma once
 
 #include "base/base.h"
@@ -17,6 +21,8 @@ void cache_destroy(cache *c);
 
 /* Lets `tokens` pass. */
 void cache_age(cache *c, uint32_t tokens);
+/* Ranks them now. Otherwise the first call that needs a victim does, with the same result. */
+void cache_rank_victims(cache *c);
 /* Counts a use that happened `tokens_ago`. */
 void cache_note_use(cache *c, uint32_t item, uint32_t tokens_ago);
 /* Sets the count to where it would settle at a rate of `uses` in `tokens`. */
@@ -32,7 +38,7 @@ uint32_t cache_list_absent(cache *c, bool any_absent, uint32_t *items, uint32_t 
 bool cache_is_worth_copying(cache *c, uint32_t item);
 
 /* Reserves an empty slot, or else that of the lowest score, whose item goes to `*evicted`. Items published since the
- * last use was counted are safe from it. CACHE_NONE when there is no other. */
+ * victims were ranked are safe from it. CACHE_NONE when there is no other. */
 uint32_t cache_reserve(cache *c, uint32_t *evicted);
 /* Reserves this very slot, and returns the item that it held. */
 uint32_t cache_reserve_slot(cache *c, uint32_t slot);

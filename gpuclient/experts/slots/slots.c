@@ -22,10 +22,11 @@ typedef struct {
 
 struct slots {
     const catalog *catalog;
-    backend *backend;
     experts_stats *stats;
     address_table cached;
-    bool is_device_table_stale;
+    table_changes changes;
+    uint32_t change_count;
+    bool *is_changed; /* [layer][expert]: whether `changes` lists it */
 
     uint8_t *memory_end;
     uint64_t lendable_bytes;
@@ -64,18 +65,23 @@ static bool set_up_pool(slots *s, uint32_t pool, error *err) {
     return true;
 }
 
-slots *slots_create(const experts_config *config, backend *b, uint8_t *memory, address_table cached,
+slots *slots_create(const experts_config *config, uint8_t *memory, address_table cached, table_changes changes,
                     experts_stats *stats, error *err) {
     slots *s = alloc_zeroed(sizeof *s + config->pool_count * sizeof *s->pools, err);
     if (!s) return NULL;
     experts_sizes sizes = experts_measure(config);
     uint8_t *front = memory, *back = memory + sizes.landing_bytes;
     s->catalog = config->catalog;
-    s->backend = b;
     s->stats = stats;
     s->cached = cached;
+    s->changes = changes;
     s->lendable_bytes = sizes.cache_bytes + config->spare_bytes;
     s->memory_end = back + s->lendable_bytes;
+    s->is_changed = alloc_array((size_t)s->catalog->layer_count * s->catalog->expert_count, sizeof(bool), err);
+    if (!s->is_changed) {
+        slots_destroy(s);
+        return NULL;
+    }
     s->pool_count = config->pool_count;
     for (uint32_t pool = 0; pool < s->pool_count; pool++) {
         pool_size size = config->pools[pool];
@@ -93,6 +99,7 @@ slots *slots_create(const experts_config *config, backend *b, uint8_t *memory, a
 void slots_destroy(slots *s) {
     if (!s) return;
     for (uint32_t pool = 0; pool < s->pool_count; pool++) cache_destroy(s->pools[pool].policy);
+    free(s->is_changed);
     free(s);
 }
 
@@ -130,24 +137,34 @@ const uint8_t *const *slots_cached_on_device(const slots *s, uint32_t layer) {
     return s->cached.device + (size_t)layer * s->catalog->expert_count;
 }
 
-void slots_upload_table(slots *s) {
-    if (!s->is_device_table_stale) return;
-    s->is_device_table_stale = false;
-    uint64_t bytes = sizeof *s->cached.host * s->catalog->layer_count * s->catalog->expert_count;
-    s->backend->copy(s->backend, QUEUE_MAIN, s->cached.device, s->cached.host, bytes);
+void slots_stage_changes(slots *s) {
+    if (!s->changes.table) return;
+    *s->changes.count = s->change_count;
+    for (uint32_t i = 0; i < s->change_count; i++) s->changes.addresses[i] = s->cached.host[s->changes.indices[i]];
+}
+
+void slots_clear_changes(slots *s) {
+    for (uint32_t i = 0; i < s->change_count; i++) s->is_changed[s->changes.indices[i]] = false;
+    s->change_count = 0;
+}
+
+static void set_address(slots *s, expert_id id, const uint8_t *address) {
+    uint32_t index = table_index(s, id);
+    s->cached.host[index] = address;
+    if (s->is_changed[index]) return;
+    s->is_changed[index] = true;
+    s->changes.indices[s->change_count++] = index;
 }
 
 static void publish(slots *s, slot_pool *p, uint32_t slot, uint32_t item) {
     cache_publish(p->policy, slot, item);
-    s->cached.host[table_index(s, id_of(p, item))] = slot_address(p, slot);
-    s->is_device_table_stale = true;
+    set_address(s, id_of(p, item), slot_address(p, slot));
 }
 
 /* `item` is CACHE_NONE for a slot that was empty. */
 static void note_eviction(slots *s, const slot_pool *p, uint32_t item) {
     if (item == CACHE_NONE) return;
-    s->cached.host[table_index(s, id_of(p, item))] = NULL;
-    s->is_device_table_stale = true;
+    set_address(s, id_of(p, item), NULL);
     s->stats->evicted++;
 }
 
@@ -162,6 +179,10 @@ static uint32_t reserve_victim(slots *s, slot_pool *p) {
 
 void slots_age(slots *s, uint32_t tokens) {
     for (uint32_t pool = 0; pool < s->pool_count; pool++) cache_age(s->pools[pool].policy, tokens);
+}
+
+void slots_rank_victims(slots *s) {
+    for (uint32_t pool = 0; pool < s->pool_count; pool++) cache_rank_victims(s->pools[pool].policy);
 }
 
 void slots_note_use(slots *s, expert_id id, uint32_t tokens_ago) {
@@ -227,13 +248,13 @@ void slots_admit_landed(slots *s, const landing_ring *rings) {
 
 /* ---- Fills. */
 
-uint32_t slots_list_wanted(slots *s, uint32_t pool, bool may_evict, expert_id *ids, uint32_t most) {
+uint32_t slots_list_wanted(slots *s, uint32_t pool, fill_target target, expert_id *ids, uint32_t most) {
     slot_pool *p = &s->pools[pool];
     uint32_t empty_count = cache_empty_count(p->policy), room = empty_count;
-    if (!empty_count && may_evict) room = p->size.cache_slots;
+    if (target == FOR_VICTIMS) room = empty_count ? 0 : p->size.cache_slots;
     if (!room || !most) return 0;
     uint32_t items[MOST_FILLS];
-    uint32_t count = cache_list_absent(p->policy, empty_count > 0, items, MIN(most, room));
+    uint32_t count = cache_list_absent(p->policy, target == FOR_EMPTY_SLOTS, items, MIN(most, room));
     for (uint32_t i = 0; i < count; i++) ids[i] = id_of(p, items[i]);
     return count;
 }

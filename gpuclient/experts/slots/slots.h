@@ -3,7 +3,6 @@
  * copies, and a slot leaves the table before anything overwrites it. Private to this module. */
 #pragma once
 
-#include "backend/backend.h"
 #include "experts/layout.h"
 #include "experts/stats.h"
 
@@ -14,7 +13,7 @@ typedef struct {
 } expert_id;
 
 /* `memory` holds the landing slots, the cache and the spare bytes. All pointers are borrowed for the slots' life. */
-slots *slots_create(const experts_config *config, backend *b, uint8_t *memory, address_table cached,
+slots *slots_create(const experts_config *config, uint8_t *memory, address_table cached, table_changes changes,
                     experts_stats *stats, error *err);
 void slots_destroy(slots *s);
 
@@ -25,12 +24,16 @@ uint32_t slots_pool_of(const slots *s, uint32_t layer);
 
 const uint8_t *const *slots_cached(const slots *s, uint32_t layer);
 const uint8_t *const *slots_cached_on_device(const slots *s, uint32_t layer);
-/* Brings the device's table up to date, on QUEUE_MAIN. */
-void slots_upload_table(slots *s);
+/* Before a step, which brings them to the device: completes the list of changes. The table must then stay as it is
+ * until the step has ended. */
+void slots_stage_changes(slots *s);
+/* After a step that has succeeded. One that failed may not have made them, so the next makes them again. */
+void slots_clear_changes(slots *s);
 
 /* ---- What the policy is told; see policy/cache.h. */
 
 void slots_age(slots *s, uint32_t tokens);
+void slots_rank_victims(slots *s);
 void slots_note_use(slots *s, expert_id id, uint32_t tokens_ago);
 void slots_expect_uses(slots *s, expert_id id, uint64_t uses, uint64_t tokens);
 
@@ -56,8 +59,12 @@ typedef struct {
     uint8_t *address;
 } slot_claim;
 
-/* Up to `most` of MOST_FILLS absent experts, best first: any for empty slots, or with `may_evict` the recent misses. */
-uint32_t slots_list_wanted(slots *s, uint32_t pool, bool may_evict, expert_id *ids, uint32_t most);
+/* FOR_EMPTY_SLOTS searches all of a pool's experts, and lists so few that their claims evict nothing. FOR_VICTIMS lists
+ * the recent misses, once the pool has no empty slot. */
+typedef enum { FOR_EMPTY_SLOTS, FOR_VICTIMS } fill_target;
+
+/* Up to `most` of MOST_FILLS absent experts, best first. */
+uint32_t slots_list_wanted(slots *s, uint32_t pool, fill_target target, expert_id *ids, uint32_t most);
 /* Whether the expert is absent, and has earned a copy of its own. If so, slots_claim may follow. */
 bool slots_is_worth_copying(slots *s, expert_id id);
 slot_claim slots_claim(slots *s, expert_id id);

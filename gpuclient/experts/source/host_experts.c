@@ -66,7 +66,6 @@ bool host_experts_upload(host_experts *h, upload_run *run, uint32_t layer, uint3
     return true;
 }
 
-bool host_experts_would_wait(const host_experts *h, const upload_run *run, uint32_t layer, uint32_t expert) {
-    bool needs_staging = !host_experts_address(h, layer, expert);
-    return needs_staging && run->staged_count && run->staged_count % h->staging_slot_count == 0;
+uint32_t host_experts_staging_count(const host_experts *h) {
+    return h->staging_slot_count;
 }

@@ -28,5 +28,4 @@ typedef struct {
 
 /* Queues a copy to the device. Each time that a run comes to the first staging slot, it waits for its queue. */
 bool host_experts_upload(host_experts *h, upload_run *run, uint32_t layer, uint32_t expert, uint8_t *to, error *err);
-/* Whether that call would wait for the run's own uploads. */
-bool host_experts_would_wait(const host_experts *h, const upload_run *run, uint32_t layer, uint32_t expert);
+uint32_t host_experts_staging_count(const host_experts *h);

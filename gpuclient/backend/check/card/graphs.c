@@ -46,6 +46,32 @@ static void a_graph_keeps_the_orderings_of_its_queues(checker *ck) {
     }
 }
 
+static void a_graph_takes_other_changes_to_a_table_at_each_launch(checker *ck) {
+    enum { ENTRIES = 401, STRIDE = 7 };
+    static const uint32_t counts[] = {ENTRIES, 0, 1, 129};
+    rig *r = rig_open(ck);
+    const uint8_t *expected[ENTRIES] = {0}, *targets = rig_zeros(r, MIB);
+    table_changes changes = {
+        .table = rig_zeros(r, sizeof expected),
+        .count = rig_pinned(r, sizeof *changes.count),
+        .indices = rig_pinned(r, ENTRIES * sizeof *changes.indices),
+        .addresses = rig_pinned(r, sizeof expected),
+    };
+    r->b->begin_capture(r->b);
+    r->b->copy_small(r->b, &(small_copies){.changes = changes});
+    backend_graph *graph = rig_end_capture(r);
+    for (uint32_t launch = 0; launch < COUNT_OF(counts); launch++) {
+        *changes.count = counts[launch];
+        for (uint32_t i = 0; i < ENTRIES; i++) {
+            changes.indices[i] = (launch + i * STRIDE) % ENTRIES;
+            changes.addresses[i] = i % 3 == 1 ? NULL : targets + rig_below(r, MIB);
+            if (i < counts[launch]) expected[changes.indices[i]] = changes.addresses[i];
+        }
+        run_graph(r, graph);
+        REQUIRE(ck, memcmp(rig_download(r, changes.table, sizeof expected), expected, sizeof expected) == 0);
+    }
+}
+
 /* Each kernel adds 1. */
 static void a_graph_as_long_as_a_models_step_runs_whole(checker *ck) {
     enum { KERNELS = 900 };
@@ -140,6 +166,7 @@ static void kernels_that_start_early_run_in_order(checker *ck) {
 const check_case graph_checks[] = {
     NAMED(a_graph_keeps_its_arguments_and_reads_memory_anew),
     NAMED(a_graph_keeps_the_orderings_of_its_queues),
+    NAMED(a_graph_takes_other_changes_to_a_table_at_each_launch),
     NAMED(a_graph_as_long_as_a_models_step_runs_whole),
     NAMED(a_wait_spoils_a_capture_but_not_the_next),
     NAMED(a_refused_launch_is_reported_once_by_name),

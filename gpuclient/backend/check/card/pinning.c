@@ -23,6 +23,27 @@ static void a_kernel_reads_shared_pages_that_are_pinned_in_place(checker *ck) {
     }
 }
 
+/* The lengths end before, at and after the ends of the kernel's pieces. A word lies untouched after each copy. */
+static void small_copies_go_to_the_card_and_back(checker *ck) {
+    enum { WORDS = 6000 };
+    static const uint32_t lengths[MOST_SMALL_COPIES] = {1, 1023, 0, 1024, 5, 2049, 129, 1025};
+    rig *r = rig_open(ck);
+    const size_t bytes = sizeof(uint32_t) * WORDS;
+    uint32_t *sent = rig_pinned(r, bytes), *returned = rig_pinned(r, bytes), *device = rig_zeros(r, bytes);
+    uint32_t *expected = memset(rig_host(r, bytes), 0, bytes);
+    rig_fill_randomly(r, sent, bytes);
+    small_copies there = {0}, back = {0};
+    for (size_t i = 0, at = 0; i < COUNT_OF(lengths); at += lengths[i++] + 1) {
+        small_copies_add(&there, device + at, sent + at, sizeof(uint32_t) * lengths[i]);
+        memcpy(expected + at, sent + at, sizeof(uint32_t) * lengths[i]);
+    }
+    small_copies_add(&back, returned, device, bytes);
+    r->b->copy_small(r->b, &there);
+    r->b->copy_small(r->b, &back);
+    rig_finish(r, QUEUE_MAIN);
+    REQUIRE(ck, memcmp(returned, expected, bytes) == 0);
+}
+
 /* A product that is too large for one tile, and for the reference. Token t is 1 in column t and 0 elsewhere, so it
  * picks that column of the weights. */
 static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
@@ -54,6 +75,7 @@ static void a_prompt_crosses_tiles_of_weights_in_host_memory(checker *ck) {
 
 const check_case pinning_checks[] = {
     NAMED(a_kernel_reads_shared_pages_that_are_pinned_in_place),
+    NAMED(small_copies_go_to_the_card_and_back),
     NAMED(a_prompt_crosses_tiles_of_weights_in_host_memory),
     {0},
 };
