@@ -1,9 +1,14 @@
 add_module(trace policy)
+add_module(blank gguf)
 add_module(tool flags)
 add_module(ggml base ${CMAKE_DL_LIBS})
 
 add_executable(replay_trace replay_trace.c)
 target_link_libraries(replay_trace PRIVATE trace)
+
+add_executable(step_gap step_gap.c)
+target_link_libraries(step_gap PRIVATE blank tool engine backend_cuda)
+add_dependencies(step_gap expertd)
 
 add_executable(compute_bandwidth compute_bandwidth.c)
 target_link_libraries(compute_bandwidth PRIVATE daemons backend tool)
