@@ -7,8 +7,7 @@
 
 enum { BLOCK_ROWS = 32, BLOCK_TOKENS = 64, MOST_HEADS_TOGETHER = 8, MOST_TOKENS_TOGETHER = 4 };
 
-/* The hardware's prefetcher stops at each page, and keeps too few reads in flight. */
-enum { PREFETCH_AHEAD_BYTES = 8192, LINE_BYTES = 64 };
+enum { LINE_BYTES = 64 };
 
 static inline void prefetch_line(const void *at) {
     __builtin_prefetch(at);
@@ -33,8 +32,10 @@ typedef struct {
     const packed_tile *tiles;
 } token_input;
 
-/* The first BLOCK_ROWS rows at most, times up to BLOCK_TOKENS tokens. Any further rows are only prefetched. */
-typedef void block_kernel(const matrix *rows, const token_input *in, uint32_t token_count, float out[][BLOCK_ROWS]);
+/* Up to BLOCK_ROWS rows from `first_row`, which is a multiple of that, times up to BLOCK_TOKENS tokens. It prefetches
+ * the matrix's later rows, for calls that take them in order. */
+typedef void block_kernel(const matrix *m, size_t first_row, const token_input *in, uint32_t token_count,
+                          float out[][BLOCK_ROWS]);
 
 /* What one reading of the keys serves: up to MOST_HEADS_TOGETHER heads of one KV head, in up to MOST_TOKENS_TOGETHER
  * tokens of one run, or in one token if the layer chooses its blocks. */

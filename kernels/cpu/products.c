@@ -10,18 +10,9 @@ static uint32_t rows_per_task(const cpu_context *c, uint64_t total_rows) {
     return (uint32_t)ROUND_UP(MIN(MAX(rows, 1), 2048), BLOCK_ROWS);
 }
 
-static matrix rows_from(matrix m, uint32_t first_row) {
+static matrix some_rows(matrix m, uint32_t first_row, uint32_t row_count) {
     m.data += first_row * block_format_bytes(m.format, m.columns);
-    m.rows -= first_row;
-    return m;
-}
-
-/* A task's rows. Their first bytes are prefetched here, since the kernel only prefetches further ahead. */
-static matrix begin_rows(matrix m, uint32_t first_row, uint32_t row_count) {
-    m = rows_from(m, first_row);
-    m.rows = MIN(m.rows, row_count);
-    uint64_t bytes = MIN(m.rows * block_format_bytes(m.format, m.columns), PREFETCH_AHEAD_BYTES);
-    for (uint64_t at = 0; at < bytes; at += LINE_BYTES) prefetch_line(m.data + at);
+    m.rows = MIN(m.rows - first_row, row_count);
     return m;
 }
 
@@ -46,19 +37,31 @@ static void finish_sums(const product *p, float *restrict y, uint32_t first_row,
     }
 }
 
-static void multiply_rows(const vector_kernels *k, const product *p, activation in, uint32_t first_token,
-                          uint32_t end_token, uint32_t first_row, uint32_t row_count) {
-    matrix all = begin_rows(p->weights, first_row, row_count);
+/* Some rows of a product, for the tokens from `first_token` to before `end_token`. */
+typedef struct {
+    activation in;
+    const uint32_t *token_map; /* from those to the tokens of `in`; or NULL */
+    uint32_t first_token, end_token, first_row, row_count;
+    const act_fn *act; /* or NULL. With one, `out` holds gates, and takes their gated products */
+} product_part;
+
+static void multiply_part(const vector_kernels *k, const product *p, const product_part *part) {
+    matrix all = some_rows(p->weights, part->first_row, part->row_count);
     for (uint32_t row = 0; row < all.rows; row += BLOCK_ROWS) {
-        matrix rest = rows_from(all, row);
-        for (uint32_t token = first_token; token < end_token; token += BLOCK_TOKENS) {
+        uint32_t first_row = part->first_row + row, row_count = MIN(all.rows - row, BLOCK_ROWS);
+        for (uint32_t token = part->first_token; token < part->end_token; token += BLOCK_TOKENS) {
             token_input inputs[BLOCK_TOKENS];
-            float y[BLOCK_TOKENS][BLOCK_ROWS];
-            uint32_t count = gather_tokens(inputs, in, NULL, token, end_token);
-            k->multiply[rest.format](&rest, inputs, count, y);
-            for (uint32_t t = 0; t < count; t++) {
-                finish_sums(p, y[t], first_row + row, MIN(rest.rows, BLOCK_ROWS));
-                k->store(p, token + t, first_row + row, y[t], MIN(rest.rows, BLOCK_ROWS));
+            _Alignas(64) float y[BLOCK_TOKENS][BLOCK_ROWS];
+            uint32_t count = gather_tokens(inputs, part->in, part->token_map, token, part->end_token);
+            k->multiply[all.format](&all, row, inputs, count, y);
+            for (size_t t = 0; t < count; t++) {
+                finish_sums(p, y[t], first_row, row_count);
+                if (part->act) {
+                    float *gates = p->out + (token + t) * p->weights.rows + first_row;
+                    k->gate(gates, *part->act, gates, y[t], row_count);
+                } else {
+                    k->store(p, token + t, first_row, y[t], row_count);
+                }
             }
         }
     }
@@ -78,7 +81,9 @@ static void dense_task(const void *argument, uint32_t index) {
         index -= DIVIDE_UP(p->weights.rows, w->task_rows);
         p++;
     }
-    multiply_rows(w->kernels, p, w->in, 0, w->token_count, index * w->task_rows, w->task_rows);
+    product_part part = {
+        .in = w->in, .end_token = w->token_count, .first_row = index * w->task_rows, .row_count = w->task_rows};
+    multiply_part(w->kernels, p, &part);
 }
 
 void vector_multiply(const op_batch *batch, const multiply_args *a) {
@@ -101,31 +106,27 @@ typedef struct {
     uint32_t task_rows, tasks_per_job;
 } expert_work;
 
-static void gate_up_task(const void *argument, uint32_t index) {
-    const expert_work *w = argument;
+/* A task's rows of one of its job's matrices. */
+static void multiply_expert(const expert_work *w, uint32_t index, uint32_t which) {
     const expert_ffn_args *a = w->args;
     const expert_job *job = &a->jobs[index / w->tasks_per_job];
-    uint32_t first_row = index % w->tasks_per_job * w->task_rows, end = job->first_row + job->row_count;
-    product gate_product = expert_product(a->layout, job->weights, EXPERT_GATE);
-    product up_product = expert_product(a->layout, job->weights, EXPERT_UP);
-    matrix all_gates = begin_rows(gate_product.weights, first_row, w->task_rows);
-    matrix all_up = begin_rows(up_product.weights, first_row, w->task_rows);
-    for (uint32_t row = 0; row < all_up.rows; row += BLOCK_ROWS) {
-        matrix gates = rows_from(all_gates, row), up = rows_from(all_up, row);
-        for (uint32_t at = job->first_row; at < end; at += BLOCK_TOKENS) {
-            token_input inputs[BLOCK_TOKENS];
-            float gate_y[BLOCK_TOKENS][BLOCK_ROWS], up_y[BLOCK_TOKENS][BLOCK_ROWS];
-            uint32_t count = gather_tokens(inputs, a->in, a->row_tokens, at, end);
-            w->kernels->multiply[gates.format](&gates, inputs, count, gate_y);
-            w->kernels->multiply[up.format](&up, inputs, count, up_y);
-            for (uint32_t t = 0; t < count; t++) {
-                float *inner = a->inner.values + (size_t)(at + t) * a->inner.width + first_row + row;
-                finish_sums(&gate_product, gate_y[t], first_row + row, BLOCK_ROWS);
-                finish_sums(&up_product, up_y[t], first_row + row, BLOCK_ROWS);
-                w->kernels->gate(inner, a->act, gate_y[t], up_y[t], MIN(up.rows, BLOCK_ROWS));
-            }
-        }
-    }
+    bool is_down = which == EXPERT_DOWN;
+    product p = expert_product(a->layout, job->weights, which);
+    p.out = is_down ? a->rows : a->inner.values;
+    product_part part = {.in = is_down ? a->inner : a->in,
+                         .token_map = is_down ? NULL : a->row_tokens,
+                         .first_token = job->first_row,
+                         .end_token = job->first_row + job->row_count,
+                         .first_row = index % w->tasks_per_job * w->task_rows,
+                         .row_count = w->task_rows,
+                         .act = which == EXPERT_UP ? &a->act : NULL};
+    multiply_part(w->kernels, &p, &part);
+}
+
+/* One matrix after the other, or each would push the other's prefetched rows out of the L1 cache. */
+static void gate_up_task(const void *argument, uint32_t index) {
+    multiply_expert(argument, index, EXPERT_GATE);
+    multiply_expert(argument, index, EXPERT_UP);
 }
 
 static void pack_inner_task(const void *argument, uint32_t index) {
@@ -134,12 +135,7 @@ static void pack_inner_task(const void *argument, uint32_t index) {
 }
 
 static void down_task(const void *argument, uint32_t index) {
-    const expert_work *w = argument;
-    const expert_job *job = &w->args->jobs[index / w->tasks_per_job];
-    product down = expert_product(w->args->layout, job->weights, EXPERT_DOWN);
-    down.out = w->args->rows;
-    multiply_rows(w->kernels, &down, w->args->inner, job->first_row, job->first_row + job->row_count,
-                  index % w->tasks_per_job * w->task_rows, w->task_rows);
+    multiply_expert(argument, index, EXPERT_DOWN);
 }
 
 static void run_expert_rows(const cpu_context *c, thread_pool_task *task, const expert_ffn_args *a, uint32_t rows) {

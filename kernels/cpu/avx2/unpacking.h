@@ -38,14 +38,18 @@ INLINE floats low_halves(words v) {
     return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(fours, _MM_SHUFFLE(0, 0, 2, 0))));
 }
 
+INLINE __m128i look_up_8_codes(const uint16_t *codebook, const uint16_t *n) {
+    const int16_t *c = (const int16_t *)codebook;
+    return _mm_setr_epi16(c[n[0]], c[n[1]], c[n[2]], c[n[3]], c[n[4]], c[n[5]], c[n[6]], c[n[7]]);
+}
+
 /* One load a code, since gathers are slow on AMD's CPUs and under Intel's fix for Downfall. The empty statement keeps
  * the numbers in memory: loading them is cheaper than taking them from a register. */
 INLINE words look_up_codes(const uint16_t *codebook, size_t count, words numbers) {
     (void)count;
     uint16_t n[16];
-    memcpy(n, &numbers, sizeof n);
+    _mm256_storeu_si256((ints *)n, (ints)numbers);
     __asm__("" : "+m"(n));
-    const int16_t *c = (const int16_t *)codebook;
-    return (words)_mm256_setr_epi16(c[n[0]], c[n[1]], c[n[2]], c[n[3]], c[n[4]], c[n[5]], c[n[6]], c[n[7]], c[n[8]],
-                                    c[n[9]], c[n[10]], c[n[11]], c[n[12]], c[n[13]], c[n[14]], c[n[15]]);
+    __m128i low = look_up_8_codes(codebook, n), high = look_up_8_codes(codebook, n + 8);
+    return (words)_mm256_set_m128i(high, low);
 }

@@ -2,16 +2,9 @@
  * ops/arith.h. */
 #pragma once
 
-enum { FLOAT_TOKENS = 4 };
+#include "cpu/generic/prefetcher.h"
 
-INLINE void prefetch(const uint8_t *at, size_t bytes) {
-    UNROLLED for (size_t i = 0; i < bytes; i += LINE_BYTES) prefetch_line(at + i);
-}
-
-/* Prefetching stops short of the end, since what follows is another thread's, or nobody's. */
-INLINE size_t prefetching_rows(const matrix *m, size_t row_bytes) {
-    return m->rows - MIN(m->rows, DIVIDE_UP(PREFETCH_AHEAD_BYTES, row_bytes));
-}
+enum { FLOAT_TOKENS = 4, FLOAT_STREAMS = 4, FLOAT_STINT_ROWS = 4 };
 
 /* Rows leave their sums folded to eight lanes, and the rest is done for eight rows at once. */
 static void fold_rows(float *out, __m256 *eights, size_t row_count) {
@@ -25,18 +18,15 @@ INLINE floats F32_load(const uint8_t *at) {
     return floats_load((const float *)at);
 }
 
-/* `together` rows from `row` on. Prefetching goes through memory in order, ahead of the last of them. */
-INLINE void sum_rows(float_loader *load, size_t element_bytes, const matrix *m, size_t row, int together,
-                     const token_input *in, int token_count, __m256 eights[][BLOCK_ROWS]) {
-    size_t row_bytes = m->columns * element_bytes;
-    const uint8_t *at = m->data + row * row_bytes, *ahead = at;
-    if (row + 2 * (size_t)(together - 1) < prefetching_rows(m, row_bytes)) {
-        ahead += PREFETCH_AHEAD_BYTES + (together - 1) * row_bytes;
-    }
+/* `together` rows from `at` on, which are those from `row` on in `eights`. */
+INLINE void sum_rows(float_loader *load, size_t element_bytes, const uint8_t *at, size_t columns, int together,
+                     const token_input *in, int token_count, prefetcher *ahead, __m256 eights[][BLOCK_ROWS],
+                     size_t row) {
+    size_t row_bytes = columns * element_bytes, turn_columns = FLOAT_STREAMS * LINE_BYTES / element_bytes;
     floats sums[FLOAT_TOKENS][PARTS];
     UNROLLED for (int i = 0; i < together * token_count * PARTS; i++) sums[i / PARTS][i % PARTS] = floats_splat(0);
-    for (size_t column = 0; column < m->columns; column += LANES, ahead += element_bytes * together * LANES) {
-        prefetch(ahead, element_bytes * together * LANES);
+    for (size_t column = 0; column < columns; column += LANES) {
+        if (column % (turn_columns / together) == 0) prefetch_turn(ahead, FLOAT_STREAMS, true);
         UNROLLED for (size_t part = 0; part < PARTS; part++, at += VECTOR_LANES * element_bytes) {
             UNROLLED for (int i = 0; i < together * token_count; i++) {
                 floats x = floats_load(in[i % token_count].values + column + part * VECTOR_LANES);
@@ -50,22 +40,36 @@ INLINE void sum_rows(float_loader *load, size_t element_bytes, const matrix *m, 
 }
 
 /* One token's sum is a single chain of multiply-adds. On 16-bit weights that is slower than memory, so rows pair up. */
-INLINE void multiply_floats(float_loader *load, size_t element_bytes, const matrix *m, const token_input *in,
-                            int token_count, float out[][BLOCK_ROWS]) {
-    size_t row = 0, row_count = MIN(m->rows, BLOCK_ROWS);
+INLINE void multiply_floats(float_loader *load, size_t element_bytes, const matrix *m, size_t first_row,
+                            const token_input *in, int token_count, float out[][BLOCK_ROWS]) {
+    size_t row = 0, row_count = MIN(m->rows - first_row, BLOCK_ROWS), row_bytes = m->columns * element_bytes;
     __m256 eights[FLOAT_TOKENS][BLOCK_ROWS];
+    stint s = {.row_bytes = row_bytes,
+               .row_count = FLOAT_STINT_ROWS,
+               .stream_count = FLOAT_STREAMS,
+               .turn_count = FLOAT_STINT_ROWS * DIVIDE_UP(row_bytes, (size_t)FLOAT_STREAMS * LINE_BYTES)};
     bool pairs = token_count == 1 && element_bytes == 2;
-    for (; pairs && row + 2 <= row_count; row += 2) sum_rows(load, element_bytes, m, row, 2, in, 1, eights);
-    for (; row < row_count; row++) sum_rows(load, element_bytes, m, row, 1, in, token_count, eights);
+    while (row < row_count) {
+        prefetcher ahead = plan_prefetches(m, first_row + row, &s);
+        size_t end = MIN(row + FLOAT_STINT_ROWS, row_count);
+        const uint8_t *rows = m->data + first_row * row_bytes;
+        for (; pairs && row + 2 <= end; row += 2) {
+            sum_rows(load, element_bytes, rows + row * row_bytes, m->columns, 2, in, 1, &ahead, eights, row);
+        }
+        for (; row < end; row++) {
+            sum_rows(load, element_bytes, rows + row * row_bytes, m->columns, 1, in, token_count, &ahead, eights, row);
+        }
+    }
     for (int t = 0; t < token_count; t++) fold_rows(out[t], eights[t], row_count);
 }
 
 /* A constant token count keeps the sums in registers. */
 #define DEFINE_FLOAT(name, elements, bytes)                                                                            \
-    static void multiply_##name(const matrix *m, const token_input *in, uint32_t count, float out[][BLOCK_ROWS]) {     \
+    static void multiply_##name(const matrix *m, size_t first_row, const token_input *in, uint32_t count,              \
+                                float out[][BLOCK_ROWS]) {                                                             \
         for (; count >= FLOAT_TOKENS; count -= FLOAT_TOKENS, in += FLOAT_TOKENS, out += FLOAT_TOKENS) {                \
-            multiply_floats(name##_load, bytes, m, in, FLOAT_TOKENS, out);                                             \
+            multiply_floats(name##_load, bytes, m, first_row, in, FLOAT_TOKENS, out);                                  \
         }                                                                                                              \
-        if (count >= 2) multiply_floats(name##_load, bytes, m, in, 2, out);                                            \
-        if (count % 2) multiply_floats(name##_load, bytes, m, in + count - 1, 1, out + count - 1);                     \
+        if (count >= 2) multiply_floats(name##_load, bytes, m, first_row, in, 2, out);                                 \
+        if (count % 2) multiply_floats(name##_load, bytes, m, first_row, in + count - 1, 1, out + count - 1);          \
     }
