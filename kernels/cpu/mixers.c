@@ -35,8 +35,10 @@ static void attend_task(const void *argument, uint32_t index) {
 static uint32_t heads_together(const op_batch *batch, const attention_layer *l, uint32_t thread_count) {
     uint32_t group = l->head_count / l->kv_head_count, count = MIN(group, MOST_HEADS_TOGETHER), readings = 0;
     for (uint32_t token = 0; token < batch->token_count; token++) readings += tokens_together(batch, l, token) > 0;
-    while (count > 1 && (group % count || readings * (l->head_count / count) < thread_count)) count--;
-    return count;
+    for (; count > 1; count--) {
+        if (group % count == 0 && readings * (l->head_count / count) >= thread_count) return count;
+    }
+    return 1;
 }
 
 void vector_attention(const op_batch *batch, const attention_args *a) {

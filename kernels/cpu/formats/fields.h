@@ -65,10 +65,8 @@ INLINE void scale_bytes(floats *out, floats factor, words bytes) {
     UNROLLED for (int i = 0; i < 4; i++) out[i] = factor * words_to_floats(bytes >> 8 * i & 255);
 }
 
-INLINE void scale_signed_bytes(floats *out, floats factor, words bytes) {
-    UNROLLED for (int i = 0; i < 4; i++) {
-        out[i] = factor * words_to_floats((words)((signed_words)(bytes << (24 - 8 * i)) >> 24));
-    }
+INLINE words signed_byte(words v, uint32_t byte) {
+    return (words)((signed_words)(v << (24 - 8 * byte)) >> 24);
 }
 
 /* Q4_K and Q5_K start alike: two halves, then a 6-bit scale and minimum for each group. */

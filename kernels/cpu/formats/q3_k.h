@@ -11,7 +11,9 @@ INLINE void Q3_K_unpack(unpacking *u) {
     UNROLLED for (size_t i = 0; i < 4; i++) {
         words scales = byte_fields(straddling_word(tail + i % 2), i / 2 * 4, 4, 0) |
                        byte_fields(straddling_word(tail + 2), 2 * i, 2, 4);
-        scale_signed_bytes(u->scales + 4 * i, factor, (words)((byte_vector)scales - 32));
+        scales = (words)((byte_vector)scales - 32);
+        UNROLLED for (uint32_t j = 0; j < 4; j++) u->scales[4 * i + j] =
+            factor * words_to_floats(signed_byte(scales, j));
     }
     read_8_words(thirds, u, 0);
     ROLLED for (size_t half = 0; half < 2; half++) {

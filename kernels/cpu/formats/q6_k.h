@@ -5,11 +5,12 @@
 #define Q6_K_CODING ((byte_coding){.largest = 63, .offset = 32})
 
 INLINE void Q6_K_unpack(unpacking *u) {
-    words scales[4], tail[4];
-    read_4_words(scales, u, 192);
-    read_4_words(tail, u, 194);
-    floats factor = low_halves(tail[3] >> 16);
-    UNROLLED for (size_t i = 0; i < 4; i++) scale_signed_bytes(u->scales + 4 * i, factor, scales[i]);
+    words tail[8];
+    read_8_words(tail, u, 178);
+    floats factor = low_halves(tail[7] >> 16);
+    UNROLLED for (size_t i = 0; i < 16; i++) {
+        u->scales[i] = factor * words_to_floats(signed_byte(tail[(14 + i) / 4], (14 + i) % 4));
+    }
     ROLLED for (size_t half = 0; half < 2; half++) {
         words low[2][8], high[8], q[8];
         read_8_words(high, u, 128 + 32 * half);

@@ -43,6 +43,7 @@ INLINE void find_terms(group_terms *terms, const packed_tile *x, int offset, sum
             _mm256_storeu_si256((__m256i *)(terms->starts + 8 * i), totals);
         }
     }
+    __asm__("" : "+m"(*terms)); /* a splat from memory is only a load, and one from a register is not */
 }
 
 INLINE running_dot start_dot(const group_terms *terms, size_t group, sum_kind kind) {

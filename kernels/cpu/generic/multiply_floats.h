@@ -22,7 +22,7 @@ INLINE floats F32_load(const uint8_t *at) {
 INLINE void sum_rows(float_loader *load, size_t element_bytes, const uint8_t *at, size_t columns, int together,
                      const token_input *in, int token_count, prefetcher *ahead, __m256 eights[][BLOCK_ROWS],
                      size_t row) {
-    size_t row_bytes = columns * element_bytes, turn_columns = FLOAT_STREAMS * LINE_BYTES / element_bytes;
+    size_t row_bytes = columns * element_bytes, turn_columns = (size_t)FLOAT_STREAMS * LINE_BYTES / element_bytes;
     floats sums[FLOAT_TOKENS][PARTS];
     UNROLLED for (int i = 0; i < together * token_count * PARTS; i++) sums[i / PARTS][i % PARTS] = floats_splat(0);
     for (size_t column = 0; column < columns; column += LANES) {

@@ -10,16 +10,23 @@ typedef struct {
     size_t gap, stride; /* from one stream to the next; and from one turn to the next, a line at most */
 } prefetcher;
 
-/* One turn: a line of each stream, into the L1 cache or only as far as the L2. */
+INLINE void prefetch_to(const uint8_t *line, bool is_near) {
+    if (is_near) {
+        prefetch_line(line);
+    } else {
+        prefetch_far(line);
+    }
+}
+
+/* One turn: a line of each stream, into the L1 cache or only as far as the L2. Two streams share an addition. */
 INLINE void prefetch_turn(prefetcher *ahead, size_t stream_count, bool is_near) {
     const uint8_t *line = opaque((const uint8_t *)ahead->at);
-    for (size_t i = 0; i < stream_count; i++, line += ahead->gap) {
-        if (is_near) {
-            prefetch_line(line);
-        } else {
-            prefetch_far(line);
-        }
+    for (size_t i = 1; i < stream_count; i += 2) {
+        prefetch_to(line, is_near);
+        prefetch_to(line + ahead->gap, is_near);
+        line = opaque(line + 2 * ahead->gap);
     }
+    if (stream_count % 2) prefetch_to(line, is_near);
     ahead->at += ahead->stride;
 }
 
