@@ -143,6 +143,47 @@ TEST(blocks_that_race_and_stale_loads_are_faults) {
     check_dies("read-only load", [] { run("st.global.u32 [%rd2], 2; bar.sync 0; ld.global.nc.u32 %r2, [%rd2];"); });
 }
 
+/* Each of two blocks stores 5 + its number, and takes a ticket. %p1 is then set in the last, and %rd3 + 256 points to
+ * the other's word. */
+static outcome run_with_tickets(const std::string &release, const std::string &afterwards) {
+    return run("mov.u32 %r3, %ctaid.x; mad.wide.u32 %rd2, %r3, 4, %rd1; add.s32 %r2, %r3, 5;"
+               "xor.b32 %r4, %r3, 1; mad.wide.u32 %rd3, %r4, 4, %rd1; st.global.u32 [%rd2+256], %r2;" +
+                   release + "atom.global.add.u32 %r4, [%rd1+512], 1; setp.eq.u32 %p1, %r4, 1;" + afterwards,
+               1, false, 2);
+}
+
+TEST(a_ticket_orders_blocks_only_between_its_fences) {
+    const std::string barrier = "bar.sync 0;", fence = "fence.acq_rel.gpu;", release = barrier + fence;
+    const std::string read_other = "@%p1 ld.global.u32 %r2, [%rd3+256];";
+    outcome o = run_with_tickets(release, fence + read_other);
+    CHECK(o.words[0] == o.words[1] && o.words[128] == 2);
+    check_dies("two blocks race", [&] { run_with_tickets(barrier, fence + read_other); });
+    check_dies("two blocks race", [&] { run_with_tickets(fence + barrier, fence + read_other); });
+    check_dies("two blocks race", [&] { run_with_tickets(release, barrier + read_other); });
+    check_dies("read-only load", [&] { run_with_tickets(release, fence + "@%p1 ld.global.nc.u32 %r2, [%rd3+256];"); });
+}
+
+TEST(the_last_block_may_overwrite_only_what_was_read_before_the_ticket) {
+    const std::string release = "bar.sync 0; membar.gl;", read = "ld.global.u32 %r5, [%rd1+1024];";
+    const std::string overwrite = "membar.gl; @%p1 st.global.u32 [%rd1+1024], 9;";
+    CHECK_EQ(run_with_tickets(read + release, overwrite).words[256], 9);
+    check_dies("two blocks race", [&] { run_with_tickets(release, read + overwrite); });
+}
+
+TEST(a_ticket_reaches_other_warps_only_through_a_barrier) {
+    auto run_two_warps = [](const std::string &barrier) {
+        return run("mov.u32 %r3, %ctaid.x; mad.wide.u32 %rd2, %r3, 256, %rd2; setp.eq.u32 %p1, %r1, 0;"
+                   "setp.eq.u32 %p2, %r1, 32; bar.sync 0;" +
+                       barrier + "bar.sync 0; @%p1 membar.gl; @%p1 atom.global.add.u32 %r4, [%rd1+2048], 1;",
+                   64, false, 2);
+    };
+    const std::string acquire = "@%p1 atom.global.add.u32 %r4, [%rd1+2048], 0; @%p1 membar.gl;";
+    const std::string count =
+        "ld.global.u32 %r5, [%rd1+1024]; add.s32 %r5, %r5, 1; @%p2 st.global.u32 [%rd1+1024], %r5;";
+    CHECK_EQ(run_two_warps(acquire + "bar.sync 0;" + count).words[256], 2);
+    check_dies("two blocks race", [&] { run_two_warps(acquire + count); });
+}
+
 TEST(sectors_are_counted) {
     CHECK_EQ(run("").totals.stored_sectors, 4);
     CHECK_EQ(run("ld.global.u32 %r2, [%rd1];").totals.loaded_sectors, 1);

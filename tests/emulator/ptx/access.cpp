@@ -55,10 +55,12 @@ void poll(warp &w, const instruction &i, uint32_t active) {
     });
 }
 
+/* Atomics do not race with one another, so to the check of races they are loads. */
 void add_atomically(warp &w, const instruction &i, uint32_t active) {
     uint8_t *places[LANES];
-    locate_shared(w, i, active, sizeof(uint32_t), places);
+    locate(w, i, active, sizeof(uint32_t), places, false);
     for_each_lane(active, [&](uint32_t lane) {
+        if (i.space == address_space::GLOBAL) note_atomic(w, places[lane]);
         uint32_t &sum = *reinterpret_cast<uint32_t *>(places[lane]);
         w.words(i.operands[0])[lane] = std::exchange(sum, sum + w.words(i.operands[1])[lane]);
     });
@@ -87,7 +89,8 @@ void follow_earlier_kernel(warp &w, const instruction &, uint32_t active) {
     w.early &= ~active;
 }
 
-void fence(warp &, const instruction &, uint32_t) {
+void fence(warp &w, const instruction &, uint32_t) {
+    note_fence(w);
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
@@ -161,12 +164,15 @@ bool ptx::decode_access(decoder &d, const statement &t, instruction &i) {
                                                                  {"griddepcontrol.wait", follow_earlier_kernel},
                                                                  {"griddepcontrol.launch_dependents", do_nothing},
                                                                  {"prefetch.global.L2", do_nothing},
+                                                                 {"fence.acq_rel.gpu", fence},
+                                                                 {"membar.gl", fence},
                                                                  {"membar.sys", fence}};
     i.kind = flow::EFFECT;
     if (auto found = plain.find(t.opcode); found != plain.end()) {
         i.act = found->second;
-    } else if (t.opcode == "atom.shared.add.u32") {
+    } else if (t.opcode == "atom.shared.add.u32" || t.opcode == "atom.global.add.u32") {
         expect_operands(t, {1, 1, 1});
+        i.space = t.opcode.starts_with("atom.shared") ? address_space::SHARED : address_space::GLOBAL;
         decode_address(d, t.operands[1], i);
         i.operands[0] = d.result(t.operands[0].terms[0], false);
         i.operands[1] = d.source(t.operands[2].terms[0], false);

@@ -151,6 +151,7 @@ kernel ptx::decode_kernel(std::string name, const parsed_module &home, string_vi
             throw refusal(r.what() + (": " + std::string(k.source.statements[at].text)));
         }
         d.free_dead_slots(at);
+        k.has_global_atomics |= k.source.statements[at].opcode.starts_with("atom.global.");
     }
     bool leaves = !k.code.empty() && !k.code.back().guard &&
                   (k.code.back().kind == flow::EXIT || k.code.back().kind == flow::BRANCH);

@@ -71,11 +71,15 @@ struct kernel {
     std::vector<instruction> code; /* one for each statement */
     std::vector<constant> constants;
     uint32_t slot_count;
+    bool has_global_atomics;
 
     std::vector<slot> slots; /* of as many warps as a launch has had */
     uint64_t launches, longest_launch;
     traffic totals;
 };
+
+/* For each block by number, how many of its phases are known to be over. */
+using horizon = std::vector<uint32_t>;
 
 /* The block that is running. */
 struct block {
@@ -84,6 +88,8 @@ struct block {
     uint32_t shared_bytes;
     bool counts_traffic;
     uint32_t number; /* from 1, in the order that they run */
+    uint32_t phase;  /* the barriers that it has passed */
+    horizon acquired;
 };
 
 /* Lanes that are at one instruction. They are parked while they wait there for others. */
@@ -105,6 +111,7 @@ struct warp {
     std::vector<path> paths;
     std::vector<pending_copy> copies;
     std::vector<uint8_t> local; /* [lane][the entry's local_bytes] */
+    horizon observed, acquired; /* by its atomics, and as of its last fence */
 
     uint32_t *words(slot_index at) const {
         return slots[at].words;
@@ -157,9 +164,12 @@ void locate_shared(const warp &w, const instruction &i, uint32_t active, uint32_
 /* ---- races.cpp */
 
 /* Before each launch. */
-void forget_stores();
+void forget_accesses(bool may_order_blocks);
 void check_races(const warp &w, const instruction &i, uint8_t *const *places, uint32_t active, uint32_t bytes,
                  bool is_store);
+void note_fence(warp &w);
+void note_atomic(warp &w, const void *word);
+void note_barrier(block &b, const std::vector<warp> &warps);
 
 /* ---- traffic.cpp */
 

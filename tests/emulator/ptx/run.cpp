@@ -111,6 +111,8 @@ void start_warp(warp &w, uint32_t index, const cudaLaunchConfig_t &config, dim3 
     w.alive = ALL_LANES >> (LANES - std::min(config.blockDim.x - index * LANES, LANES));
     w.early = config.numAttrs ? w.alive : 0;
     w.copies.clear();
+    w.observed.clear();
+    w.acquired.clear();
     add_path(w, 0, w.alive);
 }
 
@@ -130,6 +132,7 @@ uint64_t run_block(std::vector<warp> &warps, const cudaLaunchConfig_t &config, d
             is_running = true;
             count++;
         }
+        note_barrier(*warps[0].b, warps);
     }
     return count;
 }
@@ -165,9 +168,11 @@ uint64_t ptx::run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint
         warps[n].local.assign(size_t{LANES} * k.source.local_bytes, 0xff);
     }
     uint64_t count = 0;
-    forget_stores();
+    forget_accesses(k.has_global_atomics && config.gridDim.x * config.gridDim.y * config.gridDim.z > 1);
     emulator::for_each_block(config.gridDim, [&](dim3 position) {
         b.number++;
+        b.phase = 0;
+        b.acquired.clear();
         count += run_block(warps, config, position);
     });
     k.launches++;
