@@ -66,5 +66,6 @@ void merge_outputs(const op_batch *batch, const experts_call *call, const float 
     merge.top_k = call->top_k;
     merge.weights = call->weights;
     merge.use_outputs = use_outputs;
+    merge.rows = call->rows;
     batch->ops->merge(batch, &merge);
 }

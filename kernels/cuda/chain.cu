@@ -1,8 +1,10 @@
 /* The ops that take one block for a token: the wait, merge, the norms, gate, the router, dispatch and prediction.
  *
- * Each is bound by latency, and costs about as much as a launch. So in a step of one token they are held back, and
- * neighbours run as the links of one kernel, with a barrier between two. With more tokens or in prefill a chain has
- * one link: a later link may write over workspace that another token's block has yet to read. */
+ * Each is bound by latency, and costs about as much as a launch. So in a step they are held back, and neighbours run
+ * as the links of one kernel, with a barrier between two. A block takes its token through all the links, at its own
+ * pace: chain_joins.c says which links allow that. Dispatch and prediction need every token, so they end a chain, in
+ * the last block to arrive. In prefill a chain has one link. */
+#include "cuda/chain_wait.cuh"
 #include "cuda/dispatch.cuh"
 #include "cuda/merge.cuh"
 #include "cuda/norm.cuh"
@@ -10,25 +12,7 @@
 
 namespace {
 
-/* Far below a display's watchdog. */
-constexpr uint64_t MOST_WAIT_NS = 50 * NS_PER_MS;
-
-DEVICE bool has_reply(const dispatch_state *state, const mailbox *box) {
-    uint32_t awaited = state->awaited;
-    for (uint64_t start_ns = device_clock_ns(); awaited && load_acquire(&box->reply) != awaited;) {
-        if (device_clock_ns() - start_ns >= MOST_WAIT_NS) return false;
-    }
-    return true;
-}
-
-/* One thread waits, and tells the others. The flag is set only when all of them have read it in is_halted. */
-DEVICE bool await_or_halt(uint32_t *halt, const await_reply_args &w) {
-    bool &goes_on = shared_memory<bool>();
-    if (threadIdx.x == 0) goes_on = has_reply(w.state, w.box);
-    sync_block();
-    if (threadIdx.x == 0 && !goes_on) *halt = 1 + w.layer;
-    return goes_on;
-}
+enum : uint32_t { VERDICT_WORD, WAIT_TICKETS, PLACING_TICKETS };
 
 /* A row that is wider than a block takes several. */
 constexpr uint32_t GATE_COLUMNS = MOST_BLOCK_THREADS * QUAD;
@@ -45,14 +29,19 @@ DEVICE void gate_row(const gate_args &g) {
 
 /* Without a bound of 1, ptxas fits two blocks on some cards, and spills in the 32 registers that this leaves. */
 __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
-    run_chain(uint32_t *halt, op_chain chain, uint32_t token_count) {
+    run_chain(uint32_t *halt, op_chain chain, uint32_t token_count, uint32_t *tickets) {
     if (is_halted(halt)) return;
+    bool is_alone = gridDim.x == 1;
     for (uint32_t i = 0; i < chain.link_count; i++) {
         if (i) sync_block();
         const chain_link &l = chain.links[i];
+        if (!is_alone && is_placing(l.kind)) {
+            if (!is_last_block(tickets + PLACING_TICKETS, gridDim.x)) return;
+            is_alone = true;
+        }
         switch (l.kind) {
         case LINK_WAIT:
-            if (!await_or_halt(halt, l.wait)) return;
+            if (!await_or_halt(halt, l.wait, tickets + VERDICT_WORD, tickets + WAIT_TICKETS)) return;
             break;
         case LINK_MERGE:
             merge_row(l.merge);
@@ -79,22 +68,21 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS, 1)
     }
 }
 
-/* A wait starts a chain, so that no kernel waits twice. */
 template <typename T>
 void add_link(const op_batch *batch, link_kind kind, launch_shape shape, T chain_link::*member, T arguments) {
     auto *context = static_cast<cuda_context *>(batch->context);
     held_ops &held = context->held;
-    bool is_chained = !batch->is_prefill && batch->token_count == 1 && shape.blocks.x == 1;
-    if (!is_chained || kind == LINK_WAIT || held.chain.link_count == MOST_LINKS || held.batch.halt != batch->halt) {
-        cuda_launch_held(context);
-    }
-
-    chain_link &link = held.chain.links[held.chain.link_count++];
+    chain_link link;
+    memset(&link, 0, sizeof link);
     link.kind = kind;
     link.*member = arguments;
     clear_padding(link.*member);
+    bool is_chained = !batch->is_prefill && shape.blocks.x <= batch->token_count;
+    if (!is_chained || !chain_may_join(&held, batch, &link)) cuda_launch_held(context);
+
+    memcpy(&held.chain.links[held.chain.link_count++], &link, sizeof link);
     held.batch = *batch;
-    held.block_count = shape.blocks.x;
+    held.block_count = MAX(held.block_count, shape.blocks.x);
     held.thread_count = MAX(held.thread_count, shape.threads);
     held.shared_bytes = MAX(held.shared_bytes, shape.shared_bytes);
     if (!is_chained) cuda_launch_held(context);
@@ -115,11 +103,11 @@ void cuda_launch_held(cuda_context *c) {
     held_ops held = c->held;
     memset(&c->held, 0, sizeof c->held);
     launch(&held.batch, "a chain of small ops", run_chain, {held.block_count, held.thread_count, held.shared_bytes},
-           held.chain, held.batch.token_count);
+           held.chain, held.batch.token_count, c->tickets);
 }
 
 void cuda_await_reply(const op_batch *batch, const await_reply_args *a) {
-    add_link(batch, LINK_WAIT, {1, 1, sizeof(bool)}, &chain_link::wait, *a);
+    add_link(batch, LINK_WAIT, {1, 1, sizeof(uint32_t)}, &chain_link::wait, *a);
 }
 
 void cuda_merge(const op_batch *batch, const merge_args *a) {
@@ -141,8 +129,7 @@ void cuda_gate(const op_batch *batch, const gate_args *a) {
 }
 
 void cuda_route(const op_batch *batch, const route_args *a) {
-    add_link(batch, LINK_ROUTE, {batch->token_count, ROUND_UP(a->expert_count, WARP), sizeof(route_memory)},
-             &chain_link::route, *a);
+    add_link(batch, LINK_ROUTE, {batch->token_count, WARP, sizeof(route_memory)}, &chain_link::route, *a);
 }
 
 void cuda_dispatch(const op_batch *batch, const dispatch_args *a) {

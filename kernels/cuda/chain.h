@@ -3,7 +3,11 @@
 
 #include "ops/ops.h"
 
-enum { MOST_LINKS = 5 };
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { MOST_LINKS = 6 };
 typedef enum {
     LINK_WAIT,
     LINK_MERGE,
@@ -14,6 +18,11 @@ typedef enum {
     LINK_DISPATCH,
     LINK_PREDICT
 } link_kind;
+
+/* These need all the tokens' routes. */
+ARITH bool is_placing(link_kind kind) {
+    return kind == LINK_DISPATCH || kind == LINK_PREDICT;
+}
 
 typedef struct {
     link_kind kind;
@@ -40,3 +49,10 @@ typedef struct {
     uint32_t block_count, thread_count;
     size_t shared_bytes;
 } held_ops;
+
+/* Whether a decode step's link, of at most one block for each token, may run in one kernel with those that are held. */
+bool chain_may_join(const held_ops *held, const op_batch *batch, const chain_link *link);
+
+#ifdef __cplusplus
+}
+#endif

@@ -18,6 +18,8 @@ typedef struct {
     uint32_t tokens, rows, columns;
 } cuda_gemm;
 
+enum { CUDA_TICKET_COUNT = 8192 };
+
 /* What op_batch.context points to. The back end fills it in. */
 typedef struct cuda_context {
     cudaStream_t streams[QUEUE_COUNT];
@@ -28,6 +30,7 @@ typedef struct cuda_context {
     bool can_start_early;
     bool ends_in_decode_kernel; /* of QUEUE_MAIN. Whoever queues anything else there clears it */
     held_ops held;
+    uint32_t *tickets; /* CUDA_TICKET_COUNT zeros in device memory: see tickets.cuh */
     uint64_t launch_count;
     bool has_failed;
     error failure; /* the first */

@@ -1,208 +1,290 @@
-/* Gated DeltaNet, in two kernels.
+/* Gated DeltaNet for a step or a short ubatch, in one kernel. Long ubatches go to deltanet_chunks.cu, or
+ * without that come here 16 tokens at a time.
  *
- * The convolution has a warp for each token and head, and writes to scratch, since its neighbours read the same input.
- * The delta rule has a block for each run and value head, and holds the head's state in registers through the run:
- * a team of eight owns four columns, and a lane four of every 32 rows. Decode is bound by reading and writing the state
- * once; prefill by the latency of each token, so the next token's inputs are in flight during this one's.
- * Long ubatches go to deltanet_chunks.cu after the convolution. */
+ * A block takes 32 columns of a value head's state through a run, in registers: a team of 16 lanes owns four columns,
+ * and a lane four of every 64 rows. It convolves all that those columns need into shared memory, so the blocks of a
+ * key head each work out its queries and keys.
+ *
+ * What blocks share is written by the last of them to arrive. A value head's last block applies the gated norm, and
+ * keeps the head's history, pending keys and count. A key head's last block keeps the history of its queries and keys.
+ *
+ * Single tokens are bound by reading and writing the state once, and a long run by the latency of each token. */
 #include "cuda/deltanet_call.cuh"
+#include "cuda/tickets.cuh"
 
 namespace {
 
-constexpr uint32_t CONV_THREADS = 128, TEAM = STATE_TEAM;
-constexpr uint32_t MOST_RULE_THREADS = MOST_STATE_WIDTH / QUAD * TEAM;
+constexpr uint32_t COLUMNS = 32, COLUMN_QUADS = COLUMNS / QUAD, TEAM = 16, WARP_TEAMS = WARP / TEAM;
+constexpr uint32_t THREADS = COLUMN_QUADS * TEAM, WARPS = THREADS / WARP, BANDS = MOST_STATE_WIDTH / (TEAM * QUAD);
+/* With five blocks on each multiprocessor, Qwen3.6's 128 fit on an RTX 3060 at once. */
+constexpr uint32_t RESIDENT_BLOCKS = 5;
 
-__global__ void __launch_bounds__(CONV_THREADS) convolve(uint32_t *halt, deltanet_call c) {
-    const deltanet_layer &l = c.layer;
-    uint32_t head = (blockIdx.y * CONV_THREADS + threadIdx.x) / WARP, column = threadIdx.x % WARP * QUAD;
-    if (is_halted(halt) || head * l.head_width >= c.channels) return;
-    size_t token = blockIdx.x, taps = l.conv_taps;
-    uint32_t within = blockIdx.x - run_start(&c.runs, blockIdx.x);
-    token_position position = c.runs.positions[token];
+enum : uint32_t { OF_VALUE_HEAD, OF_KEY_HEAD, TICKET_KINDS };
+static_assert(MOST_STEP_TOKENS * TICKET_KINDS * MOST_STATE_HEADS <= CUDA_TICKET_COUNT, "each run has its counters");
 
-    uint32_t channel = head * l.head_width + column;
-    float4 y = quad_of(0.0f);
-#pragma unroll 4
-    for (uint32_t n = 0; n < taps && column < l.head_width; n++) {
-        const float *w = l.conv + channel * taps + n;
-        y = y + float4{w[0], w[taps], w[2 * taps], w[3 * taps]} *
-                    c.input(token, within, position, l.conv_taps - 1 - n, channel);
-    }
-    y = quad_silu(y);
-
-    if (head < 2 * l.key_head_count) {
-        y = y * norm_factor(team_sum<WARP>(quad_dot(y, y, 0.0f)), l.epsilon);
-    } else if (column == 0) {
-        uint32_t h = head - 2 * l.key_head_count;
-        size_t at = token * l.value_head_count + h;
-        float decay = expf(decay_exponent(l.decay_rate[h], c.in.alpha[at] + l.decay_bias[h]));
-        store(c.rates + at, float2{decay, arith_sigmoid(c.in.beta[at])});
-    }
-    if (column < l.head_width) store(c.mixed + token * c.channels + channel, y);
-}
-
-/* A thread's share of one token. Bands past the head's width hold zeros. */
-struct rule_inputs {
-    float4 q[BANDS], k[BANDS], v;
+/* After the convolution. Queries and keys hold zeros past the head's width. */
+struct token_inputs {
+    float4 q[WARP], k[WARP], v[COLUMN_QUADS];
     float2 rates;
 };
 
-/* Calls `action` with each band that the head has, and the first of the thread's rows in it. */
-template <typename Action> DEVICE void for_each_band(uint32_t width, Action action) {
-#pragma unroll
-    for (uint32_t band = 0; band < BANDS; band++) {
-        uint32_t row = band * BAND_ROWS + threadIdx.x % TEAM * QUAD;
-        if (row < width) action(band, row);
+/* A launch has room for only as many tokens as its batch. */
+struct block_memory {
+    bool is_last[TICKET_KINDS];
+    token_inputs tokens[MOST_STEP_TOKENS];
+};
+
+/* What a block works on: some columns of a value head, and the tokens from `first` to `end`. */
+struct work {
+    uint32_t head, first_column, first, end;
+    token_position start;
+
+    /* The stored state takes the tokens up to this one, and the others' updates are left pending. */
+    DEVICE uint32_t last_stored(const batch_runs &runs) const {
+        return runs.awaits_commit ? first : end - 1;
     }
-}
+};
 
-DEVICE uint32_t team_column() {
-    return threadIdx.x / TEAM * QUAD;
-}
-
-DEVICE rule_inputs read_inputs(const deltanet_call &c, size_t token) {
-    size_t width = c.layer.head_width, key_heads = c.layer.key_head_count;
-    const float *mixed = c.mixed + token * c.channels, *q = mixed + blockIdx.x % c.layer.key_head_count * width;
-    rule_inputs in = {};
-    for_each_band(c.layer.head_width, [&](uint32_t band, uint32_t row) {
-        in.q[band] = load_constant<float4>(q + row);
-        in.k[band] = load_constant<float4>(q + key_heads * width + row);
-    });
-    in.v = load_constant<float4>(mixed + (2 * key_heads + blockIdx.x) * width + team_column());
-    in.rates = load_constant<float2>(c.rates + token * c.layer.value_head_count + blockIdx.x);
-    return in;
-}
-
-/* Without the query, which an update does not need. */
-DEVICE rule_inputs read_pending(const deltanet_layer &l, size_t sequence, uint32_t index) {
-    pending_update update = find_pending(&l, sequence, blockIdx.x, index);
-    rule_inputs in = {};
-    for_each_band(l.head_width, [&](uint32_t band, uint32_t row) { in.k[band] = load<float4>(update.key + row); });
-    in.v = load<float4>(update.value + team_column());
-    in.rates = load<float2>(update.rates);
-    return in;
-}
-
-/* Every team holds the whole key, and every member its team's values. */
-DEVICE void keep_pending(const deltanet_layer &l, size_t sequence, uint32_t index, const rule_inputs &in) {
-    pending_update update = find_pending(&l, sequence, blockIdx.x, index);
-    if (threadIdx.x < TEAM) {
-        for_each_band(l.head_width, [&](uint32_t band, uint32_t row) { store(update.key + row, in.k[band]); });
-    }
-    if (threadIdx.x % TEAM == 0) store(update.value + team_column(), in.v);
-    if (threadIdx.x == 0) store(update.rates, in.rates);
-}
-
+/* The two teams of a warp alternate, so that neighbouring lanes fill a sector. */
 struct state_share {
-    float4 rows[BANDS][QUAD];
+    float4 rows[BANDS][QUAD] = {};
+
+    static DEVICE uint32_t member() {
+        return threadIdx.x % WARP / WARP_TEAMS;
+    }
+
+    static DEVICE uint32_t team() {
+        return threadIdx.x / WARP * WARP_TEAMS + threadIdx.x % WARP_TEAMS;
+    }
+
+    static DEVICE uint32_t column(const work &w) {
+        return w.first_column + team() * QUAD;
+    }
+
+    DEVICE void read(const deltanet_layer &l, const work &w) {
+        if (w.start.position == 0) return;
+        const float *stored = deltanet_state(&l, w.start.sequence, w.head) + column(w);
+        for_each_row(rows, member(), l.head_width, [&](float4 &row, uint32_t at) { row = load<float4>(stored + at); });
+    }
+
+    DEVICE void write(const deltanet_layer &l, const work &w) {
+        float *stored = deltanet_state(&l, w.start.sequence, w.head) + column(w);
+        for_each_row(rows, member(), l.head_width, [&](const float4 &row, uint32_t at) { store(stored + at, row); });
+    }
+
+    /* The lane's elements of a query or a key that is `width` wide. */
+    static DEVICE void read_head(float4 (&x)[BANDS], const void *head, uint32_t width) {
+#pragma unroll
+        for (uint32_t b = 0; b < BANDS; b++) {
+            uint32_t quad = b * TEAM + member();
+            x[b] = quad * QUAD < width ? load<float4>(static_cast<const float4 *>(head) + quad) : quad_of(0.0f);
+        }
+    }
 
     /* The team's columns of S^T x. */
     DEVICE float4 recall(const float4 (&x)[BANDS]) const {
         float4 sum = quad_of(0.0f);
 #pragma unroll
         for (uint32_t b = 0; b < BANDS; b++) sum = add_rows(sum, rows[b], x[b]);
-        return quad_map(sum, [](float part) { return team_sum<WARP, TEAM>(part); });
+#pragma unroll
+        for (uint32_t distance = WARP_TEAMS; distance < WARP; distance *= 2) {
+            sum = sum + quad_map(sum, [=](float part) { return shuffle_xor<WARP>(part, distance); });
+        }
+        return sum;
     }
 
-    DEVICE void learn(const rule_inputs &in) {
-        float decay = in.rates.x;
-        float4 correction = quad_fma(-decay, recall(in.k), in.v) * in.rates.y;
+    DEVICE void learn(const float4 (&key)[BANDS], float4 value, float2 rates) {
+        float decay = rates.x;
+        float4 correction = quad_fma(-decay, recall(key), value) * rates.y;
 #pragma unroll
         for (uint32_t b = 0; b < BANDS; b++) {
-            float k[QUAD] = {in.k[b].x, in.k[b].y, in.k[b].z, in.k[b].w};
+            const float k[QUAD] = {key[b].x, key[b].y, key[b].z, key[b].w};
 #pragma unroll
             for (uint32_t i = 0; i < QUAD; i++) rows[b][i] = quad_fma(k[i], correction, rows[b][i] * decay);
         }
     }
+
+    /* Applies the committed updates to a state that was just read. */
+    DEVICE void catch_up(const deltanet_layer &l, const work &w) {
+#pragma unroll 1
+        for (uint32_t i = 0, count = committed_count(&l, w.start, w.head); i < count; i++) {
+            pending_update update = find_pending(&l, w.start.sequence, w.head, i);
+            float4 key[BANDS];
+            read_head(key, update.key, l.head_width);
+            learn(key, load<float4>(update.value + column(w)), load<float2>(update.rates));
+        }
+    }
 };
 
-DEVICE float *team_state(const deltanet_layer &l, size_t sequence) {
-    return deltanet_state(&l, sequence, blockIdx.x) + team_column();
-}
-
-DEVICE void store_state(const deltanet_layer &l, size_t sequence, state_share &state) {
-    float *stored = team_state(l, sequence);
-    for_each_row(state.rows, threadIdx.x % TEAM, l.head_width,
-                 [&](const float4 &row, uint32_t at) { store(stored + at, row); });
-}
-
-/* Applies the committed updates to a state that was just loaded, and records that the stored one will have taken
- * `learnt` tokens. Afterwards the block may overwrite the pending updates. */
-DEVICE void catch_up(const deltanet_layer &l, token_position start, uint32_t learnt, state_share &state) {
-    if (!l.spare_tokens) return;
-    uint32_t count = committed_count(&l, start, blockIdx.x);
-#pragma unroll 1
-    for (uint32_t i = 0; i < count; i++) state.learn(read_pending(l, start.sequence, i));
-    sync_block();
-    if (threadIdx.x == 0) *learnt_count(&l, start.sequence, blockIdx.x) = learnt;
-}
-
-DEVICE state_share load_state(const deltanet_layer &l, token_position start) {
-    state_share state = {};
-    const float *stored = team_state(l, start.sequence);
-    if (start.position) {
-        for_each_row(state.rows, threadIdx.x % TEAM, l.head_width,
-                     [&](float4 &row, uint32_t at) { row = load<float4>(stored + at); });
-    }
-    return state;
-}
-
-/* The grid is value heads by tokens, and only the blocks of a run's first token work. */
-__global__ void __launch_bounds__(MOST_RULE_THREADS) apply_delta_rule(uint32_t *halt, activation out, deltanet_call c) {
-    uint32_t first = blockIdx.y;
-    if (is_halted(halt) || run_start(&c.runs, first) != first) return;
+/* Fills `tokens` with the run's. A warp's task is a query, a key, the block's values for four tokens, or all the rates.
+ * So for one token each warp has one. */
+DEVICE void convolve_tokens(token_inputs *tokens, const deltanet_call &c, const work &w) {
+    constexpr uint32_t TASK_VALUES = WARP / COLUMN_QUADS;
     const deltanet_layer &l = c.layer;
-    token_position start = c.runs.positions[first];
-    uint32_t end = run_end(&c.runs, first), last_stored = c.runs.awaits_commit ? first : end - 1;
+    uint32_t lane = threadIdx.x % WARP, count = w.end - w.first, first_value_task = 2 * count;
+    uint32_t rates_task = first_value_task + DIVIDE_UP(count, TASK_VALUES), task = threadIdx.x / WARP;
+#pragma unroll 1
+    for (; task < rates_task; task += WARPS) {
+        bool is_value = task >= first_value_task;
+        uint32_t t = is_value ? (task - first_value_task) * TASK_VALUES + lane / COLUMN_QUADS : task / 2;
+        uint32_t head =
+            is_value ? 2 * l.key_head_count + w.head : task % 2 * l.key_head_count + w.head % l.key_head_count;
+        uint32_t column = is_value ? w.first_column + lane % COLUMN_QUADS * QUAD : lane * QUAD;
+        float4 y = quad_of(0.0f);
+        if (t < count && column < l.head_width) {
+            y = c.convolved(w.first + t, t, {w.start.sequence, w.start.position + t}, head * l.head_width + column);
+        }
+        if (!is_value) {
+            (task % 2 ? tokens[t].k : tokens[t].q)[lane] = unit_length(y, l.epsilon);
+        } else if (t < count) {
+            tokens[t].v[lane % COLUMN_QUADS] = y;
+        }
+    }
+    if (task == rates_task && lane < count) tokens[lane].rates = c.decay_and_beta(w.first + lane, w.head);
+}
 
-    state_share state = load_state(l, start);
-    rule_inputs next = read_inputs(c, first);
-    advance_history(c, first, end, start);
-    catch_up(l, start, start.position + last_stored - first + 1, state);
+/* Leaves the token's answer in `out`, before its norm. */
+DEVICE void take_token(state_share &state, const activation &out, const deltanet_call &c, const work &w, uint32_t token,
+                       const token_inputs &in) {
+    const deltanet_layer &l = c.layer;
+    uint32_t last_stored = w.last_stored(c.runs), column = state_share::column(w);
+    float4 x[BANDS], value = in.v[state_share::team()];
+    state_share::read_head(x, in.k, MOST_STATE_WIDTH);
+    state.learn(x, value, in.rates);
+    if (token == last_stored) state.write(l, w);
+    state_share::read_head(x, in.q, MOST_STATE_WIDTH);
+    float4 answer = state.recall(x) * c.answer_scale;
+    if (state_share::member()) return;
+    store(out.values + static_cast<size_t>(token) * out.width + (w.head * l.head_width + column), answer);
+    if (token > last_stored) {
+        store(find_pending(&l, w.start.sequence, w.head, token - last_stored - 1).value + column, value);
+    }
+}
 
-    float scale = 1.0f / sqrtf(static_cast<float>(l.head_width));
-    uint32_t column = blockIdx.x * l.head_width + team_column();
-    for (uint32_t t = first; t < end; t++) {
-        rule_inputs in = next;
-        if (t + 1 < end) next = read_inputs(c, t + 1);
-        state.learn(in);
-        float4 answer = state.recall(in.q) * scale;
-        if (threadIdx.x % TEAM == 0) store(out.values + static_cast<size_t>(t) * out.width + column, answer);
-        if (t == last_stored) store_state(l, start.sequence, state);
-        if (t > last_stored) keep_pending(l, start.sequence, t - last_stored - 1, in);
+DEVICE void take_run(block_memory &memory, const activation &out, const deltanet_call &c, const work &w) {
+    state_share state;
+    state.read(c.layer, w);
+    convolve_tokens(memory.tokens, c, w);
+    state.catch_up(c.layer, w);
+    sync_block();
+#pragma unroll 1
+    for (uint32_t t = w.first; t < w.end; t++) take_token(state, out, c, w, t, memory.tokens[t - w.first]);
+    sync_block();
+}
+
+DEVICE void finish_value_head(const block_memory &memory, const activation &out, const deltanet_call &c,
+                              const work &w) {
+    const deltanet_layer &l = c.layer;
+    uint32_t lane = threadIdx.x % WARP, last_stored = w.last_stored(c.runs);
+    if (threadIdx.x == 0 && l.spare_tokens) {
+        *learnt_count(&l, w.start.sequence, w.head) = w.start.position + last_stored - w.first + 1;
+    }
+    for (uint32_t t = w.first + threadIdx.x / WARP; t < w.end; t += WARPS) {
+        gate_answer(out, c, t, w.head);
+        if (t <= last_stored) continue;
+        pending_update update = find_pending(&l, w.start.sequence, w.head, t - last_stored - 1);
+        const token_inputs &in = memory.tokens[t - w.first];
+        if (lane * QUAD < l.head_width) store(reinterpret_cast<float4 *>(update.key) + lane, in.k[lane]);
+        if (lane == 0) store(update.rates, in.rates);
+    }
+}
+
+DEVICE void finish_run(block_memory &memory, const activation &out, const deltanet_call &c, const work &w,
+                       uint32_t *tickets) {
+    const deltanet_layer &l = c.layer;
+    uint32_t key_head = w.head % l.key_head_count, kind = threadIdx.x;
+    if (kind < TICKET_KINDS) {
+        uint32_t counter =
+            (w.first * TICKET_KINDS + kind) * MOST_STATE_HEADS + (kind == OF_KEY_HEAD ? key_head : w.head);
+        uint32_t heads = kind == OF_KEY_HEAD ? l.value_head_count / l.key_head_count : 1;
+        memory.is_last[kind] = arrives_last(tickets + counter, heads * l.head_width / COLUMNS);
     }
     sync_block();
-    for (uint32_t t = first + threadIdx.x / WARP; t < end; t += blockDim.x / WARP) gate_answer(out, c, t, blockIdx.x);
+
+    /* Warps 1 to 3 keep the history of the query, the key and the value. For one token, warp 0 has the norm. */
+    static_assert(WARPS == 4, "one warp for each");
+    uint32_t warp = threadIdx.x / WARP, column = threadIdx.x % WARP * QUAD;
+    bool is_value = warp == 3;
+    if (warp && memory.is_last[is_value ? OF_VALUE_HEAD : OF_KEY_HEAD] && column < l.head_width) {
+        uint32_t head = (warp - 1) * l.key_head_count + (is_value ? w.head : key_head);
+        advance_history(c, w.first, w.end, w.start, head * l.head_width + column);
+    }
+    if (memory.is_last[OF_VALUE_HEAD]) finish_value_head(memory, out, c, w);
+}
+
+/* The grid's x is each value head's ranges of columns. The runs go to its y in turn. */
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    apply_delta_rule(uint32_t *halt, activation out, deltanet_call c, uint32_t *tickets) {
+    if (is_halted(halt)) return;
+    auto &memory = shared_memory<block_memory>();
+    uint32_t width = c.layer.head_width, runs_to_skip = blockIdx.y;
+    for (uint32_t first = 0, end; first < c.runs.token_count; first = end) {
+        end = run_end(&c.runs, first);
+        if (runs_to_skip--) continue;
+        runs_to_skip = gridDim.y - 1;
+        work w = {.head = blockIdx.x * COLUMNS / width,
+                  .first_column = blockIdx.x * COLUMNS % width,
+                  .first = first,
+                  .end = end,
+                  .start = c.runs.positions[first]};
+        take_run(memory, out, c, w);
+        finish_run(memory, out, c, w, tickets);
+        sync_block();
+    }
 }
 
 /* Before a long ubatch, whose kernels know nothing of pending updates. The grid is value heads. */
-__global__ void __launch_bounds__(MOST_RULE_THREADS) apply_committed(uint32_t *halt, deltanet_call c) {
+__global__ void __launch_bounds__(THREADS) apply_committed(uint32_t *halt, deltanet_call c) {
     if (is_halted(halt)) return;
-    token_position start = c.runs.positions[0];
-    state_share state = load_state(c.layer, start);
-    catch_up(c.layer, start, start.position + c.runs.token_count, state);
-    store_state(c.layer, start.sequence, state);
+    work w = {
+        .head = blockIdx.x, .first_column = 0, .first = 0, .end = c.runs.token_count, .start = c.runs.positions[0]};
+    for (; w.first_column < c.layer.head_width; w.first_column += COLUMNS) {
+        state_share state;
+        state.read(c.layer, w);
+        state.catch_up(c.layer, w);
+        state.write(c.layer, w);
+    }
+    sync_block();
+    if (threadIdx.x == 0) *learnt_count(&c.layer, w.start.sequence, w.head) = w.start.position + w.end;
+}
+
+/* Of the batch's tokens from `first` on, as many as a step has. As many runs go side by side as fit on the card. */
+void apply_rule_to_piece(const op_batch *batch, activation out, deltanet_call c, size_t first) {
+    const deltanet_layer &l = c.layer;
+    c.runs.positions += first;
+    c.runs.token_count = least(batch->token_count - first, MOST_STEP_TOKENS);
+    c.in.qkv += first * c.channels;
+    c.in.gate += first * out.width;
+    c.in.alpha += first * l.value_head_count;
+    c.in.beta += first * l.value_head_count;
+    out.values += first * out.width;
+    out.packed = static_cast<uint8_t *>(out.packed) + first * packed_bytes(out.width);
+
+    uint32_t run_blocks = l.value_head_count * l.head_width / COLUMNS;
+    uint32_t room = static_cast<const cuda_context *>(batch->context)->processor_count * RESIDENT_BLOCKS;
+    launch_shape shape = {{run_blocks, least(most_runs(batch), MAX(room / run_blocks, 1))},
+                          THREADS,
+                          offsetof(block_memory, tokens) + c.runs.token_count * sizeof(token_inputs)};
+    launch(batch, "deltanet", apply_delta_rule, shape, out, c, tickets_of(batch));
 }
 
 } // namespace
 
 void cuda_deltanet(const op_batch *batch, const deltanet_args *a) {
     const deltanet_layer *l = a->layer;
-    deltanet_scratch at = deltanet_scratch_for(batch, l);
     deltanet_call c = {.layer = *l,
                        .in = a->in,
                        .runs = runs_of(batch),
-                       .mixed = scratch_at<float>(batch, 0),
-                       .rates = scratch_at<float2>(batch, at.rates_at),
-                       .channels = at.channels};
-    uint32_t conv_blocks = DIVIDE_UP(at.channels / l->head_width * WARP, CONV_THREADS);
-    launch(batch, "deltanet", convolve, {{batch->token_count, conv_blocks}, CONV_THREADS}, c);
-
-    uint32_t rule_threads = l->head_width / QUAD * TEAM;
+                       .mixed = nullptr,
+                       .rates = nullptr,
+                       .channels = deltanet_channels(l),
+                       .answer_scale = 1.0f / sqrtf(static_cast<float>(l->head_width))};
     if (takes_fast_path(batch, FAST_DELTANET)) {
-        if (l->spare_tokens) launch(batch, "deltanet", apply_committed, {l->value_head_count, rule_threads}, c);
+        if (l->spare_tokens) launch(batch, "deltanet", apply_committed, {l->value_head_count, THREADS}, c);
         apply_rule_in_chunks(batch, a->out, c);
-    } else {
-        launch(batch, "deltanet", apply_delta_rule, {{l->value_head_count, most_runs(batch)}, rule_threads}, a->out, c);
+        return;
+    }
+    for (size_t first = 0; first < batch->token_count; first += MOST_STEP_TOKENS) {
+        apply_rule_to_piece(batch, a->out, c, first);
     }
 }

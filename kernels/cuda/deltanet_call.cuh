@@ -1,47 +1,88 @@
-/* What DeltaNet's two forms share: where their inputs lie, how a team holds the state, and the gated norm. */
+/* What DeltaNet's two forms share: the convolution and its history, how a team holds the state, and the gated norm. */
 #pragma once
 
 #include "cuda/quad.cuh"
 
-/* A team shares four columns of a head's state, and each member has four rows of every band. */
-constexpr uint32_t STATE_TEAM = 8, BAND_ROWS = STATE_TEAM * QUAD, BANDS = MOST_STATE_WIDTH / BAND_ROWS;
 static_assert(MOST_STATE_WIDTH <= WARP * QUAD, "a warp holds a head");
 
 struct deltanet_call {
     deltanet_layer layer;
     deltanet_inputs in;
     batch_runs runs;
+    /* Only chunks have these two, in scratch. */
     float *mixed;  /* [tokens][channels] */
     float2 *rates; /* [tokens][value heads]: decay and beta */
     uint32_t channels;
+    float answer_scale;
 
-    /* The convolution's input `lag` positions before a token, which is number `within` of its run. */
+    /* The convolution's input `lag` positions before a token, which is number `within` of its run. The load is made
+     * even before position 0, since a branch would keep the next tap's load waiting for this one. */
     DEVICE float4 input(size_t token, uint32_t within, token_position at, uint32_t lag, uint32_t channel) const {
-        if (lag <= within) return load<float4>(in.qkv + (token - lag) * channels + channel);
-        if (lag > at.position) return quad_of(0.0f);
-        return load<float4>(deltanet_history(&layer, at.sequence, at.position - lag) + channel);
+        const float *row = lag <= within ? in.qkv + (token - lag) * channels
+                                         : deltanet_history(&layer, at.sequence, at.position - lag);
+        float4 x = load<float4>(row + channel);
+        return lag > at.position ? quad_of(0.0f) : x;
+    }
+
+    /* Four channels of a token, after the convolution and its silu. With the usual four taps, a channel's are one load,
+     * and all the loads are in flight at once. */
+    DEVICE float4 convolved(size_t token, uint32_t within, token_position at, uint32_t channel) const {
+        size_t taps = layer.conv_taps;
+        const float *weights = layer.conv + channel * taps;
+        float4 y = quad_of(0.0f);
+        if (taps == QUAD) {
+            float4 x[QUAD], w[QUAD];
+#pragma unroll
+            for (uint32_t n = 0; n < QUAD; n++) {
+                w[n] = load<float4>(reinterpret_cast<const float4 *>(weights) + n);
+                x[n] = input(token, within, at, QUAD - 1 - n, channel);
+            }
+            y = {quad_dot(w[0], {x[0].x, x[1].x, x[2].x, x[3].x}, 0.0f),
+                 quad_dot(w[1], {x[0].y, x[1].y, x[2].y, x[3].y}, 0.0f),
+                 quad_dot(w[2], {x[0].z, x[1].z, x[2].z, x[3].z}, 0.0f),
+                 quad_dot(w[3], {x[0].w, x[1].w, x[2].w, x[3].w}, 0.0f)};
+        } else {
+#pragma unroll 1
+            for (uint32_t lag = layer.conv_taps; lag--; weights++) {
+                float4 w = {weights[0], weights[taps], weights[2 * taps], weights[3 * taps]};
+                y = y + w * input(token, within, at, lag, channel);
+            }
+        }
+        return quad_silu(y);
+    }
+
+    DEVICE float2 decay_and_beta(size_t token, uint32_t head) const {
+        size_t at = token * layer.value_head_count + head;
+        float alpha = in.alpha[at] + layer.decay_bias[head], rate = layer.decay_rate[head], beta = in.beta[at];
+        return {expf(decay_exponent(rate, alpha)), arith_sigmoid(beta)};
     }
 };
 
-/* Stores the last inputs of the run from token `first` to `end`, once the convolution's kernel has read the old ones.
- * The run's blocks share out the channels. */
-DEVICE void advance_history(const deltanet_call &c, uint32_t first, uint32_t end, token_position start) {
-    uint32_t stride = gridDim.x * blockDim.x * QUAD;
-    for (uint32_t channel = (blockIdx.x * blockDim.x + threadIdx.x) * QUAD; channel < c.channels; channel += stride) {
-        for (uint32_t t = end - least(end - first, deltanet_history_rows(&c.layer)); t < end; t++) {
-            store(deltanet_history(&c.layer, start.sequence, start.position + t - first) + channel,
-                  load<float4>(c.in.qkv + static_cast<size_t>(t) * c.channels + channel));
-        }
+/* Of a query or a key that the warp holds. */
+DEVICE float4 unit_length(float4 y, float epsilon) {
+    return y * norm_factor(team_sum<WARP>(quad_dot(y, y, 0.0f)), epsilon);
+}
+
+/* Stores four channels of the last inputs of the run from token `first` to `end`, once all have read the old ones. */
+DEVICE void advance_history(const deltanet_call &c, uint32_t first, uint32_t end, token_position start,
+                            uint32_t channel) {
+#pragma unroll 1
+    for (uint32_t t = end - least(end - first, deltanet_history_rows(&c.layer)); t < end; t++) {
+        store(deltanet_history(&c.layer, start.sequence, start.position + t - first) + channel,
+              load<float4>(c.in.qkv + static_cast<size_t>(t) * c.channels + channel));
     }
 }
 
-/* Calls `action` with each of a member's rows that the head has, and the row's offset in the head's state. */
-template <typename Action>
+/* A team shares four columns of a head's state, whose rows are cut into bands. Each member has four rows of every band.
+ * Calls `action` with each of a member's rows that the head has, and the row's offset in the head's state. */
+template <uint32_t BANDS, typename Action>
 DEVICE void for_each_row(float4 (&rows)[BANDS][QUAD], uint32_t member, uint32_t width, Action action) {
 #pragma unroll
-    for (uint32_t i = 0; i < BANDS * QUAD; i++) {
-        uint32_t row = i / QUAD * BAND_ROWS + member * QUAD + i % QUAD;
-        if (row < width) action(rows[i / QUAD][i % QUAD], row * width);
+    for (uint32_t band = 0; band < BANDS; band++) {
+        uint32_t first = band * (MOST_STATE_WIDTH / BANDS) + member * QUAD;
+        if (first >= width) continue;
+#pragma unroll
+        for (uint32_t i = 0; i < QUAD; i++) action(rows[band][i], (first + i) * width);
     }
 }
 
@@ -55,13 +96,17 @@ DEVICE void gate_answer(const activation &out, const deltanet_call &c, uint32_t 
     const deltanet_layer &l = c.layer;
     uint32_t within = threadIdx.x % WARP * QUAD, column = head * l.head_width + within;
     size_t at = static_cast<size_t>(token) * out.width + column;
-    float4 y = within < l.head_width ? load<float4>(out.values + at) : quad_of(0.0f);
+    float4 y = quad_of(0.0f), gate = y, weight = y;
+    if (within < l.head_width) {
+        y = load<float4>(out.values + at);
+        gate = load<float4>(c.in.gate + at);
+        weight = load<float4>(l.norm + within);
+    }
     float factor = inverse_rms(team_sum<WARP>(quad_dot(y, y, 0.0f)), l.head_width, l.epsilon);
     if (within >= l.head_width) return;
-    float4 gate = load<float4>(c.in.gate + at);
-    y = y * factor * load<float4>(l.norm + within) * (l.has_sigmoid_gate ? quad_sigmoid(gate) : quad_silu(gate));
+    y = y * factor * weight * (l.has_sigmoid_gate ? quad_sigmoid(gate) : quad_silu(gate));
     store_activation(out, token, column, y);
 }
 
-/* All that follows the convolution, for a long ubatch. */
-void apply_rule_in_chunks(const op_batch *batch, activation out, const deltanet_call &c);
+/* A long ubatch, on a state that has taken its committed updates. */
+void apply_rule_in_chunks(const op_batch *batch, activation out, deltanet_call c);

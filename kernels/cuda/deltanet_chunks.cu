@@ -5,8 +5,9 @@
  *   answer[t]     =                 D(t, start) S'q[t] + sum over s <= t of D(t, s) (q[t].k[s]) correction[s]
  *   S             = D(end, start) S + sum over s of D(end, s) k[s] correction[s]'
  *
- * So no product with S waits for another within a chunk. One kernel tabulates the factors of all chunks at once. In the
- * next, a warp takes 16 columns of a head's state through the chunks, in registers. The last applies the gated norm.
+ * So no product with S waits for another within a chunk. One kernel convolves, and one tabulates the factors of all
+ * chunks at once. In the next, a warp takes 16 columns of a head's state through the chunks, in registers. The last
+ * applies the gated norm.
  * Bound by f32 arithmetic. Halves would round the state at every chunk, and the three products that make up for that
  * take a GeForce's tensor cores longer. */
 #include "cuda/deltanet_call.cuh"
@@ -14,8 +15,26 @@
 namespace {
 
 constexpr uint32_t TOKENS = DELTANET_CHUNK_TOKENS, WARP_COLUMNS = 16, COLUMNS = 32;
+constexpr uint32_t BAND_ROWS = 32, BANDS = MOST_STATE_WIDTH / BAND_ROWS, CONV_THREADS = 128;
 constexpr uint32_t THREADS = COLUMNS / WARP_COLUMNS * WARP, TOKEN_TEAM = THREADS / TOKENS;
 static_assert(TOKEN_TEAM * QUAD == COLUMNS && COLUMNS == BAND_ROWS, "a team copies a token's values, or a band");
+
+/* A warp for each token and head. It writes to scratch, since its neighbours read the same input. */
+__global__ void __launch_bounds__(CONV_THREADS) convolve(uint32_t *halt, deltanet_call c) {
+    const deltanet_layer &l = c.layer;
+    uint32_t head = (blockIdx.y * CONV_THREADS + threadIdx.x) / WARP, column = threadIdx.x % WARP * QUAD;
+    if (is_halted(halt) || head * l.head_width >= c.channels) return;
+    size_t token = blockIdx.x;
+    uint32_t channel = head * l.head_width + column;
+    float4 y = column < l.head_width ? c.convolved(token, blockIdx.x, c.runs.positions[token], channel) : quad_of(0.0f);
+    if (head < 2 * l.key_head_count) {
+        y = unit_length(y, l.epsilon);
+    } else if (column == 0) {
+        uint32_t value_head = head - 2 * l.key_head_count;
+        store(c.rates + token * l.value_head_count + value_head, c.decay_and_beta(token, value_head));
+    }
+    if (column < l.head_width) store(c.mixed + token * c.channels + channel, y);
+}
 
 /* For one chunk and value head. */
 struct chunk_table {
@@ -194,9 +213,10 @@ __global__ void __launch_bounds__(THREADS)
         for_each_row(state.rows, column_share::member(), width,
                      [&](float4 &row, uint32_t at) { row = column_share::reorder(load<float4>(stored + at)); });
     }
-    advance_history(c, 0, c.runs.token_count, first);
+    for (uint32_t quad = blockIdx.x * THREADS + threadIdx.x; quad < c.channels / QUAD; quad += gridDim.x * THREADS) {
+        advance_history(c, 0, c.runs.token_count, first, quad * QUAD);
+    }
 
-    float scale = 1.0f / sqrtf(static_cast<float>(width));
     float *column = out.values + (blockIdx.x * COLUMNS + column_share::own_column());
     for (uint32_t chunk = 0; chunk < chunk_count; chunk++) {
         finish_copies();
@@ -210,7 +230,8 @@ __global__ void __launch_bounds__(THREADS)
             bool is_second = column_share::member() >= QUAD;
             uint32_t token = chunk * TOKENS + t + is_second;
             if (token < c.runs.token_count) {
-                column[static_cast<size_t>(token) * out.width] = (is_second ? answers[t + 1] : answers[t]) * scale;
+                column[static_cast<size_t>(token) * out.width] =
+                    (is_second ? answers[t + 1] : answers[t]) * c.answer_scale;
             }
         }
     }
@@ -228,9 +249,14 @@ __global__ void __launch_bounds__(NORM_WARPS *WARP) gate_answers(uint32_t *halt,
 
 } // namespace
 
-void apply_rule_in_chunks(const op_batch *batch, activation out, const deltanet_call &c) {
+void apply_rule_in_chunks(const op_batch *batch, activation out, deltanet_call c) {
     const deltanet_layer &l = c.layer;
-    auto *tables = scratch_at<chunk_table>(batch, deltanet_scratch_for(batch, &l).tables_at);
+    deltanet_scratch at = deltanet_scratch_for(batch, &l);
+    c.mixed = scratch_at<float>(batch, 0);
+    c.rates = scratch_at<float2>(batch, at.rates_at);
+    auto *tables = scratch_at<chunk_table>(batch, at.tables_at);
+    uint32_t conv_blocks = DIVIDE_UP(c.channels / l.head_width * WARP, CONV_THREADS);
+    launch(batch, "deltanet", convolve, {{batch->token_count, conv_blocks}, CONV_THREADS}, c);
     launch(batch, "deltanet", tabulate_chunks,
            {{DIVIDE_UP(batch->token_count, TOKENS), l.key_head_count}, TOKENS * TOKENS}, c, tables);
     launch(batch, "deltanet", apply_chunks,

@@ -69,8 +69,30 @@ DEVICE void finish_copies() {
 #endif
 }
 
+/* In shared memory. */
 DEVICE uint32_t atomic_increment(uint32_t *counter) {
     return atomicAdd(counter, 1u);
+}
+
+/* ---- Counters that blocks share. */
+
+/* Returns what the word held. It orders nothing else without a fence. */
+DEVICE uint32_t atomic_add_global(uint32_t *word, uint32_t amount) {
+    uint32_t old;
+    asm volatile("atom.global.add.u32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(__cvta_generic_to_global(word)), "r"(amount)
+                 : "memory");
+    return old;
+}
+
+/* Releases to the card's other blocks by the next atomic, and acquires from them by the one before. */
+DEVICE void fence_device() {
+#if __CUDA_ARCH__ >= 700
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#else
+    __threadfence();
+#endif
 }
 
 /* ---- Kernels that start early. Before sm_90 none does, and these do nothing. */
@@ -143,6 +165,11 @@ DEVICE uint32_t shift_pair(uint32_t low, uint32_t high, uint32_t bits) {
 /* Byte n of the result is the byte of high:low that nibble n of `selector` names, from 0 to 7. */
 DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return __byte_perm(low, high, selector);
+}
+
+/* The number of the lowest bit that is set, in a word that has one. */
+DEVICE uint32_t lowest_bit(uint32_t word) {
+    return __popc(~word & (word - 1));
 }
 
 DEVICE int round_to_int(float value) {

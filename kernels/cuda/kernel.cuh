@@ -67,8 +67,8 @@ inline uint32_t threads_for(uint32_t count, uint32_t most) {
 
 /* Each thread of a decode kernel calls this once, before it touches global memory or returns, since it waits for the
  * kernel before. A kernel's end thus implies the end of all earlier ones.
- * Only await_reply sets the flag, on QUEUE_MAIN and after its own block has read it. So all threads of a kernel on that
- * queue get the same answer, and none leaves the others at a barrier. */
+ * Only await_reply sets the flag, on QUEUE_MAIN and after all its own blocks have read it. So all threads of a kernel
+ * on that queue get the same answer, and none leaves the others at a barrier. */
 DEVICE bool is_halted(const uint32_t *halt) {
     follow_earlier_kernel();
     return halt && *halt;

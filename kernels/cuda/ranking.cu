@@ -1,6 +1,10 @@
-/* Select cuts a vocabulary into chunks, a block each, and repeats on their winners until one chunk is left. Within a
- * chunk, the 64th best of the threads' own bests is a floor that leaves only a few keys to rank. */
+/* Select cuts a vocabulary into chunks, a block each. A token's last block to arrive repeats that on their winners,
+ * until one chunk is left. Within a chunk, the 64th best of the threads' own bests is a floor that leaves only a few
+ * keys to rank. */
 #include "cuda/ranking.cuh"
+#include "cuda/tickets.cuh"
+
+#include <assert.h>
 
 namespace {
 
@@ -42,20 +46,22 @@ DEVICE void read_adjusted_logits(float *logits, const select_round &r, uint32_t 
     sync_block();
 }
 
-DEVICE void store_winner(const select_round &r, uint32_t rank, uint64_t key) {
-    size_t at = (static_cast<size_t>(blockIdx.y) * gridDim.x + blockIdx.x) * CANDIDATE_COUNT + rank;
-    if (gridDim.x > 1) {
+DEVICE uint32_t chunk_count(const select_round &r) {
+    return DIVIDE_UP(r.count, SELECT_CHUNK);
+}
+
+DEVICE void store_winner(const select_round &r, uint32_t chunk, uint32_t rank, uint64_t key) {
+    size_t at = (static_cast<size_t>(blockIdx.y) * chunk_count(r) + chunk) * CANDIDATE_COUNT + rank;
+    if (chunk_count(r) > 1) {
         r.winners[at] = key;
     } else {
         r.out[at] = {ranked_index(key), ranked_value(key)};
     }
 }
 
-/* The grid is chunks by tokens. */
-__global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, select_round r) {
-    if (is_halted(halt)) return;
+DEVICE void select_chunk(const select_round &r, uint32_t chunk) {
     auto &memory = shared_memory<select_memory>();
-    uint32_t first = blockIdx.x * SELECT_CHUNK, count = least(r.count - first, SELECT_CHUNK);
+    uint32_t first = chunk * SELECT_CHUNK, count = least(r.count - first, SELECT_CHUNK);
     if (!r.keys) read_adjusted_logits(memory.logits, r, first, count);
 
     uint64_t keys[THREAD_KEYS] = {}, best = 0;
@@ -84,9 +90,28 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, 
     count = memory.finalist_count;
     for (uint32_t i = threadIdx.x; i < count; i += SELECT_THREADS) {
         uint32_t rank = rank_among(memory.finalists[i], memory.finalists, count);
-        if (rank < CANDIDATE_COUNT) store_winner(r, rank, memory.finalists[i]);
+        if (rank < CANDIDATE_COUNT) store_winner(r, chunk, rank, memory.finalists[i]);
     }
-    if (threadIdx.x >= count && threadIdx.x < CANDIDATE_COUNT) store_winner(r, threadIdx.x, 0);
+    if (threadIdx.x >= count && threadIdx.x < CANDIDATE_COUNT) store_winner(r, chunk, threadIdx.x, 0);
+}
+
+/* The grid is the first round's chunks by tokens. */
+__global__ void __launch_bounds__(SELECT_THREADS) select_chunks(uint32_t *halt, select_round r, uint32_t *tickets) {
+    if (is_halted(halt)) return;
+    for (uint32_t chunk = blockIdx.x;;) {
+        select_chunk(r, chunk);
+        if (chunk_count(r) == 1) return;
+        if (r.keys) {
+            sync_block();
+            if (++chunk < chunk_count(r)) continue;
+        } else if (!is_last_block(tickets + blockIdx.y, gridDim.x)) {
+            return;
+        }
+        chunk = 0;
+        r.keys = r.winners;
+        r.count = chunk_count(r) * CANDIDATE_COUNT;
+        r.winners += static_cast<size_t>(r.count) * gridDim.y;
+    }
 }
 
 } // namespace
@@ -98,12 +123,7 @@ void cuda_select(const op_batch *batch, const select_args *a) {
                       .count = a->vocabulary,
                       .winners = static_cast<uint64_t *>(batch->scratch),
                       .out = a->out};
-    for (;;) {
-        dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), batch->token_count);
-        launch(batch, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r);
-        if (blocks.x == 1) return;
-        r.keys = r.winners;
-        r.count = select_survivors(r.count);
-        r.winners += static_cast<size_t>(r.count) * batch->token_count;
-    }
+    assert(batch->token_count <= CUDA_TICKET_COUNT);
+    dim3 blocks(DIVIDE_UP(r.count, SELECT_CHUNK), batch->token_count);
+    launch(batch, "select", select_chunks, {blocks, SELECT_THREADS, sizeof(select_memory)}, r, tickets_of(batch));
 }

@@ -7,7 +7,7 @@
 
 #include "ops/batch.h"
 
-enum { MOST_HEAD_WIDTH = 512, MOST_STATE_WIDTH = 128, MOST_CONV_TAPS = 8 };
+enum { MOST_HEAD_WIDTH = 512, MOST_STATE_HEADS = 256, MOST_STATE_WIDTH = 128, MOST_CONV_TAPS = 8 };
 enum { MOST_INDEX_HEADS = 16, MOST_INDEX_WIDTH = 128, MOST_CHOSEN_BLOCKS = 2048 };
 
 /* [sequences][capacity][kv heads * head width], each in F16, Q8_0 or Q4_0. Position p is in row p % capacity, which the
@@ -53,8 +53,8 @@ typedef struct {
 
 /* Value head h reads key head h % key_head_count. Channels are the q heads, then the k heads, then the v heads. */
 typedef struct {
-    uint32_t key_head_count, value_head_count;
-    uint32_t head_width, conv_taps; /* up to MOST_STATE_WIDTH; 2 to MOST_CONV_TAPS */
+    uint32_t key_head_count, value_head_count; /* the second is a multiple of the first, up to MOST_STATE_HEADS */
+    uint32_t head_width, conv_taps;            /* up to MOST_STATE_WIDTH; 2 to MOST_CONV_TAPS */
     float epsilon;
     const float *conv;                    /* [channels][conv_taps] */
     const float *decay_rate, *decay_bias; /* [value heads] */

@@ -149,6 +149,9 @@ typedef struct {
     const float *const *use_outputs; /* may point into pinned memory that the host has just written */
     const float *weights;
     const float *shared, *shared_gate; /* either may be NULL */
+    /* [tokens * top_k][width]: where the outputs that are in device memory lie, or NULL for anywhere. It tells a back
+     * end which later ops may overwrite them. */
+    const float *rows;
 } merge_args;
 
 /* ---- Logits, over [tokens][vocabulary] of any size. */

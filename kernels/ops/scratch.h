@@ -73,23 +73,21 @@ static inline uint64_t block_scores_bytes(const op_batch *batch, const index_lay
     return (uint64_t)MIN(batch->token_count, (uint32_t)SCORED_TOKENS) * l->heads.kv.capacity * sizeof(float);
 }
 
-/* ---- DeltaNet: [tokens][channels] after the convolution, then a decay and a beta for each token and value head.
- * A long ubatch then has a table for each chunk and value head. */
+/* ---- DeltaNet, only in a long ubatch: [tokens][channels] after the convolution, then a decay and a beta for each
+ * token and value head, then a table for each chunk and value head. */
 
 enum { DELTANET_CHUNK_TOKENS = 8, DELTANET_TABLE_BYTES = 384 };
 
 typedef struct {
-    uint32_t channels;
     uint64_t rates_at, tables_at, bytes;
 } deltanet_scratch;
 
 static inline deltanet_scratch deltanet_scratch_for(const op_batch *batch, const deltanet_layer *l) {
     deltanet_scratch d;
-    d.channels = deltanet_channels(l);
-    d.rates_at = (uint64_t)batch->token_count * d.channels * sizeof(float);
-    d.tables_at = scratch_aligned(d.rates_at + (uint64_t)batch->token_count * l->value_head_count * 2 * sizeof(float));
-    uint64_t chunks = is_long_ubatch(batch) ? DIVIDE_UP(batch->token_count, DELTANET_CHUNK_TOKENS) : 0;
-    d.bytes = d.tables_at + chunks * l->value_head_count * DELTANET_TABLE_BYTES;
+    uint64_t tokens = is_long_ubatch(batch) ? batch->token_count : 0;
+    d.rates_at = tokens * deltanet_channels(l) * sizeof(float);
+    d.tables_at = scratch_aligned(d.rates_at + tokens * l->value_head_count * 2 * sizeof(float));
+    d.bytes = d.tables_at + DIVIDE_UP(tokens, DELTANET_CHUNK_TOKENS) * l->value_head_count * DELTANET_TABLE_BYTES;
     return d;
 }
 

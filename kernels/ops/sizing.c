@@ -29,7 +29,7 @@ static void size_attention(const op_batch *batch, const attention_args *a) {
 }
 
 static void size_deltanet(const op_batch *batch, const deltanet_args *a) {
-    op_needs *needs = need(batch, 2, deltanet_scratch_for(batch, a->layer).bytes);
+    op_needs *needs = need(batch, 1, deltanet_scratch_for(batch, a->layer).bytes);
     needs->state_widths |= WIDTH_BIT(a->layer->head_width);
     needs->has_spare_tokens |= a->layer->spare_tokens > 0;
 }
@@ -40,7 +40,6 @@ static void size_choose_blocks(const op_batch *batch, const choose_blocks_args *
 }
 
 static void size_select(const op_batch *batch, const select_args *a) {
-    for (uint32_t count = a->vocabulary; count > SELECT_CHUNK; count = select_survivors(count)) need(batch, 1, 0);
     need(batch, 1, select_scratch_bytes(batch, a->vocabulary));
 }
 

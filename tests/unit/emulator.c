@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The context and cuBLAS's workspace. */
-#define OVERHEAD_BYTES (5 * MIB)
+/* The context, cuBLAS's workspace and the tickets. */
+#define OVERHEAD_BYTES (5 * MIB + 32 * KIB)
 
 static backend *open_with(const char *variable, const char *value) {
     setenv(variable, value, 1);
@@ -45,7 +45,7 @@ TEST(the_report_counts_what_a_process_did) {
     json_t *expected = json_pack("{sb sI si si si si si si si si}", "initialised", 1, "peak_device_bytes",
                                  (json_int_t)(OVERHEAD_BYTES + 2 * MIB), "late_allocations", 1, "graphs", 1,
                                  "graph_launches", 3, "kernel_launches", 1, "kernels_run", 3, "early_starts", 0,
-                                 "host_waits", 3 + QUEUE_COUNT, "link_bytes", 3000);
+                                 "host_waits", 4 + QUEUE_COUNT, "link_bytes", 3000);
     CHECK(json_equal(report, expected));
     json_decref(report);
     json_decref(expected);

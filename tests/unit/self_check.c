@@ -200,7 +200,7 @@ TEST(timings_skip_what_their_time_or_the_card_has_no_room_for) {
 
 TEST(a_card_too_full_for_the_check_says_so) {
     error err;
-    backend *b = open_with("EMULATOR_VRAM_BYTES", "5130K");
+    backend *b = open_with("EMULATOR_VRAM_BYTES", "5162K");
     CHECK(!backend_check_kernels(b, &every_op, ALL_FORMATS, &err));
     CHECK_CONTAINS(err.message, "out of memory");
     b->destroy(b);

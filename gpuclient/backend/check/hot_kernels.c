@@ -255,7 +255,7 @@ static void time_deltanet(stopwatch *w, const void *argument) {
     stopwatch_time(w, queue_deltanet, &work, bytes, 7 * (uint64_t)STATE_FLOATS * w->batch.token_count);
 }
 
-/* ---- Small ops. A wait starts a chain, as it does in a layer. */
+/* ---- Small ops. The chain starts with a wait, as one in a layer does. */
 
 typedef struct {
     const dispatch_state *state;
@@ -285,7 +285,7 @@ static void time_chain(stopwatch *w, const void *argument) {
     const float *rows = floats_for_each(w, (size_t)TOP_K * WIDTH), **outputs = rig_host(r, use_count * sizeof *outputs);
     for (size_t use = 0; use < use_count; use++) outputs[use] = rows + use * WIDTH;
 
-    chain_work work = {.merge = {.residual_scale = 1, .width = WIDTH, .top_k = TOP_K}};
+    chain_work work = {.merge = {.residual_scale = 1, .width = WIDTH, .top_k = TOP_K, .rows = rows}};
     work.state = rig_zeros(r, sizeof *work.state);
     work.box = rig_pinned(r, sizeof *work.box);
     work.merge.out = floats_for_each(w, WIDTH);

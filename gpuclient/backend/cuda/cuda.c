@@ -14,6 +14,11 @@ static void destroy(backend *b) {
     open_count--;
 }
 
+static bool take_tickets(cuda_backend *c, error *err) {
+    c->context.tickets = c->base.allocate(&c->base, CUDA_TICKET_COUNT * sizeof(uint32_t), err);
+    return c->context.tickets != NULL;
+}
+
 backend *backend_open_cuda(bool *is_absent, error *err) {
     *is_absent = false;
     cuda_backend *c = alloc_zeroed(sizeof *c, err);
@@ -22,7 +27,8 @@ backend *backend_open_cuda(bool *is_absent, error *err) {
     c->base = (backend){.is_gpu = true, .ops = &cuda_ops, .context = &c->context, .destroy = destroy};
     c->base.fast_paths = &c->context.fast_paths;
     add_memory_calls(&c->base);
-    if (open_card(c, is_absent, err) && open_queues(c, err) && open_blas(c, err)) return &c->base;
+    if (open_card(c, is_absent, err) && open_queues(c, err) && open_blas(c, err) && take_tickets(c, err))
+        return &c->base;
     destroy(&c->base);
     return NULL;
 }

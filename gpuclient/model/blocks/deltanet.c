@@ -2,8 +2,6 @@
 
 #include "model/internal.h"
 
-enum { MOST_HEADS = 256 };
-
 static uint64_t history_floats(const deltanet_layer *d) {
     return (uint64_t)deltanet_history_rows(d) * deltanet_channels(d);
 }
@@ -18,8 +16,8 @@ static uint64_t state_floats(const deltanet_layer *d) {
 
 static deltanet_layer read_shape(loader *l) {
     deltanet_layer d = {.epsilon = l->m->epsilon, .spare_tokens = spare_tokens(l)};
-    d.key_head_count = key_count(l, "ssm.group_count", REQUIRED, 1, MOST_HEADS);
-    d.value_head_count = key_count(l, "ssm.time_step_rank", REQUIRED, 1, MOST_HEADS);
+    d.key_head_count = key_count(l, "ssm.group_count", REQUIRED, 1, MOST_STATE_HEADS);
+    d.value_head_count = key_count(l, "ssm.time_step_rank", REQUIRED, 1, MOST_STATE_HEADS);
     d.head_width = key_count(l, "ssm.state_size", REQUIRED, 32, MOST_STATE_WIDTH);
     d.conv_taps = key_count(l, "ssm.conv_kernel", REQUIRED, 2, MOST_CONV_TAPS);
     uint32_t value_width = d.value_head_count * d.head_width;

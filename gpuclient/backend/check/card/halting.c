@@ -4,25 +4,45 @@
 #include <pthread.h>
 #include <time.h>
 
-enum { LAYER = 5, REQUEST = 7 };
+enum { LAYER = 5, REQUEST = 7, TOKENS = 3, WIDTH = 32, VALUES = TOKENS * WIDTH };
 
 typedef struct {
     rig *r;
     dispatch_state *state;
     mailbox *box;
-    float *logit;
+    float *logit, *before, *after;
     backend_graph *graph;
 } waiter;
 
-/* A graph that waits, and then caps a logit at 1. */
+static void double_rows(const op_batch *batch, float *rows, const float *zeros) {
+    add_norm_args a = {.out = rows,
+                       .base = rows,
+                       .in = zeros,
+                       .weight = zeros,
+                       .width = WIDTH,
+                       .rows_per_token = 1,
+                       .epsilon = 1,
+                       .scale = 2};
+    batch->ops->add_norm(batch, &a);
+}
+
+/* A graph of two kernels. One doubles each token's row of `before`, waits, and doubles those of `after`. The next caps
+ * a logit at 1. */
 static waiter capture_wait(checker *ck) {
     waiter w = {.r = rig_open(ck)};
     w.state = rig_pinned(w.r, sizeof *w.state);
     w.box = rig_pinned(w.r, sizeof *w.box);
     w.logit = rig_pinned(w.r, sizeof *w.logit);
+    w.before = rig_pinned(w.r, VALUES * sizeof(float));
+    w.after = rig_pinned(w.r, VALUES * sizeof(float));
+    const float *zeros = rig_zeros(w.r, VALUES * sizeof(float));
     w.state->awaited = REQUEST;
+    op_batch step = w.r->batch;
+    step.token_count = TOKENS;
     ck->b->begin_capture(ck->b);
-    ck->b->ops->await_reply(&w.r->batch, &(await_reply_args){.state = w.state, .box = w.box, .layer = LAYER});
+    double_rows(&step, w.before, zeros);
+    ck->b->ops->await_reply(&step, &(await_reply_args){.state = w.state, .box = w.box, .layer = LAYER});
+    double_rows(&step, w.after, zeros);
     ck->b->ops->soft_cap(&w.r->batch, &(soft_cap_args){.logits = w.logit, .vocabulary = 1, .cap = 1.0f});
     w.graph = rig_end_capture(w.r);
     return w;
@@ -30,6 +50,7 @@ static waiter capture_wait(checker *ck) {
 
 static void reset_wait(const waiter *w, uint32_t halt) {
     *w->logit = 100.0f;
+    for (int i = 0; i < VALUES; i++) w->before[i] = w->after[i] = 1.0f;
     rig_copy(w->r, w->r->batch.halt, &halt, sizeof halt);
 }
 
@@ -37,6 +58,10 @@ static uint32_t read_halt(const waiter *w) {
     uint32_t halt;
     rig_copy(w->r, &halt, w->r->batch.halt, sizeof halt);
     REQUIRE(w->r->ck, *w->logit == (halt ? 100.0f : 1.0f));
+    bool was_halted = halt && halt != 1 + LAYER;
+    for (int i = 0; i < VALUES; i++) {
+        REQUIRE(w->r->ck, w->before[i] == (was_halted ? 1.0f : 2.0f) && w->after[i] == (halt ? 1.0f : 2.0f));
+    }
     return halt;
 }
 
@@ -80,7 +105,9 @@ static void nothing_is_awaited_without_a_request(checker *ck) {
     waiter w = capture_wait(ck);
     w.state->awaited = 0;
     w.box->reply = REQUEST;
+    uint64_t launches = ck->b->count(ck->b).kernel_launches;
     REQUIRE(ck, halt_after_run(&w, 0) == 0);
+    REQUIRE(ck, ck->b->count(ck->b).kernel_launches == launches + 2);
 }
 
 static void an_old_reply_halts_the_step_and_the_right_one_lets_it_run_again(checker *ck) {

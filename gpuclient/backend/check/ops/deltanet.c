@@ -87,6 +87,13 @@ static void deltanet_decodes_as_the_reference_does(checker *ck) {
     check_deltanet(ck, (deltanet_case){1, 1, 32, 4, 500}, (scene_shape){.token_count = MOST_STEP_TOKENS});
 }
 
+/* A GPU cuts a head into blocks of 32 columns. With two taps, each token overwrites the history that they all read. */
+static void deltanet_shares_a_key_heads_history_among_its_blocks(checker *ck) {
+    check_deltanet(ck, (deltanet_case){2, 4, 64, 2, 9}, (scene_shape){.token_count = 3});
+    check_deltanet(ck, (deltanet_case){2, 4, 64, 5, 2, .decay_exponent = -6},
+                   (scene_shape){.token_count = CUT_RUN_TOKENS + MOST_STEP_TOKENS, .cuts_runs = true});
+}
+
 static void deltanet_takes_a_prompt_of_any_length(checker *ck) {
     check_deltanet(ck, (deltanet_case){2, 4, 32, 4, 0}, (scene_shape){.token_count = 70, .is_prefill = true});
     check_deltanet(ck, (deltanet_case){1, 1, MOST_STATE_WIDTH, 4, 33},
@@ -128,13 +135,10 @@ static void deltanet_goes_on_from_a_run_that_was_cut_short(checker *ck) {
 }
 
 const check_case deltanet_checks[] = {
-    NAMED(deltanet_decodes_as_the_reference_does),
-    NAMED(deltanet_takes_a_prompt_of_any_length),
-    NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
-    NAMED(deltanet_takes_equal_keys_and_decays_of_zero),
-    NAMED(deltanet_gates_by_a_sigmoid),
-    NAMED(deltanet_goes_on_from_a_run_that_was_cut_short),
-    {0},
+    NAMED(deltanet_decodes_as_the_reference_does),         NAMED(deltanet_shares_a_key_heads_history_among_its_blocks),
+    NAMED(deltanet_takes_a_prompt_of_any_length),          NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
+    NAMED(deltanet_takes_equal_keys_and_decays_of_zero),   NAMED(deltanet_gates_by_a_sigmoid),
+    NAMED(deltanet_goes_on_from_a_run_that_was_cut_short), {0},
 };
 
 static void try_deltanet(checker *ck) {

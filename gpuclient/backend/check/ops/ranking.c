@@ -9,6 +9,7 @@ typedef enum {
     LOGITS_EQUAL,
     LOGITS_MOSTLY_NOT_FINITE,
     LOGITS_MOSTLY_LOWEST,
+    LOGITS_BEST_IN_FEW_LANES, /* the most for a GPU's warp to rank */
     LOGIT_KINDS
 } logit_kind;
 
@@ -25,6 +26,7 @@ static const float *random_logits(rig *r, const ranking_case *c) {
     for (size_t i = 0; i < count; i++) {
         if (c->kind == LOGITS_TIED) host[i] = rintf(host[i]);
         if (c->kind == LOGITS_EQUAL) host[i] = copysignf(0, host[i]);
+        if (c->kind == LOGITS_BEST_IN_FEW_LANES) host[i] = host[i] / 16 - (float)(i % c->count % 32);
         if ((i + 1) % c->count % 1000 == 0) continue;
         if (c->kind == LOGITS_MOSTLY_NOT_FINITE) host[i] = i % 2 ? NAN : -INFINITY;
         if (c->kind == LOGITS_MOSTLY_LOWEST) host[i] = -FLT_MAX;
@@ -78,6 +80,8 @@ static const ranking_case other_rules[] = {
     {.count = 72, .top_k = 6, .rule = {.gating = GATING_ROOT_SOFTPLUS, .scale = 1.5f}, .has_bias = true},
     {.count = 37, .top_k = 3, .rule = {.gating = GATING_SIGMOID, .skips_normalising = true}},
     {.count = 160, .top_k = 5, .rule = {.skips_normalising = true, .group_count = 8, .groups_used = 3}},
+    /* Groups 32 experts apart fall to the same lanes of a GPU's warp, which may then be fewer than top_k. */
+    {.count = 64, .top_k = 4, .rule = {.group_count = MOST_EXPERT_GROUPS, .groups_used = 2}},
     {.count = 64, .top_k = 2, .rule = {.group_count = MOST_EXPERT_GROUPS, .groups_used = 1}, .has_bias = true},
 };
 

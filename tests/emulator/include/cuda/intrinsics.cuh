@@ -55,6 +55,17 @@ DEVICE uint32_t atomic_increment(uint32_t *counter) {
     return (*counter)++;
 }
 
+/* ---- Counters that blocks share. Blocks run one at a time. */
+
+DEVICE uint32_t atomic_add_global(uint32_t *word, uint32_t amount) {
+    emulator::check_access(word, sizeof *word, true, emulator::GLOBAL_START);
+    uint32_t old = *word;
+    *word = old + amount;
+    return old;
+}
+
+DEVICE void fence_device() {}
+
 /* ---- Kernels that start early. */
 
 DEVICE void follow_earlier_kernel() {
@@ -115,6 +126,10 @@ DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     uint64_t bytes = static_cast<uint64_t>(high) << 32 | low;
     auto pick = [=](uint32_t n) { return static_cast<uint32_t>(bytes >> 8 * (selector >> 4 * n & 7) & 255) << 8 * n; };
     return pick(0) | pick(1) | pick(2) | pick(3);
+}
+
+DEVICE uint32_t lowest_bit(uint32_t word) {
+    return __builtin_ctz(word);
 }
 
 /* The card saturates, and takes NaN as 0. */
