@@ -67,11 +67,10 @@ struct packed_tile {
     uint4 padding;                               /* an odd number of chunks spreads tiles over the banks */
 };
 /* Rows lie packed_bytes apart, since a caller may start an activation at any token. */
-constexpr uint32_t TILE_ROOM_BYTES = 448;
-static_assert(sizeof(packed_tile) <= TILE_ROOM_BYTES, "a row fits in packed_bytes");
+static_assert(sizeof(packed_tile) <= PACKED_TILE_BYTES, "a row fits in packed_bytes");
 
 DEVICE uint32_t packed_row_bytes(const activation &a) {
-    return DIVIDE_UP(a.width, TILE_ELEMENTS) * TILE_ROOM_BYTES;
+    return DIVIDE_UP(a.width, TILE_ELEMENTS) * PACKED_TILE_BYTES;
 }
 
 DEVICE packed_tile *packed_row(const activation &a, uint32_t row) {

@@ -45,8 +45,11 @@ typedef struct {
     uint32_t width;
 } activation;
 
+/* Room for 256 values in any back end's layout. */
+enum { PACKED_TILE_BYTES = 384 };
+
 static inline size_t packed_bytes(uint32_t width) {
-    return (size_t)DIVIDE_UP(width, 256) * 448;
+    return (size_t)DIVIDE_UP(width, 256) * PACKED_TILE_BYTES;
 }
 
 /* Rows as in the file. `data` is aligned as a block is (16 bytes for floats), and the aligned 16 bytes around any of

@@ -64,5 +64,6 @@ void decode_account_step(decode *d, uint32_t token_count) {
         timed_step step = {.elapsed_ns = d->elapsed_ns, .token_count = token_count, .miss_count = miss_count};
         prefetch_note_step(&d->tuner, step);
     }
-    if (uses_copy_queue(d) || parts->paths.stages) slots_admit_landed(parts->slots, parts->memory.host.rings);
+    bool may_have_landed = parts->paths.copies || parts->paths.stages || d->is_predicting;
+    if (may_have_landed) slots_admit_landed(parts->slots, parts->memory.host.rings);
 }

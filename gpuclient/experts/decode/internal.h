@@ -34,8 +34,3 @@ struct decode {
 static inline uint32_t *layer_routes(const decode *d, const step_tables *tables, uint32_t layer) {
     return tables->routes + (size_t)layer * d->parts.config->step_tokens * d->parts.config->top_k;
 }
-
-/* Whether the device copies experts to landing slots beside its arithmetic, on QUEUE_COPY. */
-static inline bool uses_copy_queue(const decode *d) {
-    return d->parts.paths.copies || d->is_predicting;
-}
