@@ -3,16 +3,30 @@
 
 #include "cuda/formats.cuh"
 
+/* Scores are exponents of 2. A softmax starts from a finite peak, so that keys which are all unseen rescale it by 1. */
+constexpr float LOG2_E = 1.44269504f, NO_PEAK = -3e38f;
+
 struct attention_call {
     attention_layer layer;
     const token_position *positions;
-    const float *q;
-    uint32_t group; /* query heads for each KV head */
+    float *q;
+    const float *k, *v; /* NULL when the cache has the batch's own already */
+    uint32_t group;     /* query heads for each KV head */
 
-    DEVICE const float *query(uint32_t token, uint32_t head) const {
+    DEVICE float *query(uint32_t token, uint32_t head) const {
         return q + (static_cast<size_t>(token) * layer.head_count + head) * layer.head_width * (layer.is_gated ? 2 : 1);
     }
+
+    DEVICE float score_scale() const {
+        return layer.scale * LOG2_E;
+    }
 };
+
+inline attention_call attention_call_of(const op_batch *batch, const attention_layer *l, float *q, const float *k,
+                                        const float *v) {
+    return {
+        .layer = *l, .positions = batch->positions, .q = q, .k = k, .v = v, .group = l->head_count / l->kv_head_count};
+}
 
 /* The queries of one KV head are numbered token * group + the head's index in its group. */
 struct query_range {
@@ -41,6 +55,23 @@ template <typename Format> struct cached_head {
     }
 };
 
+/* [tokens][heads][split_count]. In decode a token's first split is the one that holds its first visible key. */
+struct split_results {
+    float *sums;
+    float2 *softmax; /* peak and total */
+    uint32_t split_count;
+
+    DEVICE size_t first_of(const attention_call &c, size_t token, uint32_t head) const {
+        return (token * c.layer.head_count + head) * split_count;
+    }
+};
+
+inline split_results split_results_in(const op_batch *batch, const attention_layer &l, uint32_t split_count) {
+    return {.sums = scratch_at<float>(batch, 0),
+            .softmax = scratch_at<float2>(batch, attention_scratch_for(batch, &l).softmax_at),
+            .split_count = split_count};
+}
+
 DEVICE void store_output(const activation &out, const attention_call &c, uint32_t token, uint32_t head, uint32_t column,
                          float4 sum, float total) {
     uint32_t width = c.layer.head_width;
@@ -49,6 +80,7 @@ DEVICE void store_output(const activation &out, const attention_call &c, uint32_
     store_activation(out, token, head * width + column, y);
 }
 
-void attend_in_splits(const op_batch *batch, activation out, const attention_call &c);
+void merge_attention(const op_batch *batch, activation out, const attention_call &c, const split_results &results);
+void attend_in_step(const op_batch *batch, activation out, const attention_call &c);
 /* For a prefill ubatch without a choice of blocks. */
 void attend_on_tensor_cores(const op_batch *batch, activation out, const attention_call &c);

@@ -1,17 +1,14 @@
 /* Prefill's attention on tensor cores. Queries, keys, weights and values are halves, and every sum is f32.
  *
- * A block takes some queries that share a KV head through all their keys, a tile at a time, with a running softmax.
- * A warp keeps 16 queries and their sums in registers. The widest heads do not fit there, so two warps each take half
- * of the columns and add up their scores. A tile's values arrive while its keys are scored, and the next keys while the
- * values are added. Bound by the tensor cores.
- * Tiles start at multiples of their size, so the order of every sum follows from the positions alone. */
-#include "cuda/attention_call.cuh"
-#include "cuda/watchdog.h"
+ * A block takes some queries that share a KV head through a split of their keys, a tile at a time, with a running
+ * softmax. A warp keeps 16 queries and their sums in registers. The widest heads do not fit there, so two warps each
+ * take half of the columns and add up their scores. A tile's values arrive while its keys are scored, and the next keys
+ * while the values are added. Bound by the tensor cores. Tiles start at multiples of their size. */
+#include "cuda/attention_prefill.cuh"
 
 namespace {
 
 constexpr uint32_t WARPS = 4, THREADS = WARPS * WARP, WARP_QUERIES = 16, CHUNK_HALVES = 8;
-constexpr float LOG2_E = 1.44269504f;
 /* Weights go up to 2^10, which keeps those of a long tail of keys out of f16's subnormals. */
 constexpr float WEIGHT_EXPONENT = 10.0f;
 
@@ -23,6 +20,8 @@ template <uint32_t WIDTH> struct tiling {
     static constexpr uint32_t FRAGMENTS = COLUMNS / 16, HELD = FRAGMENTS < 12 ? FRAGMENTS : 12;
     static constexpr uint32_t RESIDENT_BLOCKS = COLUMNS < 256 ? 3 : 2;
     static_assert(PARTS <= 2 && WIDTH % (KEY_TEAM * UNIT_ELEMENTS) == 0, "a team loads a key in whole rounds");
+    static_assert(SPLIT_UNIT % KEYS == 0 && QUERIES <= MOST_BLOCK_QUERIES && QUERIES * WIDTH <= MOST_BLOCK_SUMS,
+                  "splits are whole tiles, and fit the scratch");
 
     /* An odd number of chunks spreads the rows over the banks. */
     using tile = uint4[KEYS][WIDTH / CHUNK_HALVES + 1];
@@ -33,7 +32,7 @@ template <uint32_t WIDTH> struct tiling {
     };
 };
 
-/* The keys that some query of the block sees. */
+/* The keys of the block's split that some query of the block sees. */
 struct key_range {
     uint32_t sequence, first, last;
 };
@@ -68,14 +67,14 @@ DEVICE void load_tile(typename tiling<WIDTH>::tile &tile, const uint8_t *cache, 
     });
 }
 
-/* Rows past the range repeat its last query. Their scale makes scores exponents of 2. */
+/* Rows past the range repeat its last query. */
 template <uint32_t WIDTH>
 DEVICE void load_queries(typename tiling<WIDTH>::tile &tile, const attention_call &c, query_range queries,
                          uint32_t first) {
     constexpr uint32_t TEAM = tiling<WIDTH>::KEY_TEAM;
     uint32_t row = least(first + threadIdx.x / TEAM, queries.count - 1);
     const float *query = c.query(queries.token(c, row), queries.head(c, row));
-    auto quad = [&](uint32_t column) { return load_constant<float4>(query + column) * (c.layer.scale * LOG2_E); };
+    auto quad = [&](uint32_t column) { return load_constant<float4>(query + column) * c.score_scale(); };
 #pragma unroll 4
     for (uint32_t i = threadIdx.x % TEAM; i < c.layer.head_width / CHUNK_HALVES; i += TEAM) {
         store(&tile[threadIdx.x / TEAM][i], narrow(quad(i * CHUNK_HALVES), quad(i * CHUNK_HALVES + QUAD)));
@@ -95,8 +94,7 @@ template <uint32_t WIDTH> struct warp_queries {
 
     uint4 halves[shape::HELD] = {};
     float sums[COLUMNS / 8][4] = {};
-    /* Finite, so that a tile with no visible key rescales by 1. */
-    float peaks[2] = {-3e38f, -3e38f}, totals[2] = {};
+    float peaks[2] = {NO_PEAK, NO_PEAK}, totals[2] = {};
     uint32_t positions[2];
 
     static DEVICE uint32_t first_row() {
@@ -196,13 +194,21 @@ template <uint32_t WIDTH> struct warp_queries {
         }
     }
 
-    /* Leaves the weighted means among the floats of `out`. */
-    DEVICE void write(const activation &out, const attention_call &c, query_range queries) const {
+    /* Leaves a split's results, or with no splits the weighted means among the floats of `out`. */
+    DEVICE void write(const activation &out, const split_results &results, const attention_call &c,
+                      query_range queries) const {
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
-            float factor = 1.0f / team_sum<WARP, 4>(totals[r]);
+            float total = team_sum<WARP, 4>(totals[r]), factor = 1.0f / total;
             if (row(r) >= queries.count) continue;
-            float *at = output_of(out, c, queries, row(r)) + (first_column() + threadIdx.x % 4 * 2);
+            uint32_t column = first_column() + threadIdx.x % 4 * 2;
+            float *at = output_of(out, c, queries, row(r)) + column;
+            if (results.split_count > 1) {
+                size_t part = results.first_of(c, queries.token(c, row(r)), queries.head(c, row(r))) + blockIdx.z;
+                if (column == 0) store(results.softmax + part, float2{peaks[r], total});
+                at = results.sums + part * c.layer.head_width + column;
+                factor = 1.0f;
+            }
 #pragma unroll
             for (uint32_t i = 0; i < COLUMNS; i += 8) {
                 if (first_column() + i / 32 * 32 >= c.layer.head_width) break;
@@ -212,10 +218,10 @@ template <uint32_t WIDTH> struct warp_queries {
     }
 };
 
-/* The grid is groups of queries by KV heads. The last queries see the most keys, so they start first. */
 template <uint32_t WIDTH>
 __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
-    attend_tiles(uint32_t *halt, activation out, attention_call c, uint32_t query_count, uint32_t end_group) {
+    attend_tiles(uint32_t *halt, activation out, attention_call c, split_results results, uint32_t query_count,
+                 uint32_t end_group) {
     if (!HAS_TENSOR_CORES || is_halted(halt)) return;
     using shape = tiling<WIDTH>;
     const attention_layer &l = c.layer;
@@ -223,8 +229,9 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
     uint32_t skipped = (end_group - 1 - blockIdx.x) * shape::QUERIES;
     query_range queries = {blockIdx.y, skipped, least(query_count - skipped, shape::QUERIES)};
     token_position last = c.positions[queries.token(c, queries.count - 1)];
-    key_range range = {last.sequence, first_visible_key(c.positions[queries.token(c, 0)].position, l.window),
-                       last.position};
+    uint32_t first = first_visible_key(c.positions[queries.token(c, 0)].position, l.window);
+    prefill_split split(first, last.position);
+    key_range range = {last.sequence, split.start, split.end - 1};
 
 #pragma unroll 1
     for (uint32_t i = l.head_width / CHUNK_HALVES + threadIdx.x % shape::KEY_TEAM; i < WIDTH / CHUNK_HALVES;
@@ -264,7 +271,8 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
         warp.weigh(scores, start, l.window);
         warp.add(scores, memory.values);
     }
-    if (has_queries) warp.write(out, c, queries);
+    if (has_queries) warp.write(out, results, c, queries);
+    if (results.split_count > 1) return;
     sync_block();
 
     /* Packing needs 32 columns of one row in a team. */
@@ -278,12 +286,12 @@ __global__ void __launch_bounds__(THREADS, tiling<WIDTH>::RESIDENT_BLOCKS)
 
 template <uint32_t WIDTH> void launch_tiles(const op_batch *batch, activation out, const attention_call &c) {
     uint32_t query_count = batch->token_count * c.group;
-    uint32_t most_groups = query_groups_per_launch(batch, c.layer, tiling<WIDTH>::QUERIES, TENSOR_RATE);
-    for (uint32_t end = DIVIDE_UP(query_count, tiling<WIDTH>::QUERIES); end; end -= least(end, most_groups)) {
-        dim3 blocks(least(end, most_groups), c.layer.kv_head_count);
+    auto launch_groups = [&](dim3 blocks, const split_results &results, uint32_t end_group) {
         launch(batch, "attention", attend_tiles<WIDTH>, {blocks, THREADS, sizeof(typename tiling<WIDTH>::memory)}, out,
-               c, query_count, end);
-    }
+               c, results, query_count, end_group);
+    };
+    constexpr uint32_t QUERIES = tiling<WIDTH>::QUERIES;
+    for_each_launch_of_queries(batch, out, c, DIVIDE_UP(query_count, QUERIES), QUERIES, TENSOR_RATE, launch_groups);
 }
 
 } // namespace

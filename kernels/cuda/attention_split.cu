@@ -1,4 +1,5 @@
-/* Decode's splits for any card and cache format, in the three phases of attention_tile.cuh; and their merge.
+/* Decode's splits for any card, in the three phases of attention_tile.cuh. These are bound by their arithmetic, so each
+ * token of a run goes alone.
  *
  * Quantised rows are not aligned for wide loads, so keys and values go through shared memory, as many whole rows at a
  * time as fit, in aligned 16-byte chunks. */
@@ -7,7 +8,7 @@
 
 namespace {
 
-constexpr uint32_t FEW_ROWS = 4, MANY_ROWS = 8, CHUNK_BYTES = sizeof(uint4), STAGE_CHUNKS = 9 * TILE_THREADS;
+constexpr uint32_t FEW_ROWS = 4, MANY_ROWS = 8, STAGE_CHUNKS = 9 * TILE_THREADS;
 
 template <uint32_t ROWS> struct split_memory {
     uint4 stage[STAGE_CHUNKS];
@@ -26,11 +27,10 @@ template <typename Format> struct staged_rows {
     uint4 *stage;
     uint32_t row_bytes, row_chunks, batch = TILE_KEYS;
 
-    /* An odd number of chunks puts neighbouring rows in different banks. */
     template <uint32_t ROWS>
     DEVICE staged_rows(split_memory<ROWS> &memory, cached_head<Format> from, uint32_t width)
         : head(from), cache_rows(memory.tile.cache_rows), stage(memory.stage), row_bytes(bytes_of<Format>(width)),
-          row_chunks((DIVIDE_UP(row_bytes, CHUNK_BYTES) + (row_bytes % CHUNK_BYTES != 0)) | 1) {
+          row_chunks(staged_row_chunks(row_bytes)) {
         while (batch * row_chunks > STAGE_CHUNKS) batch /= 2;
     }
 
@@ -54,45 +54,101 @@ template <typename Format> struct staged_rows {
         sync_block();
     }
 
-    DEVICE const uint8_t *row(uint32_t key) const {
-        return reinterpret_cast<const uint8_t *>(stage + (key & (batch - 1)) * row_chunks) + skew(key);
+    DEVICE uint8_t *row(uint32_t key) const {
+        return reinterpret_cast<uint8_t *>(stage + (key & (batch - 1)) * row_chunks) + skew(key);
+    }
+};
+
+/* The keys of a share that the block has in hand. */
+struct share_tile {
+    const attention_call &c;
+    const step_share &s;
+    uint32_t start, count;
+
+    /* Brings the batch from key `first` of the tile, puts the run's own rows over the cache's, and returns its end. */
+    template <typename Format, uint32_t ROWS>
+    DEVICE uint32_t fetch(split_memory<ROWS> &memory, staged_rows<Format> rows, bool is_value, uint32_t first) const {
+        uint32_t end = least(first + rows.batch, count), width = c.layer.head_width;
+        rows.fetch(first, end);
+        if (start + end <= s.first_new_key) return end;
+        static_assert(sizeof memory.partial_scores >= sizeof(head_memory), "a head passes through the partial scores");
+        uint32_t head_count = least(sizeof memory.partial_scores / sizeof(float) / width, TILE_THREADS / WARP);
+        for_each_new_row(
+            c, s, is_value, start + first, start + end, reinterpret_cast<float *>(memory.partial_scores), head_count,
+            [&](uint32_t key, const float *head) { encode_head<Format>(rows.row(key - start), 0, head, width); });
+        sync_block();
+        return end;
     }
 };
 
 /* Where a batch has fewer keys than the block has threads, several threads share a key's units. They are a batch apart,
  * so that a warp's lanes read the same words of the queries. */
 template <typename Format, uint32_t ROWS>
-DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, const attention_layer &l, uint32_t count) {
+DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, share_tile tile) {
+    uint32_t width = tile.c.layer.head_width;
     uint32_t sharers = TILE_THREADS / keys.batch, own_key = threadIdx.x % keys.batch, share = threadIdx.x / keys.batch;
-    for (uint32_t first = 0; first < count; first += keys.batch) {
-        keys.fetch(first, least(first + keys.batch, count));
+    for (uint32_t first = 0; first < tile.count; first += keys.batch) {
+        tile.fetch(memory, keys, false, first);
         uint32_t key = first + own_key;
         float4 dots[ROWS / QUAD] = {};
-        if (key < count) score_units<Format>(dots, memory.tile, keys.row(key), l.head_width, share, sharers);
+        if (key < tile.count) score_units<Format>(dots, memory.tile, keys.row(key), width, share, sharers);
 #pragma unroll
         for (uint32_t r = 0; r < ROWS / QUAD; r++) memory.partial_scores[r][threadIdx.x] = dots[r];
         sync_block();
         for (uint32_t r = share; r < ROWS / QUAD; r += sharers) {
             float4 sum = quad_of(0.0f);
             for (uint32_t i = own_key; i < TILE_THREADS; i += keys.batch) sum = sum + memory.partial_scores[r][i];
-            store(&memory.tile.weights[key][r * QUAD], sum * l.scale);
+            store(&memory.tile.weights[key][r * QUAD], sum * tile.c.score_scale());
         }
     }
 }
 
 template <typename Format, uint32_t ROWS>
-DEVICE void add_staged_values(float4 (&sums)[ROWS], tile_memory<ROWS> &tile, staged_rows<Format> values,
-                              value_share share, uint32_t count) {
-    for (uint32_t first = 0; first < count; first += values.batch) {
-        uint32_t end = least(first + values.batch, count);
+DEVICE void add_staged_values(float4 (&sums)[ROWS], split_memory<ROWS> &memory, staged_rows<Format> values,
+                              value_share share, share_tile tile) {
+    for (uint32_t first = 0; first < tile.count; first += values.batch) {
         if (first) sync_block();
-        values.fetch(first, end);
+        uint32_t end = tile.fetch(memory, values, true, first);
+        if (first == 0) rescale_sums(sums, memory.tile);
         if (share.group >= share.group_count) continue;
 #pragma unroll 4
         for (uint32_t key = first + share.group; key < end; key += share.group_count) {
-            add_value(sums, tile, key, Format::quad(values.row(key), share.column));
+            add_value(sums, memory.tile, key, Format::quad(values.row(key), share.column));
         }
     }
+}
+
+template <uint32_t ROWS>
+DEVICE void attend_to_share(const attention_call &c, const step_share &s, const split_results &results) {
+    constexpr uint32_t TEAM = TILE_THREADS / ROWS;
+    const attention_layer &l = c.layer;
+    auto &memory = shared_memory<split_memory<ROWS>>();
+    uint32_t width = l.head_width, row = threadIdx.x / TEAM;
+    prepare_query<TEAM>(memory.tile.row(row, width), c, s.token, s.queries.head(c, least(row, s.queries.count - 1)));
+    start_softmax(memory.tile);
+
+    auto rows_in = [&](const uint8_t *cache, auto format) {
+        return staged_rows<decltype(format)>(memory, {cache, l, s.where.sequence, s.queries.kv_head}, width);
+    };
+    value_share share(width);
+    float4 sums[ROWS] = {};
+#pragma unroll 1
+    for (uint32_t start = s.start; start < s.end; start += TILE_KEYS) {
+        share_tile tile = {.c = c, .s = s, .start = start, .count = least(s.end - start, TILE_KEYS)};
+        uint32_t key = start + least(threadIdx.x, tile.count - 1);
+        memory.tile.cache_rows[threadIdx.x] = key_position(&l.choice, s.token, key) % l.kv.capacity;
+        sync_block();
+        kv_formats::choose(l.kv.key_format, [&](auto format) { score_keys(memory, rows_in(l.kv.keys, format), tile); });
+        sync_block();
+        weigh_keys(memory.tile, start, tile.count, s.where.position, l.window);
+        kv_formats::choose(l.kv.value_format, [&](auto format) {
+            add_staged_values(sums, memory, rows_in(l.kv.values, format), share, tile);
+        });
+        sync_block();
+    }
+    add_up_groups(memory.tile, sums, share, width);
+    store_split(results, memory.tile, c, s.queries, s.split - s.keys_of(l, 0).first_split());
+    sync_block();
 }
 
 /* As many blocks as 100 KB of shared memory holds, for heads 256 wide. Left to itself, ptxas may spill to fit more. */
@@ -100,107 +156,28 @@ template <uint32_t ROWS> constexpr uint32_t RESIDENT_BLOCKS = ROWS == FEW_ROWS ?
 
 template <uint32_t ROWS>
 __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS<ROWS>)
-    attend_split(uint32_t *halt, attention_call c, split_results results) {
-    bool halted = is_halted(halt);
-    const attention_layer &l = c.layer;
-    key_split split(c, ROWS);
-    if (halted || !split.count) return;
-
-    query_range queries = split.queries;
-    uint32_t width = l.head_width, count = split.count;
-    auto &memory = shared_memory<split_memory<ROWS>>();
-    tile_memory<ROWS> &tile = memory.tile;
-    start_queries(tile, c, queries);
-    tile.cache_rows[threadIdx.x] = split.cache_row(l, threadIdx.x);
-    sync_block();
-
-    auto rows_in = [&](const uint8_t *cache, auto format) {
-        return staged_rows<decltype(format)>(memory, {cache, l, split.where.sequence, queries.kv_head}, width);
-    };
-    kv_formats::choose(l.kv.key_format, [&](auto format) { score_keys(memory, rows_in(l.kv.keys, format), l, count); });
-    sync_block();
-    weigh_keys(tile, split.start, count, split.where.position, l.window);
-
-    value_share share(width);
-    float4 sums[ROWS] = {};
-    kv_formats::choose(l.kv.value_format,
-                       [&](auto format) { add_staged_values(sums, tile, rows_in(l.kv.values, format), share, count); });
-    add_up_groups(tile, sums, share, width);
-
-    for (uint32_t i = threadIdx.x * QUAD; i < queries.count * width; i += TILE_THREADS * QUAD) {
-        uint32_t r = i / width, column = i % width;
-        size_t part = split.part(c, results, r);
-        store(results.sums + part * width + column, load<float4>(tile.row(r, width) + column));
-        if (column == 0) store(results.softmax + part, float2{tile.peaks[r], tile.totals[r]});
-    }
-}
-
-/* A long context has hundreds of splits, so the teams of a block take turns at them, and are then added in order. */
-constexpr uint32_t MERGE_TEAMS = 16, MERGE_THREADS = MERGE_TEAMS * STEP_TEAM;
-
-struct merge_memory {
-    float4 sums[MERGE_TEAMS][STEP_TEAM];
-    float totals[MERGE_TEAMS];
-};
-
-/* The grid is groups of 32 columns by heads by tokens. */
-__global__ void __launch_bounds__(MERGE_THREADS)
-    merge_splits(uint32_t *halt, activation out, attention_call c, split_results results) {
+    attend_split(uint32_t *halt, attention_call c, batch_runs runs, split_results results) {
     if (is_halted(halt)) return;
-    uint32_t token = blockIdx.z, position = c.positions[token].position, width = c.layer.head_width;
-    uint32_t last = last_key(&c.layer.choice, position);
-    uint32_t count = last / SPLIT_KEYS - first_visible_key(position, c.layer.window) / SPLIT_KEYS + 1;
-    size_t first = results.first_of(c, token, blockIdx.y);
-
-    float peak = -INFINITY, total = 0;
-#pragma unroll 8
-    for (uint32_t i = threadIdx.x % WARP; i < count; i += WARP) peak = fmaxf(peak, results.softmax[first + i].x);
-    peak = team_max<WARP>(peak);
-
-    uint32_t team = threadIdx.x / STEP_TEAM, lane = threadIdx.x % STEP_TEAM;
-    uint32_t column = blockIdx.x * STEP_ELEMENTS + lane * QUAD;
-    float4 sum = quad_of(0.0f);
-#pragma unroll 8
-    for (uint32_t i = team; i < count; i += MERGE_TEAMS) {
-        float2 softmax = load<float2>(results.softmax + first + i);
-        float weight = expf(softmax.x - peak);
-        total = fmaf(weight, softmax.y, total);
-        sum = quad_fma(weight, load<float4>(results.sums + (first + i) * width + column), sum);
-    }
-    auto &memory = shared_memory<merge_memory>();
-    memory.sums[team][lane] = sum;
-    if (lane == 0) memory.totals[team] = total;
-    sync_block();
-    if (team) return;
-    for (uint32_t other = 1; other < MERGE_TEAMS; other++) {
-        sum = sum + memory.sums[other][lane];
-        total += memory.totals[other];
-    }
-    store_output(out, c, token, blockIdx.y, column, sum, total);
+    for_each_share<1, ROWS>(c, runs, [&](const step_share &s) { attend_to_share<ROWS>(c, s, results); });
 }
 
 template <uint32_t ROWS>
 void launch_splits(const op_batch *batch, const attention_call &c, const split_results &results) {
-    dim3 blocks = split_grid(batch, c, results, ROWS);
-    launch(batch, "attention", attend_split<ROWS>,
-           {blocks, TILE_THREADS, split_memory<ROWS>::bytes(c.layer.head_width)}, c, results);
+    size_t shared_bytes = split_memory<ROWS>::bytes(c.layer.head_width);
+    uint32_t blocks = step_blocks(batch, c, results, ROWS, RESIDENT_BLOCKS<ROWS>, shared_bytes);
+    launch(batch, "attention", attend_split<ROWS>, {blocks, TILE_THREADS, shared_bytes}, c, runs_of(batch), results);
 }
 
 } // namespace
 
-void attend_in_splits(const op_batch *batch, activation out, const attention_call &c) {
-    attention_scratch at = attention_scratch_for(batch, &c.layer);
-    split_results results = {.sums = scratch_at<float>(batch, 0),
-                             .softmax = scratch_at<float2>(batch, at.softmax_at),
-                             .split_count = at.split_count};
-    if (has_fast_path(batch, FAST_SPLITS) && c.layer.kv.key_format == FORMAT_F16 &&
-        c.layer.kv.value_format == FORMAT_F16) {
+void attend_in_step(const op_batch *batch, activation out, const attention_call &c) {
+    split_results results = split_results_in(batch, c.layer, most_step_splits(&c.layer));
+    if (has_fast_path(batch, FAST_SPLITS)) {
         attend_to_splits_on_tensor_cores(batch, c, results);
     } else if (c.group <= FEW_ROWS) {
         launch_splits<FEW_ROWS>(batch, c, results);
     } else {
         launch_splits<MANY_ROWS>(batch, c, results);
     }
-    dim3 blocks(c.layer.head_width / STEP_ELEMENTS, c.layer.head_count, batch->token_count);
-    launch(batch, "attention", merge_splits, {blocks, MERGE_THREADS, sizeof(merge_memory)}, out, c, results);
+    merge_attention(batch, out, c, results);
 }

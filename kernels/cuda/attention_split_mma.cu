@@ -1,197 +1,383 @@
-/* Decode's splits on tensor cores, for a cache of halves. Bound by VRAM bandwidth.
+/* Decode's splits on tensor cores, in any cache format. Up to four tokens of a run share each tile of keys and values.
+ * Bound by VRAM bandwidth.
  *
- * An mma has 16 rows and a block 8 queries, so each query and weight goes in as two halves: its nearest, and what that
- * leaves out. The result is as good as f32's. A sum may take its terms in any order that both operands agree on, so
- * keys and values go from global memory straight into fragments, 16 bytes a lane.
- * A warp scores 32 of the keys, and then adds up 64 columns of all the values. */
+ * A warp owns 64 columns, and keeps those of each token's 8 queries and sums in registers. A tile has three phases:
+ *   score   each warp multiplies its columns of the keys, while the values arrive;
+ *   weigh   a warp for each token adds up the warps' scores, and keeps a running peak and total;
+ *   add     each warp adds its columns of the values, while the next keys arrive.
+ * A query or a weight goes in as two halves: its nearest, and what that leaves out. The result is as good as f32's.
+ * Tiles start at multiples of their size, and a key that a token does not see goes in as zeros. So a token's mma has
+ * the same operands in any run. */
+#include "cuda/attention_fragments.cuh"
 #include "cuda/attention_split.cuh"
 
 namespace {
 
-constexpr uint32_t THREADS = SPLIT_KEYS, WARPS = THREADS / WARP, ROWS = 8, RESIDENT_BLOCKS = 3;
-constexpr uint32_t CHUNK_HALVES = 8, KEY_COLUMNS = 4 * CHUNK_HALVES, VALUE_COLUMNS = 8 * CHUNK_HALVES, GROUP_KEYS = 16;
-/* A lane has BATCH times four loads in flight. */
-constexpr uint32_t BATCH = 4;
-using chunk_batch = uint4[BATCH][4];
-/* Keeps the second half out of the subnormals. */
+constexpr uint32_t TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * PART_COLUMNS, RESIDENT_WARPS = 8;
+/* A tile is two groups of keys, or one of heads wider than this. */
+constexpr uint32_t MOST_GROUPS = 2, NARROW_WIDTH = MOST_HEAD_WIDTH / MOST_GROUPS;
+static_assert(SPLIT_UNIT % (MOST_GROUPS * GROUP_KEYS) == 0, "a split is whole tiles");
+constexpr uint32_t COPY_TEAM = 4, COPY_BATCH = 8, QUERY_TEAM = 16;
+constexpr uint32_t QUERY_PADDING = 8; /* floats, against bank conflicts */
+/* Keeps a weight's second half out of the subnormals. */
 constexpr float REST_SCALE = 2048.0f;
 
-struct block_memory {
-    uint32_t cache_rows[SPLIT_KEYS];
-    float peaks[ROWS][WARPS], totals[ROWS][WARPS];
-    uint4 weights[SPLIT_KEYS / GROUP_KEYS][WARP];
-    uint4 queries[MOST_HEAD_WIDTH / 16][WARP]; /* last, and only as many as the width takes */
+enum { KEYS, VALUES };
+
+/* What follows block_memory, by byte offsets. The warps' scores take the place of the keys, and queries pass through
+ * that of the values. */
+struct memory_layout {
+    struct {
+        uint32_t at, row_bytes, stride;
+    } stages[2];
+    uint32_t heads_at, head_count; /* for for_each_new_row */
+    uint32_t bytes;
 };
 
-DEVICE uint32_t lane_row() {
-    return threadIdx.x % WARP / 4;
+struct block_memory {
+    uint4 weights[TOKENS][MOST_GROUPS][WARP]; /* an A for values of halves; otherwise four floats */
+    float2 softmax[TOKENS][WARP];             /* a lane's total covers only its own keys */
+    float rescales[TOKENS][WARP];
+    uint32_t row_starts[2][MOST_GROUPS * GROUP_KEYS];
+
+    template <typename T = uint8_t> DEVICE T *at(uint32_t offset) {
+        return reinterpret_cast<T *>(reinterpret_cast<uint8_t *>(this) + offset);
+    }
+};
+
+DEVICE float4 left_out(float4 x, uint2 nearest) {
+    return quad_fma(-1.0f, f16::widen_quad(nearest.x, nearest.y), x);
 }
 
-DEVICE uint4 two_part_fragment(float4 x) {
-    uint2 nearest = narrow(x);
-    uint2 rest = narrow(quad_fma(-1.0f, f16::widen_quad(nearest.x, nearest.y), x) * REST_SCALE);
+/* An A whose row g has the nearest halves, and row g + 8 the rest. */
+DEVICE uint4 weight_fragment(float4 weights) {
+    uint2 nearest = narrow(weights), rest = narrow(left_out(weights, nearest) * REST_SCALE);
     return {nearest.x, rest.x, nearest.y, rest.y};
 }
 
-DEVICE float whole_sum(const float (&sums)[4], uint32_t column) {
-    return fmaf(sums[2 + column], 1.0f / REST_SCALE, sums[column]);
+/* Where lane 4g + t leaves its scores of a group, so that neither its store nor weigh's loads meet in a bank. */
+DEVICE uint32_t score_slot(uint32_t g, uint32_t t) {
+    return (4 * g + t) ^ (g & 6);
 }
 
-/* Rows past the range repeat its last query. */
-DEVICE void load_queries(block_memory &memory, const attention_call &c, query_range queries) {
-    const float *query = c.query(blockIdx.z, queries.head(c, least(lane_row(), queries.count - 1)));
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x / WARP; i < c.layer.head_width / 16; i += WARPS) {
-        uint32_t column = i / 2 * KEY_COLUMNS + threadIdx.x % 4 * CHUNK_HALVES + i % 2 * QUAD;
-        memory.queries[i][threadIdx.x % WARP] = two_part_fragment(load<float4>(query + column));
+/* One thread's work on a share. */
+template <uint32_t GROUPS> struct share_work {
+    static constexpr uint32_t TILE_KEYS = GROUPS * GROUP_KEYS;
+    using tile_scores = float[TOKENS][GROUPS][4];
+
+    const attention_call &c;
+    const memory_layout &layout;
+    const step_share &s;
+    block_memory &memory;
+    uint4 queries[TOKENS][2 * PARTS] = {}; /* for each 16 columns, a B of the nearest halves and one of the rest */
+    float2 sums[TOKENS][PARTS][4] = {};
+
+    static DEVICE uint32_t column_of(uint32_t part) {
+        return threadIdx.x / WARP * WARP_COLUMNS + part * PART_COLUMNS;
     }
-}
 
-struct warp_keys {
-    const uint4 *rows[4]; /* the lane's key in each group of 8 */
-    uint32_t step_count;
+    DEVICE bool has_part(uint32_t part) const {
+        return part == 0 || column_of(part) < c.layer.head_width;
+    }
 
-    DEVICE warp_keys(const attention_layer &l, const key_split &split) : step_count(l.head_width / KEY_COLUMNS) {
-        cached_head<f16> keys(l.kv.keys, l, split.where.sequence, split.queries.kv_head);
-#pragma unroll
-        for (uint32_t n = 0; n < 4; n++) {
-            uint32_t key = threadIdx.x / WARP * WARP + 8 * n + lane_row();
-            rows[n] = reinterpret_cast<const uint4 *>(keys.row(split.cache_row(l, key))) + threadIdx.x % 4;
+    DEVICE staged_group group_of(uint32_t stage, size_t group) const {
+        return {memory.at(0), &memory.row_starts[stage][group * GROUP_KEYS]};
+    }
+
+    DEVICE float4 *scores_of(uint32_t token, uint32_t warp, uint32_t group) const {
+        return memory.at<float4>(layout.stages[KEYS].at +
+                                 ((warp * TOKENS + token) * GROUPS + group) * sizeof(float4[WARP]));
+    }
+
+    /* Starts to bring the tile's rows, as far as they are the share's. No thread may still be reading the stage. */
+    template <uint32_t STAGE> DEVICE void fetch(uint32_t start) const {
+        const attention_layer &l = c.layer;
+        auto stage = layout.stages[STAGE];
+        size_t first_row = static_cast<size_t>(s.where.sequence) * l.kv.capacity * l.kv_head_count + s.queries.kv_head;
+        const uint8_t *cache = (STAGE == KEYS ? l.kv.keys : l.kv.values) + first_row * stage.row_bytes;
+#pragma unroll 1
+        for (uint32_t key = threadIdx.x / COPY_TEAM; key < TILE_KEYS; key += blockDim.x / COPY_TEAM) {
+            bool is_wanted = start + key - s.start < s.end - s.start;
+            uint32_t position = is_wanted ? key_position(&l.choice, s.token, start + key) : NEVER;
+            uint32_t at = stage.at + key * stage.stride;
+            if (position < s.cached_end) {
+                uint32_t cache_stride = l.kv_head_count * stage.row_bytes;
+                at += copy_row(memory.at(at), cache + static_cast<size_t>(position % l.kv.capacity) * cache_stride,
+                               stage.row_bytes);
+            }
+            if (threadIdx.x % COPY_TEAM == 0) memory.row_starts[STAGE][key] = at;
         }
+        auto encode = [&](uint32_t key, const float *head) {
+            kv_formats::choose(STAGE == KEYS ? l.kv.key_format : l.kv.value_format, [&](auto format) {
+                encode_head<decltype(format)>(memory.at(stage.at + (key - start) * stage.stride), 0, head,
+                                              l.head_width);
+            });
+        };
+        for_each_new_row(c, s, STAGE == VALUES, MAX(start, s.start), least(start + TILE_KEYS, s.end),
+                         memory.at<float>(layout.heads_at), layout.head_count, encode);
     }
 
-    DEVICE void fetch(chunk_batch &chunks, uint32_t first_step) const {
+    /* Returns how far into its first chunk the row starts. */
+    static DEVICE uint32_t copy_row(uint8_t *to, const uint8_t *row, uint32_t bytes) {
+        constexpr uint32_t TEAM_BYTES = COPY_TEAM * CHUNK_BYTES;
+        uint32_t skew = reinterpret_cast<uintptr_t>(row) % CHUNK_BYTES;
+#pragma unroll 1
+        for (uint32_t at = threadIdx.x % COPY_TEAM * CHUNK_BYTES; at < skew + bytes; at += COPY_BATCH * TEAM_BYTES) {
 #pragma unroll
-        for (uint32_t i = 0; i < BATCH * 4; i++) {
-            size_t step = least(first_step + i % BATCH, step_count - 1);
-            chunks[i % BATCH][i / BATCH] = load_once<uint4>(rows[i / BATCH] + 4 * step);
+            for (uint32_t i = 0; i < COPY_BATCH * TEAM_BYTES; i += TEAM_BYTES) {
+                if (i < skew + bytes - at) start_copy(to + at + i, row - skew + at + i);
+            }
         }
+        return skew;
     }
 
-    /* The first batch has been fetched. */
-    DEVICE void score(float (&sums)[4][4], chunk_batch &chunks, const block_memory &memory) const {
-        for (uint32_t first = 0; first < step_count; first += BATCH) {
-            if (first) fetch(chunks, first);
+    /* Rows past the range repeat its last query. */
+    DEVICE void prepare_queries() {
+        size_t stride = c.layer.head_width + QUERY_PADDING;
+        float *heads = memory.at<float>(layout.stages[VALUES].at);
+        uint32_t last_row = s.queries.count - 1;
+        const float *own = heads + least(lane_g(), last_row) * stride + (column_of(0) + 2 * lane_t());
+#pragma unroll 1
+        for (uint32_t token = 0; token < s.token_count; token++) {
+            sync_block();
+#pragma unroll 1
+            for (uint32_t row = threadIdx.x / QUERY_TEAM; row <= (last_row | 1); row += blockDim.x / QUERY_TEAM) {
+                prepare_query<QUERY_TEAM>(heads + row * stride, c, s.token + token,
+                                          s.queries.head(c, least(row, last_row)));
+            }
+            if (threadIdx.x < WARP) memory.softmax[token][threadIdx.x] = {NO_PEAK, 0};
+            sync_block();
 #pragma unroll
-            for (uint32_t i = 0; i < BATCH; i++) {
-                if (first + i >= step_count) break;
-                const auto *queries = &memory.queries[2 * static_cast<size_t>(first + i)];
-                uint4 low = queries[0][threadIdx.x % WARP], high = queries[1][threadIdx.x % WARP];
+            for (size_t i = 0; i < COUNT_OF(queries[0]); i++) {
+                if (!has_part(i / 2)) break;
+                float2 low = load<float2>(own + 16 * i), high = load<float2>(own + 16 * i + 8);
+                float4 x = {low.x, low.y, high.x, high.y};
+                uint2 nearest = narrow(x), rest = narrow(left_out(x, nearest));
 #pragma unroll
-                for (uint32_t n = 0; n < 4; n++) {
-                    multiply_halves(sums[n], low, {chunks[i][n].x, chunks[i][n].y});
-                    multiply_halves(sums[n], high, {chunks[i][n].z, chunks[i][n].w});
+                for (uint32_t t = 0; t < TOKENS; t++) {
+                    if (t == token) queries[t][i] = {nearest.x, nearest.y, rest.x, rest.y};
                 }
             }
         }
     }
-};
 
-/* Leaves the weights in `memory`, and returns the peak and total of the lane's query. */
-DEVICE float2 weigh(block_memory &memory, const float (&sums)[4][4], float scale, uint32_t count) {
-    uint32_t warp = threadIdx.x / WARP, first = warp * WARP + threadIdx.x % 4 * 2;
-    float scores[8], peak = -INFINITY, total = 0;
+    /* The rows of the sums are keys, and their columns queries. */
+    template <typename Format> DEVICE void score(tile_scores &scores) const {
 #pragma unroll
-    for (uint32_t i = 0; i < 8; i++) {
-        scores[i] = first + i / 2 * 8 + i % 2 < count ? whole_sum(sums[i / 2], i % 2) * scale : -INFINITY;
-        peak = fmaxf(peak, scores[i]);
-    }
-    peak = team_max<WARP, 4>(peak);
-    if (threadIdx.x % 4 == 0) memory.peaks[lane_row()][warp] = peak;
-    sync_block();
-    peak = team_max<WARP, WARPS>(memory.peaks[lane_row()][threadIdx.x % WARPS]);
+        for (uint32_t i = 0; i < PARTS * GROUPS; i++) {
+            uint32_t part = i / GROUPS, group = i % GROUPS;
+            if (!has_part(part)) break;
+            key_fragments<Format> keys(group_of(KEYS, group), column_of(part));
 #pragma unroll
-    for (float &score : scores) {
-        score = expf(score - peak);
-        total += score;
-    }
+            for (uint32_t token = 0; token < TOKENS; token++) {
+                if (token && token >= s.token_count) break;
+                float dots[4] = {}, (&whole)[4] = scores[token][group];
 #pragma unroll
-    for (uint32_t i = 0; i < 8; i += QUAD) {
-        memory.weights[2 * warp + i / QUAD][threadIdx.x % WARP] =
-            two_part_fragment({scores[i], scores[i + 1], scores[i + 2], scores[i + 3]});
-    }
-    total = team_sum<WARP, 4>(total);
-    if (threadIdx.x % 4 == 0) memory.totals[lane_row()][warp] = total;
-    sync_block();
-    return {peak, team_sum<WARP, WARPS>(memory.totals[lane_row()][threadIdx.x % WARPS])};
-}
-
-/* Mma n takes column n of each lane's chunk, which leaves a lane with 16 consecutive columns of its query's sum. */
-struct warp_values {
-    cached_head<f16> head;
-    const block_memory &memory;
-    uint32_t width;
-
-    DEVICE void fetch(chunk_batch &chunks, uint32_t first_column, uint32_t first_key) const {
-        uint32_t at = bytes_of<f16>(least(first_column + lane_row() * CHUNK_HALVES, width - CHUNK_HALVES));
+                for (uint32_t n = 0; n < 2; n++) {
+                    uint4 b = queries[token][2 * part + n];
+                    multiply_halves(Format::IS_FLOAT ? whole : dots, keys.halves[n], {b.x, b.y});
+                    multiply_halves(Format::IS_FLOAT ? whole : dots, keys.halves[n], {b.z, b.w});
+                }
 #pragma unroll
-        for (uint32_t i = 0; i < BATCH * 4; i++) {
-            uint32_t key = first_key + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-            chunks[i / 4][i % 4] = load_once<uint4>(head.row(memory.cache_rows[key]) + at);
+                for (uint32_t n = 0; !Format::IS_FLOAT && n < 4; n++)
+                    whole[n] = fmaf(dots[n], keys.scales[n / 2], whole[n]);
+            }
         }
     }
 
-    DEVICE void add(float (&sums)[CHUNK_HALVES][4], const chunk_batch &chunks, uint32_t first_key) const {
+    DEVICE void share_scores(const tile_scores &scores) const {
 #pragma unroll
-        for (uint32_t i = 0; i < BATCH; i++) {
-            uint4 weights = memory.weights[first_key / GROUP_KEYS + i][threadIdx.x % WARP];
+        for (uint32_t token = 0; token < TOKENS; token++) {
+            if (token && token >= s.token_count) break;
 #pragma unroll
-            for (uint32_t n = 0; n < CHUNK_HALVES; n++) {
-                auto word = [=](uint4 c) { return n < 2 ? c.x : n < 4 ? c.y : n < 6 ? c.z : c.w; };
-                auto pair = [=](uint4 a, uint4 b) { return pick_bytes(word(a), word(b), n % 2 ? 0x7632 : 0x5410); };
-                multiply_halves(sums[n], weights, {pair(chunks[i][0], chunks[i][1]), pair(chunks[i][2], chunks[i][3])});
+            for (uint32_t group = 0; group < GROUPS; group++) {
+                const float *own = scores[token][group];
+                store(scores_of(token, threadIdx.x / WARP, group) + score_slot(lane_g(), lane_t()),
+                      float4{own[0], own[2], own[1], own[3]});
+            }
+        }
+    }
+
+    /* A lane has query g, and of each group keys 2t, 2t + 1, 2t + 8 and 2t + 9. */
+    DEVICE void weigh(uint32_t token, uint32_t start, bool is_edge) const {
+        uint32_t lane = threadIdx.x % WARP;
+        float4 scores[GROUPS] = {};
+#pragma unroll 1
+        for (uint32_t warp = 0; warp < blockDim.x / WARP; warp++) {
+#pragma unroll
+            for (uint32_t group = 0; group < GROUPS; group++) {
+                auto pair = [&](uint32_t key) {
+                    const float4 *slot = scores_of(token, warp, group) + score_slot(key, lane_g() / 2);
+                    return load<float2>(reinterpret_cast<const float2 *>(slot) + lane_g() % 2);
+                };
+                float2 even = pair(2 * lane_t()), odd = pair(2 * lane_t() + 1);
+                scores[group] = scores[group] + float4{even.x, odd.x, even.y, odd.y};
+            }
+        }
+        float2 old = memory.softmax[token][lane];
+        float peak = old.x, total = 0;
+#pragma unroll
+        for (uint32_t group = 0; group < GROUPS; group++) {
+            float4 &x = scores[group];
+            x = x * c.score_scale();
+            if (is_edge) {
+                visible_keys keys = s.keys_of(c.layer, token);
+                uint32_t key = start + group * GROUP_KEYS + 2 * lane_t();
+                x = {keys.has(key) ? x.x : -INFINITY, keys.has(key + 1) ? x.y : -INFINITY,
+                     keys.has(key + 8) ? x.z : -INFINITY, keys.has(key + 9) ? x.w : -INFINITY};
+            }
+            peak = fmaxf(peak, fmaxf(fmaxf(x.x, x.y), fmaxf(x.z, x.w)));
+        }
+        peak = team_max<WARP, 4>(peak);
+#pragma unroll
+        for (uint32_t group = 0; group < GROUPS; group++) {
+            float4 weights = quad_map(scores[group], [=](float score) { return exp2f(score - peak); });
+            total += (weights.x + weights.y) + (weights.z + weights.w);
+            if (c.layer.kv.value_format == FORMAT_F16) {
+                store(&memory.weights[token][group][lane], weight_fragment(weights));
+            } else {
+                store(&memory.weights[token][group][lane], weights);
+            }
+        }
+        float rescale = exp2f(old.x - peak);
+        memory.rescales[token][lane] = rescale;
+        memory.softmax[token][lane] = {peak, fmaf(old.y, rescale, total)};
+    }
+
+    /* A quantised value's scale goes into its weight. */
+    template <typename Format>
+    DEVICE void add_part(float2 (&to)[4], const value_fragments<Format> (&values)[GROUPS], uint32_t token) const {
+        float tile[4][4] = {};
+#pragma unroll
+        for (uint32_t group = 0; group < GROUPS; group++) {
+            const uint4 *weights = &memory.weights[token][group][threadIdx.x % WARP];
+            uint4 a =
+                Format::IS_FLOAT ? load<uint4>(weights) : weight_fragment(load<float4>(weights) * values[group].scales);
+#pragma unroll
+            for (uint32_t n = 0; n < 4; n++) multiply_halves(tile[n], a, values[group].halves[n]);
+        }
+        float rescale = memory.rescales[token][threadIdx.x % WARP];
+#pragma unroll
+        for (uint32_t n = 0; n < 4; n++) {
+            auto whole = [&](uint32_t i) { return fmaf(tile[n][i + 2], 1.0f / REST_SCALE, tile[n][i]); };
+            to[n] = {fmaf(to[n].x, rescale, whole(0)), fmaf(to[n].y, rescale, whole(1))};
+        }
+    }
+
+    /* At an edge the tokens see different keys, so each has a round of its own. */
+    template <typename Format> DEVICE void add(uint32_t start, bool is_edge) {
+        uint32_t round_tokens = is_edge ? 1 : s.token_count;
+#pragma unroll 1
+        for (uint32_t first = 0; first < s.token_count; first += round_tokens) {
+#pragma unroll
+            for (uint32_t part = 0; part < PARTS; part++) {
+                if (!has_part(part)) break;
+                value_fragments<Format> values[GROUPS];
+#pragma unroll
+                for (uint32_t group = 0; group < GROUPS; group++)
+                    values[group].read(group_of(VALUES, group), column_of(part));
+                if (is_edge) {
+                    visible_keys keys = s.keys_of(c.layer, first);
+#pragma unroll
+                    for (uint32_t group = 0; group < GROUPS; group++) {
+                        values[group].keep([&](uint32_t key) { return keys.has(start + group * GROUP_KEYS + key); });
+                    }
+                }
+#pragma unroll
+                for (uint32_t token = 0; token < TOKENS; token++) {
+                    if (token - first < round_tokens) add_part(sums[token][part], values, token);
+                }
+            }
+        }
+    }
+
+    DEVICE void attend() {
+        const attention_layer &l = c.layer;
+        uint32_t start = s.start / TILE_KEYS * TILE_KEYS;
+        fetch<KEYS>(start);
+        prepare_queries();
+        uint32_t common_first = s.keys_of(l, s.token_count - 1).first, common_last = s.keys_of(l, 0).last;
+#pragma unroll 1
+        for (; start < s.end; start += TILE_KEYS) {
+            bool is_edge = start < common_first || start + TILE_KEYS - 1 > common_last;
+            finish_copies();
+            sync_block();
+            fetch<VALUES>(start);
+            tile_scores scores = {};
+            kv_formats::choose(l.kv.key_format, [&](auto format) { score<decltype(format)>(scores); });
+            sync_block();
+            share_scores(scores);
+            sync_block();
+#pragma unroll 1
+            for (uint32_t token = threadIdx.x / WARP; token < s.token_count; token += blockDim.x / WARP) {
+                weigh(token, start, is_edge);
+            }
+            finish_copies();
+            sync_block();
+            if (start + TILE_KEYS < s.end) fetch<KEYS>(start + TILE_KEYS);
+            kv_formats::choose(l.kv.value_format, [&](auto format) { add<decltype(format)>(start, is_edge); });
+        }
+    }
+
+    /* A token of the share may have no key in this split. */
+    DEVICE void write(const split_results &results) const {
+        const attention_layer &l = c.layer;
+        uint32_t head = s.queries.head(c, lane_g());
+#pragma unroll
+        for (uint32_t token = 0; token < TOKENS; token++) {
+            if (token >= s.token_count) break;
+            float2 softmax = memory.softmax[token][threadIdx.x % WARP];
+            softmax.y = team_sum<WARP, 4>(softmax.y);
+            visible_keys keys = s.keys_of(l, token);
+            if (lane_g() >= s.queries.count || keys.first >= s.end || keys.last < s.start) continue;
+            size_t at = results.first_of(c, s.token + token, head) + (s.split - keys.first_split());
+            if (threadIdx.x < WARP && lane_t() == 0) store(results.softmax + at, softmax);
+#pragma unroll
+            for (uint32_t part = 0; part < PARTS; part++) {
+                if (!has_part(part)) break;
+                store_part(results.sums + at * l.head_width + column_of(part), sums[token][part],
+                           l.kv.value_format == FORMAT_F16);
             }
         }
     }
 };
 
-DEVICE void store_sums(float *out, const float (&sums)[CHUNK_HALVES][4]) {
-#pragma unroll
-    for (uint32_t i = 0; i < 2 * CHUNK_HALVES; i += QUAD) {
-        auto column = [&](uint32_t n) { return whole_sum(sums[i % CHUNK_HALVES + n], i / CHUNK_HALVES); };
-        store(out + i, float4{column(0), column(1), column(2), column(3)});
-    }
+template <uint32_t GROUPS>
+__global__ void __launch_bounds__(RESIDENT_WARPS / GROUPS * WARP, GROUPS)
+    attend_halves(uint32_t *halt, attention_call c, batch_runs runs, split_results results, memory_layout layout) {
+    if (is_halted(halt) || !HAS_TENSOR_CORES) return;
+    for_each_share<TOKENS, ROWS>(c, runs, [&](const step_share &s) {
+        share_work<GROUPS> work = {.c = c, .layout = layout, .s = s, .memory = shared_memory<block_memory>()};
+        work.attend();
+        work.write(results);
+    });
 }
 
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    attend_halves(uint32_t *halt, attention_call c, split_results results) {
-    bool halted = is_halted(halt);
-    const attention_layer &l = c.layer;
-    key_split split(c, ROWS);
-    if (!HAS_TENSOR_CORES || halted || !split.count) return;
-
-    auto &memory = shared_memory<block_memory>();
-    chunk_batch chunks;
-    warp_keys keys(l, split);
-    keys.fetch(chunks, 0);
-    memory.cache_rows[threadIdx.x] = split.cache_row(l, threadIdx.x);
-    load_queries(memory, c, split.queries);
-    sync_block();
-    float scores[4][4] = {};
-    keys.score(scores, chunks, memory);
-
-    warp_values values = {{l.kv.values, l, split.where.sequence, split.queries.kv_head}, memory, l.head_width};
-    uint32_t first_column = threadIdx.x / WARP * VALUE_COLUMNS;
-    if (first_column < l.head_width) values.fetch(chunks, first_column, 0);
-    float2 softmax = weigh(memory, scores, l.scale, split.count);
-    bool has_query = lane_row() < split.queries.count;
-    size_t part = split.part(c, results, lane_row());
-    if (has_query && threadIdx.x < WARP && threadIdx.x % 4 == 0) store(results.softmax + part, softmax);
-
-    for (uint32_t column = first_column; column < l.head_width; column += WARPS * VALUE_COLUMNS) {
-        float sums[CHUNK_HALVES][4] = {};
-        for (uint32_t key = 0; key < split.count; key += BATCH * GROUP_KEYS) {
-            if (key || column != first_column) values.fetch(chunks, column, key);
-            values.add(sums, chunks, key);
-        }
-        uint32_t own = column + threadIdx.x % 4 * 2 * CHUNK_HALVES;
-        if (has_query && own < l.head_width) store_sums(results.sums + part * l.head_width + own, sums);
+memory_layout lay_out_memory(const attention_layer &l, uint32_t groups, uint32_t warps) {
+    uint32_t score_bytes = warps * TOKENS * groups * static_cast<uint32_t>(sizeof(float4[WARP]));
+    uint32_t head_bytes = l.head_width * sizeof(float),
+             query_bytes = ROWS * (head_bytes + QUERY_PADDING * sizeof(float));
+    memory_layout layout = {};
+    uint32_t at = sizeof(block_memory);
+    for (uint32_t stage = KEYS; stage <= VALUES; stage++) {
+        uint32_t row_bytes = block_format_bytes(stage == KEYS ? l.kv.key_format : l.kv.value_format, l.head_width);
+        uint32_t stride = staged_row_chunks(row_bytes) * CHUNK_BYTES;
+        layout.stages[stage] = {.at = at, .row_bytes = row_bytes, .stride = stride};
+        at += MAX(groups * GROUP_KEYS * stride, stage == KEYS ? score_bytes : query_bytes);
     }
+    layout.heads_at = at;
+    layout.head_count = least(warps, TOKENS);
+    layout.bytes = at + layout.head_count * head_bytes;
+    return layout;
 }
 
 } // namespace
 
 void attend_to_splits_on_tensor_cores(const op_batch *batch, const attention_call &c, const split_results &results) {
-    size_t shared_bytes = offsetof(block_memory, queries) + sizeof(uint4[WARP]) * (c.layer.head_width / 16);
-    launch(batch, "attention", attend_halves, {split_grid(batch, c, results, ROWS), THREADS, shared_bytes}, c, results);
+    uint32_t groups = c.layer.head_width <= NARROW_WIDTH ? MOST_GROUPS : 1;
+    uint32_t warps = DIVIDE_UP(c.layer.head_width, WARP_COLUMNS);
+    memory_layout layout = lay_out_memory(c.layer, groups, warps);
+    uint32_t blocks = step_blocks(batch, c, results, ROWS, RESIDENT_WARPS / warps, layout.bytes);
+    launch(batch, "attention", groups == 1 ? attend_halves<1> : attend_halves<MOST_GROUPS>,
+           {blocks, warps * WARP, layout.bytes}, c, runs_of(batch), results, layout);
 }

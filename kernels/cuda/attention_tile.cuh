@@ -71,7 +71,7 @@ DEVICE void weigh_keys(tile_memory<ROWS> &memory, uint32_t start, uint32_t count
     }
     peak = team_max<WARP, TEAM>(peak);
     for (uint32_t key = lane; key < count; key += TEAM) {
-        float weight = is_visible(key) ? expf(memory.weights[key][r] - peak) : 0.0f;
+        float weight = is_visible(key) ? exp2f(memory.weights[key][r] - peak) : 0.0f;
         memory.weights[key][r] = weight;
         total += weight;
     }
@@ -79,7 +79,7 @@ DEVICE void weigh_keys(tile_memory<ROWS> &memory, uint32_t start, uint32_t count
     sync_warp();
     if (lane) return;
     memory.peaks[r] = peak;
-    memory.rescales[r] = expf(old_peak - peak);
+    memory.rescales[r] = exp2f(old_peak - peak);
     memory.totals[r] = fmaf(memory.totals[r], memory.rescales[r], total);
 }
 
@@ -104,12 +104,14 @@ DEVICE void add_value(float4 (&sums)[ROWS], const tile_memory<ROWS> &memory, uin
     }
 }
 
+template <uint32_t ROWS> DEVICE void rescale_sums(float4 (&sums)[ROWS], const tile_memory<ROWS> &memory) {
+#pragma unroll
+    for (uint32_t r = 0; r < ROWS; r++) sums[r] = sums[r] * memory.rescales[r];
+}
+
 template <typename Format, uint32_t ROWS>
 DEVICE void add_values(float4 (&sums)[ROWS], tile_memory<ROWS> &memory, cached_head<Format> values, value_share share,
                        uint32_t count) {
-#pragma unroll
-    for (uint32_t r = 0; r < ROWS; r++) sums[r] = sums[r] * memory.rescales[r];
-
     constexpr uint32_t BATCH = 8; /* loads in flight */
     for (uint32_t first = share.group; first < count; first += BATCH * share.group_count) {
         float4 batch[BATCH];
@@ -126,18 +128,21 @@ DEVICE void add_values(float4 (&sums)[ROWS], tile_memory<ROWS> &memory, cached_h
     }
 }
 
+template <uint32_t ROWS> DEVICE void start_softmax(tile_memory<ROWS> &memory) {
+    if (threadIdx.x >= ROWS) return;
+    memory.peaks[threadIdx.x] = NO_PEAK;
+    memory.totals[threadIdx.x] = 0.0f;
+}
+
 /* Rows past the range repeat its last query. */
 template <uint32_t ROWS>
-DEVICE void start_queries(tile_memory<ROWS> &memory, const attention_call &c, query_range queries) {
+DEVICE void load_queries(tile_memory<ROWS> &memory, const attention_call &c, query_range queries) {
     constexpr uint32_t TEAM = TILE_THREADS / ROWS;
     uint32_t r = threadIdx.x / TEAM, source = least(r, queries.count - 1), width = c.layer.head_width;
     const float *query = c.query(queries.token(c, source), queries.head(c, source));
     for (uint32_t i = threadIdx.x % TEAM * QUAD; i < width; i += TEAM * QUAD) {
         store(memory.row(r, width) + i, load<float4>(query + i));
     }
-    if (threadIdx.x >= ROWS) return;
-    memory.peaks[threadIdx.x] = -3e38f; /* finite, so that a tile with no visible key rescales by 1 */
-    memory.totals[threadIdx.x] = 0.0f;
 }
 
 /* The sums take the place of the queries. */
@@ -153,6 +158,18 @@ DEVICE void add_up_groups(tile_memory<ROWS> &memory, const float4 (&sums)[ROWS],
     }
 }
 
+template <uint32_t ROWS>
+DEVICE void store_split(const split_results &results, tile_memory<ROWS> &memory, const attention_call &c,
+                        query_range queries, uint32_t split) {
+    uint32_t width = c.layer.head_width;
+    for (uint32_t i = threadIdx.x * QUAD; i < queries.count * width; i += TILE_THREADS * QUAD) {
+        uint32_t r = i / width, column = i % width;
+        size_t at = results.first_of(c, queries.token(c, r), queries.head(c, r)) + split;
+        store(results.sums + at * width + column, load<float4>(memory.row(r, width) + column));
+        if (column == 0) store(results.softmax + at, float2{memory.peaks[r], memory.totals[r]});
+    }
+}
+
 /* Leaves each query's peak, total and unnormalised sum in `memory`, for the keys from `start` up to `end`. */
 template <uint32_t ROWS>
 DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_range queries, uint32_t start,
@@ -161,7 +178,8 @@ DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_ran
     token_position where = c.positions[queries.token(c, least(threadIdx.x / (TILE_THREADS / ROWS), queries.count - 1))];
     value_share share(l.head_width);
     float4 sums[ROWS] = {};
-    start_queries(memory, c, queries);
+    load_queries(memory, c, queries);
+    start_softmax(memory);
 
     for (; start < end; start += TILE_KEYS) {
         uint32_t count = least(end - start, TILE_KEYS);
@@ -172,13 +190,14 @@ DEVICE void attend(tile_memory<ROWS> &memory, const attention_call &c, query_ran
             memory.cache_rows[threadIdx.x] = row;
             kv_formats::choose(l.kv.key_format, [&](auto format) {
                 cached_head<decltype(format)> keys(l.kv.keys, l, where.sequence, queries.kv_head);
-                score_key<decltype(format)>(memory, keys.row(row), l.head_width, l.scale);
+                score_key<decltype(format)>(memory, keys.row(row), l.head_width, c.score_scale());
             });
         }
         sync_block();
         weigh_keys(memory, start, count, where.position, l.window);
         sync_block();
         if (share.group >= share.group_count) continue;
+        rescale_sums(sums, memory);
         kv_formats::choose(l.kv.value_format, [&](auto format) {
             cached_head<decltype(format)> values(l.kv.values, l, where.sequence, queries.kv_head);
             add_values(sums, memory, values, share, count);

@@ -1,41 +1,66 @@
-/* One head in the shared memory of a block that is one warp, where RoPE can reach both halves of a pair. */
+/* One head in shared memory, where RoPE can reach both halves of a pair. A team of lanes works on it, and the whole
+ * warp makes each call. */
 #pragma once
 
 #include "cuda/formats.cuh"
 
 using head_memory = float[MOST_HEAD_WIDTH];
 
+/* Only a head that is normalised has a weight. */
+template <uint32_t TEAM = WARP>
 DEVICE void read_head(float *head, const float *from, const attention_layer &l, bool is_normalised,
                       const float *weight) {
+    uint32_t first = threadIdx.x % TEAM * QUAD;
     float squares = 0;
-    for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) {
-        head[i] = from[i];
-        squares = fmaf(head[i], head[i], squares);
+#pragma unroll 4
+    for (uint32_t i = first; i < l.head_width; i += TEAM * QUAD) {
+        float4 x = load<float4>(from + i);
+        squares = quad_dot(x, x, squares);
+        store(head + i, weight ? x * load<float4>(weight + i) : x);
     }
     if (is_normalised) {
-        float factor = inverse_rms(team_sum<WARP>(squares), l.head_width, l.epsilon);
-        for (uint32_t i = threadIdx.x; i < l.head_width; i += WARP) {
-            head[i] = head[i] * factor * (weight ? weight[i] : 1.0f);
-        }
+        float factor = inverse_rms(team_sum<TEAM>(squares), l.head_width, l.epsilon);
+#pragma unroll 1
+        for (uint32_t i = first; i < l.head_width; i += TEAM * QUAD) store(head + i, load<float4>(head + i) * factor);
     }
     sync_warp();
 }
 
-DEVICE void rotate(float *head, const attention_layer &l, uint32_t position) {
-    for (uint32_t n = threadIdx.x; n < l.rope_pair_count; n += WARP) {
+/* `angle` less `count` quarter turns. The second term is what a float leaves out of pi / 2. */
+DEVICE float less_quarter_turns(float angle, float count) {
+    return fmaf(count, 4.37113883e-8f, fmaf(count, -1.57079637f, angle));
+}
+
+/* By Taylor's series, within an eighth of a turn. sincosf would give every kernel that calls it local memory. */
+DEVICE float2 cosine_and_sine(float angle) {
+    constexpr float QUARTERS_PER_RADIAN = 0.636619772f;
+    angle = less_quarter_turns(angle, 4 * static_cast<float>(round_to_int(angle * (QUARTERS_PER_RADIAN / 4))));
+    int quarters = round_to_int(angle * QUARTERS_PER_RADIAN);
+    float x = less_quarter_turns(angle, static_cast<float>(quarters)), square = x * x;
+    float odd = fmaf(fmaf(fmaf(1.0f / 362880, square, -1.0f / 5040), square, 1.0f / 120), square, -1.0f / 6);
+    float even = fmaf(fmaf(fmaf(1.0f / 40320, square, -1.0f / 720), square, 1.0f / 24), square, -1.0f / 2);
+    float cosine = fmaf(even, square, 1.0f), sine = fmaf(odd * square, x, x);
+    float2 turned = quarters & 1 ? float2{-sine, cosine} : float2{cosine, sine};
+    return quarters & 2 ? float2{-turned.x, -turned.y} : turned;
+}
+
+template <uint32_t TEAM = WARP> DEVICE void rotate(float *head, const attention_layer &l, uint32_t position) {
+#pragma unroll 1
+    for (uint32_t n = threadIdx.x % TEAM; n < l.rope_pair_count; n += TEAM) {
         uint32_t first = l.rope_pairs_are_adjacent ? 2 * n : n;
         uint32_t second = first + (l.rope_pairs_are_adjacent ? 1 : l.rope_pair_count);
-        float sine, cosine, a = head[first], b = head[second];
-        sincosf(static_cast<float>(position) * l.rope_rates[n], &sine, &cosine);
-        head[first] = a * cosine - b * sine;
-        head[second] = a * sine + b * cosine;
+        float2 turn = cosine_and_sine(static_cast<float>(position) * l.rope_rates[n]);
+        float a = head[first], b = head[second];
+        head[first] = a * turn.x - b * turn.y;
+        head[second] = a * turn.y + b * turn.x;
     }
     sync_warp();
 }
 
 template <typename Format> DEVICE void encode_head(uint8_t *cache, size_t index, const float *head, uint32_t width) {
     uint8_t *row = cache + index * bytes_of<Format>(width);
-    for (uint32_t i = threadIdx.x * Format::ELEMENTS; i < width; i += WARP * Format::ELEMENTS) {
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x % WARP * Format::ELEMENTS; i < width; i += WARP * Format::ELEMENTS) {
         Format::encode(row + bytes_of<Format>(i), head + i);
     }
 }

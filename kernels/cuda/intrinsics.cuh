@@ -167,6 +167,12 @@ DEVICE uint32_t pack_halves(float low, float high) {
     return pair.x | static_cast<uint32_t>(pair.y) << 16;
 }
 
+DEVICE uint32_t subtract_halves(uint32_t a, uint32_t b) {
+    uint32_t difference;
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+    return difference;
+}
+
 /* ---- Tensor cores. The whole warp makes each call. Layouts are those of the PTX ISA's "Matrix Fragments for
  * mma.m16n8k16", with g = lane / 4 and t = lane % 4. A is 16 by 16, B is 16 by 8, and the sums are
  *     [g][2t], [g][2t + 1], [g + 8][2t], [g + 8][2t + 1].

@@ -24,16 +24,17 @@ inline bool is_across_link(const void *memory) {
     return cudaPointerGetAttributes(&attributes, memory) == cudaSuccess && attributes.type == cudaMemoryTypeHost;
 }
 
-/* For prefill's attention, whose block takes `block_queries` of one KV head through all their keys. */
+/* For prefill's attention, whose block takes `block_queries` of one KV head through a split of their keys. */
 inline uint32_t query_groups_per_launch(const op_batch *batch, const attention_layer &l, uint32_t block_queries,
-                                        double rate) {
+                                        uint32_t split_count, double rate) {
     uint32_t keys = batch->first.position + batch->token_count;
     if (l.window) keys = MIN(keys, l.window + block_queries);
     if (l.choice.lists) keys = MIN(keys, (l.choice.most_blocks + 1) * l.choice.block_tokens);
-    double block_elements = 2.0 * keys * l.head_width;
-    uint32_t groups = rows_per_launch(batch, l.kv_head_count, block_elements * block_queries, rate);
+    double head_elements = 2.0 * keys * l.head_width;
+    uint32_t groups =
+        rows_per_launch(batch, l.kv_head_count * split_count, head_elements * block_queries / split_count, rate);
     if (!is_across_link(l.kv.keys)) return groups;
-    double link_groups = LAUNCH_SECONDS * SLOWEST_LINK_RATE / (block_elements * sizeof(uint16_t) * l.kv_head_count);
+    double link_groups = LAUNCH_SECONDS * SLOWEST_LINK_RATE / (head_elements * sizeof(uint16_t) * l.kv_head_count);
     return static_cast<uint32_t>(MIN(MAX(link_groups, 1.0), groups));
 }
 

@@ -44,22 +44,38 @@ static inline product_scratch product_scratch_for(const op_batch *batch, const m
     return p;
 }
 
-/* ---- Decode attention: [tokens][heads][splits] weighted sums of values, then a peak and a total for each. */
+/* ---- Attention: [tokens][heads][splits] weighted sums of values, then a peak and a total for each. */
 
-enum { SPLIT_KEYS = 128 };
+/* A split has SPLIT_KEYS or more, in whole units. In a step it grows with the token's keys, which STEP_SPLITS cover. */
+enum { SPLIT_KEYS = 128, SPLIT_UNIT = 64, STEP_SPLITS = 64 };
+/* A ubatch has the fewest splits that make PREFILL_BLOCKS. The other two bound what one of its blocks takes. */
+enum { PREFILL_BLOCKS = 256, MOST_BLOCK_QUERIES = 64, MOST_BLOCK_SUMS = MOST_BLOCK_QUERIES * 256 };
 
 typedef struct {
-    uint32_t split_count;
     uint64_t softmax_at, bytes;
 } attention_scratch;
 
+static inline uint32_t most_visible_keys(const attention_layer *l) {
+    if (l->choice.lists) return MIN(l->kv.capacity, (l->choice.most_blocks + 1) * l->choice.block_tokens - 1);
+    return l->window ? MIN(l->kv.capacity, l->window) : l->kv.capacity;
+}
+
+static inline uint32_t most_step_splits(const attention_layer *l) {
+    uint32_t splits = MIN(DIVIDE_UP(most_visible_keys(l), SPLIT_KEYS), (uint32_t)STEP_SPLITS);
+    return l->window ? splits + 1 : splits; /* a window need not start where a split does */
+}
+
+/* Only fewer queries than fill the blocks are split, and their splits but the last do not fill them either. */
+static inline uint64_t most_prefill_parts(const attention_layer *l, uint64_t queries) {
+    uint32_t splits = MIN(most_visible_keys(l) / SPLIT_KEYS, DIVIDE_UP(PREFILL_BLOCKS, l->kv_head_count));
+    uint64_t filling = (uint64_t)PREFILL_BLOCKS * MIN((uint32_t)MOST_BLOCK_QUERIES, MOST_BLOCK_SUMS / l->head_width);
+    return splits > 1 ? MIN(queries * splits, filling + MIN(queries, filling)) : 0;
+}
+
 static inline attention_scratch attention_scratch_for(const op_batch *batch, const attention_layer *l) {
+    uint64_t queries = (uint64_t)batch->token_count * l->head_count;
+    uint64_t parts = batch->is_prefill ? most_prefill_parts(l, queries) : queries * most_step_splits(l);
     attention_scratch a;
-    uint32_t keys = l->kv.capacity;
-    if (l->choice.lists) keys = MIN(keys, (l->choice.most_blocks + 1) * l->choice.block_tokens - 1);
-    /* A window need not start where a split does. */
-    a.split_count = l->window ? DIVIDE_UP(MIN(l->window, keys), SPLIT_KEYS) + 1 : DIVIDE_UP(keys, SPLIT_KEYS);
-    uint64_t parts = batch->is_prefill ? 0 : (uint64_t)batch->token_count * l->head_count * a.split_count;
     a.softmax_at = parts * l->head_width * sizeof(float);
     a.bytes = a.softmax_at + parts * 2 * sizeof(float);
     return a;

@@ -21,7 +21,7 @@ static void size_multiply(const op_batch *batch, const multiply_args *a) {
 
 static void size_attention(const op_batch *batch, const attention_args *a) {
     const attention_layer *layer = a->layer;
-    op_needs *needs = need(batch, 3, attention_scratch_for(batch, layer).bytes);
+    op_needs *needs = need(batch, 2, attention_scratch_for(batch, layer).bytes);
     needs->head_widths |= WIDTH_BIT(layer->head_width);
     if (layer->choice.most_blocks) needs->sparse_head_widths |= WIDTH_BIT(layer->head_width);
     needs->key_format = layer->kv.key_format;

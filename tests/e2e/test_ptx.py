@@ -118,7 +118,7 @@ SLOW_CLOCK_KHZ, WATCHDOG_MS = 400, 2000
 def test_no_launch_outlasts_a_displays_watchdog(programs, tiny_models, ptx, tmp_path):
     model, card = tiny_models.path(WIDE_HEADS, "Q8_0"), {"EMULATOR_PTX": str(ptx / "86"), "EMULATOR_FAULT": "mma"}
     expected, whole = counted_run(programs, model, 700, tmp_path, **card)
-    assert whole["attend_prompt"]["longest_launch"] > WATCHDOG_MS * SLOW_CLOCK_KHZ * 4
+    assert whole["attend_prefill"]["longest_launch"] > WATCHDOG_MS * SLOW_CLOCK_KHZ * 4
 
     card |= {"EMULATOR_CLOCK_KHZ": str(SLOW_CLOCK_KHZ), "EMULATOR_WATCHDOG_MS": str(WATCHDOG_MS)}
     assert counted_run(programs, model, 700, tmp_path, **card)[0] == expected

@@ -181,7 +181,7 @@ void check_scene(checker *ck, scene *play, const void *argument, scene_shape sha
     if (ck->other_threads) compare_with(&s, ck->other_threads, PLAY_WHOLE, "with another thread count");
 
     if (!ck->b->is_gpu) return;
-    if (shape.is_prefill ? shape.token_count > MOST_STEP_TOKENS : shape.has_fast_decode) check_plain_paths(&s);
+    if (shape.has_fast_decode || (shape.is_prefill && shape.token_count > MOST_STEP_TOKENS)) check_plain_paths(&s);
     play_on(&s, 0, ck->b, PLAY_HALTED);
     compare_with(&s, ck->b, PLAY_WITHOUT_OPS, "before a halted op");
 }

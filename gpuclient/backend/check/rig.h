@@ -18,9 +18,9 @@ enum { MOST_SCENE_TOKENS = 160, MOST_BLOCKS = 512, MOST_RECORDS = 64 };
 typedef struct {
     uint32_t token_count;
     bool is_prefill;
-    bool is_one_batch; /* its tokens cannot be run apart */
-    bool has_fast_decode;
-    bool cuts_runs; /* see rig_position_cut_runs */
+    bool is_one_batch;    /* its tokens cannot be run apart */
+    bool has_fast_decode; /* or a fast kernel for a short ubatch */
+    bool cuts_runs;       /* see rig_position_cut_runs */
 } scene_shape;
 
 typedef struct {

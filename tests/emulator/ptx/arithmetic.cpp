@@ -228,6 +228,9 @@ void add_float_forms(form_table &t) {
     t.add("add.rn", "f32", [](float a, float b) { return a + b; });
     t.add<_MM_ROUND_TOWARD_ZERO>("add.rz", "f32", [](float a, float b) { return a + b; });
     t.add("sub.rn", "f32", [](float a, float b) { return a - b; });
+    t.add("sub.rn", "f16x2", [](u32 a, u32 b) {
+        return u32(to_half(_cvtsh_ss(a >> 16) - _cvtsh_ss(b >> 16))) << 16 | to_half(_cvtsh_ss(a) - _cvtsh_ss(b));
+    });
     t.add("mul.rn", "f32", [](float a, float b) { return a * b; });
     t.add("mul.rn", "f64", [](double a, double b) { return a * b; });
     t.add("fma.rn", "f32", [](float a, float b, float c) { return std::fma(a, b, c); });

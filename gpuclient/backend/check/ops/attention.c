@@ -11,19 +11,22 @@ enum { STORED_PER_OUTLIER = 100 };
 typedef struct {
     attention_layer layer; /* without its pointers */
     uint32_t last_position;
+    uint32_t run_tokens; /* of a decode step's runs, but perhaps the last */
     bool has_norms, values_are_keys, shares_cache;
+    bool breaks_last_token; /* its key and value are NaN, and only the other tokens' results count */
 } attention_case;
 
-/* A decode step's tokens are spread from the last position down to 0, in sequences of the opposite order. */
-static uint32_t position_tokens(rig *r, uint32_t last_position) {
+/* A decode step's runs are spread from the last position down to 0, in sequences of the opposite order. */
+static uint32_t position_tokens(rig *r, const attention_case *c) {
     token_position positions[MOST_SCENE_TOKENS];
-    uint32_t last = r->token_count - 1;
-    for (uint32_t t = 0; t <= last; t++) {
-        positions[t] = r->is_prefill ? (token_position){1, last_position - last + t}
-                                     : (token_position){last - t, last_position - last_position * t / MAX(last, 1)};
+    uint32_t length = r->is_prefill ? r->token_count : c->run_tokens, last_run = (r->token_count - 1) / length;
+    uint32_t latest_start = c->last_position + 1 - length, last_sequence = r->is_prefill ? 1 : last_run;
+    for (uint32_t t = 0; t < r->token_count; t++) {
+        uint32_t run = t / length, start = latest_start - latest_start * run / MAX(last_run, 1);
+        positions[t] = (token_position){.sequence = last_sequence - run, .position = start + t % length};
     }
     rig_position(r, positions);
-    return r->is_prefill ? 2 : r->token_count;
+    return last_sequence + 1;
 }
 
 /* Leaves the back end's bytes in the reference's cache. */
@@ -58,7 +61,7 @@ static void play_attention(rig *r, const void *argument) {
     attention_layer l = c->layer;
     size_t width = l.head_width, kv_width = l.kv_head_count * width, out_width = l.head_count * width;
     size_t q_width = l.is_gated ? 2 * out_width : out_width, tokens = r->token_count;
-    size_t cache_count = position_tokens(r, c->last_position) * kv_width * l.kv.capacity;
+    size_t cache_count = position_tokens(r, c) * kv_width * l.kv.capacity;
     l.scale = 2 / sqrtf((float)width);
     l.epsilon = 1e-6f;
     l.kv.keys = rig_blocks(r, l.kv.key_format, cache_count, 1);
@@ -66,12 +69,16 @@ static void play_attention(rig *r, const void *argument) {
     l.rope_rates = l.rope_pair_count ? rig_floats(r, l.rope_pair_count, 0, 1) : NULL;
     l.q_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
     l.k_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
-    const float *k = rig_floats(r, tokens * kv_width, -2, 2);
-    const float *v = c->values_are_keys ? k : rig_floats(r, tokens * kv_width, -2, 2);
+    float *k = rig_floats(r, tokens * kv_width, -2, 2);
+    float *v = c->values_are_keys ? k : rig_floats(r, tokens * kv_width, -2, 2);
     float *queries = rig_floats(r, tokens * q_width, -2, 2), *q = rig_dirty(r, tokens * q_width * sizeof(float));
     activation out = rig_activation(r, tokens, out_width);
 
     rig_copy(r, q, queries, tokens * q_width * sizeof(float));
+    if (c->breaks_last_token) {
+        rig_copy(r, k + (tokens - 1) * kv_width, &(float){NAN}, sizeof(float));
+        rig_copy(r, v + (tokens - 1) * kv_width, &(float){NAN}, sizeof(float));
+    }
     if (l.choice.most_blocks) l.choice.lists = choose_at_random(r, l.choice);
     FOR_EACH_BATCH(r, t) {
         attention_layer part = l;
@@ -82,6 +89,10 @@ static void play_attention(rig *r, const void *argument) {
                               .q = q + t * q_width,
                               .k = c->shares_cache ? NULL : k + t * kv_width,
                               .v = c->shares_cache ? NULL : v + t * kv_width});
+    }
+    if (c->breaks_last_token) {
+        rig_record(r, "out", out.values, (tokens - 1) * out_width, DECODE_TOLERANCE);
+        return;
     }
     size_t stored = c->shares_cache ? 0 : tokens * kv_width;
     record_cache(r, "keys", l.kv.keys, l.kv.key_format, cache_count, stored);
@@ -94,13 +105,14 @@ static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, ui
     attention_layer l = {
         .head_count = head_count, .kv_head_count = kv_head_count, .head_width = width, .rope_pair_count = width / 2};
     l.kv = (kv_cache){.key_format = FORMAT_F16, .value_format = FORMAT_F16, .capacity = last_position + 1};
-    return (attention_case){.layer = l, .last_position = last_position};
+    return (attention_case){.layer = l, .last_position = last_position, .run_tokens = 1};
 }
 
 static void check_attention(checker *ck, const attention_case *c, uint32_t decode_tokens, uint32_t prefill_tokens) {
     const attention_layer *l = &c->layer;
     for (int is_prefill = 0; is_prefill < 2; is_prefill++) {
         uint32_t tokens = is_prefill ? prefill_tokens : decode_tokens;
+        if (tokens == 0) continue;
         check_context(ck, "%s of %u to position %u: %u heads on %u of width %u, window %u, %s keys and %s values",
                       is_prefill ? "prompt" : "decode", tokens, c->last_position, l->head_count, l->kv_head_count,
                       l->head_width, l->window, format_name(l->kv.key_format), format_name(l->kv.value_format));
@@ -188,8 +200,7 @@ static void decode_attention_takes_wide_rows_in_batches_and_merges_many_splits(c
         attention_case c = plain_case(5, 1, cases[i][0], cases[i][3]);
         c.layer.kv.key_format = cases[i][1];
         c.layer.kv.value_format = cases[i][2];
-        check_context(ck, "width %u", cases[i][0]);
-        check_scene(ck, play_attention, &c, (scene_shape){.token_count = 1});
+        check_attention(ck, &c, 1, 0);
     }
 }
 
@@ -202,6 +213,78 @@ static void attention_keeps_to_its_window_as_the_ring_wraps(checker *ck) {
         c.layer.kv.key_format = i % 2 ? FORMAT_Q8_0 : FORMAT_F16;
         check_attention(ck, &c, 4, 19);
     }
+}
+
+/* The rig takes each step token by token too, and requires the same bits. */
+static void decode_attention_gives_a_run_the_bits_of_single_steps(checker *ck) {
+    static const struct {
+        uint32_t heads, kv_heads, width, key_format, value_format, last_position, run_tokens, tokens, window;
+    } cases[] = {
+        {2, 2, 32, FORMAT_F16, FORMAT_F16, SPLIT_KEYS + 1, 4, 7},        /* a run crosses into the next split */
+        {10, 1, 32, FORMAT_Q8_0, FORMAT_Q8_0, 38, 11, 11},               /* several blocks need its new keys */
+        {8, 1, 256, FORMAT_Q8_0, FORMAT_F16, 33, 4, 4},                  /* each warp weighs a token */
+        {1, 1, 288, FORMAT_F16, FORMAT_Q4_0, 17, 3, 3},                  /* tiles of wide heads */
+        {2, 2, 96, FORMAT_Q4_0, FORMAT_Q8_0, SPLIT_KEYS + 21, 5, 5, 20}, /* its windows start in two splits */
+        {1, 1, 32, FORMAT_F16, FORMAT_F16, 70, MOST_STEP_TOKENS, MOST_STEP_TOKENS, 2},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        attention_case c = plain_case(cases[i].heads, cases[i].kv_heads, cases[i].width, cases[i].last_position);
+        c.run_tokens = cases[i].run_tokens;
+        c.layer.window = cases[i].window;
+        if (c.layer.window) c.layer.kv.capacity = c.layer.window + c.run_tokens - 1;
+        c.layer.kv.key_format = cases[i].key_format;
+        c.layer.kv.value_format = cases[i].value_format;
+        c.layer.is_gated = c.has_norms = i % 2 == 0;
+        check_attention(ck, &c, cases[i].tokens, 0);
+    }
+    attention_case c = plain_case(2, 1, 32, 41);
+    c.run_tokens = 6;
+    c.layer.choice = (block_choice){.block_tokens = 2, .most_blocks = 12};
+    check_attention(ck, &c, 9, 0);
+}
+
+/* A draft that is dropped must leave no trace in the tokens before it. */
+static void decode_attention_keeps_a_later_tokens_nan_from_its_run(checker *ck) {
+    attention_case c = plain_case(2, 1, 32, 40);
+    c.run_tokens = 3;
+    c.breaks_last_token = true;
+    c.layer.rope_pair_count = 0;
+    check_attention(ck, &c, c.run_tokens, 0);
+    c.layer.kv.key_format = c.layer.kv.value_format = FORMAT_Q8_0;
+    check_attention(ck, &c, c.run_tokens, 0);
+}
+
+/* The run's first two tokens have the most splits that a step can, and its third has longer ones. A window as long has
+ * one split more. */
+static void decode_attention_takes_longer_splits_of_a_deep_context(checker *ck) {
+    attention_case c = plain_case(1, 1, 32, STEP_SPLITS * SPLIT_KEYS);
+    c.run_tokens = 3;
+    check_attention(ck, &c, c.run_tokens, 0);
+    c.layer.window = STEP_SPLITS * SPLIT_KEYS;
+    c.last_position += 5;
+    c.run_tokens = 1;
+    check_attention(ck, &c, 1, 0);
+}
+
+static void attention_splits_the_keys_of_a_short_ubatch(checker *ck) {
+    /* Heads, KV heads, their width, the last position, the tokens, and the window. */
+    static const uint32_t cases[][6] = {
+        {2, 2, 32, 700, 5}, {3, 1, 32, 420, 24}, {1, 1, 288, 260, 2}, {1, 1, 32, 8500, 1}, {2, 1, 64, 1000, 3, 300}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        attention_case c = plain_case(cases[i][0], cases[i][1], cases[i][2], cases[i][3]);
+        c.layer.window = cases[i][5];
+        if (c.layer.window) c.layer.kv.capacity = c.layer.window + cases[i][4];
+        c.layer.is_gated = i % 2 == 0;
+        c.layer.kv.value_format = i % 2 ? FORMAT_Q8_0 : FORMAT_F16;
+        check_attention(ck, &c, 0, cases[i][4]);
+    }
+}
+
+static void attention_turns_heads_by_the_angles_of_far_positions(checker *ck) {
+    attention_case c = plain_case(2, 1, 64, 10000000);
+    c.layer.window = 8;
+    c.layer.kv.capacity = 12;
+    check_attention(ck, &c, 4, 4);
 }
 
 static void attention_gates_and_normalises_heads(checker *ck) {
@@ -242,6 +325,11 @@ const check_case attention_checks[] = {
     NAMED(attention_spans_several_splits_and_tiles),
     NAMED(decode_attention_takes_wide_rows_in_batches_and_merges_many_splits),
     NAMED(attention_keeps_to_its_window_as_the_ring_wraps),
+    NAMED(decode_attention_gives_a_run_the_bits_of_single_steps),
+    NAMED(decode_attention_keeps_a_later_tokens_nan_from_its_run),
+    NAMED(decode_attention_takes_longer_splits_of_a_deep_context),
+    NAMED(attention_splits_the_keys_of_a_short_ubatch),
+    NAMED(attention_turns_heads_by_the_angles_of_far_positions),
     NAMED(attention_gates_and_normalises_heads),
     NAMED(attention_reads_another_layers_cache),
     NAMED(attention_reads_only_the_chosen_blocks),
@@ -259,12 +347,15 @@ static attention_case op_check_case(const op_check *check, uint32_t head_count, 
     return c;
 }
 
-/* One token has a wide group of queries, and several a narrow one. Keys are in more than one split, or tile. */
+/* One token has a wide group of queries, and several a narrow one. The keys are in two splits, or for a long ubatch in
+ * more than one tile. */
 static void try_attention(checker *ck) {
     const op_check *check = ck->argument;
     uint32_t tokens = check->shape.token_count, last_position = SPLIT_KEYS + 2;
+    if (check->shape.is_prefill) last_position = 2 * SPLIT_KEYS + tokens;
     if (tokens > MOST_STEP_TOKENS) last_position = MAX(4096 / check->head_width + 8, tokens);
     attention_case c = op_check_case(check, tokens == 1 ? 5 : 2, last_position);
+    c.run_tokens = tokens;
     check_scene(ck, play_attention, &c, check->shape);
 }
 
@@ -276,7 +367,8 @@ static void try_sparse_attention(checker *ck) {
 }
 
 const op_check_plan attention_start_up[] = {
-    {OP(attention), .over = HEADS, .decode_counts = {1, 2}, .prefill_count = 3, .fast_path = FAST_SPLITS},
+    {OP(attention), .over = HEADS, .decode_counts = {1, 2}, .fast_path = FAST_SPLITS},
+    {OP(attention), .over = HEADS, .prefill_count = 2, .fast_path = FAST_ATTENTION},
     {OP(attention), .over = HEADS, .prefill_count = LONG_UBATCH, .fast_path = FAST_ATTENTION},
     {.kernel = "attention",
      .op_bit = OP_BIT(attention),

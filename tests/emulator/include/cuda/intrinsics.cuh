@@ -138,6 +138,10 @@ DEVICE uint32_t pack_halves(float low, float high) {
     return float_to_half(low) | static_cast<uint32_t>(float_to_half(high)) << 16;
 }
 
+DEVICE uint32_t subtract_halves(uint32_t a, uint32_t b) {
+    return pack_halves(half_to_float(a) - half_to_float(b), half_to_float(a >> 16) - half_to_float(b >> 16));
+}
+
 /* ---- Tensor cores. Each lane puts its elements where the PTX ISA's formulas say, in whole matrices that the warp
  * shares, and after a meeting takes its own results. The names `group` and `member` are the ISA's groupID and
  * threadID_in_group. */
