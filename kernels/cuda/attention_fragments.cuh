@@ -16,21 +16,6 @@ DEVICE uint32_t lane_t() {
     return threadIdx.x % 4;
 }
 
-/* A group's rows: key n is at `memory + starts[n]`. */
-struct staged_group {
-    const uint8_t *memory;
-    const uint32_t *starts;
-
-    template <typename Format> DEVICE const uint8_t *part(uint32_t key, uint32_t column) const {
-        return memory + (starts[key] + bytes_of<Format>(column));
-    }
-
-    /* What this lane gives to ldmatrix, for the first 16 columns of a part. */
-    DEVICE const uint4 *matrix_row(uint32_t column) const {
-        return reinterpret_cast<const uint4 *>(part<f16>(threadIdx.x % GROUP_KEYS, column)) + threadIdx.x % WARP / 16;
-    }
-};
-
 /* How a block keeps the levels of each 16 of its columns: from which byte, and raised by how much. */
 template <typename Format> struct level_bytes;
 
@@ -50,36 +35,59 @@ template <> struct level_bytes<q4_0> {
     }
 };
 
-/* The bytes of two neighbouring columns, within the first or the second sixteen. */
-template <typename Format> DEVICE uint32_t read_pair(const uint8_t *block, size_t sixteen, size_t pair) {
-    return load<uint16_t>(block + 2 + sixteen * level_bytes<Format>::SECOND_AT + 2 * pair);
-}
-
 /* The low or the high two of four raised levels. Each is made the last byte of the half 1024. */
 template <typename Format> DEVICE uint32_t levels_to_halves(uint32_t raised, bool is_high) {
     return subtract_halves(pick_bytes(raised, 0x64, is_high ? 0x4342 : 0x4140),
                            (0x6400 + level_bytes<Format>::BIAS) * 0x10001);
 }
 
-/* An A for each 16 columns, whose rows are keys. */
+/* A tile's rows, from the warp's first column on. */
+template <typename Format> struct staged_tile {
+    const uint8_t *first;
+    uint32_t stride;
+
+    /* A part of a key in a group. The lane's own terms come first, so that the others can be an instruction's offset.
+     */
+    DEVICE const uint8_t *at(uint32_t own_key, uint32_t own_bytes, uint32_t key, uint32_t part) const {
+        const uint8_t *own = first + (own_key * stride + own_bytes);
+        return own + (key * stride + bytes_of<Format>(part * PART_COLUMNS));
+    }
+
+    /* What this lane gives to ldmatrix, for the first 16 columns of a part of the group from `key`. */
+    DEVICE const uint4 *matrix_row(uint32_t key, uint32_t part) const {
+        return reinterpret_cast<const uint4 *>(
+            at(threadIdx.x % GROUP_KEYS, threadIdx.x % WARP / GROUP_KEYS * sizeof(uint4), key, part));
+    }
+
+    DEVICE float scale(uint32_t own_key, uint32_t key, uint32_t part) const {
+        return read_half(at(own_key, 0, key, part));
+    }
+
+    /* The bytes of two neighbouring columns, within the part's first or second sixteen. */
+    DEVICE uint32_t pair(uint32_t own_key, uint32_t own_pair, uint32_t key, uint32_t part, size_t sixteen,
+                         size_t skipped_pairs = 0) const {
+        return load<uint16_t>(at(own_key, 2 + 2 * own_pair, key, part) + sixteen * level_bytes<Format>::SECOND_AT +
+                              2 * skipped_pairs);
+    }
+};
+
+/* An A for each 16 columns, whose rows are the keys from `first`. */
 template <typename Format> struct key_fragments {
     uint4 halves[2];
     float scales[2] = {}; /* of keys g and g + 8 */
 
-    DEVICE key_fragments(staged_group keys, uint32_t column) {
-        if constexpr (Format::IS_FLOAT) {
-            halves[0] = load_fragments(keys.matrix_row(column));
-            halves[1] = load_fragments(keys.matrix_row(column) + 2);
-        } else {
-            const uint8_t *blocks[] = {keys.part<Format>(lane_g(), column), keys.part<Format>(lane_g() + 8, column)};
+    DEVICE key_fragments(staged_tile<Format> keys, uint32_t first, uint32_t part) {
 #pragma unroll
-            for (uint32_t i = 0; i < 2; i++) {
-                auto word = [&](uint32_t row, uint32_t pair) {
-                    uint32_t bytes = read_pair<Format>(blocks[row] + 2 * static_cast<size_t>(lane_t()), i, pair);
+        for (uint32_t i = 0; i < 2; i++) {
+            if constexpr (Format::IS_FLOAT) {
+                halves[i] = load_fragments(keys.matrix_row(first, part) + size_t{2} * i);
+            } else {
+                auto word = [&](uint32_t key, uint32_t skipped_pairs) {
+                    uint32_t bytes = keys.pair(lane_g(), lane_t(), first + key, part, i, skipped_pairs);
                     return levels_to_halves<Format>(level_bytes<Format>::raised(bytes, i), false);
                 };
-                halves[i] = {word(0, 0), word(1, 0), word(0, 4), word(1, 4)};
-                scales[i] = read_half(blocks[i]);
+                halves[i] = {word(0, 0), word(8, 0), word(0, 4), word(8, 4)};
+                scales[i] = keys.scale(lane_g(), first + 8 * i, part);
             }
         }
     }
@@ -91,30 +99,28 @@ template <typename Format> struct value_fragments {
     uint2 halves[4];
     float4 scales; /* of keys 2t, 2t + 1, 2t + 8 and 2t + 9 */
 
-    DEVICE void read(staged_group values, uint32_t column) {
+    DEVICE void read(staged_tile<Format> values, uint32_t first, uint32_t part) {
         if constexpr (Format::IS_FLOAT) {
 #pragma unroll
             for (uint32_t n = 0; n < 4; n += 2) {
-                uint4 b = load_transposed_fragments(values.matrix_row(column) + n);
+                uint4 b = load_transposed_fragments(values.matrix_row(first, part) + n);
                 halves[n] = {b.x, b.y};
                 halves[n + 1] = {b.z, b.w};
             }
             scales = quad_of(1.0f);
         } else {
-            auto block = [&](uint32_t key) { return values.part<Format>(2 * lane_t() + key, column); };
-            const uint8_t *blocks[] = {block(0), block(1), block(8), block(9)};
 #pragma unroll
             for (uint32_t n = 0; n < 4; n += 2) {
-                auto levels = [&](uint32_t row) {
-                    uint32_t bytes = pick_bytes(read_pair<Format>(blocks[row], n / 2, lane_g()),
-                                                read_pair<Format>(blocks[row + 1], n / 2, lane_g()), 0x5140);
-                    return level_bytes<Format>::raised(bytes, n / 2);
+                auto pair = [&](uint32_t key) { return values.pair(2 * lane_t(), lane_g(), first + key, part, n / 2); };
+                auto levels = [&](uint32_t key) {
+                    return level_bytes<Format>::raised(pick_bytes(pair(key), pair(key + 1), 0x5140), n / 2);
                 };
-                uint32_t low = levels(0), high = levels(2);
+                uint32_t low = levels(0), high = levels(8);
                 halves[n] = {levels_to_halves<Format>(low, false), levels_to_halves<Format>(high, false)};
                 halves[n + 1] = {levels_to_halves<Format>(low, true), levels_to_halves<Format>(high, true)};
             }
-            scales = {read_half(blocks[0]), read_half(blocks[1]), read_half(blocks[2]), read_half(blocks[3])};
+            auto scale = [&](uint32_t key) { return values.scale(2 * lane_t(), first + key, part); };
+            scales = {scale(0), scale(1), scale(8), scale(9)};
         }
     }
 

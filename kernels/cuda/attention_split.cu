@@ -20,22 +20,44 @@ template <uint32_t ROWS> struct split_memory {
     }
 };
 
-/* A tile's keys or values, `batch` rows at a time. */
-template <typename Format> struct staged_rows {
-    cached_head<Format> head;
-    const uint32_t *cache_rows;
-    uint4 *stage;
-    uint32_t row_bytes, row_chunks, batch = TILE_KEYS;
+/* The keys of a share that the block has in hand. */
+struct share_tile {
+    const attention_call &c;
+    const step_share &s;
+    uint32_t start, count;
+};
 
-    template <uint32_t ROWS>
-    DEVICE staged_rows(split_memory<ROWS> &memory, cached_head<Format> from, uint32_t width)
-        : head(from), cache_rows(memory.tile.cache_rows), stage(memory.stage), row_bytes(bytes_of<Format>(width)),
-          row_chunks(staged_row_chunks(row_bytes)) {
+/* A tile's keys or values, `batch` rows at a time. */
+template <uint32_t ROWS> struct staged_rows {
+    split_memory<ROWS> &memory;
+    share_tile tile;
+    bool is_value;
+    uint32_t row_bytes = 0, row_chunks, batch = TILE_KEYS;
+
+    DEVICE staged_rows(split_memory<ROWS> &in, share_tile of, bool are_values)
+        : memory(in), tile(of), is_value(are_values) {
+        in_format([&](auto format) { row_bytes = bytes_of<decltype(format)>(tile.c.layer.head_width); });
+        row_chunks = staged_row_chunks(row_bytes);
         while (batch * row_chunks > STAGE_CHUNKS) batch /= 2;
     }
 
+    template <typename Action> DEVICE void in_format(Action action) const {
+        kv_formats::choose(is_value ? tile.c.layer.kv.value_format : tile.c.layer.kv.key_format, action);
+    }
+
+    DEVICE const uint8_t *cached(uint32_t key) const {
+        const attention_layer &l = tile.c.layer;
+        uint32_t stride = l.kv_head_count * row_bytes;
+        return tile.s.cached_head(l, is_value, row_bytes) + static_cast<size_t>(memory.tile.cache_rows[key]) * stride;
+    }
+
     DEVICE uint32_t skew(uint32_t key) const {
-        return Format::IS_FLOAT ? 0 : reinterpret_cast<uintptr_t>(head.row(cache_rows[key])) % CHUNK_BYTES;
+        return reinterpret_cast<uintptr_t>(cached(key)) % CHUNK_BYTES;
+    }
+
+    template <typename Format> DEVICE uint8_t *row(uint32_t key) const {
+        return reinterpret_cast<uint8_t *>(memory.stage + (key & (batch - 1)) * row_chunks) +
+               (Format::IS_FLOAT ? 0 : skew(key));
     }
 
     /* The batch from key `first`, as far as `end`. No thread may still be reading the stage. */
@@ -47,51 +69,44 @@ template <typename Format> struct staged_rows {
             uint32_t chunk = i * TILE_THREADS + threadIdx.x, row = chunk * reciprocal >> SHIFT, key = first + row;
             uint32_t at = (chunk - row * row_chunks) * CHUNK_BYTES;
             if (key < end && at < skew(key) + row_bytes) {
-                start_copy(stage + chunk, head.row(cache_rows[key]) - skew(key) + at);
+                start_copy(memory.stage + chunk, cached(key) - skew(key) + at);
             }
         }
         finish_copies();
         sync_block();
+        if (tile.start + end > tile.s.first_new_key) overwrite_new_rows(first, end);
     }
 
-    DEVICE uint8_t *row(uint32_t key) const {
-        return reinterpret_cast<uint8_t *>(stage + (key & (batch - 1)) * row_chunks) + skew(key);
-    }
-};
-
-/* The keys of a share that the block has in hand. */
-struct share_tile {
-    const attention_call &c;
-    const step_share &s;
-    uint32_t start, count;
-
-    /* Brings the batch from key `first` of the tile, puts the run's own rows over the cache's, and returns its end. */
-    template <typename Format, uint32_t ROWS>
-    DEVICE uint32_t fetch(split_memory<ROWS> &memory, staged_rows<Format> rows, bool is_value, uint32_t first) const {
-        uint32_t end = least(first + rows.batch, count), width = c.layer.head_width;
-        rows.fetch(first, end);
-        if (start + end <= s.first_new_key) return end;
+    DEVICE void overwrite_new_rows(uint32_t first, uint32_t end) const {
         static_assert(sizeof memory.partial_scores >= sizeof(head_memory), "a head passes through the partial scores");
+        uint32_t width = tile.c.layer.head_width;
         uint32_t head_count = least(sizeof memory.partial_scores / sizeof(float) / width, TILE_THREADS / WARP);
-        for_each_new_row(
-            c, s, is_value, start + first, start + end, reinterpret_cast<float *>(memory.partial_scores), head_count,
-            [&](uint32_t key, const float *head) { encode_head<Format>(rows.row(key - start), 0, head, width); });
+        auto encode = [&](uint32_t key, const float *head) {
+            in_format([&](auto format) {
+                encode_head<decltype(format)>(row<decltype(format)>(key - tile.start), 0, head, width);
+            });
+        };
+        for_each_new_row(tile.c, tile.s, is_value, tile.start + first, tile.start + end,
+                         reinterpret_cast<float *>(memory.partial_scores), head_count, encode);
         sync_block();
-        return end;
     }
 };
 
 /* Where a batch has fewer keys than the block has threads, several threads share a key's units. They are a batch apart,
  * so that a warp's lanes read the same words of the queries. */
-template <typename Format, uint32_t ROWS>
-DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, share_tile tile) {
-    uint32_t width = tile.c.layer.head_width;
+template <uint32_t ROWS> DEVICE void score_keys(split_memory<ROWS> &memory, share_tile tile) {
+    staged_rows<ROWS> keys(memory, tile, false);
     uint32_t sharers = TILE_THREADS / keys.batch, own_key = threadIdx.x % keys.batch, share = threadIdx.x / keys.batch;
     for (uint32_t first = 0; first < tile.count; first += keys.batch) {
-        tile.fetch(memory, keys, false, first);
+        keys.fetch(first, least(first + keys.batch, tile.count));
         uint32_t key = first + own_key;
         float4 dots[ROWS / QUAD] = {};
-        if (key < tile.count) score_units<Format>(dots, memory.tile, keys.row(key), width, share, sharers);
+        keys.in_format([&](auto format) {
+            using Format = decltype(format);
+            if (key >= tile.count) return;
+            score_units<Format>(dots, memory.tile, keys.template row<Format>(key), tile.c.layer.head_width, share,
+                                sharers);
+        });
 #pragma unroll
         for (uint32_t r = 0; r < ROWS / QUAD; r++) memory.partial_scores[r][threadIdx.x] = dots[r];
         sync_block();
@@ -103,18 +118,22 @@ DEVICE void score_keys(split_memory<ROWS> &memory, staged_rows<Format> keys, sha
     }
 }
 
-template <typename Format, uint32_t ROWS>
-DEVICE void add_staged_values(float4 (&sums)[ROWS], split_memory<ROWS> &memory, staged_rows<Format> values,
-                              value_share share, share_tile tile) {
+template <uint32_t ROWS>
+DEVICE void add_staged_values(float4 (&sums)[ROWS], split_memory<ROWS> &memory, value_share share, share_tile tile) {
+    staged_rows<ROWS> values(memory, tile, true);
     for (uint32_t first = 0; first < tile.count; first += values.batch) {
-        if (first) sync_block();
-        uint32_t end = tile.fetch(memory, values, true, first);
+        uint32_t end = least(first + values.batch, tile.count);
+        values.fetch(first, end);
         if (first == 0) rescale_sums(sums, memory.tile);
-        if (share.group >= share.group_count) continue;
+        values.in_format([&](auto format) {
+            using Format = decltype(format);
+            if (share.group >= share.group_count) return;
 #pragma unroll 4
-        for (uint32_t key = first + share.group; key < end; key += share.group_count) {
-            add_value(sums, memory.tile, key, Format::quad(values.row(key), share.column));
-        }
+            for (uint32_t key = first + share.group; key < end; key += share.group_count) {
+                add_value(sums, memory.tile, key, Format::quad(values.template row<Format>(key), share.column));
+            }
+        });
+        sync_block();
     }
 }
 
@@ -127,9 +146,6 @@ DEVICE void attend_to_share(const attention_call &c, const step_share &s, const 
     prepare_query<TEAM>(memory.tile.row(row, width), c, s.token, s.queries.head(c, least(row, s.queries.count - 1)));
     start_softmax(memory.tile);
 
-    auto rows_in = [&](const uint8_t *cache, auto format) {
-        return staged_rows<decltype(format)>(memory, {cache, l, s.where.sequence, s.queries.kv_head}, width);
-    };
     value_share share(width);
     float4 sums[ROWS] = {};
 #pragma unroll 1
@@ -138,13 +154,10 @@ DEVICE void attend_to_share(const attention_call &c, const step_share &s, const 
         uint32_t key = start + least(threadIdx.x, tile.count - 1);
         memory.tile.cache_rows[threadIdx.x] = key_position(&l.choice, s.token, key) % l.kv.capacity;
         sync_block();
-        kv_formats::choose(l.kv.key_format, [&](auto format) { score_keys(memory, rows_in(l.kv.keys, format), tile); });
+        score_keys(memory, tile);
         sync_block();
         weigh_keys(memory.tile, start, tile.count, s.where.position, l.window);
-        kv_formats::choose(l.kv.value_format, [&](auto format) {
-            add_staged_values(sums, memory, rows_in(l.kv.values, format), share, tile);
-        });
-        sync_block();
+        add_staged_values(sums, memory, share, tile);
     }
     add_up_groups(memory.tile, sums, share, width);
     store_split(results, memory.tile, c, s.queries, s.split - s.keys_of(l, 0).first_split());

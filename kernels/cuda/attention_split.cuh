@@ -46,6 +46,12 @@ struct step_share {
     DEVICE visible_keys keys_of(const attention_layer &l, uint32_t index) const {
         return {l, where.position + index};
     }
+
+    /* The KV head's keys or values, in the first row of the sequence's cache. */
+    DEVICE const uint8_t *cached_head(const attention_layer &l, bool is_value, uint32_t head_bytes) const {
+        size_t index = static_cast<size_t>(where.sequence) * l.kv.capacity * l.kv_head_count + queries.kv_head;
+        return (is_value ? l.kv.values : l.kv.keys) + index * head_bytes;
+    }
 };
 
 /* How many tokens from `token` on can share their splits. */
@@ -65,28 +71,29 @@ template <uint32_t TOKENS, uint32_t ROWS, typename Work>
 DEVICE void for_each_share(const attention_call &c, const batch_runs &runs, Work work) {
     const attention_layer &l = c.layer;
     uint32_t sets = DIVIDE_UP(c.group, ROWS), split_shares = sets * l.kv_head_count, index = blockIdx.x;
-    step_share s = {};
 #pragma unroll 1
-    for (; s.token < runs.token_count; s.token += s.token_count) {
-        s.token_count = count_sharers(c, s.token, least(TOKENS, runs.token_count - s.token));
-        s.where = c.positions[s.token];
+    for (uint32_t token = 0; token < runs.token_count;) {
+        step_share s = {.token = token,
+                        .token_count = count_sharers(c, token, least(TOKENS, runs.token_count - token)),
+                        .where = c.positions[token]};
         visible_keys keys = s.keys_of(l, 0);
-        uint32_t earlier_tokens = s.token - run_start(&runs, s.token);
-        s.cached_end = c.k ? s.where.position - earlier_tokens : NEVER;
-        s.first_new_key = c.k ? keys.last - least(earlier_tokens, keys.last) : NEVER;
-
         uint32_t split_keys = keys.split_keys(), last = keys.last + s.token_count - 1;
         uint32_t share_count = (last / split_keys + 1 - keys.first_split()) * split_shares;
-#pragma unroll 1
-        for (; index < share_count; index += gridDim.x) {
-            uint32_t set = index % split_shares, skipped = set % sets * ROWS;
-            s.queries = {set / sets, s.token * c.group + skipped, least(c.group - skipped, ROWS)};
-            s.split = keys.first_split() + index / split_shares;
-            s.start = MAX(s.split * split_keys, keys.first);
-            s.end = least((s.split + 1) * split_keys, last + 1);
-            work(s);
+        if (index >= share_count) {
+            index -= share_count;
+            token += s.token_count;
+            continue;
         }
-        index -= share_count;
+        uint32_t set = index % split_shares, skipped = set % sets * ROWS;
+        s.queries = {set / sets, token * c.group + skipped, least(c.group - skipped, ROWS)};
+        s.split = keys.first_split() + index / split_shares;
+        s.start = MAX(s.split * split_keys, keys.first);
+        s.end = least((s.split + 1) * split_keys, last + 1);
+        uint32_t earlier_tokens = token - run_start(&runs, token);
+        s.cached_end = c.k ? s.where.position - earlier_tokens : NEVER;
+        s.first_new_key = c.k ? keys.last - least(earlier_tokens, keys.last) : NEVER;
+        work(s);
+        index += gridDim.x;
     }
 }
 
@@ -121,7 +128,7 @@ DEVICE void for_each_new_row(const attention_call &c, const step_share &s, bool 
 constexpr uint32_t CHUNK_BYTES = sizeof(uint4);
 
 /* An odd number of chunks puts neighbouring rows in different banks. */
-ARITH uint32_t staged_row_chunks(uint32_t row_bytes) {
+ARITH constexpr uint32_t staged_row_chunks(uint32_t row_bytes) {
     return (DIVIDE_UP(row_bytes, CHUNK_BYTES) + (row_bytes % CHUNK_BYTES != 0)) | 1;
 }
 

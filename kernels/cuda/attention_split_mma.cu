@@ -13,7 +13,8 @@
 
 namespace {
 
-constexpr uint32_t TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * PART_COLUMNS, RESIDENT_WARPS = 8;
+constexpr uint32_t MOST_TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * PART_COLUMNS,
+                   MOST_WARPS = MOST_HEAD_WIDTH / WARP_COLUMNS;
 /* A tile is two groups of keys, or one of heads wider than this. */
 constexpr uint32_t MOST_GROUPS = 2, NARROW_WIDTH = MOST_HEAD_WIDTH / MOST_GROUPS;
 static_assert(SPLIT_UNIT % (MOST_GROUPS * GROUP_KEYS) == 0, "a split is whole tiles");
@@ -35,10 +36,9 @@ struct memory_layout {
 };
 
 struct block_memory {
-    uint4 weights[TOKENS][MOST_GROUPS][WARP]; /* an A for values of halves; otherwise four floats */
-    float2 softmax[TOKENS][WARP];             /* a lane's total covers only its own keys */
-    float rescales[TOKENS][WARP];
-    uint32_t row_starts[2][MOST_GROUPS * GROUP_KEYS];
+    uint4 weights[MOST_TOKENS][MOST_GROUPS][WARP]; /* an A for values of halves; otherwise four floats */
+    float2 softmax[MOST_TOKENS][WARP];             /* a lane's total covers only its own keys */
+    float rescales[MOST_TOKENS][WARP];
 
     template <typename T = uint8_t> DEVICE T *at(uint32_t offset) {
         return reinterpret_cast<T *>(reinterpret_cast<uint8_t *>(this) + offset);
@@ -60,8 +60,58 @@ DEVICE uint32_t score_slot(uint32_t g, uint32_t t) {
     return (4 * g + t) ^ (g & 6);
 }
 
+/* Every COPY_TEAMth chunk, `count` times. Before sm_80 a copy waits for its load, so they go in batches with no branch.
+ */
+template <uint32_t BATCH> DEVICE void copy_chunks(uint4 *to, const uint4 *from, uint32_t count) {
+#pragma unroll 1
+    while (count >= BATCH) {
+#pragma unroll
+        for (size_t i = 0; i < BATCH; i++) start_copy(to + i * COPY_TEAM, from + i * COPY_TEAM);
+        to += size_t{BATCH} * COPY_TEAM;
+        from += size_t{BATCH} * COPY_TEAM;
+        count -= BATCH;
+        if (BATCH < COPY_BATCH) break;
+    }
+    if constexpr (BATCH > 1) copy_chunks<BATCH / 2>(to, from, count);
+}
+
+/* A thread's part in copying one head's rows. Each keeps the skew that the first has within its chunk. */
+struct head_copier {
+    const uint8_t *first_chunk;
+    uint32_t skew, chunk_count;
+
+    DEVICE head_copier(const uint8_t *head, uint32_t row_bytes)
+        : skew(reinterpret_cast<uintptr_t>(head) % CHUNK_BYTES) {
+        first_chunk = head - skew + own_offset();
+        chunk_count = (skew + row_bytes - own_offset() + COPY_TEAM * CHUNK_BYTES - 1) / (COPY_TEAM * CHUNK_BYTES);
+    }
+
+    static DEVICE uint32_t own_offset() {
+        return threadIdx.x % COPY_TEAM * CHUNK_BYTES;
+    }
+
+    /* The row `offset` bytes after the first. Its own skew differs only in a quantised cache whose KV heads together
+     * are no multiple of 256 wide, and then it goes two bytes at a time. */
+    DEVICE void copy(uint8_t *to, size_t offset, uint32_t row_bytes) const {
+        if (offset % CHUNK_BYTES == 0) {
+            return copy_chunks<COPY_BATCH>(reinterpret_cast<uint4 *>(to + own_offset()),
+                                           reinterpret_cast<const uint4 *>(first_chunk + offset), chunk_count);
+        }
+        const uint8_t *from = first_chunk + offset - own_offset();
+#pragma unroll 1
+        for (uint32_t at = skew + threadIdx.x % COPY_TEAM * 2; at < skew + row_bytes; at += 2 * COPY_TEAM)
+            store(to + at, load<uint16_t>(from + at));
+    }
+};
+
+/* Quantised rows are staged as if they were the widest that their tile takes, so that their loads' offsets are
+ * constants. */
+ARITH constexpr uint32_t staged_width(bool is_quantised, uint32_t groups, uint32_t width) {
+    return is_quantised ? MOST_HEAD_WIDTH / groups : width;
+}
+
 /* One thread's work on a share. */
-template <uint32_t GROUPS> struct share_work {
+template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
     static constexpr uint32_t TILE_KEYS = GROUPS * GROUP_KEYS;
     using tile_scores = float[TOKENS][GROUPS][4];
 
@@ -69,6 +119,7 @@ template <uint32_t GROUPS> struct share_work {
     const memory_layout &layout;
     const step_share &s;
     block_memory &memory;
+    head_copier copiers[2];
     uint4 queries[TOKENS][2 * PARTS] = {}; /* for each 16 columns, a B of the nearest halves and one of the rest */
     float2 sums[TOKENS][PARTS][4] = {};
 
@@ -80,8 +131,11 @@ template <uint32_t GROUPS> struct share_work {
         return part == 0 || column_of(part) < c.layer.head_width;
     }
 
-    DEVICE staged_group group_of(uint32_t stage, size_t group) const {
-        return {memory.at(0), &memory.row_starts[stage][group * GROUP_KEYS]};
+    template <typename Format> DEVICE staged_tile<Format> tile_of(uint32_t stage) const {
+        uint32_t row_bytes = bytes_of<Format>(staged_width(!Format::IS_FLOAT, GROUPS, c.layer.head_width));
+        return {.first = memory.at(layout.stages[stage].at + copiers[stage].skew +
+                                   threadIdx.x / WARP * bytes_of<Format>(WARP_COLUMNS)),
+                .stride = CHUNK_BYTES * staged_row_chunks(row_bytes)};
     }
 
     DEVICE float4 *scores_of(uint32_t token, uint32_t warp, uint32_t group) const {
@@ -93,42 +147,24 @@ template <uint32_t GROUPS> struct share_work {
     template <uint32_t STAGE> DEVICE void fetch(uint32_t start) const {
         const attention_layer &l = c.layer;
         auto stage = layout.stages[STAGE];
-        size_t first_row = static_cast<size_t>(s.where.sequence) * l.kv.capacity * l.kv_head_count + s.queries.kv_head;
-        const uint8_t *cache = (STAGE == KEYS ? l.kv.keys : l.kv.values) + first_row * stage.row_bytes;
+        uint32_t cache_stride = l.kv_head_count * stage.row_bytes;
 #pragma unroll 1
         for (uint32_t key = threadIdx.x / COPY_TEAM; key < TILE_KEYS; key += blockDim.x / COPY_TEAM) {
             bool is_wanted = start + key - s.start < s.end - s.start;
             uint32_t position = is_wanted ? key_position(&l.choice, s.token, start + key) : NEVER;
-            uint32_t at = stage.at + key * stage.stride;
-            if (position < s.cached_end) {
-                uint32_t cache_stride = l.kv_head_count * stage.row_bytes;
-                at += copy_row(memory.at(at), cache + static_cast<size_t>(position % l.kv.capacity) * cache_stride,
-                               stage.row_bytes);
-            }
-            if (threadIdx.x % COPY_TEAM == 0) memory.row_starts[STAGE][key] = at;
+            if (position >= s.cached_end) continue;
+            copiers[STAGE].copy(memory.at(stage.at + key * stage.stride),
+                                static_cast<size_t>(position % l.kv.capacity) * cache_stride, stage.row_bytes);
         }
+        if (start + TILE_KEYS <= s.first_new_key) return;
         auto encode = [&](uint32_t key, const float *head) {
             kv_formats::choose(STAGE == KEYS ? l.kv.key_format : l.kv.value_format, [&](auto format) {
-                encode_head<decltype(format)>(memory.at(stage.at + (key - start) * stage.stride), 0, head,
-                                              l.head_width);
+                encode_head<decltype(format)>(memory.at(stage.at + (key - start) * stage.stride + copiers[STAGE].skew),
+                                              0, head, l.head_width);
             });
         };
         for_each_new_row(c, s, STAGE == VALUES, MAX(start, s.start), least(start + TILE_KEYS, s.end),
                          memory.at<float>(layout.heads_at), layout.head_count, encode);
-    }
-
-    /* Returns how far into its first chunk the row starts. */
-    static DEVICE uint32_t copy_row(uint8_t *to, const uint8_t *row, uint32_t bytes) {
-        constexpr uint32_t TEAM_BYTES = COPY_TEAM * CHUNK_BYTES;
-        uint32_t skew = reinterpret_cast<uintptr_t>(row) % CHUNK_BYTES;
-#pragma unroll 1
-        for (uint32_t at = threadIdx.x % COPY_TEAM * CHUNK_BYTES; at < skew + bytes; at += COPY_BATCH * TEAM_BYTES) {
-#pragma unroll
-            for (uint32_t i = 0; i < COPY_BATCH * TEAM_BYTES; i += TEAM_BYTES) {
-                if (i < skew + bytes - at) start_copy(to + at + i, row - skew + at + i);
-            }
-        }
-        return skew;
     }
 
     /* Rows past the range repeat its last query. */
@@ -167,7 +203,7 @@ template <uint32_t GROUPS> struct share_work {
         for (uint32_t i = 0; i < PARTS * GROUPS; i++) {
             uint32_t part = i / GROUPS, group = i % GROUPS;
             if (!has_part(part)) break;
-            key_fragments<Format> keys(group_of(KEYS, group), column_of(part));
+            key_fragments<Format> keys(tile_of<Format>(KEYS), group * GROUP_KEYS, part);
 #pragma unroll
             for (uint32_t token = 0; token < TOKENS; token++) {
                 if (token && token >= s.token_count) break;
@@ -202,15 +238,18 @@ template <uint32_t GROUPS> struct share_work {
     DEVICE void weigh(uint32_t token, uint32_t start, bool is_edge) const {
         uint32_t lane = threadIdx.x % WARP;
         float4 scores[GROUPS] = {};
-#pragma unroll 1
-        for (uint32_t warp = 0; warp < blockDim.x / WARP; warp++) {
+        auto pair_of = [&](uint32_t key) {
+            return reinterpret_cast<const float2 *>(scores_of(token, 0, 0) + score_slot(key, lane_g() / 2)) +
+                   lane_g() % 2;
+        };
+        const float2 *evens = pair_of(2 * lane_t()), *odds = pair_of(2 * lane_t() + 1);
+#pragma unroll
+        for (size_t warp = 0; warp < MOST_WARPS / GROUPS; warp++) {
+            if (warp && warp >= blockDim.x / WARP) break;
 #pragma unroll
             for (uint32_t group = 0; group < GROUPS; group++) {
-                auto pair = [&](uint32_t key) {
-                    const float4 *slot = scores_of(token, warp, group) + score_slot(key, lane_g() / 2);
-                    return load<float2>(reinterpret_cast<const float2 *>(slot) + lane_g() % 2);
-                };
-                float2 even = pair(2 * lane_t()), odd = pair(2 * lane_t() + 1);
+                size_t at = (warp * TOKENS * GROUPS + group) * 2 * WARP;
+                float2 even = load<float2>(evens + at), odd = load<float2>(odds + at);
                 scores[group] = scores[group] + float4{even.x, odd.x, even.y, odd.y};
             }
         }
@@ -275,7 +314,7 @@ template <uint32_t GROUPS> struct share_work {
                 value_fragments<Format> values[GROUPS];
 #pragma unroll
                 for (uint32_t group = 0; group < GROUPS; group++)
-                    values[group].read(group_of(VALUES, group), column_of(part));
+                    values[group].read(tile_of<Format>(VALUES), group * GROUP_KEYS, part);
                 if (is_edge) {
                     visible_keys keys = s.keys_of(c.layer, first);
 #pragma unroll
@@ -285,7 +324,8 @@ template <uint32_t GROUPS> struct share_work {
                 }
 #pragma unroll
                 for (uint32_t token = 0; token < TOKENS; token++) {
-                    if (token - first < round_tokens) add_part(sums[token][part], values, token);
+                    if (token && token >= s.token_count) break;
+                    if (!is_edge || token == first) add_part(sums[token][part], values, token);
                 }
             }
         }
@@ -342,42 +382,63 @@ template <uint32_t GROUPS> struct share_work {
     }
 };
 
-template <uint32_t GROUPS>
-__global__ void __launch_bounds__(RESIDENT_WARPS / GROUPS * WARP, GROUPS)
+/* On one multiprocessor, as its registers allow. */
+constexpr uint32_t resident_warps(uint32_t tokens) {
+    return tokens == 1 ? 16 : 8;
+}
+
+template <uint32_t TOKENS, uint32_t GROUPS>
+__global__ void __launch_bounds__(MOST_WARPS / GROUPS * WARP, resident_warps(TOKENS) * GROUPS / MOST_WARPS)
     attend_halves(uint32_t *halt, attention_call c, batch_runs runs, split_results results, memory_layout layout) {
     if (is_halted(halt) || !HAS_TENSOR_CORES) return;
     for_each_share<TOKENS, ROWS>(c, runs, [&](const step_share &s) {
-        share_work<GROUPS> work = {.c = c, .layout = layout, .s = s, .memory = shared_memory<block_memory>()};
+        auto copier = [&](uint32_t stage) {
+            uint32_t row_bytes = layout.stages[stage].row_bytes;
+            return head_copier(s.cached_head(c.layer, stage == VALUES, row_bytes), row_bytes);
+        };
+        share_work<TOKENS, GROUPS> work = {.c = c,
+                                           .layout = layout,
+                                           .s = s,
+                                           .memory = shared_memory<block_memory>(),
+                                           .copiers = {copier(KEYS), copier(VALUES)}};
         work.attend();
         work.write(results);
     });
 }
 
-memory_layout lay_out_memory(const attention_layer &l, uint32_t groups, uint32_t warps) {
-    uint32_t score_bytes = warps * TOKENS * groups * static_cast<uint32_t>(sizeof(float4[WARP]));
+memory_layout lay_out_memory(const attention_layer &l, uint32_t tokens, uint32_t groups, uint32_t warps) {
+    uint32_t score_bytes = warps * tokens * groups * static_cast<uint32_t>(sizeof(float4[WARP]));
     uint32_t head_bytes = l.head_width * sizeof(float),
              query_bytes = ROWS * (head_bytes + QUERY_PADDING * sizeof(float));
     memory_layout layout = {};
     uint32_t at = sizeof(block_memory);
     for (uint32_t stage = KEYS; stage <= VALUES; stage++) {
-        uint32_t row_bytes = block_format_bytes(stage == KEYS ? l.kv.key_format : l.kv.value_format, l.head_width);
-        uint32_t stride = staged_row_chunks(row_bytes) * CHUNK_BYTES;
+        uint32_t format = stage == KEYS ? l.kv.key_format : l.kv.value_format;
+        uint32_t row_bytes = block_format_bytes(format, l.head_width),
+                 width = staged_width(format != FORMAT_F16, groups, l.head_width);
+        uint32_t stride = staged_row_chunks(block_format_bytes(format, width)) * CHUNK_BYTES;
         layout.stages[stage] = {.at = at, .row_bytes = row_bytes, .stride = stride};
         at += MAX(groups * GROUP_KEYS * stride, stage == KEYS ? score_bytes : query_bytes);
     }
     layout.heads_at = at;
-    layout.head_count = least(warps, TOKENS);
+    layout.head_count = least(warps, tokens);
     layout.bytes = at + layout.head_count * head_bytes;
     return layout;
+}
+
+template <uint32_t TOKENS, uint32_t GROUPS>
+void launch_splits(const op_batch *batch, const attention_call &c, const split_results &results) {
+    uint32_t warps = DIVIDE_UP(c.layer.head_width, WARP_COLUMNS);
+    memory_layout layout = lay_out_memory(c.layer, TOKENS, GROUPS, warps);
+    uint32_t blocks = step_blocks(batch, c, results, ROWS, resident_warps(TOKENS) / warps, layout.bytes);
+    launch(batch, "attention", attend_halves<TOKENS, GROUPS>, {blocks, warps * WARP, layout.bytes}, c, runs_of(batch),
+           results, layout);
 }
 
 } // namespace
 
 void attend_to_splits_on_tensor_cores(const op_batch *batch, const attention_call &c, const split_results &results) {
-    uint32_t groups = c.layer.head_width <= NARROW_WIDTH ? MOST_GROUPS : 1;
-    uint32_t warps = DIVIDE_UP(c.layer.head_width, WARP_COLUMNS);
-    memory_layout layout = lay_out_memory(c.layer, groups, warps);
-    uint32_t blocks = step_blocks(batch, c, results, ROWS, RESIDENT_WARPS / warps, layout.bytes);
-    launch(batch, "attention", groups == 1 ? attend_halves<1> : attend_halves<MOST_GROUPS>,
-           {blocks, warps * WARP, layout.bytes}, c, runs_of(batch), results, layout);
+    if (c.layer.head_width > NARROW_WIDTH) return launch_splits<MOST_TOKENS, 1>(batch, c, results);
+    if (batch->token_count > 1) return launch_splits<MOST_TOKENS, MOST_GROUPS>(batch, c, results);
+    launch_splits<1, MOST_GROUPS>(batch, c, results);
 }
