@@ -8,8 +8,8 @@
  * A query or a weight goes in as two halves: its nearest, and what that leaves out. The result is as good as f32's.
  * Tiles start at multiples of their size, and a key that a token does not see goes in as zeros. So a token's mma has
  * the same operands in any run. */
+#include "cuda/attention_copier.cuh"
 #include "cuda/attention_fragments.cuh"
-#include "cuda/attention_split.cuh"
 
 namespace {
 
@@ -18,7 +18,7 @@ constexpr uint32_t MOST_TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * 
 /* A tile is two groups of keys, or one of heads wider than this. */
 constexpr uint32_t MOST_GROUPS = 2, NARROW_WIDTH = MOST_HEAD_WIDTH / MOST_GROUPS;
 static_assert(SPLIT_UNIT % (MOST_GROUPS * GROUP_KEYS) == 0, "a split is whole tiles");
-constexpr uint32_t COPY_TEAM = 4, COPY_BATCH = 8, QUERY_TEAM = 16;
+constexpr uint32_t QUERY_TEAM = 16;
 constexpr uint32_t QUERY_PADDING = 8; /* floats, against bank conflicts */
 /* Keeps a weight's second half out of the subnormals. */
 constexpr float REST_SCALE = 2048.0f;
@@ -30,6 +30,7 @@ enum { KEYS, VALUES };
 struct memory_layout {
     struct {
         uint32_t at, row_bytes, stride;
+        uint32_t cache_stride, warp_bytes; /* between the cache's rows, and between two warps' columns */
     } stages[2];
     uint32_t heads_at, head_count; /* for for_each_new_row */
     uint32_t bytes;
@@ -59,50 +60,6 @@ DEVICE uint4 weight_fragment(float4 weights) {
 DEVICE uint32_t score_slot(uint32_t g, uint32_t t) {
     return (4 * g + t) ^ (g & 6);
 }
-
-/* Every COPY_TEAMth chunk, `count` times. Before sm_80 a copy waits for its load, so they go in batches with no branch.
- */
-template <uint32_t BATCH> DEVICE void copy_chunks(uint4 *to, const uint4 *from, uint32_t count) {
-#pragma unroll 1
-    while (count >= BATCH) {
-#pragma unroll
-        for (size_t i = 0; i < BATCH; i++) start_copy(to + i * COPY_TEAM, from + i * COPY_TEAM);
-        to += size_t{BATCH} * COPY_TEAM;
-        from += size_t{BATCH} * COPY_TEAM;
-        count -= BATCH;
-        if (BATCH < COPY_BATCH) break;
-    }
-    if constexpr (BATCH > 1) copy_chunks<BATCH / 2>(to, from, count);
-}
-
-/* A thread's part in copying one head's rows. Each keeps the skew that the first has within its chunk. */
-struct head_copier {
-    const uint8_t *first_chunk;
-    uint32_t skew, chunk_count;
-
-    DEVICE head_copier(const uint8_t *head, uint32_t row_bytes)
-        : skew(reinterpret_cast<uintptr_t>(head) % CHUNK_BYTES) {
-        first_chunk = head - skew + own_offset();
-        chunk_count = (skew + row_bytes - own_offset() + COPY_TEAM * CHUNK_BYTES - 1) / (COPY_TEAM * CHUNK_BYTES);
-    }
-
-    static DEVICE uint32_t own_offset() {
-        return threadIdx.x % COPY_TEAM * CHUNK_BYTES;
-    }
-
-    /* The row `offset` bytes after the first. Its own skew differs only in a quantised cache whose KV heads together
-     * are no multiple of 256 wide, and then it goes two bytes at a time. */
-    DEVICE void copy(uint8_t *to, size_t offset, uint32_t row_bytes) const {
-        if (offset % CHUNK_BYTES == 0) {
-            return copy_chunks<COPY_BATCH>(reinterpret_cast<uint4 *>(to + own_offset()),
-                                           reinterpret_cast<const uint4 *>(first_chunk + offset), chunk_count);
-        }
-        const uint8_t *from = first_chunk + offset - own_offset();
-#pragma unroll 1
-        for (uint32_t at = skew + threadIdx.x % COPY_TEAM * 2; at < skew + row_bytes; at += 2 * COPY_TEAM)
-            store(to + at, load<uint16_t>(from + at));
-    }
-};
 
 /* Quantised rows are staged as if they were the widest that their tile takes, so that their loads' offsets are
  * constants. */
@@ -134,7 +91,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
     template <typename Format> DEVICE staged_tile<Format> tile_of(uint32_t stage) const {
         uint32_t row_bytes = bytes_of<Format>(staged_width(!Format::IS_FLOAT, GROUPS, c.layer.head_width));
         return {.first = memory.at(layout.stages[stage].at + copiers[stage].skew +
-                                   threadIdx.x / WARP * bytes_of<Format>(WARP_COLUMNS)),
+                                   threadIdx.x / WARP * layout.stages[stage].warp_bytes),
                 .stride = CHUNK_BYTES * staged_row_chunks(row_bytes)};
     }
 
@@ -143,18 +100,17 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                                  ((warp * TOKENS + token) * GROUPS + group) * sizeof(float4[WARP]));
     }
 
-    /* Starts to bring the tile's rows, as far as they are the share's. No thread may still be reading the stage. */
+    /* Starts to bring the tile's rows. Those outside the share repeat its ends. No thread may still be reading the
+     * stage. */
     template <uint32_t STAGE> DEVICE void fetch(uint32_t start) const {
         const attention_layer &l = c.layer;
         auto stage = layout.stages[STAGE];
-        uint32_t cache_stride = l.kv_head_count * stage.row_bytes;
 #pragma unroll 1
         for (uint32_t key = threadIdx.x / COPY_TEAM; key < TILE_KEYS; key += blockDim.x / COPY_TEAM) {
-            bool is_wanted = start + key - s.start < s.end - s.start;
-            uint32_t position = is_wanted ? key_position(&l.choice, s.token, start + key) : NEVER;
+            uint32_t position = key_position(&l.choice, s.token, least(MAX(start + key, s.start), s.end - 1));
             if (position >= s.cached_end) continue;
             copiers[STAGE].copy(memory.at(stage.at + key * stage.stride),
-                                static_cast<size_t>(position % l.kv.capacity) * cache_stride, stage.row_bytes);
+                                static_cast<size_t>(position % l.kv.capacity) * stage.cache_stride, stage.row_bytes);
         }
         if (start + TILE_KEYS <= s.first_new_key) return;
         auto encode = [&](uint32_t key, const float *head) {
@@ -202,7 +158,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
 #pragma unroll
         for (uint32_t i = 0; i < PARTS * GROUPS; i++) {
             uint32_t part = i / GROUPS, group = i % GROUPS;
-            if (!has_part(part)) break;
+            if (group == 0 && !has_part(part)) break;
             key_fragments<Format> keys(tile_of<Format>(KEYS), group * GROUP_KEYS, part);
 #pragma unroll
             for (uint32_t token = 0; token < TOKENS; token++) {
@@ -215,8 +171,9 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                     multiply_halves(Format::IS_FLOAT ? whole : dots, keys.halves[n], {b.z, b.w});
                 }
 #pragma unroll
-                for (uint32_t n = 0; !Format::IS_FLOAT && n < 4; n++)
+                for (uint32_t n = 0; !Format::IS_FLOAT && n < 4; n++) {
                     whole[n] = fmaf(dots[n], keys.scales[n / 2], whole[n]);
+                }
             }
         }
     }
@@ -250,7 +207,8 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
             for (uint32_t group = 0; group < GROUPS; group++) {
                 size_t at = (warp * TOKENS * GROUPS + group) * 2 * WARP;
                 float2 even = load<float2>(evens + at), odd = load<float2>(odds + at);
-                scores[group] = scores[group] + float4{even.x, odd.x, even.y, odd.y};
+                float4 part = {even.x, odd.x, even.y, odd.y};
+                scores[group] = warp ? scores[group] + part : part;
             }
         }
         float2 old = memory.softmax[token][lane];
@@ -313,8 +271,9 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                 if (!has_part(part)) break;
                 value_fragments<Format> values[GROUPS];
 #pragma unroll
-                for (uint32_t group = 0; group < GROUPS; group++)
+                for (uint32_t group = 0; group < GROUPS; group++) {
                     values[group].read(tile_of<Format>(VALUES), group * GROUP_KEYS, part);
+                }
                 if (is_edge) {
                     visible_keys keys = s.keys_of(c.layer, first);
 #pragma unroll
@@ -336,10 +295,12 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
         uint32_t start = s.start / TILE_KEYS * TILE_KEYS;
         fetch<KEYS>(start);
         prepare_queries();
-        uint32_t common_first = s.keys_of(l, s.token_count - 1).first, common_last = s.keys_of(l, 0).last;
+        /* The keys that all the tokens see. */
+        uint32_t common_start = s.token_count > 1 ? s.keys_of(l, s.token_count - 1).first : s.start;
+        uint32_t common_end = s.token_count > 1 ? s.keys_of(l, 0).last + 1 : s.end;
 #pragma unroll 1
         for (; start < s.end; start += TILE_KEYS) {
-            bool is_edge = start < common_first || start + TILE_KEYS - 1 > common_last;
+            bool is_edge = start < common_start || start + TILE_KEYS > common_end;
             finish_copies();
             sync_block();
             fetch<VALUES>(start);
@@ -417,7 +378,11 @@ memory_layout lay_out_memory(const attention_layer &l, uint32_t tokens, uint32_t
         uint32_t row_bytes = block_format_bytes(format, l.head_width),
                  width = staged_width(format != FORMAT_F16, groups, l.head_width);
         uint32_t stride = staged_row_chunks(block_format_bytes(format, width)) * CHUNK_BYTES;
-        layout.stages[stage] = {.at = at, .row_bytes = row_bytes, .stride = stride};
+        layout.stages[stage] = {.at = at,
+                                .row_bytes = row_bytes,
+                                .stride = stride,
+                                .cache_stride = l.kv_head_count * row_bytes,
+                                .warp_bytes = static_cast<uint32_t>(block_format_bytes(format, WARP_COLUMNS))};
         at += MAX(groups * GROUP_KEYS * stride, stage == KEYS ? score_bytes : query_bytes);
     }
     layout.heads_at = at;

@@ -10,13 +10,25 @@ using head_memory = float[MOST_HEAD_WIDTH];
 template <uint32_t TEAM = WARP>
 DEVICE void read_head(float *head, const float *from, const attention_layer &l, bool is_normalised,
                       const float *weight) {
+    /* The loads of 256 columns have no branch between them, and so take one trip. */
+    constexpr uint32_t STRIDE = TEAM * QUAD, BATCH = 256 / STRIDE;
     uint32_t first = threadIdx.x % TEAM * QUAD;
     float squares = 0;
-#pragma unroll 4
-    for (uint32_t i = first; i < l.head_width; i += TEAM * QUAD) {
-        float4 x = load<float4>(from + i);
-        squares = quad_dot(x, x, squares);
-        store(head + i, weight ? x * load<float4>(weight + i) : x);
+#pragma unroll 1
+    for (uint32_t start = first; start < l.head_width; start += BATCH * STRIDE) {
+        float4 values[BATCH], weights[BATCH];
+#pragma unroll
+        for (uint32_t n = 0; n < BATCH; n++) {
+            uint32_t i = start + n * STRIDE < l.head_width ? start + n * STRIDE : start;
+            values[n] = load<float4>(from + i);
+            weights[n] = weight ? load<float4>(weight + i) : quad_of(1.0f);
+        }
+#pragma unroll
+        for (uint32_t n = 0; n < BATCH; n++) {
+            if (start + n * STRIDE >= l.head_width) break;
+            squares = quad_dot(values[n], values[n], squares);
+            store(head + start + size_t{n} * STRIDE, values[n] * weights[n]);
+        }
     }
     if (is_normalised) {
         float factor = inverse_rms(team_sum<TEAM>(squares), l.head_width, l.epsilon);
