@@ -25,7 +25,7 @@ typedef struct {
     int16_t unit_totals[TILE_ELEMENTS / UNIT_ELEMENTS];
 } packed_tile;
 
-_Static_assert(sizeof(packed_tile) == 320, "packed_bytes leaves room for tiles of this size");
+_Static_assert(sizeof(packed_tile) <= PACKED_TILE_BYTES, "packed_bytes leaves room for tiles of this size");
 
 typedef struct {
     const float *values;

@@ -10,7 +10,7 @@ extern "C" {
 #define DECLARE_LAUNCHER(name) OP_SIGNATURE(cuda_##name, name);
 EACH_OP(DECLARE_LAUNCHER)
 
-/* The first half of cuda_attention: norms, RoPE and the store. It leaves the finished queries in `q`. */
+/* The first half of a ubatch's attention: norms, RoPE and the store. It leaves the finished queries in `q`. */
 void cuda_prepare_attention(const op_batch *batch, const attention_layer *layer, float *q, const float *k,
                             const float *v);
 

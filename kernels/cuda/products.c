@@ -38,7 +38,7 @@ static bool is_worth_tiles(const op_batch *batch, const multiply_args *a) {
         if (is_float_format(p->weights.format)) return false;
         rows += p->weights.rows;
     }
-    return context->fast_paths & FAST_EXPERTS && batch->token_count >= LEAST_TILED_TOKENS && rows >= LEAST_TILED_ROWS;
+    return context->fast_paths & FAST_PRODUCTS && batch->token_count >= LEAST_TILED_TOKENS && rows >= LEAST_TILED_ROWS;
 }
 
 static void multiply_long_ubatch(const op_batch *batch, const dense_work *all) {

@@ -136,7 +136,7 @@ tile_layout choose_layout(const op_batch *batch, const product_work &work, uint3
     const auto *context = static_cast<const cuda_context *>(batch->context);
     auto kind = [](const expert_matrix &m) { return kind_among(quantised_formats(), m.layout.format); };
     bool uses_tensor_cores =
-        has_fast_path(batch, FAST_EXPERTS) && kind(work.experts.first) == kind(work.experts.second);
+        has_fast_path(batch, FAST_PRODUCTS) && kind(work.experts.first) == kind(work.experts.second);
     bool prefers_large = is_long_ubatch(batch) && width > MOST_SHORT_WIDTH;
     for (uint32_t warps = prefers_large ? MOST_WARPS : LEAST_WARPS; warps <= MOST_WARPS; warps *= 2) {
         for (uint32_t slab_count = 2; slab_count; slab_count--) {

@@ -14,7 +14,7 @@ typedef struct {
 } token_position;
 
 /* A GPU's kernels for long ubatches, and for decode's attention. Each has a plain path to fall back on. */
-enum { FAST_EXPERTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
+enum { FAST_PRODUCTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
 
 typedef struct ops ops;
 

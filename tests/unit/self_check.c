@@ -8,7 +8,7 @@
 
 #define ALL_FORMATS UINT64_MAX
 #define ONLY(format) ((uint64_t)1 << (format))
-#define TENSOR_PATHS (FAST_EXPERTS | FAST_ATTENTION | FAST_SPLITS)
+#define TENSOR_PATHS (FAST_PRODUCTS | FAST_ATTENTION | FAST_SPLITS)
 
 static const op_needs every_op = {.op_mask = EVERY_OP,
                                   .head_widths = WIDTH_BIT(32),

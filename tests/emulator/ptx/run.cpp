@@ -165,7 +165,7 @@ void ptx::fault_at(const warp &w, const instruction &i, const char *what) {
 
 uint64_t ptx::run_kernel(kernel &k, const cudaLaunchConfig_t &config, const uint8_t *parameters, bool counts_traffic,
                          launch_record *record) {
-    block b = {k, parameters, static_cast<uint32_t>(config.dynamicSmemBytes), counts_traffic, 0, record};
+    block b = {k, parameters, static_cast<uint32_t>(config.dynamicSmemBytes), counts_traffic, 0, 0, {}, record};
     std::vector<warp> warps(DIVIDE_UP(config.blockDim.x, LANES));
     make_slots(k, warps.size());
     for (size_t n = 0; n < warps.size(); n++) {

@@ -183,6 +183,6 @@ static void try_expert_ffn(checker *ck) {
 
 const op_check_plan expert_start_up[] = {
     {OP(expert_ffn), .over = FORMATS, .decode_counts = {2}},
-    {OP(expert_ffn), .over = QUANTISED_FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_EXPERTS},
+    {OP(expert_ffn), .over = QUANTISED_FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_PRODUCTS},
     {0},
 };

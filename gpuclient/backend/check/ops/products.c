@@ -173,6 +173,6 @@ static void try_multiply(checker *ck) {
 const op_check_plan product_start_up[] = {
     {OP(look_up), .over = FORMATS, .decode_counts = {2}},
     {OP(multiply), .over = FORMATS, .decode_counts = {1, 5}},
-    {OP(multiply), .over = FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_EXPERTS},
+    {OP(multiply), .over = FORMATS, .prefill_count = LONG_UBATCH, .fast_path = FAST_PRODUCTS},
     {0},
 };

@@ -85,7 +85,7 @@ static void note_card(inspection *in) {
     static const struct {
         uint32_t path;
         const char *name;
-    } kernels[] = {{FAST_EXPERTS, "experts"},
+    } kernels[] = {{FAST_PRODUCTS, "products, experts"},
                    {FAST_ATTENTION, "attention"},
                    {FAST_SPLITS, "decode attention"},
                    {FAST_DELTANET, "deltanet"}};
