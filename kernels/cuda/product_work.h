@@ -21,10 +21,10 @@ typedef struct {
 } dense_matrix;
 
 typedef struct {
-    dense_matrix items[MOST_PRODUCTS];
     uint32_t count, token_count;
     activation in;
     uint32_t band_count, chunk_count; /* set by the cut */
+    dense_matrix items[MOST_PRODUCTS];
 } dense_work;
 
 typedef struct {
@@ -42,10 +42,11 @@ typedef struct {
     uint32_t band_rows, band_count, chunk_count; /* set by the cut */
 } expert_work;
 
+/* The array comes last: GCC 12 cannot clear padding after one, which the emulator would take for an address. */
 typedef struct {
+    uint32_t chunk_tokens; /* set by the cut */
     expert_work experts;
     dense_work dense;
-    uint32_t chunk_tokens; /* set by the cut */
 } product_work;
 
 /* Any formats, and the only kernel that copies experts. For steps, in which memory bounds the work. */

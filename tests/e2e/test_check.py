@@ -142,7 +142,7 @@ def test_a_group_that_needs_a_card_fails_without_one(programs):
 def test_a_card_that_cannot_be_used_is_a_failure(programs, variable, value, cause):
     report = check(programs, "--only", "chains", **{f"EMULATOR_{variable}": value})
     assert list(report["failed"]) == ["the_card_opens"] and cause in report["failed"]["the_card_opens"]
-    assert report["device"].startswith("CPU") and len(report["checks"]) == 2
+    assert report["device"].startswith("CPU") and {c["group"] for c in report["checks"]} == {"card", "chains"}
 
 
 @pytest.mark.emulated
@@ -233,14 +233,13 @@ def test_the_report_holds_no_path_or_name(programs, tiny_models, tmp_path, damag
 
 @pytest.mark.emulated
 def test_the_start_up_check_leaves_out_what_the_model_lacks(programs, tiny_models):
-    """Tensor cores serve only an F16 cache in decode, and of the weights only experts."""
+    """A fault in tensor cores shows in each fast kernel that the model has, at its own head width."""
 
-    def notices(recipe, *flags):
-        arguments = ["plan", "-m", tiny_models.path(recipe, "Q8_0"), *flags]
+    def notices(recipe, *flags, block_format="Q8_0"):
+        arguments = ["plan", "-m", tiny_models.path(recipe, block_format), *flags]
         log = programs.run("expert-emulated", *arguments, env={"EMULATOR_FAULT": "mma"}).stderr
         return [line for line in log.splitlines() if "the plain kernel takes its place" in line]
 
-    decode, prompt = notices(Llama.narrow(expert_count=0, experts_used=0))
-    assert "a step of" in decode and "a prompt of" in prompt and "expert_ffn" not in decode + prompt
-    experts, prompt = notices(Qwen35.narrow(head_size=96), "-ctk", "q8_0")
-    assert "heads of 96, a prompt of" in prompt and "expert_ffn" in experts
+    products, decode, prompt = notices(Qwen35.narrow(head_size=96), "-ctk", "q8_0")
+    assert "multiply" in products and "heads of 96, a step of" in decode and "heads of 96, a prompt of" in prompt
+    assert len(notices(Llama.narrow(), block_format="F16")) == 2  # no quantised matrix

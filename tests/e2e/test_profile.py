@@ -79,7 +79,7 @@ def test_the_counts_of_a_token_are_the_emulators(programs, model, step, miss):
 
     assert report["launches_per_token"] == each["kernels_run"]
     # Of a layer's kernels, one ranks and dispatches, and one merges and takes the next norm.
-    assert each["kernels_run"] == (14 if miss == "copy" else 11) * RECIPE.layer_count + 5
+    assert each["kernels_run"] == 10 * RECIPE.layer_count + 5
     assert (more["early_starts"] - fewer["early_starts"]) / STEPS > each["kernels_run"] / 2
     assert report["host_waits_per_token"] == each["host_waits"] == (1 if step == "graph" else 1 + RECIPE.layer_count)
     assert 0 <= each["link_bytes"] - report["link_bytes_per_token"] < 32 << 10  # tables, an embedding and replies

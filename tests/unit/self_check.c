@@ -85,7 +85,7 @@ TEST(a_fast_kernel_that_would_fall_back_fails_the_start_up_checks) {
     backend *b = open_with("EMULATOR_FAULT", "mma");
     uint64_t before = held_bytes(b);
     CHECK(!run_named("the_start_up_checks_pass", b, &detail));
-    CHECK_CONTAINS(detail.message, "the tensor-core expert_ffn kernel");
+    CHECK_CONTAINS(detail.message, "the tensor-core multiply kernel");
     CHECK_EQ(*b->fast_paths, TENSOR_PATHS | FAST_DELTANET);
     CHECK_EQ(held_bytes(b), before);
     CHECK_OK(run_named("deltanet_gates_by_a_sigmoid", b, &detail), detail);
@@ -200,7 +200,7 @@ TEST(timings_skip_what_their_time_or_the_card_has_no_room_for) {
 
 TEST(a_card_too_full_for_the_check_says_so) {
     error err;
-    backend *b = open_with("EMULATOR_VRAM_BYTES", "5162K");
+    backend *b = open_with("EMULATOR_VRAM_BYTES", "5170K");
     CHECK(!backend_check_kernels(b, &every_op, ALL_FORMATS, &err));
     CHECK_CONTAINS(err.message, "out of memory");
     b->destroy(b);
