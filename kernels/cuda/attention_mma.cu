@@ -17,7 +17,7 @@ template <uint32_t WIDTH> struct tiling {
     static constexpr uint32_t COLUMNS = WIDTH < 256 ? WIDTH : 256, PARTS = WIDTH / COLUMNS; /* of one warp */
     static constexpr uint32_t KEYS = 4096 / COLUMNS, QUERIES = WARPS / PARTS * WARP_QUERIES, KEY_TEAM = THREADS / KEYS;
     /* Of a lane's fragments of queries, this many stay in registers, and the rest in shared memory. */
-    static constexpr uint32_t FRAGMENTS = COLUMNS / 16, HELD = FRAGMENTS < 12 ? FRAGMENTS : 12;
+    static constexpr uint32_t FRAGMENTS = COLUMNS / 16, HELD = COLUMNS == 64 ? FRAGMENTS : FRAGMENTS * 3 / 4;
     static constexpr uint32_t RESIDENT_BLOCKS = COLUMNS < 256 ? 3 : 2;
     static_assert(PARTS <= 2 && WIDTH % (KEY_TEAM * UNIT_ELEMENTS) == 0, "a team loads a key in whole rounds");
     static_assert(SPLIT_UNIT % KEYS == 0 && QUERIES <= MOST_BLOCK_QUERIES && QUERIES * WIDTH <= MOST_BLOCK_SUMS,

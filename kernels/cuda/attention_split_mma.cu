@@ -40,6 +40,7 @@ struct block_memory {
     uint4 weights[MOST_TOKENS][MOST_GROUPS][WARP]; /* an A for values of halves; otherwise four floats */
     float2 softmax[MOST_TOKENS][WARP];             /* a lane's total covers only its own keys */
     float rescales[MOST_TOKENS][WARP];
+    uint32_t places[MOST_TOKENS][ROWS]; /* in the results, or NEVER */
 
     template <typename T = uint8_t> DEVICE T *at(uint32_t offset) {
         return reinterpret_cast<T *>(reinterpret_cast<uint8_t *>(this) + offset);
@@ -123,8 +124,19 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                          memory.at<float>(layout.heads_at), layout.head_count, encode);
     }
 
+    /* For one warp. A token of the share may have no key in this split. */
+    DEVICE void start_token(uint32_t token, const split_results &results) const {
+        memory.softmax[token][threadIdx.x] = {NO_PEAK, 0};
+        uint32_t row = threadIdx.x;
+        if (row >= ROWS) return;
+        visible_keys keys = s.keys_of(c.layer, token);
+        bool has_result = row < s.queries.count && keys.first < s.end && keys.last >= s.start;
+        uint32_t place = results.first_of(c, s.token + token, s.queries.head(c, row)) + (s.split - keys.first_split());
+        memory.places[token][row] = has_result ? place : NEVER;
+    }
+
     /* Rows past the range repeat its last query. */
-    DEVICE void prepare_queries() {
+    DEVICE void prepare_queries(const split_results &results) {
         size_t stride = c.layer.head_width + QUERY_PADDING;
         float *heads = memory.at<float>(layout.stages[VALUES].at);
         uint32_t last_row = s.queries.count - 1;
@@ -137,7 +149,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                 prepare_query<QUERY_TEAM>(heads + row * stride, c, s.token + token,
                                           s.queries.head(c, least(row, last_row)));
             }
-            if (threadIdx.x < WARP) memory.softmax[token][threadIdx.x] = {NO_PEAK, 0};
+            if (threadIdx.x < WARP) start_token(token, results);
             sync_block();
 #pragma unroll
             for (size_t i = 0; i < COUNT_OF(queries[0]); i++) {
@@ -290,11 +302,11 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
         }
     }
 
-    DEVICE void attend() {
+    DEVICE void attend(const split_results &results) {
         const attention_layer &l = c.layer;
         uint32_t start = s.start / TILE_KEYS * TILE_KEYS;
         fetch<KEYS>(start);
-        prepare_queries();
+        prepare_queries(results);
         /* The keys that all the tokens see. */
         uint32_t common_start = s.token_count > 1 ? s.keys_of(l, s.token_count - 1).first : s.start;
         uint32_t common_end = s.token_count > 1 ? s.keys_of(l, 0).last + 1 : s.end;
@@ -320,18 +332,15 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
         }
     }
 
-    /* A token of the share may have no key in this split. */
     DEVICE void write(const split_results &results) const {
         const attention_layer &l = c.layer;
-        uint32_t head = s.queries.head(c, lane_g());
 #pragma unroll
         for (uint32_t token = 0; token < TOKENS; token++) {
             if (token >= s.token_count) break;
             float2 softmax = memory.softmax[token][threadIdx.x % WARP];
             softmax.y = team_sum<WARP, 4>(softmax.y);
-            visible_keys keys = s.keys_of(l, token);
-            if (lane_g() >= s.queries.count || keys.first >= s.end || keys.last < s.start) continue;
-            size_t at = results.first_of(c, s.token + token, head) + (s.split - keys.first_split());
+            size_t at = memory.places[token][lane_g()];
+            if (at == NEVER) continue;
             if (threadIdx.x < WARP && lane_t() == 0) store(results.softmax + at, softmax);
 #pragma unroll
             for (uint32_t part = 0; part < PARTS; part++) {
@@ -362,7 +371,7 @@ __global__ void __launch_bounds__(MOST_WARPS / GROUPS * WARP, resident_warps(TOK
                                            .s = s,
                                            .memory = shared_memory<block_memory>(),
                                            .copiers = {copier(KEYS), copier(VALUES)}};
-        work.attend();
+        work.attend(results);
         work.write(results);
     });
 }
