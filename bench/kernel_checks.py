@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from counting.card import Card
+from counting.card import TRACES, Card
 from counting.checks import CHECKS
 from counting.figures import Figure
 from counting.machine_code import PROCESSORS, MachineCode, short_names, toolkit_program
@@ -24,12 +24,21 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=Path("build"), metavar="DIR", help="default: %(default)s")
     add("--card", type=int, choices=PROCESSORS, default=86, help="its sm_ number (default: %(default)s)")
     add("--ptxas", type=Path, default=toolkit_program("ptxas"), metavar="PATH", help="default: %(default)s")
+    add("--traces", type=Path, default=TRACES, metavar="DIR", help="recorded routing (default: %(default)s)")
     add("--registers", action="store_true", help="list every kernel's registers, in place of the checks")
     add("-v", "--verbose", action="store_true", help="describe each scene's launches on standard error")
     args = parser.parse_args()
     if unknown := [name for name in args.checks if name not in CHECKS]:
         parser.error(f"there is no check {unknown[0]}; the checks are {', '.join(CHECKS)}")
     return args
+
+
+def usual_checks(traces: Path) -> list[str]:
+    """The traces are not in the repository."""
+    if traces.is_dir():
+        return list(CHECKS)
+    print(f"kernel_checks: there is no {traces}, so the check of traces is left out; see --traces", file=sys.stderr)
+    return [name for name in CHECKS if name != "traces"]
 
 
 def print_row(*cells: object) -> None:
@@ -75,8 +84,8 @@ def main() -> int:
             print_registers(code)
             return 0
         with tempfile.TemporaryDirectory() as scratch:
-            card = Card(args.build / "bin", code, Path(scratch), args.verbose)
-            return 0 if print_checks(args.checks or list(CHECKS), card) else 1
+            card = Card(args.build / "bin", code, Path(scratch), args.traces, args.verbose)
+            return 0 if print_checks(args.checks or usual_checks(args.traces), card) else 1
     except (BenchError, OSError) as error:
         print(f"kernel_checks: {error}", file=sys.stderr)
         return 1

@@ -15,6 +15,7 @@ from twin import write_twin
 from twins.geometry import qwen_35b
 
 PROCESSOR_COUNT = 28  # as an RTX 3060
+TRACES = Path(__file__).resolve().parents[3] / "shared/data/traces"  # where the tests look too
 TINY_EXPERTS = 8
 TINY_VOCABULARY = 9216  # holds the ids that drift, and takes as many launches to select from as the published one
 TINY_POOL_ELEMENTS = 1 << 18
@@ -43,6 +44,7 @@ class Card:
     programs: Path
     code: MachineCode
     scratch: Path
+    traces: Path = TRACES
     is_verbose: bool = False
     scenes: dict[tuple[str, int | None], Scene] = field(default_factory=dict)
     decodes: dict[tuple[int, ...], dict[str, Any]] = field(default_factory=dict)

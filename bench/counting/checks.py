@@ -6,6 +6,7 @@ from counting.card import PROCESSOR_COUNT, TINY_EXPERTS, Card
 from counting.figures import Figure
 from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, instructions
 from counting.machine_code import PROCESSORS, Kernel, resident_warps, short_names
+from counting.traces import most_lost_points
 from harness.running import measure
 
 LANES, DEPTH, KV_HEADS = 32, 32768, 2
@@ -142,6 +143,12 @@ def step_gap(card: Card) -> Figures:
     yield Figure("Bytes of the slot table that a step brings", gap["table_bytes"], most=1023)
 
 
+def traces(card: Card) -> Figures:
+    """Hits are printed in tenths of a point."""
+    lost = most_lost_points(card.programs / "replay_trace", card.traces)
+    yield Figure("Points of hits lost by ranking victims a step late", lost, most=0.2)
+
+
 def faulty(what: str, kernels: Iterable[Kernel]) -> Figure:
     found = list(kernels)
     names = ", ".join(f"`{name}`" for name in short_names(found))
@@ -180,6 +187,7 @@ CHECKS: dict[str, Callable[[Card], Figures]] = {
         launches,
         queues,
         step_gap,
+        traces,
         machine_code,
     )
 }

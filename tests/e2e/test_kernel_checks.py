@@ -12,6 +12,7 @@ from counting.card import Card
 from counting.figures import Figure
 from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, instructions, read_scene
 from counting.machine_code import PROCESSORS, MachineCode, read_kernels, resident_warps
+from counting.traces import lost_points
 from harness.running import BenchError
 
 SYMBOL = "_ZN12_GLOBAL__N_18multiplyILj4EEEvPj"
@@ -81,6 +82,13 @@ def test_launches_are_told_apart_by_the_kind_of_layer():
 
     figures = list(checks.launches(SimpleNamespace(decode=decode)))
     assert [figure.value for figure in figures] == [8, 11, 4 + 30 * 8 + 10 * 11, 9, 12, 9, 12, 1]
+
+
+def test_a_trace_loses_as_much_as_its_worst_cell():
+    table = "| LRU | 1.0 (9.0) |\n| Every miss admitted | 60.9 (8.0) |\n| Admitted by a margin | 55.7 (1.5) |\n"
+    assert lost_points(table, (60.0, 56.1)) == 0.4
+    with pytest.raises(BenchError, match="cannot be read"):
+        lost_points(table, (60.0,))
 
 
 def failing(_):
