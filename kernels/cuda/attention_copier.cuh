@@ -5,8 +5,7 @@
 
 constexpr uint32_t COPY_TEAM = 4, COPY_BATCH = 8;
 
-/* Every COPY_TEAMth chunk, `count` times. Before sm_80 a copy waits for its load, so they go in batches with no branch.
- */
+/* Every COPY_TEAMth chunk, `count` times. Before sm_80 a copy waits for its load, so a batch has no branch. */
 template <uint32_t BATCH> DEVICE void copy_chunks(uint4 *to, const uint4 *from, uint32_t count) {
 #pragma unroll 1
     while (count >= BATCH) {
@@ -44,7 +43,8 @@ struct head_copier {
         }
         const uint8_t *from = first_chunk + offset - own_offset();
 #pragma unroll 1
-        for (uint32_t at = skew + threadIdx.x % COPY_TEAM * 2; at < skew + row_bytes; at += 2 * COPY_TEAM)
+        for (uint32_t at = skew + threadIdx.x % COPY_TEAM * 2; at < skew + row_bytes; at += 2 * COPY_TEAM) {
             store(to + at, load<uint16_t>(from + at));
+        }
     }
 };

@@ -137,17 +137,18 @@ template <typename Format> struct value_fragments {
     }
 };
 
-/* Stores the part's row g, given the first two sums of each B. */
+/* Stores the part's row g, given the first two sums of each B, or nothing if `part` is NULL. The whole warp calls.
+ * Of halves a lane has two columns of each B, so neighbours trade until each has four of one. */
 DEVICE void store_part(float *part, const float2 (&sums)[4], bool is_of_halves) {
+    uint32_t t = lane_t(), column = is_of_halves ? t % 2 * 8 + t / 2 * QUAD : t * QUAD;
 #pragma unroll
     for (size_t n = 0; n < 4; n += 2) {
-        float *at = part + 8 * n;
-        size_t t = lane_t();
+        float2 low = sums[n], high = sums[n + 1];
+        float4 quad = {low.x, high.x, low.y, high.y};
         if (is_of_halves) {
-            store(at + 2 * t, sums[n]);
-            store(at + 8 + 2 * t, sums[n + 1]);
-        } else {
-            store(at + 4 * t, float4{sums[n].x, sums[n + 1].x, sums[n].y, sums[n + 1].y});
+            float2 given = t % 2 ? low : high, got = {shuffle_xor<WARP>(given.x, 1), shuffle_xor<WARP>(given.y, 1)};
+            quad = t % 2 ? float4{got.x, got.y, high.x, high.y} : float4{low.x, low.y, got.x, got.y};
         }
+        if (part) store(part + 8 * n + column, quad);
     }
 }

@@ -13,8 +13,8 @@
 
 namespace {
 
-constexpr uint32_t MOST_TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * PART_COLUMNS,
-                   MOST_WARPS = MOST_HEAD_WIDTH / WARP_COLUMNS;
+constexpr uint32_t MOST_TOKENS = 4, ROWS = 8, PARTS = 2, WARP_COLUMNS = PARTS * PART_COLUMNS;
+constexpr uint32_t MOST_WARPS = MOST_HEAD_WIDTH / WARP_COLUMNS;
 /* A tile is two groups of keys, or one of heads wider than this. */
 constexpr uint32_t MOST_GROUPS = 2, NARROW_WIDTH = MOST_HEAD_WIDTH / MOST_GROUPS;
 static_assert(SPLIT_UNIT % (MOST_GROUPS * GROUP_KEYS) == 0, "a split is whole tiles");
@@ -41,6 +41,7 @@ struct block_memory {
     float2 softmax[MOST_TOKENS][WARP];             /* a lane's total covers only its own keys */
     float rescales[MOST_TOKENS][WARP];
     uint32_t places[MOST_TOKENS][ROWS]; /* in the results, or NEVER */
+    visible_keys seen[MOST_TOKENS];     /* registers are too few */
 
     template <typename T = uint8_t> DEVICE T *at(uint32_t offset) {
         return reinterpret_cast<T *>(reinterpret_cast<uint8_t *>(this) + offset);
@@ -130,6 +131,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
         uint32_t row = threadIdx.x;
         if (row >= ROWS) return;
         visible_keys keys = s.keys_of(c.layer, token);
+        if (row == 0) memory.seen[token] = keys;
         bool has_result = row < s.queries.count && keys.first < s.end && keys.last >= s.start;
         uint32_t place = results.first_of(c, s.token + token, s.queries.head(c, row)) + (s.split - keys.first_split());
         memory.places[token][row] = has_result ? place : NEVER;
@@ -230,7 +232,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
             float4 &x = scores[group];
             x = x * c.score_scale();
             if (is_edge) {
-                visible_keys keys = s.keys_of(c.layer, token);
+                visible_keys keys = memory.seen[token];
                 uint32_t key = start + group * GROUP_KEYS + 2 * lane_t();
                 x = {keys.has(key) ? x.x : -INFINITY, keys.has(key + 1) ? x.y : -INFINITY,
                      keys.has(key + 8) ? x.z : -INFINITY, keys.has(key + 9) ? x.w : -INFINITY};
@@ -287,7 +289,7 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
                     values[group].read(tile_of<Format>(VALUES), group * GROUP_KEYS, part);
                 }
                 if (is_edge) {
-                    visible_keys keys = s.keys_of(c.layer, first);
+                    visible_keys keys = memory.seen[first];
 #pragma unroll
                     for (uint32_t group = 0; group < GROUPS; group++) {
                         values[group].keep([&](uint32_t key) { return keys.has(start + group * GROUP_KEYS + key); });
@@ -307,12 +309,9 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
         uint32_t start = s.start / TILE_KEYS * TILE_KEYS;
         fetch<KEYS>(start);
         prepare_queries(results);
-        /* The keys that all the tokens see. */
-        uint32_t common_start = s.token_count > 1 ? s.keys_of(l, s.token_count - 1).first : s.start;
-        uint32_t common_end = s.token_count > 1 ? s.keys_of(l, 0).last + 1 : s.end;
 #pragma unroll 1
         for (; start < s.end; start += TILE_KEYS) {
-            bool is_edge = start < common_start || start + TILE_KEYS > common_end;
+            bool is_edge = start < memory.seen[s.token_count - 1].first || start + TILE_KEYS - 1 > memory.seen[0].last;
             finish_copies();
             sync_block();
             fetch<VALUES>(start);
@@ -340,13 +339,12 @@ template <uint32_t TOKENS, uint32_t GROUPS> struct share_work {
             float2 softmax = memory.softmax[token][threadIdx.x % WARP];
             softmax.y = team_sum<WARP, 4>(softmax.y);
             size_t at = memory.places[token][lane_g()];
-            if (at == NEVER) continue;
-            if (threadIdx.x < WARP && lane_t() == 0) store(results.softmax + at, softmax);
+            if (at != NEVER && threadIdx.x < WARP && lane_t() == 0) store(results.softmax + at, softmax);
 #pragma unroll
             for (uint32_t part = 0; part < PARTS; part++) {
                 if (!has_part(part)) break;
-                store_part(results.sums + at * l.head_width + column_of(part), sums[token][part],
-                           l.kv.value_format == FORMAT_F16);
+                store_part(at == NEVER ? nullptr : results.sums + at * l.head_width + column_of(part),
+                           sums[token][part], l.kv.value_format == FORMAT_F16);
             }
         }
     }
