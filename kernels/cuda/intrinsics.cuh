@@ -58,14 +58,15 @@ constexpr bool HAS_ASYNC_COPIES = true;
 constexpr bool HAS_ASYNC_COPIES = false;
 #endif
 
-/* 16 bytes from global to shared memory. They land by the thread's next finish_copies; before sm_80, at once. */
-DEVICE void start_copy(void *to, const void *from) {
+/* 16 bytes from global to shared memory, each SKIP such chunks past its pointer. They land by the thread's next
+ * finish_copies; before sm_80, at once. */
+template <uint32_t SKIP = 0> DEVICE void start_copy(void *to, const void *from) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
-                 "l"(__cvta_generic_to_global(from))
+    asm volatile("cp.async.cg.shared.global [%0+%2], [%1+%2], 16;" ::"r"(shared_address(to)),
+                 "l"(__cvta_generic_to_global(from)), "n"(SKIP * 16)
                  : "memory");
 #else
-    store(to, load_constant<uint4>(from));
+    store(static_cast<uint4 *>(to) + SKIP, load_constant<uint4>(static_cast<const uint4 *>(from) + SKIP));
 #endif
 }
 
@@ -197,6 +198,10 @@ DEVICE float half_to_float(uint32_t bits) {
     return __half2float(__ushort_as_half(static_cast<uint16_t>(bits)));
 }
 
+DEVICE float2 unpack_halves(uint32_t bits) {
+    return __half22float2(*reinterpret_cast<const __half2 *>(&bits));
+}
+
 DEVICE uint16_t float_to_half(float value) {
     return __half_as_ushort(__float2half_rn(value));
 }
@@ -226,12 +231,12 @@ constexpr bool HAS_TENSOR_CORES = false;
 #endif
 
 /* Four matrices of 8 rows of 16 bytes, in shared memory. Lane 8m + r names row r of matrix m. Word m of the result is
- * word t of row g of matrix m. */
-DEVICE uint4 load_fragments(const uint4 *row) {
+ * word t of row g of matrix m. A row lies SKIP such rows past its pointer. */
+template <uint32_t SKIP = 0> DEVICE uint4 load_fragments(const uint4 *row) {
     uint4 f = {};
-    TENSOR_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+    TENSOR_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4+%5];"
                : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-               : "r"(shared_address(row))
+               : "r"(shared_address(row)), "n"(SKIP * 16)
                : "memory");
     return f;
 }
@@ -247,12 +252,18 @@ DEVICE uint4 load_transposed_fragments(const uint4 *row) {
 }
 
 #if __CUDA_ARCH__ < 800
-DEVICE void add_byte_products(int (&sums)[4], uint2 a, uint32_t b) {
+template <bool IS_A_UNSIGNED> DEVICE void add_byte_products(int (&sums)[4], uint2 a, uint32_t b) {
+#define ADD_PRODUCTS(a_type)                                                                                           \
+    TENSOR_ASM("mma.sync.aligned.m8n8k16.row.col.s32." a_type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"                \
+               : "+r"(sums[i]), "+r"(sums[i + 1])                                                                      \
+               : "r"(i ? a.y : a.x), "r"(b))
 #pragma unroll
     for (uint32_t i = 0; i < 4; i += 2) {
-        TENSOR_ASM("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                   : "+r"(sums[i]), "+r"(sums[i + 1])
-                   : "r"(i ? a.y : a.x), "r"(b));
+        if constexpr (IS_A_UNSIGNED) {
+            ADD_PRODUCTS("u8");
+        } else {
+            ADD_PRODUCTS("s8");
+        }
     }
 }
 #endif
@@ -265,21 +276,28 @@ DEVICE void multiply_bytes(int (&sums)[4], uint2 a, uint32_t b, uint4 starts) {
                : "r"(a.x), "r"(a.y), "r"(b), "r"(starts.x), "r"(starts.y), "r"(starts.z), "r"(starts.w));
 #else
     memcpy(sums, &starts, sizeof sums);
-    add_byte_products(sums, a, b);
+    add_byte_products<false>(sums, a, b);
 #endif
 }
 
 /* The same for an A of 16 by 32. The later words of `a` and `b` are those 16 columns and 16 rows on. */
-DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
+template <bool IS_A_UNSIGNED = false> DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
 #if __CUDA_ARCH__ >= 800
-    TENSOR_ASM("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-               "{%10, %11, %12, %13};"
-               : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(starts.x), "r"(starts.y),
-                 "r"(starts.z), "r"(starts.w));
+#define SET_PRODUCTS(a_type)                                                                                           \
+    TENSOR_ASM("mma.sync.aligned.m16n8k32.row.col.s32." a_type ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "          \
+               "{%8, %9}, {%10, %11, %12, %13};"                                                                       \
+               : "=r"(sums[0]), "=r"(sums[1]), "=r"(sums[2]), "=r"(sums[3])                                            \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(starts.x), "r"(starts.y),             \
+                 "r"(starts.z), "r"(starts.w))
+    if constexpr (IS_A_UNSIGNED) {
+        SET_PRODUCTS("u8");
+    } else {
+        SET_PRODUCTS("s8");
+    }
 #else
-    multiply_bytes(sums, uint2{a.x, a.y}, b.x, starts);
-    add_byte_products(sums, uint2{a.z, a.w}, b.y);
+    memcpy(sums, &starts, sizeof sums);
+    add_byte_products<IS_A_UNSIGNED>(sums, {a.x, a.y}, b.x);
+    add_byte_products<IS_A_UNSIGNED>(sums, {a.z, a.w}, b.y);
 #endif
 }
 

@@ -53,10 +53,10 @@ __global__ void __launch_bounds__(THREADS, 2) multiply_f32(uint32_t *halt, produ
                         static_cast<size_t>(task.sources[least(copied, task.token_count - 1)]) * (width / QUAD);
     auto fetch = [&](uint32_t step) {
         uint32_t first = threadIdx.x % COPY_TEAM, done = step * ROW_CHUNKS;
-        start_copies<ROW_CHUNKS / COPY_TEAM>(memory.weights[step % 2][copied], row + done, first, COPY_TEAM,
-                                             ROW_CHUNKS);
-        start_copies<ROW_CHUNKS / COPY_TEAM>(memory.inputs[step % 2][copied], token + done, first, COPY_TEAM,
-                                             ROW_CHUNKS);
+        start_copies<ROW_CHUNKS / COPY_TEAM, COPY_TEAM>(memory.weights[step % 2][copied], row + done, first,
+                                                        ROW_CHUNKS);
+        start_copies<ROW_CHUNKS / COPY_TEAM, COPY_TEAM>(memory.inputs[step % 2][copied], token + done, first,
+                                                        ROW_CHUNKS);
     };
     float sums[OWNED][OWNED] = {};
     fetch(0);

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr uint32_t MOST_WARPS = 8, LEAST_WARPS = 4, MOST_THREADS = MOST_WARPS * WARP, PLAIN_TOKENS = 32;
+constexpr uint32_t MOST_THREADS = MOST_WARPS * WARP, PLAIN_TOKENS = 32;
 static_assert(SLAB_TOKENS == MOST_CHUNK_TOKENS, "a slab is a tile of all the task's tokens");
 static_assert(LEAST_WARPS / 2 * WARP_ROWS % STEP_ELEMENTS == 0, "a band of gate and up is whole steps");
 
@@ -51,8 +51,9 @@ template <typename Kind> DEVICE void add_tiles(slab_sums &totals, const product_
             pass_through_stage<Kind>(fragments, h, rows.own);
         }
         row_scales<Kind> scales(rows.stage, rows.row_chunks, starts);
-        if (tile + 1 < slabs.tile_count) rows.fetch_next<formats>();
-        add_slab(totals, fragments, scales, slabs.take(tile), slabs.token_count);
+        bool has_next = tile + 1 < slabs.tile_count;
+        if (has_next) rows.fetch_next<formats>();
+        add_slab(totals, fragments, scales, slabs.take(has_next), slabs.token_count);
     }
 }
 
@@ -103,8 +104,9 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         half_tile h = {};
         rows.decode<quantised_formats>(h, tile, task.in.width);
         sync_warp();
-        if (tile + 1 < slabs.tile_count) rows.fetch_next<quantised_formats>();
-        add_plainly(sums, h, slabs.take(tile));
+        bool has_next = tile + 1 < slabs.tile_count;
+        if (has_next) rows.fetch_next<quantised_formats>();
+        add_plainly(sums, h, slabs.take(has_next));
     }
     finish_task(task, work, sums);
 }

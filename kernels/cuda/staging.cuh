@@ -3,6 +3,8 @@
 
 #include "cuda/kernel.cuh"
 
+#include <utility>
+
 constexpr uint32_t CHUNK_BYTES = sizeof(uint4);
 
 /* For a layout of shared memory that the launcher chose. `offset` is whole chunks. */
@@ -10,26 +12,37 @@ template <typename T> DEVICE T *shared_at(uint32_t offset) {
     return reinterpret_cast<T *>(&shared_memory<uint4>() + offset / CHUNK_BYTES);
 }
 
-/* Chunk `first` and every `stride`th after it, up to COUNT of them and below `end`, as `first` is. They land by the
+template <typename Action, uint32_t... I>
+DEVICE void for_each_of(std::integer_sequence<uint32_t, I...>, Action action) {
+    (action(std::integral_constant<uint32_t, I>()), ...);
+}
+
+/* A loop whose index is a constant, as an instruction's offset must be. */
+template <uint32_t COUNT, typename Action> DEVICE void for_each_constant(Action action) {
+    for_each_of(std::make_integer_sequence<uint32_t, COUNT>(), action);
+}
+
+/* Chunk `first` and every STRIDEth after it, up to COUNT of them and below `end`, as `first` is. They land by the
  * thread's next finish_copies. A card that copies through registers asks for all before it waits for any. */
-template <uint32_t COUNT>
-DEVICE void start_copies(uint4 *to, const uint4 *from, uint32_t first, uint32_t stride, uint32_t end) {
+template <uint32_t COUNT, uint32_t STRIDE>
+DEVICE void start_copies(uint4 *to, const uint4 *from, uint32_t first, uint32_t end) {
     to += first;
     from += first;
-    uint32_t left = end - first;
-    [[maybe_unused]] uint4 held[COUNT] = {};
+    if constexpr (HAS_ASYNC_COPIES) {
+        for_each_constant<COUNT>([&](auto i) {
+            constexpr uint32_t SKIP = decltype(i)::value * STRIDE;
+            if (SKIP == 0 || first + SKIP < end) start_copy<SKIP>(to, from);
+        });
+    } else {
+        uint4 held[COUNT] = {};
 #pragma unroll
-    for (uint32_t i = 0; i < COUNT; i++) {
-        if (i * stride >= left) continue;
-        if constexpr (HAS_ASYNC_COPIES) {
-            start_copy(to + i * stride, from + i * stride);
-        } else {
-            held[i] = load_once<uint4>(from + i * stride);
+        for (uint32_t i = 0; i < COUNT; i++) {
+            if (first + i * STRIDE < end) held[i] = load_once<uint4>(from + i * STRIDE);
         }
-    }
 #pragma unroll
-    for (uint32_t i = 0; i < COUNT && !HAS_ASYNC_COPIES; i++) {
-        if (i * stride < left) store(to + i * stride, held[i]);
+        for (uint32_t i = 0; i < COUNT; i++) {
+            if (first + i * STRIDE < end) store(to + i * STRIDE, held[i]);
+        }
     }
 }
 
@@ -52,7 +65,7 @@ DEVICE const uint8_t *stage_bytes(uint4 *stage, const uint8_t *start, uint32_t b
 #pragma unroll 1
     for (uint32_t chunk = threadIdx.x / WARP * WARP * TOGETHER + threadIdx.x % WARP; chunk < span.count;
          chunk += TOGETHER * blockDim.x) {
-        start_copies<TOGETHER>(stage, span.first, chunk, WARP, span.count);
+        start_copies<TOGETHER, WARP>(stage + chunk, span.first + chunk, 0, span.count - chunk);
     }
     finish_copies();
     sync_block();

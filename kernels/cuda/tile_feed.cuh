@@ -5,6 +5,7 @@
 #include "cuda/staging.cuh"
 #include "cuda/tile_mma.cuh"
 
+constexpr uint32_t MOST_WARPS = 8, LEAST_WARPS = 4;
 /* The lanes that bring one row or one token, 64 bytes at a time. */
 constexpr uint32_t COPY_TEAM = 4, TOKEN_CHUNKS = offsetof(packed_tile, padding) / CHUNK_BYTES;
 
@@ -52,7 +53,7 @@ struct warp_rows {
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++, to += WARP / COPY_TEAM * row_chunks) {
             chunk_span span(next[r], bytes, IS_Q4_K);
-            if (member < span.count) start_copies<MOST_COPIES>(to, span.first, member, COPY_TEAM, span.count);
+            if (member < span.count) start_copies<MOST_COPIES, COPY_TEAM>(to, span.first, member, span.count);
             next[r] += bytes;
         }
         bytes_left -= bytes;
@@ -66,40 +67,47 @@ struct warp_rows {
 
 /* A slab is one tile of all the task's tokens. With two buffers, the next is in flight while one is used. */
 struct slab_queue {
-    const uint32_t *sources;
-    const uint8_t *packed;
-    uint32_t row_bytes, token_count, tile_count, second_buffer; /* the last is an offset from the first, or 0 */
+    static constexpr uint32_t PASSES = SLAB_TOKENS * COPY_TEAM / (LEAST_WARPS * WARP);
+    uint32_t token_count, tile_count;
+    uint32_t filled = 0, second_buffer; /* in bytes from the first buffer. The second is 0 where there is only one */
+    const packed_tile *next[PASSES];    /* the tokens that the lane helps to bring */
 
     DEVICE slab_queue(const product_task &task, const tile_layout &at)
-        : sources(task.sources), packed(static_cast<const uint8_t *>(task.in.packed)),
-          row_bytes(packed_row_bytes(task.in)), token_count(task.token_count),
-          tile_count(DIVIDE_UP(task.in.width, TILE_ELEMENTS)), second_buffer((at.slab_count - 1) * at.slab_tokens) {
-        if (second_buffer) fetch(0);
+        : token_count(task.token_count), tile_count(DIVIDE_UP(task.in.width, TILE_ELEMENTS)),
+          second_buffer((at.slab_count - 1) * at.slab_tokens * sizeof(packed_tile)) {
+#pragma unroll
+        for (uint32_t i = 0; i < PASSES; i++) {
+            next[i] = packed_row(task.in, task.sources[least(own_token(i), token_count - 1)]);
+        }
+        if (second_buffer) fetch_next();
     }
 
-    DEVICE packed_tile *buffer(uint32_t tile) const {
-        return shared_at<packed_tile>(sizeof(product_task)) + tile % 2 * second_buffer;
+    static DEVICE uint32_t own_token(uint32_t pass) {
+        return (threadIdx.x + pass * blockDim.x) / COPY_TEAM;
     }
 
-    DEVICE void fetch(uint32_t tile) const {
-#pragma unroll 1
-        for (uint32_t t = threadIdx.x / COPY_TEAM; t < token_count; t += blockDim.x / COPY_TEAM) {
-            const auto *row =
-                reinterpret_cast<const packed_tile *>(packed + static_cast<size_t>(sources[t]) * row_bytes);
-            start_copies<TOKEN_CHUNKS / COPY_TEAM>(buffer(tile)[t].q, row[tile].q, threadIdx.x % COPY_TEAM, COPY_TEAM,
-                                                   TOKEN_CHUNKS);
+    static DEVICE packed_tile *buffer(uint32_t offset) {
+        return reinterpret_cast<packed_tile *>(shared_at<uint8_t>(sizeof(product_task)) + offset);
+    }
+
+    DEVICE void fetch_next() {
+#pragma unroll
+        for (uint32_t i = 0; i < PASSES && own_token(i) < token_count; i++) {
+            start_copies<TOKEN_CHUNKS / COPY_TEAM, COPY_TEAM>(buffer(filled)[own_token(i)].q, next[i]++->q,
+                                                              threadIdx.x % COPY_TEAM, TOKEN_CHUNKS);
         }
     }
 
     /* The whole block calls, for each tile in turn. Each thread has finished its copies since the call before. */
-    DEVICE const packed_tile *take(uint32_t tile) const {
-        uint32_t fetched = second_buffer ? tile + 1 : tile;
+    DEVICE const packed_tile *take(bool has_next) {
+        const packed_tile *taken = buffer(filled);
+        filled ^= second_buffer;
         sync_block();
-        if (fetched < tile_count) fetch(fetched);
+        if (has_next || !second_buffer) fetch_next();
         if (!second_buffer) {
             finish_copies();
             sync_block();
         }
-        return buffer(tile);
+        return taken;
     }
 };

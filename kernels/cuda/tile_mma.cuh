@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/half_tile.cuh"
+#include "cuda/staging.cuh"
 
 #include <type_traits>
 
@@ -68,8 +69,10 @@ template <typename Kind> DEVICE void pass_through_stage(row_fragments &fragments
 #pragma unroll
     for (uint32_t u = 0; u < HALF_UNITS; u++) store(row + lane_half() * HALF_UNITS + u, h.q[u]);
     sync_warp();
-#pragma unroll
-    for (uint32_t s = 0; s < TILE_STEPS; s++) fragments[s] = load_fragments(row + lane_half() + 2 * s);
+    for_each_constant<TILE_STEPS>([&](auto step) {
+        constexpr uint32_t S = decltype(step)::value;
+        fragments[S] = load_fragments<2 * S>(row + lane_half());
+    });
     sync_warp();
 #pragma unroll
     for (uint32_t g = 0; g < Kind::HALF_GROUPS; g += QUAD) {
@@ -79,28 +82,31 @@ template <typename Kind> DEVICE void pass_through_stage(row_fragments &fragments
     }
 }
 
-/* Q4_K's stripes of nibbles are in the order of fragments already. */
+/* Q4_K's stripes of nibbles are in the order of fragments already. The high ones stay where they are, as unsigned
+ * bytes 16 times too large, and their scales take that back exactly. */
 DEVICE void take_q4_k(row_fragments &fragments, uint4 *row) {
-#pragma unroll
-    for (uint32_t s = 0; s < TILE_STEPS; s += 2) {
-        uint4 stripes = load_fragments(row + lane_half() + 1 + s);
-        fragments[s] = fields(stripes, 0, 15);
-        fragments[s + 1] = fields(stripes, 4, 15);
-    }
-    /* A byte at the end of the float 2^23 needs no conversion, and the fma takes the 2^23 out exactly. */
-    auto times = [](float factor, uint32_t bytes) {
-        auto one = [=](uint32_t n) {
-            return fmaf(factor, float_from_bits(pick_bytes(bytes, 0x4b000000, 0x7440 + n)), factor * -0x1p23f);
+    for_each_constant<TILE_STEPS / 2>([&](auto pair) {
+        constexpr uint32_t S = 2 * decltype(pair)::value;
+        uint4 stripes = load_fragments<1 + S>(row + lane_half());
+        fragments[S] = fields(stripes, 0, 0x0f);
+        fragments[S + 1] = fields(stripes, 0, 0xf0);
+    });
+    /* The last byte of the float 2^23 counts ones, and that of 2^19 sixteenths. The fma takes the power out exactly. */
+    auto times = [](float factor, uint32_t bytes, uint32_t odd_power) {
+        auto one = [=](uint32_t n, uint32_t power) {
+            float raised = float_from_bits(pick_bytes(bytes, (127 + power) << 23, 0x7440 + n));
+            return fmaf(factor, raised, factor * -static_cast<float>(1 << power));
         };
-        return float4{one(0), one(1), one(2), one(3)};
+        return float4{one(0, 23), one(1, odd_power), one(2, 23), one(3, odd_power)};
     };
     uint4 head = load<uint4>(row);
     k_numbers numbers(head, lane_half() * HALF_STEPS);
-    float4 scales = times(half_to_float(head.x), numbers.scales);
+    float2 factors = unpack_halves(head.x);
+    float4 scales = times(factors.x, numbers.scales, 19);
     row += lane_half();
     store(row + SCALES_CHUNK, scales);
     store(row + OFFSETS_CHUNK, scales * -BIAS);
-    store(row + MINIMUMS_CHUNK, times(half_to_float(head.x >> 16), numbers.minimums));
+    store(row + MINIMUMS_CHUNK, times(factors.y, numbers.minimums, 23));
 }
 
 /* BIAS four times, by way of the warp's stage. ptxas would set a known constant anew for every mma. */
@@ -163,7 +169,7 @@ DEVICE void add_step(lane_sums &sums, const row_scales<Kind> &rows, uint32_t s, 
                      const float2 (&steps)[2]) {
     int dots[4];
     if constexpr (Kind::GROUP_UNITS == 2) {
-        multiply_bytes(dots, weights, inputs, rows.starts);
+        multiply_bytes<Kind::IS_Q4_K>(dots, weights, inputs, rows.starts);
         add_group(sums, rows, s, dots, steps);
     } else {
         /* A minimum needs each unit's own total: ones in the upper rows give the first, and in the lower the second. */
@@ -190,15 +196,15 @@ DEVICE void add_slab(slab_sums &totals, const row_fragments &fragments, const ro
     const packed_tile *own = slab + lane % 4 * 2;
 #pragma unroll
     for (uint32_t first = 0; first < SLAB_TOKENS; first += MMA_TOKENS) {
-        if (first >= token_count) break;
+        if (first && first >= token_count) break;
         lane_sums sums = {};
-#pragma unroll
-        for (uint32_t s = 0; s < TILE_STEPS; s += 2) {
-            uint4 q = load_fragments(inputs + (first * sizeof(packed_tile) / sizeof(uint4) + 2 * s));
-            float4 a = load<float4>(&own[first].steps[s]), b = load<float4>(&own[first + 1].steps[s]);
-            add_step(sums, rows, s, fragments[s], {q.x, q.y}, {{a.x, a.y}, {b.x, b.y}});
-            add_step(sums, rows, s + 1, fragments[s + 1], {q.z, q.w}, {{a.z, a.w}, {b.z, b.w}});
-        }
+        for_each_constant<TILE_STEPS / 2>([&](auto pair) {
+            constexpr uint32_t S = 2 * decltype(pair)::value;
+            uint4 q = load_fragments<2 * S>(inputs + first * (sizeof(packed_tile) / sizeof(uint4)));
+            float4 a = load<float4>(&own[first].steps[S]), b = load<float4>(&own[first + 1].steps[S]);
+            add_step(sums, rows, S, fragments[S], {q.x, q.y}, {{a.x, a.y}, {b.x, b.y}});
+            add_step(sums, rows, S + 1, fragments[S + 1], {q.z, q.w}, {{a.z, a.w}, {b.z, b.w}});
+        });
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) totals[first / MMA_TOKENS][i] += sums[i];
     }
@@ -210,7 +216,7 @@ DEVICE void store_slab_sums(float *out, uint32_t stride, const slab_sums &totals
     out += lane % 4 * 2 * stride + lane / 4;
 #pragma unroll
     for (uint32_t first = 0; first < SLAB_TOKENS; first += MMA_TOKENS) {
-        if (first >= token_count) break;
+        if (first && first >= token_count) break;
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) out[(first + i % 2) * stride + i / 2 * 8] = totals[first / MMA_TOKENS][i];
     }

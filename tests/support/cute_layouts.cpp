@@ -41,6 +41,7 @@ int main() {
     compare_product<cute::SM75_8x8x16_S32S8S8S32_TN>("m8n8k16 of bytes", ptx::BYTES_8X8X16);
     compare_product<cute::SM80_16x8x16_S32S8S8S32_TN>("m16n8k16 of bytes", ptx::BYTES_16X8X16);
     compare_product<cute::SM80_16x8x32_S32S8S8S32_TN>("m16n8k32 of bytes", ptx::BYTES_16X8X32);
+    compare_product<cute::SM80_16x8x32_S32U8S8S32_TN>("the same with an unsigned A", ptx::BYTES_16X8X32);
     compare_load<cute::SM75_U32x4_LDSM_N>("ldmatrix", ptx::LOADED_MATRICES);
     compare_load<cute::SM75_U16x8_LDSM_T>("ldmatrix.trans", ptx::TRANSPOSED_MATRICES);
     printf("%d\n", agreed);

@@ -121,8 +121,9 @@ struct k_numbers {
 
     DEVICE k_numbers(uint4 head, uint32_t group) {
         bool is_low = group < 4;
-        scales = is_low ? head.y & 63 * EACH_BYTE : (head.w & 15 * EACH_BYTE) | (head.y >> 2 & 48 * EACH_BYTE);
-        minimums = is_low ? head.z & 63 * EACH_BYTE : (head.w >> 4 & 15 * EACH_BYTE) | (head.z >> 2 & 48 * EACH_BYTE);
+        uint32_t low_bits = (is_low ? 63 : 15) * EACH_BYTE, high_bits = is_low ? 0 : 48 * EACH_BYTE;
+        scales = ((is_low ? head.y : head.w) & low_bits) | (head.y >> 2 & high_bits);
+        minimums = ((is_low ? head.z : head.w >> 4) & low_bits) | (head.z >> 2 & high_bits);
     }
 };
 
@@ -130,5 +131,6 @@ DEVICE weight_unit with_k_scales(uint4 q, const uint8_t *block, uint32_t group) 
     uint4 head = load<uint4>(block);
     k_numbers numbers(head, group);
     auto number = [=](uint32_t word) { return static_cast<float>(word >> group % 4 * 8 & 255); };
-    return {q, half_to_float(head.x) * number(numbers.scales), half_to_float(head.x >> 16) * number(numbers.minimums)};
+    float2 factors = unpack_halves(head.x);
+    return {q, factors.x * number(numbers.scales), factors.y * number(numbers.minimums)};
 }

@@ -66,7 +66,8 @@ void add_atomically(warp &w, const instruction &i, uint32_t active) {
     });
 }
 
-/* Until the copy lands, its target holds NaN. The address is the source's, and operand 0 the target's. */
+/* Until the copy lands, its target holds NaN. The address is the source's, and operand 0 the target's, with the same
+ * offset. */
 void start_copy(warp &w, const instruction &i, uint32_t active) {
     constexpr uint32_t BYTES = sizeof pending_copy::bytes;
     uint8_t *to[LANES], *from[LANES];
@@ -179,7 +180,7 @@ bool ptx::decode_access(decoder &d, const statement &t, instruction &i) {
         i.act = add_atomically;
     } else if (t.opcode == "cp.async.cg.shared.global") {
         expect_operands(t, {1, 1, 1});
-        if (t.operands[0].offset || t.operands[2].terms[0].name != "16") return false;
+        if (t.operands[0].offset != t.operands[1].offset || t.operands[2].terms[0].name != "16") return false;
         i.operands[0] = d.source(t.operands[0].terms[0], false);
         decode_address(d, t.operands[1], i);
         i.act = start_copy;

@@ -139,7 +139,8 @@ void ptx::locate_shared(const warp &w, const instruction &i, uint32_t active, ui
 }
 
 void ptx::locate_copy_target(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places) {
-    place_in_shared(w, i, read_addresses(w, i.operands[0], false, 0, active), SHARED_ADDRESS, active, bytes, places);
+    place_in_shared(w, i, read_addresses(w, i.operands[0], false, i.offset, active), SHARED_ADDRESS, active, bytes,
+                    places);
 }
 
 void ptx::locate(const warp &w, const instruction &i, uint32_t active, uint32_t bytes, uint8_t **places,

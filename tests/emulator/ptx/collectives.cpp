@@ -104,7 +104,7 @@ struct bytes {
 };
 
 /* The operands are the registers of the results, of A, of B and of the earlier sums. */
-template <product_shape SHAPE, typename Kind> struct product {
+template <product_shape SHAPE, typename Kind, bool IS_A_UNSIGNED = false> struct product {
     using element = typename Kind::element;
     static constexpr uint32_t M = SHAPE.m, N = SHAPE.n, K = SHAPE.k, WORD_ELEMENTS = sizeof(slot) / sizeof(element);
     static constexpr size_t SUM_WORDS = M * N / LANES, A_WORDS = M * K / WORD_ELEMENTS, B_WORDS = N * K / WORD_ELEMENTS;
@@ -117,7 +117,10 @@ template <product_shape SHAPE, typename Kind> struct product {
         gather<SHAPE.b>(w, i.operands + SUM_WORDS + A_WORDS, b[0]);
         gather<SHAPE.sums>(w, i.operands + SUM_WORDS + A_WORDS + B_WORDS, sums[0]);
         typename Kind::exact columns[K][M];
-        for (uint32_t at = 0; at < K * M; at++) columns[at / M][at % M] = Kind::widen(a[at / M][at % M]);
+        for (uint32_t at = 0; at < K * M; at++) {
+            columns[at / M][at % M] = Kind::widen(a[at / M][at % M]);
+            if constexpr (IS_A_UNSIGNED) columns[at / M][at % M] &= UINT8_MAX;
+        }
         for (uint32_t n = 0; n < N; n++) {
             typename Kind::exact totals[M];
             std::copy_n(sums[n], M, totals);
@@ -175,6 +178,8 @@ bool ptx::decode_collective(decoder &d, const statement &t, instruction &i) {
         {"mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32", product<BYTES_8X8X16, bytes>::decode},
         {"mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32", product<BYTES_16X8X16, bytes>::decode},
         {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", product<BYTES_16X8X32, bytes>::decode},
+        {"mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32", product<BYTES_8X8X16, bytes, true>::decode},
+        {"mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32", product<BYTES_16X8X32, bytes, true>::decode},
     };
     auto found = decoders.find(t.opcode);
     if (found == decoders.end()) return false;

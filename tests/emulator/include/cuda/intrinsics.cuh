@@ -41,7 +41,9 @@ template <typename T> DEVICE T &shared_memory() {
 constexpr bool HAS_ASYNC_COPIES = true;
 
 /* Until the copy lands, its place holds NaN. */
-DEVICE void start_copy(void *to, const void *from) {
+template <uint32_t SKIP = 0> DEVICE void start_copy(void *to, const void *from) {
+    to = static_cast<uint4 *>(to) + SKIP;
+    from = static_cast<const uint4 *>(from) + SKIP;
     emulator::check_shared(to);
     uint4 words = load_constant<uint4>(from);
     store(to, uint4{~0u, ~0u, ~0u, ~0u});
@@ -149,6 +151,10 @@ DEVICE float half_to_float(uint32_t bits) {
     return _cvtsh_ss(static_cast<uint16_t>(bits));
 }
 
+DEVICE float2 unpack_halves(uint32_t bits) {
+    return {half_to_float(bits), half_to_float(bits >> 16)};
+}
+
 DEVICE uint16_t float_to_half(float value) {
     return _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
 }
@@ -197,15 +203,16 @@ template <typename Pick> DEVICE uint4 load_matrices(const uint4 *row, Pick pick)
 
 } // namespace emulator
 
-DEVICE uint4 load_fragments(const uint4 *row) {
-    return emulator::load_matrices(row, [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[r][c]; });
+template <uint32_t SKIP = 0> DEVICE uint4 load_fragments(const uint4 *row) {
+    return emulator::load_matrices(row + SKIP,
+                                   [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[r][c]; });
 }
 
 DEVICE uint4 load_transposed_fragments(const uint4 *row) {
     return emulator::load_matrices(row, [](auto &halves, uint32_t r, uint32_t c) -> uint32_t { return halves[c][r]; });
 }
 
-DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
+template <bool IS_A_UNSIGNED = false> DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
     struct operands {
         uint32_t a_rows[16][8], b_columns[8][8]; /* words of four bytes */
     } &m = emulator::warp_table<operands>();
@@ -215,11 +222,14 @@ DEVICE void multiply_bytes(int (&sums)[4], uint4 a, uint2 b, uint4 starts) {
     m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member] = b.x;
     m.b_columns[f.group ^ emulator::mma_swapped_columns][f.member + 4] = b.y;
     sync_warp();
-    auto widen = [](const uint32_t *at) { return _mm256_cvtepi8_epi16(*reinterpret_cast<const __m128i *>(at)); };
+    auto widen = [](const uint32_t *at, bool is_unsigned) {
+        __m128i bytes = *reinterpret_cast<const __m128i *>(at);
+        return is_unsigned ? _mm256_cvtepu8_epi16(bytes) : _mm256_cvtepi8_epi16(bytes);
+    };
     auto pairs = [&](uint32_t i) {
         const uint32_t *row = m.a_rows[f.sum_row(i)], *column = m.b_columns[f.sum_column(i)];
-        return _mm256_add_epi32(_mm256_madd_epi16(widen(row), widen(column)),
-                                _mm256_madd_epi16(widen(row + 4), widen(column + 4)));
+        return _mm256_add_epi32(_mm256_madd_epi16(widen(row, IS_A_UNSIGNED), widen(column, false)),
+                                _mm256_madd_epi16(widen(row + 4, IS_A_UNSIGNED), widen(column + 4, false)));
     };
     auto dots = (__v8si)_mm256_hadd_epi32(_mm256_hadd_epi32(pairs(0), pairs(1)), _mm256_hadd_epi32(pairs(2), pairs(3)));
     memcpy(sums, &starts, sizeof sums);
