@@ -105,11 +105,11 @@ static void queue_step(const device_state *d, const model_input *input) {
 }
 
 /* experts.h has the rule for resuming a step that halted. */
-static bool finish_step(const device_state *d, const model_input *input, error *err) {
+static bool finish_step(const device_state *d, const model_input *input, uint32_t sure_rows, error *err) {
     if (!d->experts) return d->backend->finish(d->backend, QUEUE_MAIN, err);
     for (;;) {
         bool must_resume;
-        if (!experts_end_step(d->experts, input->token_count, &must_resume, err)) return false;
+        if (!experts_end_step(d->experts, input->token_count, sure_rows, &must_resume, err)) return false;
         if (!must_resume) return true;
         queue_pass(d, input);
     }
@@ -133,16 +133,22 @@ bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *er
     if (!model_stage_step(e->device.model, &input, err)) return false;
 
     queue_step(&e->device, &input);
-    for (const token_run *run = runs; run < runs + run_count; run++) {
+    uint32_t first_rows = 0, row = 0;
+    for (const token_run *run = runs; run < runs + run_count; row += run++->token_count) {
         e->device.positions[run->sequence]++;
         e->device.uncommitted_counts[run->sequence] = run->token_count - 1;
+        e->device.first_rows[run->sequence] = row;
+        first_rows |= 1u << row;
     }
-    return finish_step(&e->device, &input, err);
+    return finish_step(&e->device, &input, first_rows, err);
 }
 
 void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count) {
-    assert(kept_count >= 1 && kept_count <= 1 + e->device.uncommitted_counts[sequence]);
-    engine_seek(e, sequence, e->device.positions[sequence] + kept_count - 1);
+    device_state *d = &e->device;
+    assert(kept_count >= 1 && kept_count <= 1 + d->uncommitted_counts[sequence]);
+    uint32_t later_rows = ((1u << kept_count) - 2) << d->first_rows[sequence];
+    if (d->experts && later_rows) experts_keep_rows(d->experts, later_rows);
+    engine_seek(e, sequence, d->positions[sequence] + kept_count - 1);
 }
 
 adjustment_list *engine_adjustments(engine *e, uint32_t row) {

@@ -77,8 +77,8 @@ typedef struct {
  * token, in order, with the bits that a step of that token alone would give. Each sequence then holds only its run's
  * first token, until engine_commit. It refuses an id past the vocabulary, or a full context. */
 bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *err);
-/* Keeps the first `kept_count` tokens of the sequence's run, at least one, before anything else is done with the
- * sequence. The others leave no trace. It moves no bytes. */
+/* Keeps the first `kept_count` tokens of the sequence's run, at least one, before the next step or span.
+ * The others leave no trace. It moves no bytes. */
 void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count);
 
 /* A part of a prompt, whose ubatches go through each layer together. The caller has checked that its ids are in the

@@ -17,6 +17,7 @@ typedef struct {
     token_position *ubatch_positions;
     uint32_t positions[MOST_SEQUENCES];          /* by sequence */
     uint32_t uncommitted_counts[MOST_SEQUENCES]; /* the tokens after the first in each sequence's last run */
+    uint32_t first_rows[MOST_SEQUENCES];         /* where that run lay in its step */
 } device_state;
 
 struct engine {

@@ -322,7 +322,7 @@ void experts_tend_cache(experts *x) {
     slots_rank_victims(x->slots);
 }
 
-bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err) {
+bool experts_end_step(experts *x, uint32_t token_count, uint32_t kept_rows, bool *must_resume, error *err) {
     connection *now = &x->now;
     if (!decode_await_step(now->decode, must_resume, err)) return false;
     if (now->has_failed) {
@@ -330,8 +330,13 @@ bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error
         return false;
     }
     if (*must_resume) return true;
+    decode_keep_rows(now->decode, kept_rows);
     decode_account_step(now->decode, token_count);
     return fills_advance(now->fills, now->paths.fills_evict, err);
+}
+
+void experts_keep_rows(experts *x, uint32_t kept_rows) {
+    decode_keep_rows(x->now.decode, kept_rows);
 }
 
 /* ---- Prefill. A span borrows slots, so no fill may be on its way to one. */

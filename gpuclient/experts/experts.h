@@ -78,7 +78,10 @@ step_kind experts_begin_step(experts *x, uint32_t token_count);
 void experts_tend_cache(experts *x);
 /* Waits for the device. Unless the step must resume, it then counts the step's uses and updates the cache. The device
  * is idle meanwhile, so that work grows only with the uses. */
-bool experts_end_step(experts *x, uint32_t token_count, bool *must_resume, error *err);
+bool experts_end_step(experts *x, uint32_t token_count, uint32_t kept_rows, bool *must_resume, error *err);
+/* The cache learns only from tokens that stay. Each call has a bit for each such row of the step that has just ended.
+ */
+void experts_keep_rows(experts *x, uint32_t kept_rows);
 
 /* ---- Prefill. */
 

@@ -28,6 +28,7 @@ struct job {
     uint64_t start_ns;
     uint32_t most_span_tokens; /* or 0 for the plan's */
     job_timings progress;
+    draft_record drafting;
 
     /* Under the scheduler's lock. The job is freed once it is both released and out of the scheduler's hands. */
     pthread_cond_t changed;
@@ -75,6 +76,7 @@ struct scheduler {
 
     /* The worker's alone. */
     reuse reuse;
+    step_costs step_costs;
     const job *awaited; /* in job_next, where the scheduler runs in its caller; or NULL */
     uint32_t last_prompted;
     job *spanning; /* whose span of several ubatches is running or paused, and keeps its sequence; or NULL */
@@ -123,16 +125,21 @@ bool run_round(scheduler *s, error *err);
 void recognise_retry(scheduler *s, job *j);
 bool run_prefill_turn(scheduler *s, error *err);
 
+/* ---- pick.c */
+
+/* Comes before the span or step that is to leave the job's results in `row`. */
+void prepare_pick(scheduler *s, job *j, uint32_t row);
+/* Counts a draft that the job has just picked, whose results are in `row`. */
+void confirm_draft(scheduler *s, job *j, uint32_t row);
+/* Passes the job's next token on. It may end the job, and free it. */
+bool advance_job(scheduler *s, job *j, uint32_t row, error *err);
+
 /* ---- decode.c */
 
 /* Whether `j`, which may be NULL, takes part in the next step. */
 bool is_answering(const job *j);
 bool is_anyone_answering(const scheduler *s);
-/* Comes before the span or step that is to leave the job's results in `row`. */
-void prepare_pick(scheduler *s, job *j, uint32_t row);
-/* Comes after it, and passes the job's next token on. It may end the job, and free it. */
-bool advance_job(scheduler *s, job *j, uint32_t row, error *err);
-/* One token of every answering job, of which there is at least one. */
+/* One or more tokens of every answering job, of which there is at least one. */
 bool run_step(scheduler *s, error *err);
 
 /* ---- worker.c */

@@ -1,6 +1,7 @@
 /* A request's end of the scheduler: the tokens that wait to be read, and who frees it. */
 #include "scheduler/internal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,6 +92,13 @@ void job_retire(job *j) {
     free(j->prompt.tokens);
     j->is_retired = true;
     free_if_unowned(j);
+}
+
+drafts_text job_describe_drafts(const job_timings *t) {
+    drafts_text d = {{0}};
+    if (t->draft_tokens)
+        snprintf(d.text, sizeof d.text, ", %u of %u drafts kept", t->kept_draft_tokens, t->draft_tokens);
+    return d;
 }
 
 void job_begin_steps(job *j) {

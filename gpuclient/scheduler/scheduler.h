@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "scheduler/drafts/length.h"
 #include "scheduler/source.h"
 
 /* Tokens wait in memory until they are read. Once those of all jobs take SHARED_UNREAD_BYTES, a job that has more than
@@ -14,9 +15,11 @@ typedef struct scheduler scheduler;
 
 typedef struct {
     /* For a command that only waits for its jobs. The scheduler then has no thread of its own: one thread calls it, and
-     * the model runs within job_next, no further than that job's next token. A failure of the engine is final. */
+     * the model runs within job_next, no further than the step of that job's next token. A failure of the engine is
+     * final. */
     bool runs_in_caller;
     void (*on_loss)(void); /* or NULL. It is called on the scheduler's thread once is_lost is set */
+    draft_bounds draft_bounds;
 } scheduler_config;
 
 /* Takes the memory for the plan's checkpoints and saved conversations. Until scheduler_destroy, other threads may use
@@ -72,9 +75,16 @@ void job_release(job *j);
 typedef struct {
     uint32_t sequence;
     uint32_t reused_tokens, prompt_tokens; /* the second counts only those processed so far */
-    uint32_t answer_tokens;
+    uint32_t answer_tokens, draft_tokens, kept_draft_tokens;
     uint64_t prompt_ns, answer_ns; /* from taking a sequence to the first token, and from there to the latest */
 } job_timings;
+
+typedef struct {
+    char text[48];
+} drafts_text;
+
+/* As ", 12 of 20 drafts kept", or empty where there were none. */
+drafts_text job_describe_drafts(const job_timings *t);
 
 typedef struct {
     const reply_token *picked; /* NULL when none came in time, or on a failure; valid until the next call on the job */
@@ -104,8 +114,9 @@ typedef struct {
     uint32_t saved_count; /* conversations in --cache-ram */
     uint64_t saved_bytes;
 
-    /* Totals. The times are those spent in the engine, and a step's tokens are those of all its sequences. */
+    /* Totals. The times are those spent in the engine, and a step's tokens are those that its sequences kept. */
     uint64_t job_count, reused_tokens, prompt_tokens, prompt_ns, answer_tokens, step_count, step_tokens, step_ns;
+    uint64_t draft_tokens, kept_draft_tokens;
     uint32_t most_sequence_tokens;
     engine_stats engine; /* up to a quarter of a second old while jobs run, as are the uses below */
 } scheduler_status;

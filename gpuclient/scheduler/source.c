@@ -19,5 +19,5 @@ static void destroy(void *state) {
 
 token_source token_source_of_reply(reply *answer) {
     static const token_source_kind kind = {.adjust = adjust, .pick = pick, .pick_row = pick_row, .destroy = destroy};
-    return (token_source){.kind = &kind, .state = answer};
+    return (token_source){.kind = &kind, .state = answer, .takes_drafts = true};
 }

@@ -20,6 +20,7 @@ typedef struct {
     const token_source_kind *kind;
     void *state;
     bool allows_not_finite; /* otherwise a NaN or an infinity among its logits fails the job */
+    bool takes_drafts;      /* a step may then give it several tokens, and call `adjust` again for each */
 } token_source;
 
 /* Takes `answer`. */

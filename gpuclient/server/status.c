@@ -109,6 +109,8 @@ void handle_experts(exchange *x) {
     buffer_printf(&out, "{\"layers\":%u,\"experts\":%u,\"has_cache\":%s,", layer_count, expert_count,
                   s.engine.has_cache ? "true" : "false");
     print_uses(&out, uses, count);
+    buffer_printf(&out, "\"drafts_total\":%" PRIu64 ",\"drafts_kept_total\":%" PRIu64 ",", s.draft_tokens,
+                  s.kept_draft_tokens);
     free(uses);
     buffer_printf(&out,
                   "\"hits_total\":%" PRIu64 ",\"uses_total\":%" PRIu64 ",\"step_tokens\":%" PRIu64

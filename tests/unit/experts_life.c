@@ -112,7 +112,7 @@ static step_output run_step(client *c, uint32_t first_expert) {
     experts_queue_read_back(c->experts);
     bool must_resume;
     error err;
-    CHECK_OK(experts_end_step(c->experts, 1, &must_resume, &err), err);
+    CHECK_OK(experts_end_step(c->experts, 1, 1, &must_resume, &err), err);
     CHECK(!must_resume && out.rows[1][0] != 0);
     return out;
 }

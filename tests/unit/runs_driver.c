@@ -225,7 +225,7 @@ int main(int argc, char **argv) {
     }
     trial t = {.seed = strtoull(argv[3], NULL, 10), .plain = load(config)};
     t.run_tokens = has_option(argv, "longest") ? MOST_STEP_TOKENS : RUN_TOKENS;
-    config.settings.run_tokens = t.run_tokens;
+    config.settings.draft_tokens = (choice){.value = t.run_tokens - 1, .source = FROM_FLAG};
     if (has_option(argv, "host") || has_option(argv, "graph")) {
         config.stepping = has_option(argv, "host") ? STEP_HOST : STEP_GRAPH;
         config.settings.cache_experts = given(2);

@@ -8,7 +8,7 @@ engine *runner_open(const char *path, uint32_t thread_count, uint32_t context, u
     engine_config config = {
         .model_path = path,
         .thread_count = thread_count,
-        .settings = {.context = given(context), .device_layers = given(0), .run_tokens = run_tokens},
+        .settings = {.context = given(context), .device_layers = given(0), .draft_tokens = given(run_tokens - 1)},
     };
     engine *e = engine_open(&config, err);
     if (e && engine_make_plan(e, &(plan_extras){0}, err) && engine_check_fit(e, err) && engine_load(e, err)) return e;

@@ -82,9 +82,9 @@ static void report(const dialogue *d, const turn *t) {
     const char *cut = t->finish == FINISH_LENGTH ? answering_explain_cut(&d->session, m->answer_tokens) : NULL;
     if (!t->finish) cut = "stopped";
     double rate = m->answer_ns ? (double)NS_PER_SECOND * (m->answer_tokens - 1) / (double)m->answer_ns : 0;
-    char line[200];
-    snprintf(line, sizeof line, "[%u tokens, %.1f tokens/s; prompt: %u new, %u reused%s%s]", m->answer_tokens, rate,
-             m->prompt_tokens, m->reused_tokens, cut ? "; " : "", cut ? cut : "");
+    char line[256];
+    snprintf(line, sizeof line, "[%u tokens, %.1f tokens/s%s; prompt: %u new, %u reused%s%s]", m->answer_tokens, rate,
+             job_describe_drafts(m).text, m->prompt_tokens, m->reused_tokens, cut ? "; " : "", cut ? cut : "");
     transcript_remark(line);
 }
 

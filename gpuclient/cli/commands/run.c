@@ -83,8 +83,8 @@ static void report(const answer *a) {
     log_line("prompt: %u tokens in %.2f s, %.1f tokens/s", t->prompt_tokens, prompt_seconds,
              t->prompt_tokens / prompt_seconds);
     if (status.step_count) {
-        log_line("answer: %u tokens in %.2f s, %.1f tokens/s", t->answer_tokens, decode_seconds,
-                 (double)status.step_count / decode_seconds);
+        log_line("answer: %u tokens in %.2f s, %.1f tokens/s%s", t->answer_tokens, decode_seconds,
+                 (double)status.step_tokens / decode_seconds, job_describe_drafts(t).text);
     }
     stats_print_experts(&status.engine, stderr);
 }

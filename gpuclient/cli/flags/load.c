@@ -52,8 +52,12 @@ bool session_open(session *s, const invocation *call, const served_model_config 
 }
 
 bool session_load(session *s, const scheduler_config *config, error *err) {
+    const setting *options = s->call->options;
+    scheduler_config bounded = *config;
+    bounded.draft_bounds = (draft_bounds){.least_count = (uint32_t)options[OPT_LEAST_DRAFTS].integer,
+                                          .least_chance = (float)options[OPT_DRAFT_CHANCE].real};
     return plan_print(s, stderr, err) && engine_check_fit(s->model->engine, err) &&
-           served_model_start(s->model, config, err);
+           served_model_start(s->model, &bounded, err);
 }
 
 void session_close(session *s) {

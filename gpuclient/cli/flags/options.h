@@ -40,6 +40,8 @@ typedef enum {
     /* Memory. */
     OPT_VRAM, OPT_FIT_MARGIN, OPT_LOAD_MODE, OPT_MMAP, OPT_MLOCK, OPT_DIRECT_IO,
     PLANNED_SETTINGS(PLANNED_OPTION)
+    /* Drafts. */
+    OPT_DRAFT_KIND, OPT_LEAST_DRAFTS, OPT_DRAFT_CHANCE,
     /* Experts and threads. */
     OPT_WARM_START, OPT_STEP, OPT_EARLY_START, OPT_EXPERTS, OPT_KEY_FILE, OPT_EXPERTS_TIMEOUT, OPT_THREADS,
     OPT_PROMPT_THREADS,
@@ -61,6 +63,7 @@ typedef enum {
 /* The indices of the words of FLAG_CHOICE rows, where no other module's enum gives them. */
 enum { LOAD_AUTO, LOAD_NONE, LOAD_MLOCK, LOAD_DIRECT, LOAD_MMAP };
 enum { THOUGHTS_AUTO, THOUGHTS_DEEPSEEK, THOUGHTS_IN_CONTENT };
+enum { DRAFTS_AUTO, DRAFTS_NONE, DRAFTS_OF_HEAD }; /* the later words all mean look-up */
 enum { CHOICE_ON, CHOICE_OFF, CHOICE_AUTO };
 
 /* In the order of step_mode. */

@@ -36,13 +36,32 @@ plan_settings plan_settings_of(const setting *options) {
         if (id == PLANNED_GPU_LAYERS && given->source) parse_gpu_layers(given->text, &typed);
         planned_set(&settings, id, planned_from_flag(id, typed, given->source));
     }
+    const setting *kind = &options[OPT_DRAFT_KIND];
+    const setting *least = &options[OPT_LEAST_DRAFTS];
+    if (least->integer && !settings.draft_tokens.source) {
+        uint64_t most = MAX((uint64_t)least->integer, USUAL_GPU_DRAFTS);
+        settings.draft_tokens = (choice){.value = most, .source = least->source};
+    }
+    if (kind->integer == DRAFTS_NONE) settings.draft_tokens = (choice){.value = 0, .source = kind->source};
     const setting *unmapping = load_mode_of(options).unmapping;
     if (unmapping && !settings.embeddings.source)
         settings.embeddings = (choice){.value = EMBEDDINGS_IN_RAM, .source = unmapping->source};
     return settings;
 }
 
+static void check_drafts(const setting *options, buffer *complaints) {
+    const setting *most = &options[OPT_DRAFTS], *least = &options[OPT_LEAST_DRAFTS],
+                  *chance = &options[OPT_DRAFT_CHANCE];
+    if (most->source && most->integer >= 0 && least->integer > most->integer) {
+        flags_complain(complaints, least->name, "%" PRId64 " is above %s %" PRId64, least->integer, most->name,
+                       most->integer);
+    }
+    if (!(chance->real >= 0 && chance->real <= 1))
+        flags_complain(complaints, chance->name, "'%s' is not from 0 to 1", chance->text);
+}
+
 void planned_check(const setting *options, buffer *complaints) {
+    check_drafts(options, complaints);
     const setting *batch = &options[OPT_BATCH], *ubatch = &options[OPT_UBATCH], *context = &options[OPT_CONTEXT];
     const setting *slots = &options[OPT_SEQUENCES], *layers = &options[OPT_GPU_LAYERS];
     const setting *prefetch = &options[OPT_PREFETCH], *pin = &options[OPT_PIN];

@@ -149,6 +149,10 @@ static const flag flags[] = {
         .commands = FOR_SERVING | FOR_CHAT,
         .help = "RAM for the prompt cache, which keeps conversations that have left their slot; -1 is refused "
                 "(default: two full slots where RAM allows; in chat, 0)"},
+    [OPT_DRAFTS] = {"--spec-draft-n-max", FLAG_INTEGER, "N", ENV("SPEC_DRAFT_N_MAX"), RANGE(-1, MOST_STEP_TOKENS - 1),
+        .commands = FOR_LOADING,
+        .help = "The most drafts that a slot tries in a step (default: 7 on a GPU and 15 on the CPU, or fewer where "
+                "memory is short)"},
     [OPT_CACHE_EXPERTS] = {"--moe-expert-cache-size", FLAG_INTEGER, "N", RANGE(0, INT32_MAX), .commands = FOR_LOADING,
         .help = "An expert cache worth N experts for each layer (default: all the VRAM that is left; on the CPU, none)"},
     [OPT_MISS] = {"--miss", FLAG_CHOICE, MISS_WORDS, .commands = FOR_LOADING,
@@ -160,6 +164,19 @@ static const flag flags[] = {
     [OPT_PIN] = {"--pin", FLAG_SIZE, "SIZE", .commands = FOR_LOADING | FOR_CHECK,
         .help = "The most of the daemon's RAM to pin, so that the GPU copies experts straight from it "
                 "(default: what the system can spare)"},
+
+    [OPT_DRAFT_KIND] = {"--spec-type", FLAG_CHOICE,
+        "auto|none|draft-mtp|ngram-simple|ngram-map-k|ngram-map-k4v|ngram-mod|ngram-cache", ENV("SPEC_TYPE"),
+        .commands = FOR_LOADING,
+        .help = "Where drafts come from. Each ngram word means look-up in the conversation, and draft-mtp is refused "
+                "(default: auto, which is look-up)"},
+    [OPT_LEAST_DRAFTS] = {"--spec-draft-n-min", FLAG_INTEGER, "N", ENV("SPEC_DRAFT_N_MIN"),
+        RANGE(0, MOST_STEP_TOKENS - 1), .commands = FOR_ANSWERING,
+        .help = "A slot with so many drafts tries at least those, whatever they cost, and one with fewer tries none "
+                "(default: 0)"},
+    [OPT_DRAFT_CHANCE] = {"--spec-draft-p-min --draft-p-min", FLAG_REAL, "P", ENV("SPEC_DRAFT_P_MIN"),
+        .commands = FOR_ANSWERING,
+        .help = "No draft is tried whose chance of being kept is lower (default: 0)"},
 
     [OPT_WARM_START] = {"--warm-start", FLAG_SWITCH, .off_names = "--no-warm-start",
         .commands = FOR_ANSWERING | FOR_LOGITS,
@@ -275,7 +292,7 @@ static const flag flags[] = {
     {"--swa-full", REFUSED("a sliding-window layer keeps only its window"), ENV("SWA_FULL")},
     {"--cache-reuse", REFUSED("KV is never moved to other positions"), ENV("CACHE_REUSE")},
     {"-mm -mmu --mmproj*", REFUSED("there is no image or audio input"), ENV("MMPROJ")},
-    {"-md --model-draft --spec-* --draft*", REFUSED("there is no speculative decoding"), ENV("SPEC_DRAFT_MODEL")},
+    {"-md --model-draft --spec-* --draft*", REFUSED("drafts come only from look-up; see --spec-type"), ENV("SPEC_DRAFT_MODEL")},
     {"--lora*", REFUSED("there are no LoRA adapters; merge the adapter into the model")},
     {"--rope-* --yarn-*", REFUSED("there is no RoPE scaling such as YaRN, and the base frequency is the file's")},
     {"--embedding --embeddings --rerank --reranking", REFUSED("there are no embeddings or reranking"),

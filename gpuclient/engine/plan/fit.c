@@ -1,4 +1,5 @@
-/* Chooses the settings that the user left open. The context gives way first, then the ubatch, and only then layers. */
+/* Chooses the settings that the user left open. The context gives way first, then the ubatch, and only then layers.
+ * Drafts get only what is to spare after those. */
 #include "engine/plan/internal.h"
 
 enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
@@ -6,6 +7,8 @@ enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
 /* An automatic context's KV may take this share of what the cache would otherwise have; on the CPU, this much RAM. */
 enum { KV_SHARE_DIVISOR = 4 };
 #define CPU_KV_BYTES GIB
+/* Drafts may take this share of an automatic cache. */
+enum { DRAFT_SHARE_DIVISOR = 48 };
 
 static void fall_back(choice *c, uint64_t value) {
     if (is_automatic(*c)) c->value = value;
@@ -90,6 +93,18 @@ static bool shed_layers(plan *p, const catalog *c, error *err) {
     return true;
 }
 
+/* Runs of 16, 8, 4 or 2 tokens. On a GPU each length has its graphs, and the longest would seldom repay them. */
+static bool size_drafts(plan *p, const catalog *c, error *err) {
+    choice *drafts = &p->settings.draft_tokens;
+    if (!list_pools(p, c, true, err)) return false;
+    if (!is_automatic(*drafts) || !p->fits || p->model.context == 1) return true;
+    uint32_t least_slots = p->cache_slots - p->cache_slots / DRAFT_SHARE_DIVISOR;
+    for (drafts->value = p->budget.is_gpu ? USUAL_GPU_DRAFTS : MOST_STEP_TOKENS - 1;; drafts->value /= 2) {
+        if (!list_pools(p, c, true, err)) return false;
+        if (drafts->value == 0 || (p->fits && p->cache_slots >= least_slots)) return true;
+    }
+}
+
 bool fit_settings(plan *p, const catalog *c, error *err) {
     plan_settings *s = &p->settings;
     set_defaults(p, c);
@@ -101,7 +116,7 @@ bool fit_settings(plan *p, const catalog *c, error *err) {
     if (!shrink_context(p, c, err)) return false;
     if (!size_ubatch(p, c, err)) return false;
     if (!shed_layers(p, c, err)) return false;
-    if (!list_pools(p, c, true, err)) return false;
+    if (!size_drafts(p, c, err)) return false;
     fall_back(&s->batch_tokens, MAX(p->span_tokens, s->ubatch_tokens.value));
     return true;
 }

@@ -44,7 +44,6 @@ struct plan_settings {
 #undef PLANNED_FIELD
 
     bool has_remote_daemon;    /* over a network */
-    uint32_t run_tokens;       /* the most tokens of one sequence in a step, up to MOST_STEP_TOKENS. 0 is 1 */
     bool serves;               /* the program keeps conversations, with checkpoints and a prompt cache */
     bool has_one_conversation; /* so that the prompt cache is empty, unless a flag asks for one */
     plan_extras extras;

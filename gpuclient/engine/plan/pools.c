@@ -35,7 +35,7 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
     const plan_settings *s = &p->settings;
     bool is_gpu = p->budget.is_gpu;
     uint32_t context = (uint32_t)(s->context.value / s->sequences.value);
-    uint32_t run_tokens = MAX(s->run_tokens, 1);
+    uint32_t run_tokens = 1 + (uint32_t)s->draft_tokens.value;
     /* The CPU's device memory is RAM, and there a table that is also the output matrix is held only once. */
     bool has_tables_on_cpu = !is_gpu && s->embeddings.value == EMBEDDINGS_IN_RAM;
     return (model_settings){

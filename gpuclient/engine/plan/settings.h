@@ -12,6 +12,8 @@
 #define PREFETCH_WORDS "auto|on|off"
 #define SWITCH_WORDS "off|on" /* for a FLAG_SWITCH */
 
+enum { USUAL_GPU_DRAFTS = 7 };
+
 /* SETTING(NAME, field, ...) makes plan_settings.field, the row PLANNED_NAME with the fields of planned_setting, and the
  * command line's OPT_NAME. Help and reports list them in this order. */
 // clang-format off
@@ -37,6 +39,8 @@
     SETTING(CHECKPOINTS, checkpoints, .key = "checkpoints", .flag = "--ctx-checkpoints", .is_for_serving = true) \
     SETTING(CACHE_RAM, saved_bytes, .key = "saved_bytes", .flag = "--cache-ram", .is_typed_in_mib = true, \
             .is_for_serving = true) \
+    /* The most drafts of one sequence in a step, which is below MOST_STEP_TOKENS. */ \
+    SETTING(DRAFTS, draft_tokens, .key = "draft_tokens", .flag = "--spec-draft-n-max") \
     /* For each layer. An automatic cache may hold a part of one more. */ \
     SETTING(CACHE_EXPERTS, cache_experts, .key = "cache_experts", .flag = "--moe-expert-cache-size", \
             .is_for_experts = true) \

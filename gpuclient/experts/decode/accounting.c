@@ -4,7 +4,24 @@
 
 #include "experts/use_history.h"
 
-/* Returns the misses. */
+void decode_keep_rows(decode *d, uint32_t kept_rows) {
+    const decode_parts *parts = &d->parts;
+    const catalog *c = parts->config->catalog;
+    uint32_t top_k = parts->config->top_k;
+    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
+        if (!c->layers[layer].has_experts) continue;
+        const uint32_t *ids = layer_routes(d, &parts->memory.host, layer);
+        const uint8_t *const *cached = slots_cached(parts->slots, layer);
+        for (uint32_t rows = kept_rows; rows; rows >>= 1, ids += top_k) {
+            for (uint32_t rank = 0; rows & 1 && rank < top_k; rank++) {
+                use_history_count(parts->config->history, layer, ids[rank], !cached[ids[rank]]);
+                slots_note_use(parts->slots, (expert_id){layer, ids[rank]}, 0);
+            }
+        }
+    }
+}
+
+/* Of all the step's tokens. Returns the misses. */
 static uint32_t count_uses(decode *d, uint32_t token_count) {
     const decode_parts *parts = &d->parts;
     const catalog *c = parts->config->catalog;
@@ -13,12 +30,7 @@ static uint32_t count_uses(decode *d, uint32_t token_count) {
         if (!c->layers[layer].has_experts) continue;
         const uint32_t *ids = layer_routes(d, &parts->memory.host, layer);
         const uint8_t *const *cached = slots_cached(parts->slots, layer);
-        for (uint32_t use = 0; use < layer_uses; use++) {
-            bool is_miss = !cached[ids[use]];
-            use_history_count(parts->config->history, layer, ids[use], is_miss);
-            slots_note_use(parts->slots, (expert_id){layer, ids[use]}, 0);
-            miss_count += is_miss;
-        }
+        for (uint32_t use = 0; use < layer_uses; use++) miss_count += !cached[ids[use]];
         use_count += layer_uses;
     }
     parts->stats->uses += use_count;

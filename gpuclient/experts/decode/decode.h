@@ -44,3 +44,5 @@ void decode_merge_layer(decode *d, const op_batch *batch, const experts_call *ca
 bool decode_await_step(decode *d, bool *must_resume, error *err);
 /* Once for each step that has ended: counts its uses, and admits its copied misses. It queues nothing on the device. */
 void decode_account_step(decode *d, uint32_t token_count);
+/* Tells the history and the policy of the uses in those rows of that step. */
+void decode_keep_rows(decode *d, uint32_t kept_rows);

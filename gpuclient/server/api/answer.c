@@ -114,9 +114,9 @@ void answer_end(generation *g) {
     const job_timings *t = &g->timings;
     const char *outcome = x->refusal ? x->cause.message : "the client hung up";
     if (g->finish) outcome = openai_finish_reason(g);
-    log_line("%s %s: prompt %u reused + %u in %.2f s, answer %u in %.2f s: %s", x->method, x->path, t->reused_tokens,
+    log_line("%s %s: prompt %u reused + %u in %.2f s, answer %u in %.2f s%s: %s", x->method, x->path, t->reused_tokens,
              t->prompt_tokens, (double)t->prompt_ns / NS_PER_SECOND, t->answer_tokens,
-             (double)t->answer_ns / NS_PER_SECOND, outcome);
+             (double)t->answer_ns / NS_PER_SECOND, job_describe_drafts(t).text, outcome);
 }
 
 bool answer_advance(generation *g, uint64_t timeout_ns) {

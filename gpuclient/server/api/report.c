@@ -29,7 +29,7 @@ json_t *describe_timings(const generation *g) {
     double answer_ms = (double)t->answer_ns / NS_PER_MS;
     uint32_t step_count = MAX(t->answer_tokens, 1) - 1;
     // clang-format off
-    return json_pack("{sI sI sf sf sf sI sf sf sf}",
+    json_t *timings = json_pack("{sI sI sf sf sf sI sf sf sf}",
         "cache_n", (json_int_t)t->reused_tokens,
         "prompt_n", (json_int_t)t->prompt_tokens,
         "prompt_ms", prompt_ms,
@@ -40,4 +40,8 @@ json_t *describe_timings(const generation *g) {
         "predicted_per_token_ms", step_count ? answer_ms / step_count : 0,
         "predicted_per_second", t->answer_ns ? 1e3 * step_count / answer_ms : 0);
     // clang-format on
+    if (!t->draft_tokens) return timings; /* as llama-server does */
+    json_object_set_new(timings, "draft_n", json_integer(t->draft_tokens));
+    json_object_set_new(timings, "draft_n_accepted", json_integer(t->kept_draft_tokens));
+    return timings;
 }

@@ -12,6 +12,7 @@ const RATIOS = [
   { id: "decode-speed", over: "step_tokens", under: "step_ms", scale: 1000 },
   { id: "prompt-speed", over: "prompt_tokens", under: "prompt_ms", scale: 1000 },
   { id: "hit-rate", over: "hits_total", under: "uses_total", scale: 100 },
+  { id: "drafts-kept", over: "drafts_kept_total", under: "drafts_total", scale: 100 },
 ];
 
 let plan, before = null;
