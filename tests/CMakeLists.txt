@@ -24,6 +24,7 @@ add_preloaded_library(nap_in_waits)
 add_dependencies(expertd nap_in_waits)
 
 add_unit_test(plan plan)
+add_unit_test(drafts scheduler)
 add_unit_test(gguf catalog)
 add_unit_test(not_finite cpu)
 add_unit_test(cpu_kernels cpu)

@@ -1,0 +1,179 @@
+"""Drafts change no token and no log-probability. A least number of drafts makes them run whatever they cost."""
+
+import random
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.running import loopback_endpoint
+from support.agreement import DEVICES
+from support.architectures import MODELS
+from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
+from support.server import user
+
+PLAIN = ("--spec-type", "none")
+FORCED = ("--spec-draft-n-min", 3)
+# With only these to choose from, a model with random weights often repeats itself, but not always.
+A, B = 70, 71
+TWO_TOKENS = {"logit_bias": [[A, 60], [B, 60]]}
+EVERY_TRIPLE = [A, A, A, B, A, B, B, B, A, A]
+SAMPLINGS = [{"temperature": 0}, {"temperature": 4, "top_k": 2, "seed": 5}]
+
+
+def without_timings(answer):
+    return answer["tokens"], answer["completion_probabilities"], answer["stop_type"]
+
+
+def assert_some_kept_and_some_not(server):
+    metrics = server.metrics()
+    assert 0 < metrics["drafts_kept_total"] < metrics["drafts_total"], metrics
+    return metrics
+
+
+def compare_answers(serve, flags, count, **options):
+    answers = []
+    for drafts in (PLAIN, FORCED):
+        server = serve(*flags, *drafts, "-t", 1, "--metrics", "--no-cache-prompt", **options)
+        answers.append([server.complete(EVERY_TRIPLE, count, n_probs=3, **TWO_TOKENS, **each) for each in SAMPLINGS])
+    assert list(map(without_timings, answers[0])) == list(map(without_timings, answers[1]))
+    assert_some_kept_and_some_not(server)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", MODELS)
+def test_drafts_change_no_answer_on_the_cpu(serve, tiny_models, name):
+    compare_answers(serve, ("-m", tiny_models.path(MODELS[name], "Q8_0")), 60)
+
+
+@pytest.mark.parametrize("backend", DEVICES)
+@pytest.mark.parametrize("name", MODELS)
+def test_drafts_change_no_answer_on_a_device(serve, tiny_models, name, backend):
+    flags = ("-m", tiny_models.path(MODELS[name], "Q8_0"), "-c", 64, "--moe-expert-cache-size", 2)
+    compare_answers(serve, flags, 12, backend=backend)
+
+
+@pytest.mark.parametrize("miss", ["compute", "copy"])
+def test_drafts_change_no_answer_over_tcp(serve, programs, tiny_models, miss):
+    model, endpoint = tiny_models.path(MODELS["qwen35moe"], "Q8_0"), loopback_endpoint()
+    daemon = programs.start("expertd", "-m", model, "--listen", endpoint, "--insecure", "-t", 1, stderr=subprocess.PIPE)
+    assert any(line.startswith(b"ready") for line in daemon.stderr)
+    compare_answers(serve, ("-m", model, "--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 2), 60)
+
+
+LETTERS = [{"type": "string", "pattern": "^(ab|ba){12}$"}, {"type": "array", "items": {"enum": ["a", "b"]}, "minItems": 9}]
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "mark",
+        "parameters": {"type": "object", "properties": {"marks": LETTERS[1]}, "required": ["marks"]},
+    },
+}
+
+
+def random_request(rng, letters):
+    features = [
+        {"repeat_penalty": 1.3, "repeat_last_n": 3},
+        {"presence_penalty": 0.5, "frequency_penalty": 0.05},
+        {"stop": ["abba", "bbbb"]},
+        {"thinking_budget_tokens": rng.randrange(12)},
+        {"temperature": 0},
+        {"top_p": 0.9},
+    ]
+    shapes = [
+        {},
+        {},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": rng.choice(LETTERS)}}},
+        {"tools": [TOOL], "tool_choice": "required"},
+    ]
+    body = {"max_tokens": rng.randrange(1, 70), "seed": rng.randrange(1000), "temperature": 3, "top_k": 3}
+    body |= {"logit_bias": [[token, 20] for token in letters], "logprobs": True, "top_logprobs": 2}
+    for feature in rng.sample(features, rng.randrange(4)):
+        body |= feature
+    return body | rng.choice(shapes) | {"messages": [user("".join(rng.choices("ab", k=rng.randrange(1, 30))))]}
+
+
+def converse(server, body):
+    """Two turns and then the first again, so that the later ones reuse what drafts left, and a checkpoint."""
+    choices = []
+    for turns in (0, 1, 0):
+        earlier = [{"role": "assistant", "content": choices[0]["message"].get("content") or "a"}, user("b")] if turns else []
+        (choice,) = server.call("/v1/chat/completions", body | {"messages": body["messages"] + earlier})["choices"]
+        for call in choice["message"].get("tool_calls", []):
+            del call["id"]
+        choices.append(choice)
+    return choices
+
+
+@pytest.mark.sanitized
+@pytest.mark.threaded
+@pytest.mark.parametrize("recipe", [CHATTY_QWEN, CHATTY_GEMMA], ids=["qwen35moe", "gemma4"])
+def test_drafts_change_no_answer_in_any_mix_of_features(serve, tiny_models, recipe):
+    flags = ("-m", tiny_models.path(recipe, "Q8_0"), "-np", 4, "-c", 4 * 2048, "-t", 1, "--metrics")
+    servers = [serve(*flags, *drafts) for drafts in (PLAIN, FORCED, ())]
+    letters = [servers[0].call("/tokenize", {"content": letter})["tokens"][-1] for letter in "ab"]
+    rng = random.Random(1)
+    bodies = [random_request(rng, letters) for _ in range(16)]
+
+    def answer_all(server):
+        in_turn = [converse(server, body) for body in bodies[:8]]
+        with ThreadPoolExecutor(4) as pool:
+            return in_turn, list(pool.map(lambda body: converse(server, body | {"cache_prompt": False}), bodies[8:]))
+
+    plain, forced, chosen = map(answer_all, servers)
+    assert forced == plain and chosen == plain
+    assert_some_kept_and_some_not(servers[1])
+
+
+def test_drafts_stop_at_the_end_of_the_context(serve, tiny_models):
+    flags = ("-m", tiny_models.path(MODELS["qwen35moe"]), "-c", 32, "-t", 1)
+    plain, drafted = (
+        serve(*flags, *drafts).complete([A] * 10, 100, n_probs=1, logit_bias=[[A, 60]]) for drafts in (PLAIN, FORCED)
+    )
+    assert without_timings(drafted) == without_timings(plain) and len(plain["tokens"]) == 22
+    assert "draft_n" not in plain["timings"] and drafted["timings"]["draft_n_accepted"] >= 12
+
+
+def test_drafts_need_no_flag_and_are_counted_alike_everywhere(serve, tiny_models):
+    server = serve("-m", tiny_models.path(MODELS["qwen3moe"]), "-t", 1, "--metrics")
+    timings = server.complete([A] * 10, 200, logit_bias=[[A, 60]])["timings"]
+    tried, kept = timings["draft_n"], timings["draft_n_accepted"]
+    metrics, experts = server.metrics(), server.call("/experts")
+    assert kept > 0 and metrics["n_decode_total"] + kept == 199
+    assert (metrics["drafts_total"], metrics["drafts_kept_total"]) == (tried, kept)
+    assert (experts["drafts_total"], experts["drafts_kept_total"]) == (tried, kept)
+    assert metrics["n_busy_slots_per_decode"] == 1
+    server.await_log(f", {kept} of {tried} drafts kept: ")
+
+
+def test_rejected_drafts_are_not_counted_as_uses(serve, tiny_models):
+    uses = []
+    for drafts in (PLAIN, FORCED):
+        server = serve("-m", tiny_models.path(MODELS["qwen3moe"]), "-t", 1, "--metrics", *drafts)
+        server.complete(EVERY_TRIPLE, 40, **TWO_TOKENS, **SAMPLINGS[1])
+        uses.append(server.call("/experts")["uses"])
+    assert uses[0] == uses[1]
+    assert_some_kept_and_some_not(server)
+
+
+def test_run_says_how_many_drafts_were_kept(programs, tiny_models):
+    flags = ("-m", tiny_models.path(CHATTY_QWEN), "-ngl", 0, "-p", "a", "-n", 200, "--temp", 0, "--ignore-eos")
+    plain, drafted = (programs.run("expert", "run", *flags, *drafts) for drafts in (PLAIN, FORCED))
+    assert drafted.stdout == plain.stdout
+    assert re.search(r"\d+ of \d+ drafts kept", drafted.stderr) and "drafts kept" not in plain.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (("--spec-type", "draft-mtp"), "own head is not run"),
+        (("-md", "head.gguf"), "drafts come only from look-up"),
+        (("--spec-draft-n-max", 16), "15"),
+        (("--spec-draft-n-max", 2, "--spec-draft-n-min", 3), "3 is above --spec-draft-n-max 2"),
+        (("--spec-draft-p-min", 1.5), "not from 0 to 1"),
+    ],
+)
+def test_what_drafts_cannot_do_is_refused(programs, tiny_models, flags, complaint):
+    result = programs.run("expert", "run", "-m", tiny_models.path(CHATTY_QWEN), "-p", "a", *flags, check=False)
+    assert result.returncode and complaint in result.stderr
