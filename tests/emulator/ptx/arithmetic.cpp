@@ -155,6 +155,15 @@ template <typename T> T field_mask(u32 start, u32 length) {
     return (start & 255) < BITS<T> ? ones << (start & 255) : 0;
 }
 
+/* The field's last bit, or the word's where the field goes beyond it, fills the rest. */
+template <typename T> T signed_field(T a, u32 start, u32 length) {
+    start &= 255;
+    length &= 255;
+    if (!length) return 0;
+    u32 last = std::min<u32>(start + length, BITS<T>) - 1, above = BITS<T> - 1 - last;
+    return static_cast<std::make_signed_t<T>>(a << above) >> (above + std::min(start, last));
+}
+
 template <typename T> void add_unsigned_forms(form_table &t) {
     string type = type_name<T>(), bits = "b" + std::to_string(BITS<T>);
     /* Lanes that are not active divide too. */
@@ -162,6 +171,7 @@ template <typename T> void add_unsigned_forms(form_table &t) {
     t.add("rem", type, [](T a, T b) -> T { return b ? a % b : ~T(0); });
     t.add("popc", bits, [](T a) -> u32 { return std::popcount(a); });
     t.add("bfe", type, [](T a, u32 at, u32 length) -> T { return (a & field_mask<T>(at, length)) >> at % BITS<T>; });
+    t.add("bfe", "s" + std::to_string(BITS<T>), [](T a, u32 at, u32 length) { return signed_field(a, at, length); });
     t.add("bfi", bits, [](T a, T into, u32 at, u32 length) -> T {
         T mask = field_mask<T>(at, length);
         return (into & ~mask) | (a << at % BITS<T> & mask);
