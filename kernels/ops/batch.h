@@ -6,14 +6,14 @@
 /* MOST_JOB_ROWS is how many tokens one reading of an expert's weights serves. */
 enum { MOST_STEP_TOKENS = 16, MOST_SEQUENCES = MOST_STEP_TOKENS, MOST_JOB_ROWS = 64 };
 
-/* Expert copies run on QUEUE_COPY beside the arithmetic. QUEUE_FILL refills the cache, outside any step. */
+/* QUEUE_COPY brings experts ahead of the arithmetic that needs them. QUEUE_FILL refills the cache, in no graph. */
 typedef enum { QUEUE_MAIN, QUEUE_COPY, QUEUE_FILL, QUEUE_COUNT } queue;
 
 typedef struct {
     uint32_t sequence, position;
 } token_position;
 
-/* A GPU's kernels for long ubatches, and for decode's attention. Each has a plain path to fall back on. */
+/* A GPU's kernels for many tokens, and for decode's attention. Each has a plain path to fall back on. */
 enum { FAST_PRODUCTS = 1, FAST_ATTENTION = 2, FAST_DELTANET = 4, FAST_SPLITS = 8 };
 
 typedef struct ops ops;
