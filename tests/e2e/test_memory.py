@@ -74,7 +74,7 @@ def check_device_memory(programs, model, flags, vram_bytes, token_count, folder)
     "recipe", [Qwen35.narrow(), Gemma4.narrow(), GEMMA_PER_LAYER], ids=["qwen", "gemma", "per-layer"]
 )
 def test_device_memory_matches_the_plan_up_to_a_full_context(programs, tiny_models, tmp_path, recipe):
-    flags = ("-c", 128, "-np", 2, "-ub", 24)
+    flags = ("-c", 128, "-np", 2, "-ub", 24, "--spec-draft-n-max", 2)
     assert check_device_memory(programs, tiny_models.path(recipe, "Q8_0"), flags, 64 * MIB, 64, tmp_path)["fits"]
 
 

@@ -14,6 +14,7 @@ from twins.geometry import MODELS
 MIB = 1 << 20
 QWEN, GEMMA, QWEN_4B, GEMMA_E4B = "qwen3.6-35b-a3b", "gemma-4-26b-a4b", "qwen3.5-4b", "gemma-4-e4b"
 CACHE = "--moe-expert-cache-size"
+DRAFTS, NO_DRAFTS = "--spec-draft-n-max", ("--spec-type", "none")
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def plan(programs, files, held):
 
 
 def test_kv_is_sized_for_the_context_given(plan):
-    made = plan(QWEN_4B, "-c", 1024, "--vram", "4G")
+    made = plan(QWEN_4B, "-c", 1024, "--vram", "4G", *NO_DRAFTS)
     assert made["fits"] and made["context"] == 1024
     assert made["bytes"]["kv", "vram"] == 32 * MIB
     assert made["bytes"]["state", "vram"] == 50.25 * MIB
@@ -95,7 +96,7 @@ def test_embedding_tables_are_named_and_stay_in_the_file(programs, files, plan):
 )
 def test_kv_holds_only_windows_and_unshared_layers(plan, name, token_bytes, ring_bytes):
     f16_bytes = 2 * (8192 * token_bytes + ring_bytes)
-    flags = ("--vram", "24G", "-c", 16384, "-np", 2)
+    flags = ("--vram", "24G", "-c", 16384, "-np", 2, *NO_DRAFTS)
     assert plan(name, *flags)["bytes"]["kv", "vram"] == f16_bytes
     assert plan(name, *flags, "-ctk", "q8_0", "-ctv", "q4_0")["bytes"]["kv", "vram"] == f16_bytes * (17 + 9) // 64
     assert plan(name, *flags, "-nkvo")["bytes"]["kv", "ram"] == f16_bytes
@@ -128,6 +129,16 @@ def test_no_flags_fit_and_the_cache_takes_the_rest(plan, gib):
     )
 
 
+def test_drafts_take_only_what_is_to_spare(plan):
+    counts = set()
+    for vram in ("3300M", "3600M", "4G", "5G", "8G", "16G"):
+        made, plain = plan(QWEN, "--vram", vram), plan(QWEN, "--vram", vram, *NO_DRAFTS)
+        assert made["fits"] and made["expert_cache_slots"] >= plain["expert_cache_slots"] * 47 // 48
+        assert all(made["settings"][key] == plain["settings"][key] for key in ("context", "piece_tokens", "gpu_layers"))
+        counts.add(made["settings"]["draft_tokens"]["value"])
+    assert {0, 7} < counts
+
+
 def test_the_documented_figures_are_the_plans(plan, pytestconfig):
     text = (pytestconfig.rootpath / "docs/memory.md").read_text()
     rows = re.findall(r"^\|([^|]*)\| (The same with )?`(.*)` \| ([\d,]+) \| (\w+)%? \| ([\d,]+) \|", text, re.MULTILINE)
@@ -146,7 +157,7 @@ def test_the_documented_figures_are_the_plans(plan, pytestconfig):
 
 @pytest.mark.parametrize("change", [("-np", 8, "--vram", "13G"), ("--vram", "11G")], ids=["slots", "desktop"])
 def test_tuned_flags_give_the_shortfall_and_values_that_fit(plan, change):
-    tuned = ("-c", 65536, "-ub", 8192, *change)
+    tuned = ("-c", 65536, "-ub", 8192, DRAFTS, 7, *change)
     made = plan(QWEN, *tuned, CACHE, 132)
     assert not made["fits"] and made["expert_cache_slots"] == 132 * 40
     assert made["shortfall"] == {"place": "vram", "bytes": made["vram_bytes"] - made["settings"]["vram_bytes"]["value"]}

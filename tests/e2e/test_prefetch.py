@@ -38,7 +38,7 @@ def test_only_small_batches_have_a_second_graph(programs, tiny_models, tmp_path)
     model, env = tiny_models.path(Llama.narrow(), "Q8_0"), {"EMULATOR_REPORT": str(tmp_path / "report.json")}
 
     def run(mode):
-        flags = (CACHE, 0, "-np", 6, "--prefetch", mode)
+        flags = (CACHE, 0, "-np", 6, "--spec-type", "none", "--prefetch", mode)
         logits, stats = programs.logits_and_stats(model, random_tokens(4), 1, *flags, backend="emulated", env=env)
         graph_count = json.loads((tmp_path / "report.json").read_text())["graphs"]
         overhead = programs.plan(model, *flags, backend="emulated")["bytes"]["overhead", "vram"]

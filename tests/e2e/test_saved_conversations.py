@@ -33,7 +33,9 @@ def reused(server, prompt) -> int:
 @pytest.fixture
 def start(serve, tiny_models):
     def serve_model(recipe, *flags, **options):
-        return serve("-m", tiny_models.path(recipe, "Q8_0"), "-c", 4096, "-t", 1, "--metrics", *flags, **options)
+        # Room for more drafts would be much of a tiny model's state, and so of a pool of 1 MiB.
+        usual = ("-c", 4096, "-t", 1, "--metrics", "--spec-draft-n-max", 1)
+        return serve("-m", tiny_models.path(recipe, "Q8_0"), *usual, *flags, **options)
 
     return serve_model
 

@@ -1,4 +1,4 @@
-"""The server's two measurements, at their shortest."""
+"""The server's measurements, at their shortest."""
 
 import re
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import draft_gain
 import slot_scaling
 import soak_server
 from support.chat_models import CHATTY_QWEN
@@ -32,3 +33,10 @@ def test_slot_scaling_fails_just_when_its_table_has_a_fall(run):
     result = run(slot_scaling, "-t", 1, "--slots", 16, 1, "--rounds", 1, "--", "-ngl", 0)
     (few, one), (many, sixteen) = re.findall(r"^\| (\d+) \| (\S+) ", result.stdout, re.MULTILINE)
     assert (few, many, result.returncode) == ("1", "16", float(sixteen) <= float(one))
+
+
+def test_draft_gain_has_a_row_for_each_work(run):
+    result = run(draft_gain, "--rounds", 1, "--", "-ngl", 0, "-t", 1, "-c", 16384)
+    ratios = list(map(float, re.findall(r"\| (\S+) \| \d+ of \d+ \|$", result.stdout, re.MULTILINE)))
+    assert len(ratios) == len(draft_gain.WORKS), result.stderr
+    assert min(ratios) <= draft_gain.LEAST_RATIO if result.returncode else min(ratios) >= draft_gain.LEAST_RATIO

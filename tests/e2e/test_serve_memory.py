@@ -39,7 +39,7 @@ def test_the_launch_line_of_a_llama_server_fork_starts(serve, tiny_models, backe
 @pytest.mark.emulated
 def test_tuned_flags_with_more_slots_stop_at_once_and_the_advice_runs(serve, programs, tiny_models):
     model = tiny_models.path(Qwen35.narrow(layer_count=2, expert_count=32))
-    sizes = ("-c", 1024, "-ub", 64, "-fitt", 0)
+    sizes = ("-c", 1024, "-ub", 64, "-fitt", 0, "--spec-draft-n-max", 1)
     tuned = programs.plan(model, "--serve", *sizes, CACHE, 30, backend="emulated")
     env = {"EMULATOR_VRAM_BYTES": str(tuned["vram_bytes"])}
     flags = ("-m", model, *sizes, "-np", 2)

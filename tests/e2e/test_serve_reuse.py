@@ -136,7 +136,7 @@ def test_a_conversation_comes_back_after_a_title_request(start, model, cache_mib
     ids=lambda model: model.architecture,
 )
 def test_any_order_of_turns_edits_and_evictions_gives_the_right_answers(start, model):
-    talker = start(model, "--cache-ram", 1, "-np", 2)
+    talker = start(model, "--cache-ram", 1, "-np", 2, "--spec-draft-n-max", 1, "--spec-draft-n-min", 1)
     rng = random.Random(1)
     conversations = [[system(prose(number % 2, 10))] for number in range(6)]
     reused = saved = 0

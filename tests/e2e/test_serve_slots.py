@@ -119,9 +119,9 @@ def test_hanging_up_in_the_answer_costs_one_step(rig, stream):
     rig.await_metric("tokens_predicted_total", before + 3)
     with rig.held():
         rig.hang_up(connection)
-        before = rig.server.metrics()["tokens_predicted_total"]
+        before = rig.server.metrics()["n_decode_total"]
     rig.server.await_idle()
-    assert rig.server.metrics()["tokens_predicted_total"] - before <= 1
+    assert rig.server.metrics()["n_decode_total"] - before <= 1
 
 
 def test_a_long_prompt_is_pinged_and_its_retry_resumes(rig):

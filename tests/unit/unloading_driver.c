@@ -149,6 +149,7 @@ static engine_config config_of(int argc, char **argv) {
         .settings = {.sequences = given(SLOTS), .ubatch_tokens = given(UBATCH_TOKENS), .serves = true},
     };
     config.settings.least_context = given(LEAST_CONTEXT);
+    config.settings.draft_tokens = given(1);
     if (strcmp(argv[2], "cpu") == 0) config.settings.device_layers = given(0);
     return config;
 }

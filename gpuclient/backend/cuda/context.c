@@ -101,7 +101,8 @@ bool open_card(cuda_backend *c, bool *is_absent, error *err) {
     }
     c->context.fast_paths = backend_cuda_fast_paths(generation, card.name);
     c->context.processor_shared_bytes = (uint32_t)card.sharedMemPerMultiprocessor;
-    c->context.block_shared_bytes = (uint32_t)card.sharedMemPerBlockOptin;
+    /* Every card allows a block 48 KiB, and some drivers are reported to give a lower figure. */
+    c->context.block_shared_bytes = MAX((uint32_t)card.sharedMemPerBlockOptin, 48u << 10);
     c->context.reserved_shared_bytes = (uint32_t)card.reservedSharedMemPerBlock;
 
     uint64_t before_bytes = 0, after_bytes = 0;
