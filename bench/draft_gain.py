@@ -44,8 +44,8 @@ def compare(urls: list[str], name: str, rounds: int) -> bool:
     speeds: list[list[float]] = [[], []]
     texts, tried, kept = set(), 0, 0
     with ThreadPoolExecutor(len(prompts)) as pool:
-        for _ in range(rounds):
-            for url, found in zip(urls, speeds, strict=True):
+        for number in range(rounds):
+            for url, found in list(zip(urls, speeds, strict=True))[:: -1 if number % 2 else 1]:
                 answers = list(pool.map(partial(ask, url, token_count), prompts))
                 texts.add(json.dumps([answer["choices"] for answer in answers]))
                 timings = [answer["timings"] for answer in answers]
@@ -63,7 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--build", type=Path, default=Path("build"), metavar="DIR", help="the build folder")
     parser.add_argument("-m", "--model", type=Path, required=True)
-    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="of which the median counts")
+    parser.add_argument("--rounds", type=positive, default=4, metavar="N", help="of which the median counts")
     parser.add_argument("flags", nargs="*", metavar="FLAG")
     args = parser.parse_args()
     sizes = ("-np", SLOTS, "-c", SLOTS * SLOT_CONTEXT)

@@ -42,7 +42,9 @@ def prompt_experts(card: Card) -> Figures:
 def step_products(card: Card) -> Figures:
     """The inner loop, with its staging, is what a wider input adds."""
     for block_format, tokens, most in (("Q4_K", 16, 3), ("Q8_0", 16, None), ("Q4_K", 1, None), ("Q8_0", 1, None)):
-        wide, narrow = (card.play(f"product --tokens {tokens} --format {block_format} --width {n}") for n in (2048, 1024))
+        wide, narrow = (
+            card.play(f"product --tokens {tokens} --format {block_format} --width {n}") for n in (2048, 1024)
+        )
         added = instructions(wide.launches) - instructions(narrow.launches)
         each = LANES * tokens * added / (wide.multiply_adds - narrow.multiply_adds)
         yield Figure(f"Instructions a weight in the inner loop, {block_format}, step of {tokens}", each, most=most)

@@ -62,7 +62,10 @@ def test_drafts_change_no_answer_over_tcp(serve, programs, tiny_models, miss):
     compare_answers(serve, ("-m", model, "--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 2), 60)
 
 
-LETTERS = [{"type": "string", "pattern": "^(ab|ba){12}$"}, {"type": "array", "items": {"enum": ["a", "b"]}, "minItems": 9}]
+LETTERS = [
+    {"type": "string", "pattern": "^(ab|ba){12}$"},
+    {"type": "array", "items": {"enum": ["a", "b"]}, "minItems": 9},
+]
 TOOL = {
     "type": "function",
     "function": {
@@ -98,7 +101,9 @@ def converse(server, body):
     """Two turns and then the first again, so that the later ones reuse what drafts left, and a checkpoint."""
     choices = []
     for turns in (0, 1, 0):
-        earlier = [{"role": "assistant", "content": choices[0]["message"].get("content") or "a"}, user("b")] if turns else []
+        earlier = (
+            [{"role": "assistant", "content": choices[0]["message"].get("content") or "a"}, user("b")] if turns else []
+        )
         (choice,) = server.call("/v1/chat/completions", body | {"messages": body["messages"] + earlier})["choices"]
         for call in choice["message"].get("tool_calls", []):
             del call["id"]
