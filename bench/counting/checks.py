@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from counting.card import PROCESSOR_COUNT, TINY_EXPERTS, Card
 from counting.figures import Figure
 from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, instructions
-from counting.machine_code import PROCESSORS, Kernel, resident_warps, short_names
+from counting.machine_code import FIRST_CARD_THAT_STARTS_EARLY, PROCESSORS, Kernel, resident_warps, short_names
 from counting.traces import most_lost_points
 from harness.running import measure
 
@@ -42,7 +42,9 @@ def prompt_experts(card: Card) -> Figures:
 def step_products(card: Card) -> Figures:
     """The inner loop, with its staging, is what a wider input adds."""
     for block_format, tokens, most in (("Q4_K", 16, 3), ("Q8_0", 16, None), ("Q4_K", 1, None), ("Q8_0", 1, None)):
-        wide, narrow = (card.play(f"product --tokens {tokens} --format {block_format} --width {n}") for n in (2048, 1024))
+        wide, narrow = (
+            card.play(f"product --tokens {tokens} --format {block_format} --width {n}") for n in (2048, 1024)
+        )
         added = instructions(wide.launches) - instructions(narrow.launches)
         each = LANES * tokens * added / (wide.multiply_adds - narrow.multiply_adds)
         yield Figure(f"Instructions a weight in the inner loop, {block_format}, step of {tokens}", each, most=most)
@@ -160,16 +162,20 @@ def faulty(what: str, kernels: Iterable[Kernel]) -> Figure:
 def machine_code(card: Card) -> Figures:
     kernels = card.code.all_kernels()
     yield faulty("Kernels that spill", (kernel for kernel in kernels if kernel.spills))
-    yield faulty("Kernels that touch memory before their wait", (kernel for kernel in kernels if kernel.waits_late))
+    if card.code.card >= FIRST_CARD_THAT_STARTS_EARLY:
+        yield faulty("Kernels that touch memory before their wait", (kernel for kernel in kernels if kernel.waits_late))
 
     streams = [(f"{op} --tokens {tokens}", "weights") for op in ("product", "experts") for tokens in STEP_TOKENS]
+    streams += [(f"{scene} --format Q8_0", name) for scene, name in streams]  # its blocks are not aligned as Q4_K's are
     streams += [(f"attention --format {name} --depth 255", "kv") for name in ("F16", "Q8_0")]
     streams += [("deltanet --depth 100", "state")]
-    symbols = {launch.symbol for scene, name in streams for launch in card.play(scene, most_blocks=1).readers(name)}
-    hot = symbols | {launch.symbol for launch in card.play("route").launches}
+    scenes = [(card.play(scene, most_blocks=1), name) for scene, name in streams]
+    hot = {launch.symbol for scene, name in scenes for launch in scene.readers(name)}
+    hot |= {launch.symbol for launch in card.play("route").launches}
     local = (kernel for kernel in kernels if kernel.symbol in hot and kernel.uses_local_memory)
     yield faulty("Hot kernels of a step that use local memory", local)
-    narrow = (kernel for kernel in kernels if kernel.symbol in symbols and kernel.has_narrow_loads)
+    symbols = {launch.symbol for scene, name in scenes for launch in scene.narrow_readers(name)}
+    narrow = (kernel for kernel in kernels if kernel.symbol in symbols)
     yield faulty("Kernels of a step that stream less than 16 bytes at a time", narrow)
 
 

@@ -26,7 +26,7 @@ class Launch:
     shared_bytes: int = 0
     trips: int = 0
     opcodes: dict[str, int] = field(default_factory=dict)
-    memory: dict[str, list[int]] = field(default_factory=dict)  # bytes loaded and stored, by the allocation's address
+    memory: dict[str, list[int]] = field(default_factory=dict)  # an allocation's bytes: loaded, stored, narrowly loaded
 
 
 def instructions(launches: Iterable[Launch], pattern: str = COUNTED) -> int:
@@ -43,13 +43,17 @@ class Scene:
         return self.memory[name][1]
 
     def moved(self, launch: Launch, name: str) -> list[int]:
-        return launch.memory.get(str(self.memory[name][0]), [0, 0]) if self.size(name) else [0, 0]
+        return launch.memory.get(str(self.memory[name][0]), [0, 0, 0]) if self.size(name) else [0, 0, 0]
 
     def loaded(self, name: str) -> int:
         return sum(self.moved(launch, name)[0] for launch in self.launches)
 
     def stored(self, name: str) -> int:
         return sum(self.moved(launch, name)[1] for launch in self.launches)
+
+    def narrow_readers(self, name: str) -> list[Launch]:
+        """Those that load any of it less than 16 bytes at a time."""
+        return [launch for launch in self.readers(name) if self.moved(launch, name)[2]]
 
     def readers(self, name: str) -> list[Launch]:
         if found := [launch for launch in self.launches if self.moved(launch, name)[0]]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from harness.running import BenchError, output_of, run
 
 KIB = 1024
+FIRST_CARD_THAT_STARTS_EARLY = 90
 # An SM has four such files. A warp takes its registers from one, in units of 8 for each lane.
 REGISTER_FILES, FILE_REGISTERS, WARP_REGISTER_UNIT = 4, 16384, 256
 
@@ -63,16 +64,10 @@ class Kernel:
         return bool(self.matching(r"(LDL|STL)\b"))
 
     @property
-    def has_narrow_loads(self) -> bool:
-        """What streams through a kernel is loaded to be evicted first, or copied straight to shared memory."""
-        streams = self.matching(r"LDG\S*\.(EF|CS)\b|LDGSTS")
-        return not self.matching(r"LDG\S*\.128") or any(".128" not in load for load in streams)
-
-    @property
     def waits_late(self) -> bool:
-        """Whether it touches global memory ahead of its wait for the kernel before, if it has one."""
-        order = self.matching(r"(ACQBULK|LDG|LDGSTS|STG|LD|ST)\b")
-        return "ACQBULK" in order and order[0] != "ACQBULK"
+        """Whether it touches global memory ahead of its wait for the kernel before, or with no such wait."""
+        order = self.matching(r"(ACQBULK|LDG|LDGSTS|STG|LD|ST|ATOMG?|REDG?)\b")
+        return bool(order) and order[0] != "ACQBULK"
 
 
 def read_kernels(listing: str) -> Iterator[Kernel]:

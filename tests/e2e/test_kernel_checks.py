@@ -10,7 +10,7 @@ import kernel_checks
 from counting import checks
 from counting.card import Card
 from counting.figures import Figure
-from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, instructions, read_scene
+from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, Scene, instructions, read_scene
 from counting.machine_code import PROCESSORS, MachineCode, read_kernels, resident_warps
 from counting.traces import lost_points
 from harness.running import BenchError
@@ -30,16 +30,16 @@ def kernel_of(code, spilt_bytes=0):
     ("code", "faults"),
     [
         (["CCTL.E.PF2 [R2]", "ACQBULK", "LDG.E R2, [R2.64]", "@!P0 LDG.E.EF.128 R4, [R2.64]"], []),
-        (["LDGSTS.E.BYPASS.128 [R0], [R2.64]", "LDGDEPBAR"], []),
         (["LDG.E R2, [R2.64]", "ACQBULK", "LDG.E.EF.128 R4, [R2.64]"], ["waits_late"]),
-        (["LDG.E.128 R4, [R2.64]", "@P1 LDG.E.EF.64 R4, [R2.64]"], ["has_narrow_loads"]),
-        (["LDG.E R4, [R2.64]", "@P1 STL.64 [R1], R4"], ["uses_local_memory", "has_narrow_loads"]),
+        (["ATOMG.E.ADD.STRONG.GPU PT, R2, [R2.64], R4", "ACQBULK"], ["waits_late"]),
+        (["LDGSTS.E.BYPASS.128 [R0], [R2.64]", "LDGDEPBAR"], ["waits_late"]),
+        (["LDS R4, [R2]", "@P1 STL.64 [R1], R4"], ["uses_local_memory"]),
     ],
 )
 def test_faults_in_a_listing(code, faults):
     kernel = kernel_of(code)
     assert (kernel.symbol, kernel.registers, kernel.spills) == (SYMBOL, 96, False)
-    assert [name for name in ("uses_local_memory", "has_narrow_loads", "waits_late") if getattr(kernel, name)] == faults
+    assert [name for name in ("uses_local_memory", "waits_late") if getattr(kernel, name)] == faults
 
 
 def test_a_spill_is_what_ptxas_calls_one():
@@ -67,12 +67,21 @@ def test_instructions_are_counted_by_kind_and_the_free_ones_left_out():
 
 def test_a_scene_drops_its_set_up_and_finds_launches_by_what_they_read():
     facts = {"set_up_launches": 1, "multiply_adds": 0, "memory": {"kv": [256, 64], "state": [512, 8]}}
-    moved = {"set-up": {"256": [9, 9]}, "store": {"256": [0, 4]}, "attend": {"256": [64, 0], "768": [1, 1]}}
+    moved = {"set-up": {"256": [9, 9, 9]}, "store": {"256": [0, 4, 0]}, "attend": {"256": [64, 0, 0], "768": [1, 1, 1]}}
     journal = "\n".join(json.dumps({"name": name, "memory": memory}) for name, memory in moved.items())
     scene = read_scene(json.dumps(facts), journal)
     assert (scene.loaded("kv"), scene.stored("kv"), [one.name for one in scene.readers("kv")]) == (64, 4, ["attend"])
     with pytest.raises(BenchError, match="no launch read"):
         scene.readers("state")
+
+
+@pytest.mark.parametrize(("number", "narrow_bytes", "faults"), [(86, 0, [0, 0, 0]), (120, 2, [0, 1, 0, 1])])
+def test_one_narrow_load_is_a_fault_and_a_wait_is_asked_only_of_cards_that_start_early(number, narrow_bytes, faults):
+    launch = Launch("multiply", SYMBOL, memory={"256": [64, 0, narrow_bytes]})
+    scene = Scene([launch], 0, {name: [256, 64] for name in ("weights", "kv", "state")})
+    code = SimpleNamespace(card=number, all_kernels=lambda: [kernel_of(["LDG.E.128 R4, [R2.64]"])])
+    figures = checks.machine_code(SimpleNamespace(code=code, play=lambda *_, **__: scene))
+    assert [figure.value for figure in figures] == faults
 
 
 def test_launches_are_told_apart_by_the_kind_of_layer():

@@ -197,6 +197,7 @@ TEST(bytes_are_counted_for_active_lanes) {
     CHECK_EQ(o.record.memory.size(), 1);
     CHECK_EQ(o.record.memory.begin()->second.loaded, 5 * 8);
     CHECK_EQ(o.record.memory.begin()->second.stored, 32 * 4);
+    CHECK_EQ(o.record.memory.begin()->second.narrow, 5 * 8);
 }
 
 TEST(a_trip_is_a_load_that_must_wait_for_an_earlier_one) {

@@ -8,6 +8,8 @@ using namespace ptx;
 
 namespace {
 
+constexpr uint32_t WIDEST_LOAD_BYTES = 16;
+
 /* The process's exit closes it. */
 FILE *journal() {
     static FILE *file = fopen(emulator::settings.journal_path, "w");
@@ -27,8 +29,8 @@ void write_opcodes(FILE *file, const kernel &k, const launch_record &record) {
 
 void write_memory(FILE *file, const launch_record &record) {
     for (const char *comma = ""; const auto &[start, bytes] : record.memory) {
-        fprintf(file, "%s\"%" PRIuPTR "\": [%" PRIu64 ", %" PRIu64 "]", std::exchange(comma, ", "),
-                reinterpret_cast<uintptr_t>(start), bytes.loaded, bytes.stored);
+        fprintf(file, "%s\"%" PRIuPTR "\": [%" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", std::exchange(comma, ", "),
+                reinterpret_cast<uintptr_t>(start), bytes.loaded, bytes.stored, bytes.narrow);
     }
 }
 
@@ -42,7 +44,9 @@ launch_record ptx::start_record(const kernel &k) {
 
 void ptx::record_access(launch_record &record, uint8_t *const *places, uint32_t active, uint32_t bytes, bool is_store) {
     moved_bytes &moved = record.memory[emulator::find_reachable_range(places[std::countr_zero(active)]).start];
-    (is_store ? moved.stored : moved.loaded) += uint64_t{bytes} * std::popcount(active);
+    uint64_t warp_bytes = uint64_t{bytes} * std::popcount(active);
+    (is_store ? moved.stored : moved.loaded) += warp_bytes;
+    if (!is_store && bytes < WIDEST_LOAD_BYTES) moved.narrow += warp_bytes;
 }
 
 void ptx::write_launch(const kernel &k, const cudaLaunchConfig_t &config, const launch_record &record) {

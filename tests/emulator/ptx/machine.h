@@ -81,6 +81,7 @@ struct kernel {
 
 struct moved_bytes {
     uint64_t loaded, stored;
+    uint64_t narrow; /* of the loaded ones, those that came less than 16 at a time */
 };
 
 /* What the journal says of one launch. */
