@@ -100,10 +100,10 @@ DEVICE void for_each_share(const attention_call &c, const batch_runs &runs, Work
 /* As many blocks as the card holds at once, or as a full cache has shares. */
 inline uint32_t step_blocks(const op_batch *batch, const attention_call &c, const split_results &results, uint32_t rows,
                             uint32_t most_resident, size_t shared_bytes) {
-    constexpr size_t PROCESSOR_SHARED_BYTES = 100 << 10, RESERVED_SHARED_BYTES = 1 << 10;
-    uint32_t resident = least(most_resident, PROCESSOR_SHARED_BYTES / (shared_bytes + RESERVED_SHARED_BYTES));
+    const auto *context = static_cast<const cuda_context *>(batch->context);
+    uint32_t resident = least(most_resident, blocks_that_fit(context, shared_bytes));
     uint32_t shares = batch->token_count * c.layer.kv_head_count * DIVIDE_UP(c.group, rows) * results.split_count;
-    return least(shares, resident * static_cast<const cuda_context *>(batch->context)->processor_count);
+    return least(shares, resident * context->processor_count);
 }
 
 /* Of the keys or values from `start` up to `end`, prepares those that the cache lacks, and has the warp call

@@ -2,13 +2,14 @@
 
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 import kernel_checks
 from counting import checks
-from counting.card import Card
+from counting.card import PROCESSOR_COUNT, Card
 from counting.figures import Figure
 from counting.launches import FLOAT_ARITHMETIC, INT8_MMA, WIDE_INT8_MMA, Launch, Scene, instructions, read_scene
 from counting.machine_code import PROCESSORS, MachineCode, read_kernels, resident_warps
@@ -148,6 +149,16 @@ def test_the_journal_has_a_scenes_bytes_and_its_whole_grid_when_few_blocks_run(c
         assert instructions(card.play(scene, most_blocks=0).launches) == 0
     with pytest.raises(BenchError, match="cannot make 9 jobs"):
         card.play("experts --jobs 9")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("number", "resident_blocks"), [(75, 1), (86, 2)])
+def test_a_steps_attention_has_the_blocks_that_the_cards_shared_memory_holds(card, programs, number, resident_blocks):
+    card = replace(card, code=replace(card.code, ptx=programs.build / f"ptx/{number}", card=number))
+    if not card.code.ptx.is_dir():
+        pytest.skip(f"this build has no PTX for sm_{number}")
+    splits, _ = card.play("attention --format F16 --depth 8191", most_blocks=0).launches
+    assert splits.blocks == resident_blocks * PROCESSOR_COUNT
 
 
 @pytest.mark.emulated
