@@ -109,14 +109,16 @@ static bool step(engine *e, error *err) {
     return true;
 }
 
-static bool time_steps(engine *e, const watcher *w, figures *out, error *err) {
+static bool time_steps(engine *e, watcher *w, figures *out, error *err) {
     for (int i = 0; i < WARMING_STEPS; i++) {
         if (!step(e, err)) return false;
     }
     experts_stats before = engine_report(e).experts;
     double gaps_us[TIMED_STEPS], table_bytes[TIMED_STEPS];
     for (int i = 0; i < TIMED_STEPS; i++) {
+        w->table_bytes = 0;
         if (!step(e, err)) return false;
+        if (!w->table_bytes || !w->waited_ns) return error_set(err, "a step's launch or wait went unseen");
         gaps_us[i] = (double)w->gap_ns / 1000;
         table_bytes[i] = (double)w->table_bytes;
     }
