@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from support.agreement import EVERY_BACKEND
+from support.agreement import DEVICES, EVERY_BACKEND
 from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER
 from support.tiny_models import GraniteMoe, Llama, Qwen35, random_tokens
 from support.tiny_qwen4 import Qwen4
@@ -61,6 +61,14 @@ def test_longer_spans_move_less_and_give_the_same_logits(programs, tiny_models, 
     alone, paired, together = (stats["prompt_link_bytes"] for stats in runs)
     assert alone > paired > together and alone > 3 * together
     assert together <= expert_bytes(programs, model)
+
+
+@pytest.mark.parametrize("backend", DEVICES)
+def test_ubatches_that_split_their_keys_give_the_same_logits_in_any_span_slots_and_context(tiny_models, run, backend):
+    """A GPU splits them from 256 keys on."""
+    model = tiny_models.path(Llama.narrow(layer_count=1, **SHAPE))
+    settings = [("-b", UBATCH, CACHE, 0), ("-b", 4 * UBATCH, CACHE, 4, "-np", 2, "-c", 600)]
+    assert len({run(model, 16 * UBATCH + 3, *flags, backend=backend)["logits"] for flags in settings}) == 1
 
 
 @pytest.mark.parametrize("backend", EVERY_BACKEND)

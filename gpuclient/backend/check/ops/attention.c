@@ -14,6 +14,7 @@ typedef struct {
     uint32_t run_tokens; /* of a decode step's runs, but perhaps the last */
     bool has_norms, values_are_keys, shares_cache;
     bool breaks_last_token; /* its key and value are NaN, and only the other tokens' results count */
+    bool has_stale_rows;    /* the rows that no token needs hold NaNs */
 } attention_case;
 
 /* A decode step's runs are spread from the last position down to 0, in sequences of the opposite order. */
@@ -56,6 +57,20 @@ static uint32_t *choose_at_random(rig *r, block_choice c) {
     return rig_upload(r, c.lists, bytes);
 }
 
+/* As dropped tokens may leave them: all of a sequence's rows but those of the earlier keys that its run sees. */
+static void spoil_unneeded_rows(rig *r, const attention_layer *l, uint8_t *cache, uint32_t format) {
+    size_t row_bytes = block_format_bytes(format, (size_t)l->kv_head_count * l->head_width);
+    void *nans = memset(rig_host(r, row_bytes), 0xff, row_bytes);
+    for (uint32_t t = 0; t < r->token_count; t++) {
+        token_position where = r->positions[t];
+        if (t && r->positions[t - 1].sequence == where.sequence) continue;
+        uint8_t *rows = cache + row_bytes * where.sequence * l->kv.capacity;
+        uint32_t end = first_visible_key(where.position, l->window) + l->kv.capacity;
+        for (uint32_t p = where.position; p < end; p++)
+            rig_copy(r, rows + p % l->kv.capacity * row_bytes, nans, row_bytes);
+    }
+}
+
 static void play_attention(rig *r, const void *argument) {
     const attention_case *c = argument;
     attention_layer l = c->layer;
@@ -66,6 +81,10 @@ static void play_attention(rig *r, const void *argument) {
     l.epsilon = 1e-6f;
     l.kv.keys = rig_blocks(r, l.kv.key_format, cache_count, 1);
     l.kv.values = rig_blocks(r, l.kv.value_format, cache_count, 1);
+    if (c->has_stale_rows) {
+        spoil_unneeded_rows(r, &l, l.kv.keys, l.kv.key_format);
+        spoil_unneeded_rows(r, &l, l.kv.values, l.kv.value_format);
+    }
     l.rope_rates = l.rope_pair_count ? rig_floats(r, l.rope_pair_count, 0, 1) : NULL;
     l.q_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
     l.k_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
@@ -90,15 +109,16 @@ static void play_attention(rig *r, const void *argument) {
                               .k = c->shares_cache ? NULL : k + t * kv_width,
                               .v = c->shares_cache ? NULL : v + t * kv_width});
     }
-    if (c->breaks_last_token) {
-        rig_record(r, "out", out.values, (tokens - 1) * out_width, DECODE_TOLERANCE);
+    float tolerance = r->rounds_prefill ? PREFILL_TOLERANCE : DECODE_TOLERANCE;
+    if (c->breaks_last_token || c->has_stale_rows) {
+        rig_record(r, "out", out.values, (tokens - c->breaks_last_token) * out_width, tolerance);
         return;
     }
     size_t stored = c->shares_cache ? 0 : tokens * kv_width;
     record_cache(r, "keys", l.kv.keys, l.kv.key_format, cache_count, stored);
     record_cache(r, "values", l.kv.values, l.kv.value_format, cache_count, stored);
     if (r->tested) RUN(r, attention, &(attention_args){.out = out, .layer = &l, .q = queries});
-    rig_record_activation(r, "out", out, r->rounds_prefill ? PREFILL_TOLERANCE : DECODE_TOLERANCE);
+    rig_record_activation(r, "out", out, tolerance);
 }
 
 static attention_case plain_case(uint32_t head_count, uint32_t kv_head_count, uint32_t width, uint32_t last_position) {
@@ -254,6 +274,21 @@ static void decode_attention_keeps_a_later_tokens_nan_from_its_run(checker *ck) 
     check_attention(ck, &c, c.run_tokens, 0);
 }
 
+/* A weight of 0 does not cancel a NaN. The ring's stale rows lie on both sides of its keys. */
+static void attention_takes_nothing_from_rows_that_it_does_not_see(checker *ck) {
+    static const uint32_t formats[] = {FORMAT_F16, FORMAT_Q8_0};
+    for (size_t i = 0; i < 2 * COUNT_OF(formats); i++) {
+        attention_case c = plain_case(2, 1, 32, 2 * SPLIT_KEYS + 9);
+        c.run_tokens = 2;
+        c.has_stale_rows = true;
+        c.layer.rope_pair_count = 0;
+        c.layer.window = i % 2 * 21;
+        c.layer.kv.capacity = (c.layer.window ? c.layer.window : c.last_position) + SPLIT_UNIT;
+        c.layer.kv.key_format = c.layer.kv.value_format = formats[i / 2];
+        check_attention(ck, &c, 4, 3);
+    }
+}
+
 /* The run's first two tokens have the most splits that a step can, and its third has longer ones. A window as long has
  * one split more. */
 static void decode_attention_takes_longer_splits_of_a_deep_context(checker *ck) {
@@ -327,6 +362,7 @@ const check_case attention_checks[] = {
     NAMED(attention_keeps_to_its_window_as_the_ring_wraps),
     NAMED(decode_attention_gives_a_run_the_bits_of_single_steps),
     NAMED(decode_attention_keeps_a_later_tokens_nan_from_its_run),
+    NAMED(attention_takes_nothing_from_rows_that_it_does_not_see),
     NAMED(decode_attention_takes_longer_splits_of_a_deep_context),
     NAMED(attention_splits_the_keys_of_a_short_ubatch),
     NAMED(attention_turns_heads_by_the_angles_of_far_positions),
