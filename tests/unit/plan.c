@@ -87,7 +87,7 @@ TEST(a_callers_pools_follow_the_slots_and_the_context) {
 
 TEST(a_pool_too_many_fails_the_plan_and_overwrites_nothing) {
     dense_model m = open_dense_model();
-    plan_settings settings = {.serves = true};
+    plan_settings settings = {.serves = true, .draft_tokens = {.value = 1, .source = FROM_FLAG}};
     plan plain, p;
     error err;
     CHECK_OK(plan_make(&plain, m.catalog, &settings, &card, &err), err);
