@@ -17,7 +17,7 @@ TEST(drafts_are_what_followed_the_latest_of_the_longest_matches) {
     uint32_t match_count = 0;
     for (uint64_t trial = 0, seed = 1; trial < 3000; trial++) {
         test_context("trial %u", (unsigned)trial);
-        uint32_t text[TEXT_TOKENS + MOST_DRAFTS], last = (uint32_t)(random_next(&seed) % TEXT_TOKENS);
+        uint32_t text[TEXT_TOKENS + MOST_DRAFTS] = {0}, last = (uint32_t)(random_next(&seed) % TEXT_TOKENS);
         for (uint32_t i = 0; i <= last; i++) text[i] = (uint32_t)(random_next(&seed) % (1 + trial % 7));
         uint32_t best_end = 0, best_length = 0;
         for (uint32_t end = 0; end < last; end++) {
