@@ -45,12 +45,12 @@ static found_drafts find_drafts(const scheduler *s, const job *j) {
 
 /* Returns the number of drafts. */
 static uint32_t fill_runs(const scheduler *s, job_run *runs, uint32_t count) {
+    uint32_t draft_counts[MOST_SEQUENCES], room = s->plan->model.step_tokens - count, row = 0;
     draft_offer offers[MOST_SEQUENCES];
     for (uint32_t i = 0; i < count; i++) {
-        runs[i].found = find_drafts(s, runs[i].j);
+        if (room) runs[i].found = find_drafts(s, runs[i].j);
         offers[i] = draft_offer_of(&runs[i].found, &runs[i].j->drafting, s->config.draft_bounds);
     }
-    uint32_t draft_counts[MOST_SEQUENCES], room = s->plan->model.step_tokens - count, row = 0;
     choose_draft_counts(draft_counts, offers, count, room, &s->step_costs, s->config.draft_bounds);
     for (uint32_t i = 0; i < count; i++) {
         job_run *run = &runs[i];

@@ -1,4 +1,4 @@
-/* One sequence of a model on the CPU, taken in runs of several tokens, which no command of `expert` does. */
+/* One sequence of a model on the CPU, taken in runs of the caller's own tokens. */
 #pragma once
 
 #include "engine/engine.h"
