@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/attention_prepare.cuh"
+#include "cuda/staging.cuh"
 
 /* The keys that a token sees, by their numbers. They are split at the multiples of split_keys(). */
 struct visible_keys {
@@ -124,10 +125,7 @@ DEVICE void for_each_new_row(const attention_call &c, const step_share &s, bool 
     }
 }
 
-/* Rows are copied into shared memory in aligned chunks, though a quantised row may start anywhere in one. */
-constexpr uint32_t CHUNK_BYTES = sizeof(uint4);
-
-/* An odd number of chunks puts neighbouring rows in different banks. */
+/* A quantised row may start anywhere in a chunk. An odd number of chunks puts neighbouring rows in different banks. */
 ARITH constexpr uint32_t staged_row_chunks(uint32_t row_bytes) {
     return (DIVIDE_UP(row_bytes, CHUNK_BYTES) + (row_bytes % CHUNK_BYTES != 0)) | 1;
 }

@@ -118,8 +118,3 @@ DEVICE float gather_warps(float value) {
 DEVICE float inverse_rms(float squares, uint32_t width, float epsilon) {
     return norm_factor(squares / static_cast<float>(width), epsilon);
 }
-
-/* What a product leaves in `*out`. */
-DEVICE void store_result(float *out, float y, float residual_scale) {
-    *out = residual_scale != 0.0f ? fmaf(residual_scale, y, *out) : y;
-}

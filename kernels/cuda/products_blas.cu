@@ -39,6 +39,11 @@ __global__ void expand_weights(uint32_t *halt, uint4 *out, const uint8_t *blocks
     }
 }
 
+/* What a product leaves in `*out`. */
+DEVICE void store_result(float *out, float y, float residual_scale) {
+    *out = residual_scale != 0.0f ? fmaf(residual_scale, y, *out) : y;
+}
+
 /* blockIdx.x is the token. */
 __global__ void finish_slice(uint32_t *halt, product p, const float *results, const float *scales, uint32_t first_row,
                              uint32_t rows) {
