@@ -2,7 +2,6 @@
 
 import random
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +10,7 @@ from harness.running import loopback_endpoint
 from support.agreement import DEVICES
 from support.architectures import MODELS
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
+from support.network import start_daemon
 from support.server import user
 
 PLAIN = ("--spec-type", "none")
@@ -57,8 +57,7 @@ def test_drafts_change_no_answer_on_a_device(serve, tiny_models, name, backend):
 @pytest.mark.parametrize("miss", ["compute", "copy"])
 def test_drafts_change_no_answer_over_tcp(serve, programs, tiny_models, miss):
     model, endpoint = tiny_models.path(MODELS["qwen35moe"], "Q8_0"), loopback_endpoint()
-    daemon = programs.start("expertd", "-m", model, "--listen", endpoint, "--insecure", "-t", 1, stderr=subprocess.PIPE)
-    assert any(line.startswith(b"ready") for line in daemon.stderr)
+    start_daemon(programs, "-m", model, "--listen", endpoint, "--insecure", "-t", 1)
     compare_answers(serve, ("-m", model, "--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 2), 60)
 
 

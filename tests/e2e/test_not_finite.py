@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 from itertools import cycle
@@ -14,6 +13,7 @@ from gguf import GGMLQuantizationType, GGUFReader, quants
 from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.model_files import write_gguf
+from support.network import start_daemon
 from support.programs import BACKENDS
 from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER
 from support.tiny_models import EMBEDDING_MEAN, GraniteMoe, Llama, Qwen35, random_tokens
@@ -142,8 +142,7 @@ def test_a_daemon_that_computes_passes_a_nan_on(programs, tiny_models, tmp_path,
     sound = tiny_models.path(Llama.narrow(**SMALL, layer_count=1), "Q8_0")
     bad = damage(sound, tmp_path / "bad.gguf", f"blk.0.{tensor}.weight", np.nan)
     endpoint, *flags = (loopback_endpoint(), "--insecure") if transport == "tcp" else (f"shm:{programs.home}/bad",)
-    daemon = programs.start("expertd", "-m", bad, "--listen", endpoint, *flags, "-t", 1, stderr=subprocess.PIPE)
-    assert any(line.startswith(b"ready") for line in daemon.stderr)
+    start_daemon(programs, "-m", bad, "--listen", endpoint, *flags, "-t", 1)
     assert fails(bad, "--experts", endpoint, "--miss", "compute")
 
 

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from support.chat_models import CHATTY_QWEN, QWEN, Scripted
+from support.network import start_daemon
 from support.server import read_events, wait_for
 
 MIB = 1 << 20
@@ -74,8 +74,7 @@ def impatient(serve_for_module, model):
     """A server of one slot that allows a client a second of silence and sends no pings, and its daemon."""
     programs = serve_for_module.programs
     endpoint = f"shm:{programs.home}/held"
-    daemon = programs.start("expertd", "-m", model, "--listen", endpoint, "-t", 1, stderr=subprocess.PIPE)
-    assert any(line.startswith(b"ready") for line in daemon.stderr)
+    daemon = start_daemon(programs, "-m", model, "--listen", endpoint, "-t", 1)
     experts = ("--experts", endpoint, "--miss", "compute", "--moe-expert-cache-size", 0, "--experts-timeout", 300)
     flags = ("-c", 256, "-np", 1, "-t", 1, "--metrics", "-to", 1, "--sse-ping-interval", 0)
     return serve_for_module("-m", model, *experts, *flags), daemon

@@ -4,12 +4,12 @@ import gzip
 import json
 import random
 import signal
-import subprocess
 
 import pytest
 
 from support.chat_models import QWEN
 from support.model_files import write_gguf
+from support.network import start_daemon
 from support.scripts import GREETING, SCRIPTED_QWEN, WEATHER_TOOL
 from support.server import user, wait_for
 from support.tiny_models import Llama
@@ -402,8 +402,7 @@ def test_what_is_wrong_shows_before_the_load(programs, server, model, tmp_path):
 @pytest.mark.threaded
 def test_every_route_is_503_while_loading(serve, programs, model):
     endpoint = f"shm:{programs.home}/daemon"
-    daemon = programs.start("expertd", "-m", model, "--listen", endpoint, "-t", 1, stderr=subprocess.PIPE)
-    assert any(line.startswith(b"ready") for line in daemon.stderr)
+    daemon = start_daemon(programs, "-m", model, "--listen", endpoint, "-t", 1)
     daemon.send_signal(signal.SIGSTOP)
     server, impatient = (serve("-m", model, "--experts", endpoint, waits=False) for _ in range(2))
     for path, body in (("/health", None), ("/v1/models", None), ("/experts", None), (CHAT, HELLO)):

@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -15,6 +14,7 @@ import pytest
 from harness.running import loopback_endpoint
 from support.agreement import EVERY_BACKEND
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN, QWEN, Scripted
+from support.network import start_daemon
 from support.programs import TIMEOUT_S
 from support.server import read_events, user, wait_for
 from support.tiny_gemma import GEMMA_PER_LAYER
@@ -39,8 +39,7 @@ class Holdable:
         self.server = serve("-m", model, *flags, *sizes, *more_flags, "--metrics", "--sse-ping-interval", 1, "-to", 1)
 
     def start_daemon(self):
-        self.daemon = self.programs.start("expertd", *self.daemon_flags, stderr=subprocess.PIPE)
-        assert any(line.startswith(b"ready") for line in self.daemon.stderr)
+        self.daemon = start_daemon(self.programs, *self.daemon_flags)
 
     def restart_daemon(self):
         self.daemon.kill()
