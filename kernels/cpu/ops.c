@@ -72,6 +72,13 @@ static void vector_mix_streams(const op_batch *batch, const mix_streams_args *a)
     for_each_token(batch, mix_streams_task, a);
 }
 
+static void packed_join_hidden(const op_batch *batch, const join_hidden_args *a) {
+    ref_join_hidden(batch, a);
+    op_batch rows = *batch;
+    rows.token_count *= a->stream_count;
+    cpu_pack(&rows, a->out);
+}
+
 static void merge_task(const void *argument, uint32_t token) {
     const token_work *w = argument;
     w->kernels->merge(w->args, token);
@@ -109,5 +116,6 @@ const ops vector_ops = {
     .expert_ffn = vector_expert_ffn,
     .merge = vector_merge,
     .select = vector_select,
+    .join_hidden = packed_join_hidden,
 };
 // clang-format on

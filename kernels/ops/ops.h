@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ops/dispatch.h"
+#include "ops/heads.h"
 #include "ops/mixers.h"
 #include "ops/routing.h"
 
@@ -67,6 +68,14 @@ typedef struct {
     float *q;
     const float *k, *v;
 } attention_args;
+
+/* The first half of attention alone. It finishes the queries in place, and stores the keys and values. Either `q`, or
+ * both `k` and `v`, may be NULL. */
+typedef struct {
+    const attention_layer *layer;
+    float *q;
+    const float *k, *v;
+} prepare_heads_args;
 
 /* Convolution, the gated delta rule, and the norm gated by silu(gate). */
 typedef struct {
@@ -194,14 +203,16 @@ typedef struct {
     const adjustment_list *lists;
 } select_args;
 
-/* ---- The list. Every back end's table, the sizing pass, the profile and the checks are made from it. */
+/* ---- The list. Every back end's table, the sizing pass, the profile and the checks are made from it. heads.h has the
+ * arguments of a draft head's ops. */
 
 // clang-format off
 #define EACH_OP(X)                                                                                                     \
     X(look_up) X(norm) X(add_norm) X(multiply) X(gate)                                                                 \
     X(attention) X(deltanet) X(choose_blocks) X(add_ngrams) X(norm_streams) X(mix_streams)                             \
     X(route) X(dispatch) X(predict) X(copy_experts) X(expert_ffn) X(await_reply) X(merge)                              \
-    X(soft_cap) X(select)
+    X(soft_cap) X(select)                                                                                              \
+    X(keep_hidden) X(join_hidden) X(prepare_heads) X(copy_rows) X(pick_draft)
 // clang-format on
 
 #define OP_SIGNATURE(function, name) void function(const op_batch *batch, const name##_args *a)

@@ -45,6 +45,7 @@ typedef struct {
     X(deltanet, .name = "deltanet")                                                                                    \
     X(stream, .name = "streams")                                                                                       \
     X(ranking, .name = "ranking")                                                                                      \
+    X(head, .name = "heads")                                                                                           \
     X(dispatch, .name = "dispatch")                                                                                    \
     X(chain, .name = "chains")
 // clang-format on
