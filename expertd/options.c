@@ -127,6 +127,7 @@ store_config options_store_config(const setting *settings, const catalog *c) {
         .reads_directly = settings[DIRECT_IO].integer,
     };
     if (settings[LAYERS].source) parse_layers(settings[LAYERS].text, &config);
+    if (config.last_layer + 1 == c->body_layer_count) config.last_layer = c->layer_count - 1; /* a draft head's */
     return config;
 }
 

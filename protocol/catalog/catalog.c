@@ -145,7 +145,7 @@ static void link_expert_layers(catalog *c) {
     uint32_t next = c->layer_count;
     for (uint32_t layer = c->layer_count; layer > 0; layer--) {
         c->layers[layer - 1].next_expert_layer = next;
-        if (c->layers[layer - 1].has_experts) next = layer - 1;
+        if (layer <= c->body_layer_count && c->layers[layer - 1].has_experts) next = layer - 1;
     }
 }
 
@@ -157,6 +157,19 @@ static bool has_first_layer(const gguf *file) {
         if (slice_is((slice){t->name.data, MIN(t->name.size, sizeof prefix - 1)}, prefix)) return true;
     }
     return false;
+}
+
+/* A head is only ever a guess, so one whose experts are unsound is left without any. Its loader then says so. */
+static bool add_head_layer(catalog *c, error *err) {
+    catalog *body = alloc_zeroed(sizeof *body, err);
+    if (!body) return false;
+    *body = *c;
+    body->body = body;
+    if (c->expert_count && !add_layer(c, c->layer_count, &(error){0})) *c = *body;
+    c->body = body;
+    c->layer_count++;
+    link_expert_layers(c);
+    return true;
 }
 
 static bool fill_catalog(catalog *c, error *err) {
@@ -176,7 +189,7 @@ static bool fill_catalog(catalog *c, error *err) {
     if (drafts && (drafts == blocks || !has_first_layer(c->file))) {
         return error_set(err, DRAFT_ALONE);
     }
-    c->layer_count = (uint32_t)(blocks - drafts);
+    c->layer_count = c->body_layer_count = (uint32_t)(blocks - drafts);
     c->expert_count = (uint32_t)experts;
     c->width = (uint32_t)width;
     for (uint32_t i = 0; i < c->layer_count; i++) {
@@ -184,13 +197,14 @@ static bool fill_catalog(catalog *c, error *err) {
     }
     link_expert_layers(c);
     if (!c->host_bytes) c->expert_count = 0;
-    return true;
+    return !drafts || add_head_layer(c, err);
 }
 
 catalog *catalog_create(const gguf *file, error *err) {
     catalog *c = alloc_zeroed(sizeof *c, err);
     if (!c) return NULL;
     c->file = file;
+    c->body = c;
     if (fill_catalog(c, err)) return c;
     error_prefix(err, "%s", gguf_shard_path(file, 0));
     catalog_destroy(c);
@@ -198,6 +212,7 @@ catalog *catalog_create(const gguf *file, error *err) {
 }
 
 void catalog_destroy(catalog *c) {
+    if (c && c->body != c) free((void *)c->body);
     free(c);
 }
 

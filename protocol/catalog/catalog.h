@@ -47,13 +47,15 @@ typedef struct {
     uint64_t host_offset; /* of expert 0 in the daemon's memory; the others follow */
     const gguf_tensor *tensors[EXPERT_PARTS];
     const gguf_tensor *vectors[EXPERT_VECTORS]; /* [experts][expert_vector_length]; or NULL */
-    uint32_t next_expert_layer;                 /* the first later layer that has experts, or layer_count */
+    uint32_t next_expert_layer;                 /* the first later layer of the body that has experts, or past all */
 } catalog_layer;
 
-typedef struct {
+typedef struct catalog {
     const gguf *file;
-    uint32_t layer_count;  /* without trailing draft layers */
-    uint32_t expert_count; /* in each layer that has any; 0 in a dense model */
+    /* The body gives the model's logits. After it may come one more layer, the first block of a draft head. */
+    uint32_t layer_count, body_layer_count;
+    const struct catalog *body; /* the same without that layer, or this very one */
+    uint32_t expert_count;      /* in each layer that has any; 0 in a dense model */
     uint32_t width, largest_ffn_width;
     uint64_t largest_expert_bytes, host_bytes;
     catalog_layer layers[MOST_LAYERS];

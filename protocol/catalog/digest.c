@@ -1,6 +1,6 @@
 /* The digest is a sum of hashes of chunks, so the chunks may be read in any order and by any thread. A chunk is one
- * matrix of a routed expert, or else OTHER_CHUNK_BYTES of a tensor. Its hash is seeded with its tensor's name and its
- * offset in that tensor, so nothing depends on how the model is split into files. */
+ * matrix of one of the body's routed experts, or else OTHER_CHUNK_BYTES of a tensor. Its hash is seeded with its
+ * tensor's name and its offset in that tensor, so nothing depends on how the model is split into files. */
 #include "catalog/digest.h"
 
 #include "base/user_folders.h"
@@ -37,7 +37,7 @@ static uint64_t hash_chunk(const gguf_tensor *t, uint64_t offset, const uint8_t 
 uint64_t digest_of_expert(const catalog *c, uint32_t layer, uint32_t expert, const uint8_t *laid_out) {
     const catalog_layer *l = &c->layers[layer];
     uint64_t sum = 0;
-    for (uint32_t part = 0; part < EXPERT_PARTS; part++) {
+    for (uint32_t part = 0; layer < c->body_layer_count && part < EXPERT_PARTS; part++) {
         file_extent extent = catalog_extent(c, layer, expert, part);
         const gguf_tensor *t = l->tensors[part];
         sum += hash_chunk(t, extent.offset - t->offset, laid_out + l->layout.offsets[part], extent.bytes);
@@ -85,7 +85,7 @@ static bool save(const digester *d, uint64_t stamp, error *err) {
 static void plan_reads(digester *d, const uint32_t *hashed_counts) {
     const catalog *c = d->catalog;
     for (size_t i = 0; i < d->tensor_count; i++) d->rests[i].chunk_bytes = OTHER_CHUNK_BYTES;
-    for (uint32_t layer = 0; layer < c->layer_count; layer++) {
+    for (uint32_t layer = 0; layer < c->body_layer_count; layer++) {
         for (uint32_t part = 0; c->layers[layer].has_experts && part < EXPERT_PARTS; part++) {
             const gguf_tensor *t = c->layers[layer].tensors[part];
             d->rests[t - d->tensors] = (tensor_rest){

@@ -7,7 +7,7 @@ enum { SAMPLE_BYTES = 2048 };
 bool catalog_fingerprint(const catalog *c, uint64_t *fingerprint, error *err) {
     size_t count;
     const gguf_tensor *tensors = gguf_tensors(c->file, &count);
-    uint64_t hash = c->layer_count;
+    uint64_t hash = c->body_layer_count;
     for (const gguf_tensor *t = tensors; t < tensors + count; t++) {
         hash = XXH3_64bits_withSeed(t->name.data, t->name.size, hash + t->format);
         hash = XXH3_64bits_withSeed(t->shape, sizeof t->shape, hash);
