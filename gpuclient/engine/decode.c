@@ -40,7 +40,7 @@ static bool check_room(const engine *e, uint32_t sequence, const uint32_t *token
     return true;
 }
 
-static model_input decode_input(engine *e, uint32_t token_count) {
+model_input decode_input(engine *e, uint32_t token_count) {
     return (model_input){.phase = PHASE_DECODE,
                          .logits = LOGITS_OF_EACH,
                          .token_count = token_count,
@@ -48,7 +48,7 @@ static model_input decode_input(engine *e, uint32_t token_count) {
                          .experts = e->device.experts};
 }
 
-static bool check_runs(const engine *e, const token_run *runs, uint32_t run_count, error *err) {
+bool check_runs(const engine *e, const token_run *runs, uint32_t run_count, error *err) {
     const model_settings *limits = &e->plan.model;
     bool has_run[MOST_SEQUENCES] = {0};
     uint32_t token_count = 0;

@@ -13,7 +13,13 @@ static bool read_header(engine *e, error *err) {
     e->file = open_file(e, err);
     if (!e->file) return false;
     e->catalog = catalog_create(e->file, err);
-    return e->catalog && plan_describe_model(&e->facts, e->catalog, err);
+    if (!e->catalog) return false;
+    if (e->config.head_path) {
+        e->head_file = gguf_open(e->config.head_path, err);
+        if (!e->head_file) return error_prefix(err, "the draft head");
+        e->config.settings.head_file = e->head_file;
+    }
+    return plan_describe_model(&e->facts, e->catalog, &e->config.settings, &(error){0}, err);
 }
 
 /* The daemons are looked for before the free RAM is read, so that what they take meanwhile is not missed. */
@@ -55,6 +61,7 @@ void engine_close(engine *e) {
     close_device(e); /* while the daemon's memory, which the back end has pinned, is still mapped */
     use_history_close(e->history);
     catalog_destroy(e->catalog);
+    gguf_close(e->head_file);
     gguf_close(e->file);
     fleet_close(e->daemons);
     free(e);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/plan/plan.h"
+#include "model/drafter.h"
 
 /* Whether a decode step on a GPU is one graph, or the host takes part in each layer. */
 typedef enum { STEP_AUTO, STEP_GRAPH, STEP_HOST } step_mode;
@@ -12,6 +13,7 @@ typedef enum { STEP_AUTO, STEP_GRAPH, STEP_HOST } step_mode;
 /* Zero is the default for all, but a path or an endpoint is needed. Strings are borrowed until engine_close. */
 typedef struct {
     const char *model_path; /* or NULL, to get the model from the first daemon */
+    const char *head_path;  /* of a draft head in a file of its own; or NULL */
     plan_settings settings;
     choice vram_bytes, margin_bytes;
     bool only_plans; /* then a given vram_bytes needs no GPU, and none is opened */
@@ -80,6 +82,15 @@ bool engine_step(engine *e, const token_run *runs, uint32_t run_count, error *er
 /* Keeps the first `kept_count` tokens of the sequence's run, at least one, before the next step or span.
  * The others leave no trace. It moves no bytes. */
 void engine_commit(engine *e, uint32_t sequence, uint32_t kept_count);
+
+/* Before a step, with a plan that has a draft head: guesses the `round_count` tokens after each run, which has just
+ * one. drafter_most_rounds is the limit. It changes nothing that a step's results depend on, and spoils the last
+ * step's. */
+bool engine_draft(engine *e, const token_run *runs, uint32_t run_count, uint32_t round_count, head_drafts *out,
+                  error *err);
+/* After the drafting of one run, row 0 of engine_logits starts with its last round's facts.draft_vocabulary logits.
+ * This gives the token of each. */
+uint32_t engine_draft_token(const engine *e, uint32_t row);
 
 /* A part of a prompt, whose ubatches go through each layer together. The caller has checked that its ids are in the
  * vocabulary, and that they fit the context. */

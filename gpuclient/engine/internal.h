@@ -8,8 +8,9 @@ typedef struct {
     backend *backend;         /* NULL also when only planning for a stated VRAM */
     backend *prefill_backend; /* the CPU with -tb threads, or NULL */
     bool uses_graphs;
-    const char *given_up;                                /* as in engine_stats */
-    backend_graph *graphs[STEP_KINDS][MOST_STEP_TOKENS]; /* by token count, less one */
+    const char *given_up;                                     /* as in engine_stats */
+    backend_graph *graphs[STEP_KINDS][MOST_STEP_TOKENS];      /* by token count, less one */
+    backend_graph *round_graphs[MOST_SEQUENCES][MOST_DRAFTS]; /* the same, and by round */
 
     model *model;
     experts *experts;        /* NULL in a dense model */
@@ -21,8 +22,8 @@ typedef struct {
 } device_state;
 
 struct engine {
-    engine_config config; /* a second load fixes the settings that the first plan chose */
-    gguf *file;
+    engine_config config;   /* a second load fixes the settings that the first plan chose */
+    gguf *file, *head_file; /* the second may be NULL */
     catalog *catalog;
     model_facts facts; /* under the default settings */
     plan first_plan;
@@ -69,7 +70,12 @@ bool open_daemons(engine *e, error *err);
 bool prepare_steps(engine *e, error *err);
 
 /* decode.c */
+model_input decode_input(engine *e, uint32_t token_count);
+bool check_runs(const engine *e, const token_run *runs, uint32_t run_count, error *err);
 backend_graph *capture_step(engine *e, uint32_t token_count, error *err);
+
+/* drafts.c */
+bool capture_drafting(engine *e, error *err);
 
 /* stepping.c. The first comes before the kernels' check, which a fault of early starts would mislead, and the second
  * after it, since it leans on those kernels. */

@@ -13,7 +13,7 @@ static bool allocate(engine *e, error *err) {
         d->prefill_workspace = d->backend->allocate(d->backend, p->sizes.prefill_workspace_bytes, err);
         return d->prefill_workspace != NULL;
     }
-    if (!e->history) e->history = use_history_open(e->catalog, p->facts.top_k, e->config.starts_warm, err);
+    if (!e->history) e->history = use_history_open(p->experts.catalog, p->facts.top_k, e->config.starts_warm, err);
     if (!e->history) return false;
     experts_config config = p->experts;
     config.history = e->history;

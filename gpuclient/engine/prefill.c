@@ -40,7 +40,7 @@ static model_input ubatch_of(engine *e, const span_memory *span, uint32_t index)
 /* Whether a span of several ubatches stops before its next part, for good or for a pause. */
 static bool must_stop(const engine *e, prefill_span *asked, uint32_t first_part) {
     if (asked->is_cancelled && asked->is_cancelled(asked->argument)) return true;
-    bool ends_turn = asked->next_part > first_part && asked->next_part % e->catalog->layer_count == 0;
+    bool ends_turn = asked->next_part > first_part && asked->next_part % e->catalog->body_layer_count == 0;
     asked->is_paused = ends_turn && asked->is_waited_for && asked->is_waited_for(asked->argument);
     return asked->is_paused;
 }
@@ -51,7 +51,7 @@ static bool run_layers(engine *e, const span_memory *span, error *err) {
     uint32_t ubatch_count = span->ubatch_count, first_part = asked->next_part;
     asked->is_paused = false;
     if (ubatch_count == 0) return true;
-    for (; asked->next_part / ubatch_count < e->catalog->layer_count; asked->next_part++) {
+    for (; asked->next_part / ubatch_count < e->catalog->body_layer_count; asked->next_part++) {
         if (ubatch_count > 1 && must_stop(e, asked, first_part)) return true;
         uint32_t layer = asked->next_part / ubatch_count, index = asked->next_part % ubatch_count;
         model_input input = ubatch_of(e, span, index);

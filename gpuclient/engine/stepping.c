@@ -87,7 +87,7 @@ static bool capture_each_graph(engine *e, error *err) {
     for (uint32_t count = 1; count <= e->plan.model.step_tokens; count++) {
         if (!capture_graph(e, STEP_PLAIN, count, err) || !capture_graph(e, STEP_PREDICTING, count, err)) return false;
     }
-    return true;
+    return capture_drafting(e, err);
 }
 
 bool capture_graphs(engine *e, error *err) {

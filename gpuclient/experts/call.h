@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     experts_path path;
     uint32_t layer, top_k;
+    uint32_t earlier_tokens; /* that went through the layer in this step already: a head's earlier rounds */
     const catalog *catalog;
     activation in;
     router_output router;

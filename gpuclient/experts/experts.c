@@ -27,7 +27,10 @@ typedef struct {
     miss_paths paths;
     decode *decode;
     prefill *prefill;
-    bool has_failed; /* in experts_tend_cache */
+    bool is_drafting;
+    bool has_aged;    /* since the last step of the model itself */
+    bool owes_update; /* to the cache, for a step whose rows may yet be kept */
+    bool has_failed;  /* in a call that cannot say so itself */
     error failure;
 } connection;
 
@@ -232,9 +235,16 @@ void experts_destroy(experts *x) {
     free(x);
 }
 
+static bool update_cache(connection *now, error *err) {
+    if (!now->owes_update) return true;
+    now->owes_update = false;
+    decode_admit_landed(now->decode);
+    return fills_advance(now->fills, now->paths.fills_evict, err);
+}
+
 bool experts_idle(experts *x, bool *has_more, error *err) {
     fills *f = x->now.fills;
-    if (!fills_finish(f, err) || !fills_start(f, err)) return false;
+    if (!update_cache(&x->now, err) || !fills_finish(f, err) || !fills_start(f, err)) return false;
     *has_more = fills_are_pending(f);
     return true;
 }
@@ -311,14 +321,24 @@ void experts_queue_read_back(const experts *x) {
     decode_queue_read_back(x->now.decode);
 }
 
-step_kind experts_begin_step(experts *x, uint32_t token_count) {
-    return decode_begin_step(x->now.decode, token_count);
+void experts_set_drafting(experts *x, bool is_drafting) {
+    x->now.is_drafting = is_drafting;
+    decode_set_drafting(x->now.decode, is_drafting);
 }
 
+step_kind experts_begin_step(experts *x, uint32_t token_count) {
+    connection *now = &x->now;
+    if (!update_cache(now, &now->failure)) now->has_failed = true;
+    return decode_begin_step(now->decode, token_count);
+}
+
+/* A head's drafting and the step after it age the counts once, before either's uses. So the misses of both are still
+ * recent when the fills are chosen. */
 void experts_tend_cache(experts *x) {
     connection *now = &x->now;
     if (!fills_send(now->fills, &now->failure)) now->has_failed = true;
-    slots_age(x->slots, 1);
+    if (!now->has_aged) slots_age(x->slots, 1);
+    now->has_aged = now->is_drafting;
     slots_rank_victims(x->slots);
 }
 
@@ -332,7 +352,12 @@ bool experts_end_step(experts *x, uint32_t token_count, uint32_t kept_rows, bool
     if (*must_resume) return true;
     decode_keep_rows(now->decode, kept_rows);
     decode_account_step(now->decode, token_count);
-    return fills_advance(now->fills, now->paths.fills_evict, err);
+    if (now->is_drafting) {
+        decode_admit_landed(now->decode);
+        return true;
+    }
+    now->owes_update = true;
+    return kept_rows != (1u << token_count) - 1 || update_cache(now, err);
 }
 
 void experts_keep_rows(experts *x, uint32_t kept_rows) {
@@ -346,7 +371,7 @@ bool experts_gain_from_span(const experts *x, uint32_t ubatch_count) {
 }
 
 void *experts_begin_span(experts *x, uint32_t token_count, uint64_t workspace_bytes, error *err) {
-    if (!fills_finish(x->now.fills, err)) return NULL;
+    if (!update_cache(&x->now, err) || !fills_finish(x->now.fills, err)) return NULL;
     return prefill_begin_span(x->now.prefill, token_count, workspace_bytes);
 }
 
@@ -365,5 +390,5 @@ bool experts_pause_span(experts *x, error *err) {
 
 void *experts_resume_span(experts *x, error *err) {
     void *workspace = prefill_resume_span(x->now.prefill);
-    return fills_finish(x->now.fills, err) ? workspace : NULL;
+    return update_cache(&x->now, err) && fills_finish(x->now.fills, err) ? workspace : NULL;
 }

@@ -64,6 +64,9 @@ void experts_merge(experts *x, const op_batch *batch, const experts_call *call, 
 
 /* For op_batch.halt. */
 uint32_t *experts_halt_flag(const experts *x);
+/* While this is set, steps and captures are those of a draft head, and of the kind STEP_PLAIN. Such a step runs the
+ * head's layer once in each round, and its tokens are those of all rounds. */
+void experts_set_drafting(experts *x, bool is_drafting);
 /* Between these two calls, layers are being captured. The first is false for a kind that will never be needed. */
 bool experts_begin_capture(experts *x, step_kind kind, uint32_t token_count);
 void experts_end_capture(experts *x);
@@ -77,7 +80,8 @@ step_kind experts_begin_step(experts *x, uint32_t token_count);
  * work that grows with the cache. It evicts nothing, and a failure shows at the step's end. */
 void experts_tend_cache(experts *x);
 /* Waits for the device. Unless the step must resume, it then counts the step's uses and updates the cache. The device
- * is idle meanwhile, so that work grows only with the uses. */
+ * is idle meanwhile, so that work grows only with the uses. While more rows may be kept, the update waits for them,
+ * until the next step, span or experts_idle. */
 bool experts_end_step(experts *x, uint32_t token_count, uint32_t kept_rows, bool *must_resume, error *err);
 /* The cache learns only from tokens that stay. Each call has a bit for each such row of the step that has just ended.
  */

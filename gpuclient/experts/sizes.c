@@ -20,11 +20,18 @@ static uint32_t find_pool(const experts_config *config, uint64_t slot_bytes) {
     return pool;
 }
 
+/* Nothing predicts a draft head's experts. */
+static bool is_for_head_alone(const experts_config *config, const pool_size *p) {
+    const catalog *c = config->catalog;
+    return p->layer_count == 1 && c->layer_count > c->body_layer_count &&
+           c->layers[c->body_layer_count].layout.bytes == p->slot_bytes;
+}
+
 static void size_landing_rings(experts_config *config) {
     uint32_t layer_count = 0, distinct_count = most_distinct_experts(config);
     for (uint32_t pool = 0; pool < config->pool_count; pool++) layer_count += config->pools[pool].layer_count;
-    uint32_t needed = MAX(distinct_count + 2 * most_predictions(config), 2);
     for (pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
+        uint32_t needed = MAX(distinct_count + (is_for_head_alone(config, p) ? 0 : 2 * most_predictions(config)), 2);
         uint64_t roomy = MIN(ROOMY_LANDING_SLOTS, ROOMY_LANDING_BYTES / p->slot_bytes) * p->layer_count / layer_count;
         p->landing_slots = MAX(needed, (uint32_t)MIN(roomy, (uint64_t)p->layer_count * distinct_count));
     }
@@ -73,12 +80,13 @@ experts_sizes experts_measure(const experts_config *config) {
         .pinned_bytes = pinned.peak_bytes,
         .heap_bytes = PARTS_BYTES,
         .step_kernels = 1, /* the read-back */
+        .layer_kernels = LAYER_KERNELS + (may_stage ? STAGING_KERNELS : 0),
     };
     for (const pool_size *p = config->pools; p < config->pools + config->pool_count; p++) {
         sizes.landing_bytes += p->landing_slots * p->slot_bytes;
         sizes.cache_bytes += p->cache_slots * p->slot_bytes;
         sizes.cache_slots += p->cache_slots;
-        sizes.step_kernels += p->layer_count * (LAYER_KERNELS + (may_stage ? STAGING_KERNELS : 0));
+        sizes.step_kernels += p->layer_count * sizes.layer_kernels;
         sizes.heap_bytes += (uint64_t)HEAP_BYTES_PER_EXPERT * p->layer_count * config->catalog->expert_count;
     }
     return sizes;

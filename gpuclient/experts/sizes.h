@@ -43,7 +43,8 @@ typedef struct {
     uint64_t landing_bytes, cache_bytes, table_bytes; /* on the device */
     uint64_t pinned_bytes, heap_bytes;
     uint32_t cache_slots;
-    uint32_t step_kernels; /* at most, beyond those that would run if every expert were a hit */
+    uint32_t step_kernels;  /* at most, beyond those that would run if every expert were a hit */
+    uint32_t layer_kernels; /* one layer's part of those */
 } experts_sizes;
 
 /* Fills in the pools, with their landing slots and an empty cache. */

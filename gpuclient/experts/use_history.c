@@ -1,4 +1,4 @@
-/* The file for each model holds a history_header, and then u32 [layer][expert]. */
+/* The file for each model holds a history_header, and then u32 [layer][expert] for the body's layers. */
 #include "experts/use_history.h"
 
 #include "base/user_folders.h"
@@ -100,13 +100,13 @@ bool use_history_was_cached(const use_history *h, uint32_t layer, uint32_t exper
 /* ---- The file. */
 
 static size_t counts_bytes(const use_history *h) {
-    return sizeof(uint32_t) * total_count(h);
+    return sizeof(uint32_t) * h->catalog->body_layer_count * h->catalog->expert_count;
 }
 
 static history_header header_for(const use_history *h, const void *counts) {
     history_header header = {
         .version = VERSION,
-        .layer_count = (uint16_t)h->catalog->layer_count,
+        .layer_count = (uint16_t)h->catalog->body_layer_count,
         .expert_count = (uint16_t)h->catalog->expert_count,
         .fingerprint = h->fingerprint,
         .checksum = XXH3_64bits(counts, counts_bytes(h)),
@@ -157,7 +157,7 @@ void use_history_load(use_history *h, uint64_t fingerprint) {
 }
 
 static void list_stored_counts(const use_history *h, uint32_t *counts) {
-    for (uint32_t layer = 0; layer < h->catalog->layer_count; layer++) {
+    for (uint32_t layer = 0; layer < h->catalog->body_layer_count; layer++) {
         uint64_t tokens = use_history_tokens(h, layer);
         for (uint32_t expert = 0; expert < h->catalog->expert_count; expert++) {
             uint64_t uses = use_history_uses(h, layer, expert);

@@ -48,7 +48,8 @@ const float *upload_floats(loader *l, const float *values, uint32_t count);
 typedef struct {
     const float *norm;
     linear output;
-    float soft_cap; /* or 0 */
+    const gguf_tensor *tensor; /* of `output` */
+    float soft_cap;            /* or 0 */
 } model_head;
 
 /* token_embd, whose rows times `embedding_scale` start the stream, and the head, whose logits are scaled and capped. */
@@ -75,12 +76,17 @@ typedef struct {
     const model *m;
     const model_input *input;
     op_batch batch;
-    uint32_t layer;
+    uint32_t layer, width;
     float epsilon;
     float *stream; /* the residual */
     float *extra_rows;
     /* With use_streams these are the residual, and `stream` holds a block's result until the next block adds it. */
     float *streams, *stream_gates;
+    bool are_streams_final; /* the last block's result has been added to them */
+
+    /* For a draft head. In a round, `positions` starts with each sequence's last position in the model's KV. */
+    float *embeddings, *hidden;
+    uint32_t earlier_tokens; /* of the earlier rounds */
 
     uint32_t *tokens;
     token_position *positions;
@@ -120,6 +126,31 @@ void multiply(pass *p, const product_list *list, activation in);
 /* One matrix alone. */
 void apply(pass *p, const linear *weights, activation in, destination to);
 
+/* ---- A draft head. Its input is `joined`, the result of the op join_hidden. */
+
+/* The names are those of optional tensors in the layer, or NULL. Without the tensor, the model's own serves. */
+typedef struct {
+    const float *embedding_norm, *hidden_norm; /* only a head that does not follow may lack them */
+    const char *embeddings, *output;
+} drafter_ends;
+
+/* Once in the head's `load`, which starts in the layer after the model's, or outside any in a file of its own. */
+void load_drafter_ends(loader *l, drafter_ends ends);
+void select_layer(loader *l, uint32_t layer);
+const float *output_norm(const loader *l); /* the model's */
+
+typedef struct {
+    const char *own_architecture; /* the general.architecture of a file of its own; or NULL */
+    void (*load)(loader *l, void *weights);
+    /* After the model's last layer; or NULL for the stream under output_norm. */
+    const float *(*hidden_state)(pass *p, const void *weights);
+    /* Stores what the head remembers of each token that the model takes, and its rounds then move on by a position
+     * each. Or NULL for a head that remembers nothing, whose rounds stay at one position. */
+    void (*follow)(pass *p, const void *weights, activation joined);
+    /* A round. Leaves the next hidden state in pass.hidden, and returns the output matrix's input. */
+    activation (*guess)(pass *p, const void *weights, activation joined);
+} drafter_kind;
+
 /* ---- The architecture. */
 
 typedef struct {
@@ -130,4 +161,5 @@ typedef struct {
     void (*begin)(pass *p, const void *weights); /* before the first layer; or NULL */
     void (*run_layer)(pass *p, const void *weights);
     activation (*end)(pass *p, const void *weights); /* the output matrix's input; or NULL for output_norm */
+    const drafter_kind *drafter;                     /* or NULL */
 } architecture;

@@ -40,12 +40,16 @@ static uint64_t ngram_table_bytes(const model *m) {
 }
 
 static void describe_dense(const model *m, buffer *detail) {
-    uint32_t count = m->catalog->layer_count;
+    uint32_t count = m->catalog->body_layer_count;
     buffer_printf(detail, "%u of %u layers, and the output matrix", count - m->settings.host_layers, count);
 }
 
 static void describe_host_dense(const model *m, buffer *detail) {
     buffer_printf(detail, "%u layers, pinned", m->settings.host_layers);
+}
+
+static void describe_draft_rows(const model *m, buffer *detail) {
+    buffer_printf(detail, "the embeddings of the %u tokens that the head scores", m->facts.draft_vocabulary);
 }
 
 static void describe_kv(const model *m, buffer *detail) {

@@ -9,6 +9,10 @@
 #define MODEL_AREAS(AREA) \
     AREA(AREA_DENSE, .name = "dense", .memory = ON_DEVICE, .holds_weights = true, .describe = describe_dense) \
     AREA(AREA_HOST_DENSE, .name = "dense", .memory = PINNED, .holds_weights = true, .describe = describe_host_dense) \
+    AREA(AREA_DRAFTER, .name = "draft_head", .memory = ON_DEVICE, .holds_weights = true, \
+         .detail = "the model's own head, apart from its KV and experts; --spec-type") \
+    AREA(AREA_DRAFT_ROWS, .name = "draft_vocabulary", .memory = PINNED, .holds_weights = true, \
+         .describe = describe_draft_rows) \
     AREA(AREA_KV, .name = "kv", .choose_memory = memory_of_kv, .is_kv = true, .describe = describe_kv, \
          .is_listed_when_empty = true) \
     AREA(AREA_STATE, .name = "state", .memory = ON_DEVICE, .detail = "recurrent layers, for each slot") \

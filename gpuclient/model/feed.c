@@ -96,6 +96,7 @@ bool model_check_file(const model *m, error *err) {
 static void stage_tokens(model *m, const model_input *input, uint32_t first_sequence) {
     for (uint32_t i = 0; i < input->token_count; i++) {
         m->tokens[i] = input->tokens[i];
+        if (m->settings.has_head) note_draft_token(&m->drafter.vocabulary, input->tokens[i]);
         m->positions[i] = (token_position){.sequence = input->positions[i].sequence - first_sequence,
                                            .position = input->positions[i].position};
     }

@@ -14,7 +14,7 @@ activation take_activation(pass *p, uint32_t width) {
 }
 
 activation normed(pass *p, const float *norm) {
-    activation out = take_activation(p, p->m->catalog->width);
+    activation out = take_activation(p, p->width);
     RUN_OP(p, norm, .out = out, .in = p->stream, .weight = norm, .epsilon = p->epsilon);
     return out;
 }
@@ -61,7 +61,7 @@ void use_streams(loader *l, uint32_t count) {
 
 /* Layers that share KV read the long window that its owner wrote, so in such a model it outlasts a layer. */
 static bool carries_long_window(const model *m) {
-    return m->storing_layer_count < m->catalog->layer_count;
+    return m->storing_layer_count < m->catalog->body_layer_count;
 }
 
 static void take_long_window(pass *p, arena *a) {
@@ -80,6 +80,7 @@ static void take_carry(pass *p, arena *a) {
     p->extra_rows = arena_take(a, count, sizeof(float) * m->extra_width);
     p->streams = arena_take(a, count, sizeof(float) * m->stream_count * m->catalog->width);
     p->stream_gates = arena_take(a, count, sizeof(float) * m->stream_count);
+    if (drafter_follows(m)) p->embeddings = arena_take(a, count, sizeof(float) * m->catalog->width);
     if (p->batch.is_prefill && carries_long_window(m)) take_long_window(p, a);
 }
 
@@ -91,7 +92,7 @@ uint64_t measure_carry(const model *m) {
 
 pass begin_pass(const model *m, const model_input *input) {
     bool is_prefill = input->phase == PHASE_PREFILL;
-    pass p = {.m = m, .input = input, .epsilon = m->epsilon};
+    pass p = {.m = m, .input = input, .width = m->catalog->width, .epsilon = m->epsilon};
     p.workspace.base = is_prefill ? input->prefill_workspace : m->decode_workspace;
     p.batch = (op_batch){
         .ops = input->worker->ops,
@@ -141,6 +142,7 @@ static void begin_layers(pass *p) {
         RUN_OP(p, look_up, .out = i ? p->extra_rows : p->stream, .table = &m->tables[i].rows, .tokens = p->tokens,
                .scale = m->tables[i].scale);
     }
+    if (drafter_follows(m)) keep_embeddings(p);
     if (m->architecture->begin) m->architecture->begin(p, m->weights);
 }
 
@@ -148,14 +150,16 @@ static void run_layers(pass *p, uint32_t first, uint32_t end) {
     const model *m = p->m;
     bool wants_logits = p->input->logits != LOGITS_OF_NONE;
     if (first == 0) begin_layers(p);
-    if (!wants_logits) end = MIN(end, m->storing_layer_count);
+    if (!wants_logits && !drafter_follows(m)) end = MIN(end, m->storing_layer_count);
     for (p->layer = first; p->layer < end; p->layer++) m->architecture->run_layer(p, m->weights);
-    if (wants_logits && end == m->catalog->layer_count) run_head(p);
+    if (end < m->catalog->body_layer_count) return;
+    if (m->settings.has_head && (wants_logits || drafter_follows(m))) follow_model(p);
+    if (wants_logits) run_head(p);
 }
 
 void model_forward(const model *m, const model_input *input) {
     pass p = begin_pass(m, input);
-    run_layers(&p, 0, m->catalog->layer_count);
+    run_layers(&p, 0, m->catalog->body_layer_count);
 }
 
 void model_forward_layer(const model *m, const model_input *input, uint32_t layer) {
@@ -165,6 +169,16 @@ void model_forward_layer(const model *m, const model_input *input, uint32_t laye
 
 static void skip_copy(backend *b, queue on, void *to, const void *from, uint64_t bytes) {
     (void)b, (void)on, (void)to, (void)from, (void)bytes;
+}
+
+/* A round of drafts takes the decode workspace between two steps. Returns its peak. */
+static uint64_t size_round(model *m, model_input input, op_needs *needs) {
+    uint32_t earlier_kernels = needs->kernel_count;
+    input.token_count = m->settings.sequence_count;
+    uint64_t bytes = run_round_of_drafts(m, &input, 0);
+    m->sizes.round_kernels = 1 + needs->kernel_count - earlier_kernels;
+    needs->op_mask |= OP_BIT(copy_rows);
+    return bytes;
 }
 
 /* Runs the pass on ops that touch nothing. */
@@ -180,11 +194,14 @@ uint64_t model_size_workspace(model *m, pass_phase phase, uint32_t token_count) 
         .worker = &sizer,
     };
     pass p = begin_pass(m, &input);
-    run_layers(&p, 0, m->catalog->layer_count);
-    m->scratch_bytes[phase] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
+    run_layers(&p, 0, m->catalog->body_layer_count);
+    uint64_t bytes = p.workspace.peak_bytes;
     if (phase == PHASE_DECODE) {
         m->sizes.step_kernels = 1 + needs.kernel_count; /* the first brings the inputs */
+        uint64_t round_bytes = m->settings.has_head ? size_round(m, input, &needs) : 0;
+        bytes = MAX(bytes, round_bytes);
         m->facts.needs = needs;
     }
-    return p.workspace.peak_bytes + m->scratch_bytes[phase];
+    m->scratch_bytes[phase] = m->settings.is_gpu ? ROUND_UP(needs.scratch_bytes, 256) : 0;
+    return bytes + m->scratch_bytes[phase];
 }

@@ -3,6 +3,7 @@
 
 #include "model/architecture.h"
 #include "model/areas.h"
+#include "model/drafter.h"
 
 typedef struct {
     matrix rows; /* where settings.embeddings puts them */
@@ -25,6 +26,41 @@ typedef struct {
     uint32_t *tokens; /* [sequences][context], pinned */
 } ngram_hashing;
 
+/* Where the rows of a matrix can be found. */
+typedef struct {
+    const gguf *file;
+    const gguf_tensor *tensor;
+    const uint8_t *whole; /* or NULL, where only the file has them */
+    bool is_on_device;
+} row_source;
+
+typedef struct {
+    uint32_t token;
+    bool is_recent, is_changed;
+} spare_row;
+
+/* See drafter/vocabulary.c. All but `outputs` is pinned. */
+typedef struct {
+    uint32_t common_count, spare_count;
+    row_source embedding_source, output_source;
+    matrix embeddings;
+    linear outputs[2];       /* the common rows, and the spare ones */
+    uint8_t *staged_outputs; /* for spare rows that come from the file */
+    spare_row *spares;
+    uint32_t *spare_of; /* by token: the last spare row that it had */
+    uint32_t *changed_spares, *changed_tokens, changed_count, hand;
+} draft_vocabulary;
+
+typedef struct {
+    uint32_t width, table; /* the index of its embedding table */
+    float epsilon;
+    const float *embedding_norm, *hidden_norm;
+    hidden_ring ring;
+    draft_vocabulary vocabulary;
+    token_position *positions; /* pinned, as is the next */
+    picked_draft *picks;       /* [rounds][sequences] */
+} drafter;
+
 struct model {
     const catalog *catalog;
     const architecture *architecture;
@@ -34,6 +70,7 @@ struct model {
 
     void *weights; /* the architecture's own */
     model_head head;
+    drafter drafter;
     router_block routers[MOST_LAYERS]; /* of the layers with experts */
     embedding_table tables[MOST_TABLES];
     ngram_hashing ngrams;
@@ -57,8 +94,12 @@ struct model {
 
 struct loader {
     model *m;
-    const gguf *file;
+    const gguf *file; /* the model's or its head's, as are the next three */
+    const char *architecture;
+    uint32_t width;
+    float epsilon;
     uint32_t layer; /* or NO_LAYER */
+    area dense_area;
     arena areas[AREA_COUNT];
     bool *is_used; /* for each tensor */
     progress *bar; /* NULL while only measuring */
@@ -66,7 +107,12 @@ struct loader {
     error *err;
 };
 
-/* weights.c */
+/* model.c. Reads the norms' epsilon, and refuses what no architecture supports. */
+void read_common_keys(loader *l);
+
+/* weights.c. claim_tensor checks a matrix and marks it as used, and is NULL once anything has failed. */
+const gguf_tensor *claim_tensor(loader *l, const char *name, uint32_t columns, uint32_t rows);
+matrix place_rows(loader *l, const gguf *file, const gguf_tensor *t, uint32_t first, uint32_t count, area where);
 void check_all_tensors_used(loader *l);
 
 /* sequences.c. Each take_ function takes memory for every sequence. */
@@ -87,6 +133,21 @@ uint32_t *take_token_part(loader *l);
 /* ngram_table.c. expect_ngram_rows records the batch's tokens, and starts the disk's reads of their rows. */
 void expect_ngram_rows(model *m, const model_input *input);
 bool read_ngram_rows(const model *m, const token_position *positions, uint32_t count, float *out, error *err);
+
+/* drafter/load.c */
+void load_drafter(loader *l);
+
+/* drafter/vocabulary.c. note_draft_token returns the token's row, which has its weights after the next update. */
+void load_draft_vocabulary(loader *l, const char *own_output);
+uint32_t note_draft_token(draft_vocabulary *v, uint32_t token);
+void update_draft_vocabulary(model *m, const op_batch *batch);
+
+/* drafter/passes.c. A head that follows needs keep_embeddings before the first layer, and any needs follow_model after
+ * the last. A round returns the peak of its workspace. */
+bool drafter_follows(const model *m);
+void keep_embeddings(pass *p);
+void follow_model(pass *p);
+uint64_t run_round_of_drafts(const model *m, const model_input *input, uint32_t round);
 
 /* feed.c. The bytes of the rows that one token sends to the device. */
 uint64_t fed_token_bytes(const model *m);

@@ -36,7 +36,7 @@ static bool find_architecture(model *m, error *err) {
 static void refuse_rope_scaling(loader *l) {
     char key[128];
     slice type = {0};
-    snprintf(key, sizeof key, "%s.rope.scaling.type", l->m->facts.architecture);
+    snprintf(key, sizeof key, "%s.rope.scaling.type", l->architecture);
     if (!gguf_string(gguf_find_key(l->file, key), &type)) {
         bool has_factor = key_real(l, "rope.scaling.factor", 1) != 1 || key_real(l, "rope.scale_linear", 1) != 1;
         type = slice_of(has_factor ? "linear" : "none");
@@ -44,33 +44,44 @@ static void refuse_rope_scaling(loader *l) {
     if (!slice_is(type, "none")) loader_fail(l, "RoPE scaling of type %.*s is not supported", SLICE_ARGS(type));
 }
 
+void read_common_keys(loader *l) {
+    refuse_rope_scaling(l);
+    l->epsilon = key_real(l, "attention.layer_norm_rms_epsilon", 0);
+    if (l->epsilon == 0) loader_fail(l, "the key %s.attention.layer_norm_rms_epsilon is missing or 0", l->architecture);
+}
+
 static void load_everything(loader *l) {
     model *m = l->m;
     const catalog *c = m->catalog;
     m->part_count = 0;
     m->sizes.rewindable_tokens = m->settings.context;
-    refuse_rope_scaling(l);
-    m->epsilon = key_real(l, "attention.layer_norm_rms_epsilon", 0);
-    if (m->epsilon == 0) {
-        loader_fail(l, "the key %s.attention.layer_norm_rms_epsilon is missing or 0", m->facts.architecture);
-    }
+    read_common_keys(l);
+    m->epsilon = l->epsilon;
     m->facts.trained_context = key_count(l, "context_length", REQUIRED, 1, MOST_CONTEXT);
     if (c->expert_count) {
         m->facts.top_k = key_count(l, "expert_used_count", REQUIRED, 1, MIN(c->expert_count, MOST_TOP_K));
     }
 
     m->architecture->load_model(l, m->weights);
-    for (l->layer = 0; l->layer < c->layer_count && !l->has_failed; l->layer++) {
+    for (l->layer = 0; l->layer < c->body_layer_count && !l->has_failed; l->layer++) {
         m->architecture->load_layer(l, m->weights, l->layer);
     }
     l->layer = NO_LAYER;
+    if (m->settings.has_head) load_drafter(l);
     check_all_tensors_used(l);
 }
 
 static bool run_loader(model *m, progress *bar, error *err) {
     size_t tensor_count;
     gguf_tensors(m->catalog->file, &tensor_count);
-    loader l = {.m = m, .file = m->catalog->file, .layer = NO_LAYER, .bar = bar, .err = err};
+    loader l = {.m = m,
+                .file = m->catalog->file,
+                .architecture = m->facts.architecture,
+                .width = m->catalog->width,
+                .layer = NO_LAYER,
+                .dense_area = AREA_DENSE,
+                .bar = bar,
+                .err = err};
     l.is_used = alloc_array(tensor_count, sizeof *l.is_used, err);
     if (!l.is_used) return false;
     for (int i = 0; i < AREA_COUNT; i++) l.areas[i].base = m->areas[i].data;
@@ -88,6 +99,10 @@ static uint64_t lay_out_pinned(model *m, void *base) {
     m->outputs.row = arena_take(&a, m->facts.vocabulary, sizeof(float));
     m->tokens = arena_take(&a, token_count, sizeof *m->tokens);
     m->positions = arena_take(&a, token_count, sizeof *m->positions);
+    if (m->settings.has_head) {
+        m->drafter.positions = arena_take(&a, 2, MOST_STEP_TOKENS * sizeof *m->drafter.positions);
+        m->drafter.picks = arena_take(&a, MOST_STEP_TOKENS, sizeof *m->drafter.picks);
+    }
     m->staging_bytes = MAX(STAGING_BYTES, MOST_STEP_TOKENS * fed_token_bytes(m));
     m->staging = arena_take(&a, m->staging_bytes, 1);
     return a.peak_bytes;

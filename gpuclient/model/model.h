@@ -18,6 +18,8 @@ typedef struct {
     bool has_kv_on_host;
     embeddings_tier embeddings;
     bool hashes_rows; /* of embedding tables in the file, which then outlast a write that leaves their rows alone */
+    bool has_head;    /* see drafter.h */
+    const gguf *head_file; /* borrowed; or NULL for the block that follows the model's own */
 } model_settings;
 
 typedef struct {
@@ -29,13 +31,16 @@ typedef struct {
     uint32_t table_count;
     const gguf_tensor *tables[MOST_TABLES]; /* the embedding tables, which are only looked up */
     const gguf_tensor *ngram_table;         /* read by rows from the file, wherever the others lie; or NULL */
+    bool has_head;
+    uint32_t draft_vocabulary;
 } model_facts;
 
 typedef struct {
     uint64_t decode_workspace_bytes, prefill_workspace_bytes, pinned_bytes;
     uint64_t row_hash_bytes;
-    uint32_t step_kernels; /* at most, on a GPU, without those of experts_sizes */
-    uint64_t carry_bytes;  /* what a whole ubatch takes from one layer to the next */
+    uint32_t step_kernels;  /* at most, on a GPU, without those of experts_sizes */
+    uint32_t round_kernels; /* the same, for a round of the draft head */
+    uint64_t carry_bytes;   /* what a whole ubatch takes from one layer to the next */
 
     /* A sequence has KV for each token, and a snapshot that later tokens overwrite: recurrent state and KV rings. */
     uint64_t token_bytes, snapshot_bytes;

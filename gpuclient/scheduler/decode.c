@@ -2,15 +2,6 @@
  * from the rows as if each had a step to itself, until a pick differs from the draft. So drafts change no answer. */
 #include "scheduler/internal.h"
 
-#include <string.h>
-
-/* A job's part of a step. */
-typedef struct {
-    job *j;
-    found_drafts found;
-    uint32_t first_row, token_count, tokens[MOST_STEP_TOKENS];
-} job_run;
-
 bool is_answering(const job *j) {
     return j && j->next_token != NO_TOKEN && !j->defers_steps;
 }
@@ -35,34 +26,6 @@ static uint32_t list_answering(const scheduler *s, job_run runs[MOST_SEQUENCES])
     return count;
 }
 
-static found_drafts find_drafts(const scheduler *s, const job *j) {
-    const model_settings *limits = &s->plan->model;
-    const conversation *c = &s->reuse.sequences[j->progress.sequence];
-    uint32_t most = MIN(limits->run_tokens, limits->context - c->token_count);
-    if (most <= 1 || !j->source.takes_drafts) return (found_drafts){0};
-    return look_up_drafts(c->tokens, c->token_count, j->next_token, most - 1);
-}
-
-/* Returns the number of drafts. */
-static uint32_t fill_runs(const scheduler *s, job_run *runs, uint32_t count) {
-    uint32_t draft_counts[MOST_SEQUENCES], room = s->plan->model.step_tokens - count, row = 0;
-    draft_offer offers[MOST_SEQUENCES];
-    for (uint32_t i = 0; i < count; i++) {
-        if (room) runs[i].found = find_drafts(s, runs[i].j);
-        offers[i] = draft_offer_of(&runs[i].found, &runs[i].j->drafting, s->config.draft_bounds);
-    }
-    choose_draft_counts(draft_counts, offers, count, room, &s->step_costs, s->config.draft_bounds);
-    for (uint32_t i = 0; i < count; i++) {
-        job_run *run = &runs[i];
-        run->first_row = row;
-        run->token_count = 1 + draft_counts[i];
-        run->tokens[0] = run->j->next_token;
-        memcpy(run->tokens + 1, run->found.tokens, draft_counts[i] * sizeof *run->tokens);
-        row += run->token_count;
-    }
-    return row - count;
-}
-
 static bool step_engine(scheduler *s, const job_run *runs, uint32_t count, error *err) {
     token_run asked[MOST_SEQUENCES];
     for (uint32_t i = 0; i < count; i++) {
@@ -77,7 +40,7 @@ static bool step_engine(scheduler *s, const job_run *runs, uint32_t count, error
 /* ---- After it. */
 
 /* Passes on a token from each row that followed only right drafts. The job may have ended afterwards. */
-static bool advance_run(scheduler *s, const job_run *run, error *err) {
+static bool advance_run(scheduler *s, job_run *run, error *err) {
     job *j = run->j;
     uint32_t sequence = j->progress.sequence, kept_count = 0;
     j->progress.draft_tokens += run->token_count - 1;
@@ -86,10 +49,9 @@ static bool advance_run(scheduler *s, const job_run *run, error *err) {
         reuse_append(&s->reuse, sequence, &run->tokens[index], 1);
         if (index) confirm_draft(s, j, row);
         if (!advance_job(s, j, row, err)) return false;
-        if (s->running[sequence] != j || index == run->found.count) break;
-        bool is_right = j->next_token == run->found.tokens[index];
-        draft_record_note(&j->drafting, run->found.match_tokens + index, is_right);
-        goes_on = is_right && kept_count < run->token_count;
+        if (s->running[sequence] != j) break;
+        judge_drafts(s, run, index);
+        goes_on = kept_count < run->token_count && j->next_token == run->tokens[kept_count];
     }
     bool is_forgotten = s->reuse.sequences[sequence].token_count == 0;
     if (!is_forgotten) engine_commit(s->engine, sequence, kept_count);
@@ -99,14 +61,16 @@ static bool advance_run(scheduler *s, const job_run *run, error *err) {
 bool run_step(scheduler *s, error *err) {
     job_run runs[MOST_SEQUENCES];
     uint64_t start_ns = clock_now_ns();
-    uint32_t count = list_answering(s, runs), draft_count = fill_runs(s, runs, count);
-    if (!step_engine(s, runs, count, err)) return false;
+    uint32_t count = list_answering(s, runs);
+    timed_drafts timed;
+    if (!draft_runs(s, runs, count, &timed, err) || !step_engine(s, runs, count, err)) return false;
     uint64_t elapsed_ns = clock_now_ns() - start_ns;
-    step_costs_note(&s->step_costs, count, draft_count, elapsed_ns);
+    timed.step_ns = elapsed_ns - timed.rounds_ns;
+    step_cost_note(&s->step_costs[count - 1], timed);
     pthread_mutex_lock(&s->lock);
     s->status.step_count++;
     s->status.step_tokens += count;
-    s->status.draft_tokens += draft_count;
+    s->status.draft_tokens += timed.draft_count;
     s->status.step_ns += elapsed_ns;
     pthread_mutex_unlock(&s->lock);
 

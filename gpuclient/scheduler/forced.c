@@ -5,8 +5,12 @@
 typedef struct {
     forced_text text;
     size_t given_count; /* of the steps' tokens */
+    uint64_t random;
     error failure;
 } forced_state;
+
+/* It is the same at any acceptance, which the choice of length must therefore learn. */
+#define AMENDED_CONFIDENCE 0.7f
 
 static void give_next(forced_state *f, reply_token *out) {
     if (f->given_count == f->text.step_count) {
@@ -42,6 +46,19 @@ static void pick_row(void *state, const float *logits, reply_token *out) {
     give_next(f, out);
 }
 
+/* A wrong draft is the token after the right one, and so routes like a token that might have come. */
+static void amend_drafts(void *state, head_drafts *drafts) {
+    forced_state *f = state;
+    const uint32_t *coming = f->text.tokens + f->text.prompt_count + f->given_count;
+    size_t left_count = f->text.step_count - f->given_count;
+    drafts->count = (uint32_t)MIN(drafts->count, left_count);
+    for (uint32_t i = 0; i < drafts->count; i++) {
+        bool is_right = (double)(random_next(&f->random) >> 11) * 0x1p-53 < f->text.draft_acceptance;
+        drafts->tokens[i] = is_right ? coming[i] : i + 1 < left_count ? coming[i + 1] : !coming[i];
+        drafts->confidences[i] = AMENDED_CONFIDENCE;
+    }
+}
+
 static bool await_token(job *j, error *err) {
     job_update update;
     job_next(j, JOB_NO_TIMEOUT, &update);
@@ -50,14 +67,19 @@ static bool await_token(job *j, error *err) {
 }
 
 job *forced_prefill(scheduler *s, const forced_text *text, error *err) {
-    static const token_source_kind kind = {.adjust = adjust, .pick = pick, .pick_row = pick_row, .destroy = free};
+    static const token_source_kind kind = {
+        .adjust = adjust, .pick = pick, .pick_row = pick_row, .destroy = free, .amend_drafts = amend_drafts};
     forced_state *f = alloc_zeroed(sizeof *f, err);
     if (!f) return NULL;
     f->text = *text;
+    f->random = text->owner;
     job_request request = {
         .prompt = &(chat_prompt){.tokens = {.ids = (uint32_t *)text->tokens, .count = text->prompt_count}},
         .least_later_tokens = text->step_count,
-        .source = {.kind = &kind, .state = f, .allows_not_finite = text->allows_not_finite},
+        .source = {.kind = &kind,
+                   .state = f,
+                   .allows_not_finite = text->allows_not_finite,
+                   .takes_drafts = text->takes_drafts},
         .owner = text->owner,
         .reuses_prefix = text->reuses_prefix,
         .defers_steps = true,

@@ -17,6 +17,11 @@ typedef struct {
     bool (*take_row)(void *argument, const float *logits, error *err);
     void *argument;
     bool allows_not_finite; /* as in token_source */
+
+    /* For a head of random weights: it runs, and then each of its drafts is made right with this chance. A step may
+     * then take several tokens, which later calls of forced_step find done. */
+    bool takes_drafts;
+    double draft_acceptance;
 } forced_text;
 
 /* Submits the job, and runs its prompt. Release it with job_release. */

@@ -28,7 +28,8 @@ struct job {
     uint64_t start_ns;
     uint32_t most_span_tokens; /* or 0 for the plan's */
     job_timings progress;
-    draft_record drafting;
+    look_up_record look_up_record;
+    head_record head_record;
 
     /* Under the scheduler's lock. The job is freed once it is both released and out of the scheduler's hands. */
     pthread_cond_t changed;
@@ -76,7 +77,8 @@ struct scheduler {
 
     /* The worker's alone. */
     reuse reuse;
-    step_costs step_costs;
+    step_cost step_costs[MOST_SEQUENCES]; /* by the number of sequences, less one */
+    head_record latest_head_record;
     const job *awaited; /* in job_next, where the scheduler runs in its caller; or NULL */
     uint32_t last_prompted;
     job *spanning; /* whose span of several ubatches is running or paused, and keeps its sequence; or NULL */
@@ -133,6 +135,21 @@ void prepare_pick(scheduler *s, job *j, uint32_t row);
 void confirm_draft(scheduler *s, job *j, uint32_t row);
 /* Passes the job's next token on. It may end the job, and free it. */
 bool advance_job(scheduler *s, job *j, uint32_t row, error *err);
+
+/* ---- offers.c */
+
+/* A job's part of a step. */
+typedef struct {
+    job *j;
+    found_drafts found;
+    head_drafts guessed;
+    uint32_t first_row, token_count, tokens[MOST_STEP_TOKENS];
+} job_run;
+
+/* Fills in runs that have only their jobs, and all of `timed` but the step's own time. */
+bool draft_runs(scheduler *s, job_run *runs, uint32_t count, timed_drafts *timed, error *err);
+/* The job has just picked the token that follows the run's token `index`. */
+void judge_drafts(scheduler *s, job_run *run, uint32_t index);
 
 /* ---- decode.c */
 

@@ -18,7 +18,7 @@ static uint64_t hash_prompt(const prompt_outline *prompt) {
 }
 
 static void note_abandoned(scheduler *s, const job *j, const prefill_span *span) {
-    uint32_t ubatch_count = span->next_part / s->plan->experts.catalog->layer_count;
+    uint32_t ubatch_count = span->next_part / s->plan->experts.catalog->body_layer_count;
     s->abandoned[j->progress.sequence] = (abandoned_prompt){
         .token_count = j->prompt.token_count,
         .hash = hash_prompt(&j->prompt),

@@ -68,6 +68,7 @@ static bool admit_jobs(scheduler *s, error *err) {
         if (!j) return true;
         if (!reuse_begin(&s->reuse, j->progress.sequence, &j->prompt, j->reuses_prefix, err)) return false;
         recognise_retry(s, j);
+        j->head_record = head_record_inherit(&s->latest_head_record);
         j->progress.reused_tokens = engine_position(s->engine, j->progress.sequence);
         pthread_mutex_lock(&s->lock);
         s->status.reused_tokens += j->progress.reused_tokens;

@@ -6,6 +6,7 @@
  * Unless the result's `finish` is set, its token is the model's next input. */
 #pragma once
 
+#include "model/drafter.h"
 #include "text/reply/reply.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     bool (*pick)(void *state, const candidate candidates[CANDIDATE_COUNT], reply_token *out);
     void (*pick_row)(void *state, const float *logits, reply_token *out);
     void (*destroy)(void *state);
+    void (*amend_drafts)(void *state, head_drafts *drafts); /* before they run; or NULL */
 } token_source_kind;
 
 typedef struct {

@@ -16,7 +16,7 @@ from comparison.models import Model
 from comparison.table import ROWS, Metric
 from harness.running import BenchError
 from support.server import wait_for
-from support.tiny_models import Llama
+from support.tiny_models import Llama, Qwen35
 
 ROW = {row.name: row for row in ROWS}
 
@@ -42,6 +42,7 @@ def test_with_no_gpu_the_cpu_rows_are_measured_and_the_others_marked(compare, tm
     status, rows = compare()
     assert status == 0 and list(rows) == list(ROW)
     assert {row["reason"] for name, row in rows.items() if name[0] != "C"} == {"no GPU"}
+    assert rows["C3"]["reason"] == "no draft head"
     for row, key in ((rows["C1"], "decode_tps"), (rows["C2"], "prefill_tps")):
         ours, theirs = row["ours"]["samples"], row["baseline"]["samples"]
         assert len(ours) == len(theirs) == 3 and row["verdict"] == "no goal"
@@ -73,6 +74,14 @@ def test_both_engines_take_the_command_lines_of_each_kind_of_gpu_row(compare, pr
     assert rows["P3"]["baseline"]["samples"][0]["n_depth"] == 6
     assert rows["S1"]["ratio"] == pytest.approx(rows["S1"]["baseline"]["value"] / rows["S1"]["ours"]["value"])
     assert [rows["F2"][side]["settings"][-4:] for side in ("ours", "baseline")] == ["auto", " off"]
+
+
+def test_a_row_with_a_head_runs_it_only_on_our_side(compare, tiny_models):
+    model = tiny_models.path(Qwen35.narrow(layer_count=2, has_head=True), "Q8_0")
+    status, rows = compare("--rows", "C3", "--rounds", 1, "-n", 8, model=model)
+    (sample,) = rows["C3"]["ours"]["samples"]
+    assert status == 0 and sample["draft_acceptance"] == 0.8 and sample["draft_n"] > 0
+    assert not any("draft" in word for word in rows["C3"]["baseline"]["command"] if word.startswith("-"))
 
 
 def test_a_failure_is_named_and_gives_status_1(compare, tiny_models, tmp_path, capsys):

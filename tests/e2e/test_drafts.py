@@ -10,13 +10,14 @@ from harness.running import loopback_endpoint
 from support.agreement import DEVICES
 from support.architectures import MODELS
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
+from support.heads import CHATTY_HEADS, A, B, HEADS, model_flags
 from support.network import start_daemon
 from support.server import user
 
 PLAIN = ("--spec-type", "none")
 FORCED = ("--spec-draft-n-min", 3)
-# With only these to choose from, a model with random weights often repeats itself, but not always.
-A, B = 70, 71
+HEAD_ALONE = ("--spec-type", "draft-mtp", *FORCED)
+# With only A and B to choose from, a model with random weights often repeats itself, but not always.
 TWO_TOKENS = {"logit_bias": [[A, 60], [B, 60]]}
 EVERY_TRIPLE = [A, A, A, B, A, B, B, B, A, A]
 SAMPLINGS = [{"temperature": 0}, {"temperature": 4, "top_k": 2, "seed": 5}]
@@ -32,13 +33,14 @@ def assert_some_kept_and_some_not(server):
     return metrics
 
 
-def compare_answers(serve, flags, count, **options):
+def compare_answers(serve, flags, count, forced=FORCED, **options):
     answers = []
-    for drafts in (PLAIN, FORCED):
+    for drafts in (PLAIN, forced):
         server = serve(*flags, *drafts, "-t", 1, "--metrics", "--no-cache-prompt", **options)
         answers.append([server.complete(EVERY_TRIPLE, count, n_probs=3, **TWO_TOKENS, **each) for each in SAMPLINGS])
     assert list(map(without_timings, answers[0])) == list(map(without_timings, answers[1]))
     assert_some_kept_and_some_not(server)
+    return server
 
 
 @pytest.mark.sanitized
@@ -59,6 +61,48 @@ def test_drafts_change_no_answer_over_tcp(serve, programs, tiny_models, miss):
     model, endpoint = tiny_models.path(MODELS["qwen35moe"], "Q8_0"), loopback_endpoint()
     start_daemon(programs, "-m", model, "--listen", endpoint, "--insecure", "-t", 1)
     compare_answers(serve, ("-m", model, "--experts", endpoint, "--miss", miss, "--moe-expert-cache-size", 2), 60)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", HEADS)
+def test_a_head_changes_no_answer_on_the_cpu(serve, tiny_models, name):
+    compare_answers(serve, (*model_flags(tiny_models, HEADS[name]), "-ub", 4), 60, HEAD_ALONE)
+
+
+@pytest.mark.parametrize("backend", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        *((name, ()) for name in HEADS),
+        ("qwen35moe", ("--step", "host", "--embeddings-in", "vram")),
+        ("qwen35moe", ("--miss", "copy", "--prefetch", "on", "--embeddings-in", "ram")),
+    ],
+)
+def test_a_head_changes_no_answer_on_a_device(serve, tiny_models, name, flags, backend):
+    flags = (*model_flags(tiny_models, HEADS[name]), "-c", 64, "--moe-expert-cache-size", 2, *flags)
+    compare_answers(serve, flags, 12, HEAD_ALONE, backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("miss", "backend"),
+    [("compute", "cpu"), ("copy", "cpu"), pytest.param("compute", "emulated", marks=pytest.mark.emulated)],
+)
+def test_a_head_changes_no_answer_over_tcp(serve, programs, tiny_models, miss, backend):
+    """The client has no file, and the daemon with the last layer holds the head's experts too."""
+    flags = ["--miss", miss, "--moe-expert-cache-size", 2, "-c", 128]
+    for layers in ("0-0", "1-1"):
+        flags += ["--experts", endpoint := loopback_endpoint()]
+        daemon = (*model_flags(tiny_models, HEADS["qwen35moe"]), "--layers", layers, "--insecure", "-t", 1)
+        start_daemon(programs, *daemon, "--listen", endpoint)
+    server = compare_answers(serve, flags, 60 if backend == "cpu" else 12, HEAD_ALONE, backend=backend)
+    assert server.call("/experts")["layers"] == 3
+
+
+@pytest.mark.emulated
+def test_a_head_changes_no_answer_when_steps_halt(serve, tiny_models):
+    flags = (*model_flags(tiny_models, HEADS["qwen35moe"]), "-c", 64, "--moe-expert-cache-size", 0, "--step", "graph")
+    options = {"backend": "emulated", "env": {"EMULATOR_MAILBOX": "flaky"}}
+    compare_answers(serve, (*flags, "--miss", "compute"), 12, HEAD_ALONE, **options)
 
 
 LETTERS = [
@@ -110,12 +154,16 @@ def converse(server, body):
     return choices
 
 
+CHATTY = {"qwen35moe": (CHATTY_QWEN,), "gemma4": (CHATTY_GEMMA,)}
+CHATTY |= {f"{name}-head": recipes for name, recipes in CHATTY_HEADS.items()}
+
+
 @pytest.mark.sanitized
 @pytest.mark.threaded
-@pytest.mark.parametrize("recipe", [CHATTY_QWEN, CHATTY_GEMMA], ids=["qwen35moe", "gemma4"])
-def test_drafts_change_no_answer_in_any_mix_of_features(serve, tiny_models, recipe):
-    flags = ("-m", tiny_models.path(recipe, "Q8_0"), "-np", 4, "-c", 4 * 2048, "-t", 1, "--metrics")
-    servers = [serve(*flags, *drafts) for drafts in (PLAIN, FORCED, ())]
+@pytest.mark.parametrize("name", CHATTY)
+def test_drafts_change_no_answer_in_any_mix_of_features(serve, tiny_models, name):
+    flags = (*model_flags(tiny_models, CHATTY[name]), "-np", 4, "-c", 4 * 2048, "-t", 1, "--metrics")
+    servers = [serve(*flags, *drafts) for drafts in (PLAIN, HEAD_ALONE if "head" in name else FORCED, ())]
     letters = [servers[0].call("/tokenize", {"content": letter})["tokens"][-1] for letter in "ab"]
     rng = random.Random(1)
     bodies = [random_request(rng, letters) for _ in range(16)]
@@ -130,13 +178,16 @@ def test_drafts_change_no_answer_in_any_mix_of_features(serve, tiny_models, reci
     assert_some_kept_and_some_not(servers[1])
 
 
-def test_drafts_stop_at_the_end_of_the_context(serve, tiny_models):
-    flags = ("-m", tiny_models.path(MODELS["qwen35moe"]), "-c", 32, "-t", 1)
+@pytest.mark.parametrize("sources", ["ngram-simple", "draft-mtp"])
+def test_drafts_stop_at_the_end_of_the_context(serve, tiny_models, sources):
+    flags = (*model_flags(tiny_models, HEADS["qwen35moe"]), "-c", 32, "-t", 1)
     plain, drafted = (
-        serve(*flags, *drafts).complete([A] * 10, 100, n_probs=1, logit_bias=[[A, 60]]) for drafts in (PLAIN, FORCED)
+        serve(*flags, *drafts).complete([A] * 10, 100, n_probs=1, logit_bias=[[A, 60]])
+        for drafts in (PLAIN, (*FORCED, "--spec-type", sources))
     )
     assert without_timings(drafted) == without_timings(plain) and len(plain["tokens"]) == 22
-    assert "draft_n" not in plain["timings"] and drafted["timings"]["draft_n_accepted"] >= 12
+    assert "draft_n" not in plain["timings"] and drafted["timings"]["draft_n"] >= 12
+    assert sources == "draft-mtp" or drafted["timings"]["draft_n_accepted"] >= 12
 
 
 def test_drafts_need_no_flag_and_are_counted_alike_everywhere(serve, tiny_models):
@@ -171,8 +222,8 @@ def test_run_says_how_many_drafts_were_kept(programs, tiny_models):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        (("--spec-type", "draft-mtp"), "own head is not run"),
-        (("-md", "head.gguf"), "drafts come only from look-up"),
+        (("--spec-type", "draft-mtp"), "it has no draft head"),
+        (("-md", "head.gguf"), "the draft head: head.gguf: No such file"),
         (("--spec-draft-n-max", 16), "15"),
         (("--spec-draft-n-max", 2, "--spec-draft-n-min", 3), "3 is above --spec-draft-n-max 2"),
         (("--spec-draft-p-min", 1.5), "not from 0 to 1"),

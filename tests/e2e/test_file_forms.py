@@ -47,21 +47,15 @@ def test_shards_may_part_the_ngram_table_and_scales_from_their_model(programs, t
     assert np.array_equal(logits, programs.logits(tiny_models.path(recipe, "SCALED_EXPERTS"), TOKENS, PREFILL))
 
 
-@pytest.mark.parametrize("recipe", [Qwen35(), Qwen4.narrow()], ids=["qwen35moe", "qwen4exp"])
-def test_a_draft_layer_takes_no_memory_and_changes_nothing(programs, tiny_models, tmp_path, recipe):
-    weights, longer = recipe.build(), replace(recipe, layer_count=6).build()
-    weights.tensors |= {name.replace("blk.5.", "blk.4."): v for name, v in longer.tensors.items() if "blk.5." in name}
-    weights.matrix("blk.4.nextn.eh_proj", recipe.width, 2 * recipe.width)
-    weights.set_keys({"block_count": 5, "nextn_predict_layers": 1})
-    write_gguf(weights, tmp_path / "mtp.gguf", "Q8_0")
-
-    plain = tiny_models.path(recipe, "Q8_0")
-    assert (
-        programs.plan(tmp_path / "mtp.gguf", "--vram", "4G")["pools"] == programs.plan(plain, "--vram", "4G")["pools"]
+def test_a_draft_head_that_is_turned_off_takes_only_the_daemons_memory(programs, tiny_models):
+    plain, with_head = (tiny_models.path(Qwen35(has_head=has_head), "Q8_0") for has_head in (False, True))
+    pools, head_pools = (
+        programs.plan(model, "--vram", "4G", "--pin", 0, "--spec-type", "ngram-simple")["bytes"]
+        for model in (plain, with_head)
     )
-    assert np.array_equal(
-        programs.logits(tmp_path / "mtp.gguf", TOKENS, PREFILL), programs.logits(plain, TOKENS, PREFILL)
-    )
+    assert 4 * head_pools.pop(("experts", "daemon")) == 5 * pools.pop(("experts", "daemon"))
+    assert head_pools == pools
+    assert np.array_equal(programs.logits(with_head, TOKENS, PREFILL), programs.logits(plain, TOKENS, PREFILL))
 
 
 def test_expert_formats_differ_whatever_the_file_type_says(programs, tiny_models, tmp_path):

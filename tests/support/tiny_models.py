@@ -214,6 +214,8 @@ class Qwen35(Recipe):
     state_size: int = 64
     key_head_count: int = 2
     value_head_count: int = 4
+    has_head: bool = False  # an MTP block
+    head_guesses: tuple[int, ...] = ()  # the two tokens that the head chooses between, if not all
 
     @classmethod
     def narrow(cls, **options) -> Self:
@@ -247,6 +249,24 @@ class Qwen35(Recipe):
             else:
                 self.add_gated_attention(weights, block)
             self.add_feed_forward(weights, block)
+        if self.has_head:
+            self.add_head(weights, f"blk.{self.layer_count}")
+
+    def add_head(self, weights: Weights, block: str) -> None:
+        weights.set_keys({"block_count": self.layer_count + 1, "nextn_predict_layers": 1})
+        self.add_block_norms(weights, block)
+        self.add_gated_attention(weights, block)
+        self.add_feed_forward(weights, block)
+        weights.matrix(f"{block}.nextn.eh_proj", self.width, 2 * self.width)
+        weights.norm(f"{block}.nextn.enorm", self.width)
+        self.add_head_ends(weights, block)
+
+    def add_head_ends(self, weights: Weights, block: str) -> None:
+        weights.norm(f"{block}.nextn.hnorm", self.width)
+        weights.norm(f"{block}.nextn.shared_head_norm", self.width)
+        if self.head_guesses:
+            weights.matrix(f"{block}.nextn.shared_head_head", VOCABULARY_SIZE, self.width)
+            keep_two_rows(weights.tensors[f"{block}.nextn.shared_head_head.weight"], self.head_guesses)
 
     def add_block_norms(self, weights: Weights, block: str) -> None:
         weights.norm(f"{block}.attn_norm", self.width)
@@ -285,6 +305,13 @@ class Qwen35(Recipe):
         self.add_experts(weights, block, gain=0.8)
         weights.normal(f"{block}.ffn_gate_inp_shexp.weight", self.width, std=self.width**-0.5)
         self.add_ffn(weights, block, self.ffn_width, "_shexp", gain=0.6)
+
+
+def keep_two_rows(output: np.ndarray, tokens: tuple[int, ...]) -> None:
+    """Changes an output matrix so that either of two tokens always wins."""
+    row = 8 * output[tokens[0]]
+    output[:] = 0
+    output[list(tokens)] = [row, -row]
 
 
 def random_tokens(count: int, seed: int = 1) -> list[int]:

@@ -8,6 +8,7 @@ enum { FIRST_ID = 1000, ID_COUNT = 8192, SEQUENCE_STRIDE = 509 };
 typedef struct {
     session session;
     uint32_t sequence_count, prompt_tokens, decode_tokens, follow_up_tokens;
+    const setting *acceptance;         /* given, if drafts are to run */
     token_list tokens[MOST_SEQUENCES]; /* of each sequence: its prompt, its steps and its follow-up */
     sampler *samplers[MOST_SEQUENCES];
     job *jobs[MOST_SEQUENCES];
@@ -23,7 +24,8 @@ static benchmark benchmark_of(const setting *options) {
     return (benchmark){.sequence_count = (uint32_t)MAX(options[OPT_SEQUENCES].integer, 1),
                        .prompt_tokens = (uint32_t)option_or(&options[OPT_BENCH_PROMPT], DEFAULT_BENCH_PROMPT),
                        .decode_tokens = (uint32_t)option_or(&options[OPT_BENCH_DECODE], DEFAULT_BENCH_DECODE),
-                       .follow_up_tokens = (uint32_t)options[OPT_FOLLOW_UP].integer};
+                       .follow_up_tokens = (uint32_t)options[OPT_FOLLOW_UP].integer,
+                       .acceptance = &options[OPT_DRAFT_ACCEPTANCE]};
 }
 
 static uint64_t sequence_tokens(const benchmark *b) {
@@ -34,7 +36,21 @@ static uint64_t needed_context(const benchmark *b) {
     return b->sequence_count * sequence_tokens(b);
 }
 
+/* The ids repeat, so look-up would be right every time. */
+static void check_acceptance(const setting *options, buffer *complaints) {
+    const setting *acceptance = &options[OPT_DRAFT_ACCEPTANCE];
+    if (!acceptance->source) return;
+    if (!(acceptance->real >= 0 && acceptance->real <= 1))
+        flags_complain(complaints, acceptance->name, "'%s' is not from 0 to 1", acceptance->text);
+    const setting *sources = &options[OPT_DRAFT_SOURCES];
+    choice chosen = planned_from_flag(PLANNED_DRAFT_SOURCES, sources->integer, sources->source);
+    if (chosen.source && chosen.value != DRAFTS_OF_HEAD)
+        flags_complain(complaints, acceptance->name, "it needs the head alone, and %s is %s", sources->name,
+                       sources->text);
+}
+
 static void check(const setting *options, buffer *complaints) {
+    check_acceptance(options, complaints);
     if (options[OPT_DEGRADE_GUESSES].integer && options[OPT_PREFETCH].integer == PREFETCH_OFF)
         flags_complain(complaints, options[OPT_DEGRADE_GUESSES].name, "--prefetch off makes no predictions");
     benchmark b = benchmark_of(options);
@@ -77,6 +93,8 @@ static bool time_prompts(benchmark *b, uint32_t held_count, uint32_t new_count, 
             .owner = i,
             .reuses_prefix = true,
             .sampler = b->samplers[i],
+            .takes_drafts = b->acceptance->source,
+            .draft_acceptance = b->acceptance->real,
         };
         for (size_t at = held_count; at < text.prompt_count; at++) sampler_accept(text.sampler, text.tokens[at]);
         job_release(b->jobs[i]);
@@ -167,6 +185,12 @@ static bool print_json(const benchmark *b, error *err) {
         json_object_set_new(out, "link_bytes_per_follow_up_token",
                             json_integer((json_int_t)bytes_per_token(b, bytes, b->follow_up_tokens)));
     }
+    if (b->acceptance->source) {
+        scheduler_status status = scheduler_report(b->session.model->scheduler);
+        json_object_set_new(out, "draft_acceptance", json_real(b->acceptance->real));
+        json_object_set_new(out, "draft_n", json_integer((json_int_t)status.draft_tokens));
+        json_object_set_new(out, "draft_n_accepted", json_integer((json_int_t)status.kept_draft_tokens));
+    }
     if (b->profile) json_object_set_new(out, "profile", profile_report_json(&b->measured));
     return json_print(out, stdout, err);
 }
@@ -181,6 +205,11 @@ static void print_text(const benchmark *b) {
     print_speed(b, "prompt", b->prompt_tokens, b->prompt_seconds);
     print_speed(b, "decode", b->decode_tokens, b->decode_seconds);
     if (b->follow_up_tokens) print_speed(b, "follow-up", b->follow_up_tokens, b->follow_up_seconds);
+    if (b->acceptance->source) {
+        scheduler_status status = scheduler_report(b->session.model->scheduler);
+        printf("drafts: %" PRIu64 " of %" PRIu64 " kept; the head ran, and each was made right with a chance of %g\n",
+               status.kept_draft_tokens, status.draft_tokens, b->acceptance->real);
+    }
     stats_print_experts(stats, stdout);
     if (stats->experts.predicted) {
         printf("guesses: %.0f%% were used, for %.0f%% of the misses\n", 100 * prediction_precision(&stats->experts),
@@ -216,6 +245,9 @@ static bool prepare(benchmark *b, const invocation *call, error *err) {
     engine_config config = engine_config_of(call->options);
     config.degrades_predictions = call->options[OPT_DEGRADE_GUESSES].integer;
     config.starts_warm = false; /* no figure may depend on an earlier run */
+    choice *sources = &config.settings.draft_sources;
+    if (b->acceptance->source) *sources = (choice){.value = DRAFTS_OF_HEAD, .source = FROM_FLAG};
+    if (!sources->source) *sources = (choice){.value = DRAFTS_BY_LOOK_UP, .source = FROM_FLAG}; /* no idle head */
     /* -p and -n set the context, which leaves the most for the cache. */
     if (!config.settings.context.source) config.settings.context = (choice){needed_context(b), FROM_FLAG};
     served_model_config served = {.engine = config, .use = USE_SAMPLING};

@@ -23,6 +23,7 @@ engine_config engine_config_of(const setting *options) {
     load_mode mode = load_mode_of(options);
     return (engine_config){
         .model_path = options[OPT_MODEL].text,
+        .head_path = options[OPT_HEAD_FILE].text,
         .settings = plan_settings_of(options),
         .vram_bytes = number_of(&options[OPT_VRAM]),
         .margin_bytes = derived(&options[OPT_FIT_MARGIN], (uint64_t)options[OPT_FIT_MARGIN].integer * MIB),

@@ -36,13 +36,15 @@ plan_settings plan_settings_of(const setting *options) {
         if (id == PLANNED_GPU_LAYERS && given->source) parse_gpu_layers(given->text, &typed);
         planned_set(&settings, id, planned_from_flag(id, typed, given->source));
     }
-    const setting *kind = &options[OPT_DRAFT_KIND];
+    choice *sources = &settings.draft_sources;
+    if (options[OPT_HEAD_FILE].source && !sources->source)
+        *sources = (choice){.value = DRAFTS_OF_BOTH, .source = options[OPT_HEAD_FILE].source};
     const setting *least = &options[OPT_LEAST_DRAFTS];
     if (least->integer && !settings.draft_tokens.source) {
         uint64_t most = MAX((uint64_t)least->integer, USUAL_GPU_DRAFTS);
         settings.draft_tokens = (choice){.value = most, .source = least->source};
     }
-    if (kind->integer == DRAFTS_NONE) settings.draft_tokens = (choice){.value = 0, .source = kind->source};
+    if (sources->source && !sources->value) settings.draft_tokens = (choice){.value = 0, .source = sources->source};
     const setting *unmapping = load_mode_of(options).unmapping;
     if (unmapping && !settings.embeddings.source)
         settings.embeddings = (choice){.value = EMBEDDINGS_IN_RAM, .source = unmapping->source};

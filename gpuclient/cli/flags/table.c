@@ -51,6 +51,9 @@ static const flag flags[] = {
         .help = "Show where a generated token's time goes, beside the least that this machine's bandwidths allow"},
     [OPT_DEGRADE_GUESSES] = {"--degrade-guesses", FLAG_SWITCH, .commands = FOR_BENCH,
         .help = "For a model of random weights: prefetch wrong experts as often as a trained model does. No token changes"},
+    [OPT_DRAFT_ACCEPTANCE] = {"--draft-acceptance", FLAG_REAL, "P", .commands = FOR_BENCH,
+        .help = "For a model of random weights: run its draft head, and make each draft right with this chance "
+                "(default: no drafts)"},
     [OPT_QUICK] = {"--quick", FLAG_SWITCH, .commands = FOR_CHECK,
         .help = "Leave out the timings"},
     [OPT_ONLY] = {"--only", FLAG_TEXT, "GROUP,...", .commands = FOR_CHECK,
@@ -149,6 +152,9 @@ static const flag flags[] = {
         .commands = FOR_SERVING | FOR_CHAT,
         .help = "RAM for the prompt cache, which keeps conversations that have left their slot; -1 is refused "
                 "(default: two full slots where RAM allows; in chat, 0)"},
+    [OPT_DRAFT_SOURCES] = {"--spec-type", FLAG_CHOICE, DRAFT_SOURCE_WORDS, ENV("SPEC_TYPE"), .commands = FOR_LOADING,
+        .help = "Where drafts come from: draft-mtp is the model's own head, and each ngram word means look-up in the "
+                "conversation (default: auto, which is look-up, and the head where there is one and it pays)"},
     [OPT_DRAFTS] = {"--spec-draft-n-max", FLAG_INTEGER, "N", ENV("SPEC_DRAFT_N_MAX"), RANGE(-1, MOST_STEP_TOKENS - 1),
         .commands = FOR_LOADING,
         .help = "The most drafts that a slot tries in a step (default: 7 on a GPU and 15 on the CPU, or fewer where "
@@ -165,13 +171,11 @@ static const flag flags[] = {
         .help = "The most of the daemon's RAM to pin, so that the GPU copies experts straight from it "
                 "(default: what the system can spare)"},
 
-    [OPT_DRAFT_KIND] = {"--spec-type", FLAG_CHOICE,
-        "auto|none|draft-mtp|ngram-simple|ngram-map-k|ngram-map-k4v|ngram-mod|ngram-cache", ENV("SPEC_TYPE"),
+    [OPT_HEAD_FILE] = {"-md --model-draft --spec-draft-model", FLAG_TEXT, "FILE", ENV("SPEC_DRAFT_MODEL"),
         .commands = FOR_LOADING,
-        .help = "Where drafts come from. Each ngram word means look-up in the conversation, and draft-mtp is refused "
-                "(default: auto, which is look-up)"},
+        .help = "The model's draft head, where that is a file of its own (default: the one that -hf finds, if any)"},
     [OPT_LEAST_DRAFTS] = {"--spec-draft-n-min", FLAG_INTEGER, "N", ENV("SPEC_DRAFT_N_MIN"),
-        RANGE(0, MOST_STEP_TOKENS - 1), .commands = FOR_ANSWERING,
+        RANGE(0, MOST_STEP_TOKENS - 1), .commands = FOR_SAMPLING,
         .help = "A slot with so many drafts tries at least those, whatever they cost, and one with fewer tries none "
                 "(default: 0)"},
     [OPT_DRAFT_CHANCE] = {"--spec-draft-p-min --draft-p-min", FLAG_REAL, "P", ENV("SPEC_DRAFT_P_MIN"),
@@ -292,7 +296,7 @@ static const flag flags[] = {
     {"--swa-full", REFUSED("a sliding-window layer keeps only its window"), ENV("SWA_FULL")},
     {"--cache-reuse", REFUSED("KV is never moved to other positions"), ENV("CACHE_REUSE")},
     {"-mm -mmu --mmproj*", REFUSED("there is no image or audio input"), ENV("MMPROJ")},
-    {"-md --model-draft --spec-* --draft*", REFUSED("drafts come only from look-up; see --spec-type"), ENV("SPEC_DRAFT_MODEL")},
+    {"--spec-* --draft*", REFUSED("drafts come from look-up and the model's own head; see --spec-type")},
     {"--lora*", REFUSED("there are no LoRA adapters; merge the adapter into the model")},
     {"--rope-* --yarn-*", REFUSED("there is no RoPE scaling such as YaRN, and the base frequency is the file's")},
     {"--embedding --embeddings --rerank --reranking", REFUSED("there are no embeddings or reranking"),

@@ -38,7 +38,6 @@ static const value_rule value_rules[] = {
     {OPT_MAIN_GPU, ONLY, 0, ONE_GPU},
     {OPT_CACHE_RAM, NEVER, -1, "every pool has a limit; give one in MiB, or leave it out"},
     {OPT_CHECKPOINTS, NEVER, -1, "every pool has a limit; give a count, or leave it out"},
-    {OPT_DRAFT_KIND, NEVER, DRAFTS_OF_HEAD, "a model's own head is not run; leave it out, for look-up"},
     {OPT_DRY, ONLY, 0, "there is no DRY sampler; use 0, or --repeat-penalty"},
     {OPT_TOP_N_SIGMA, ONLY, -1, "there is no top-n-sigma sampler; use -1"},
     {OPT_TYPICAL_P, ONLY, 1, "there is no typical sampler; use 1"},

@@ -22,7 +22,7 @@ void make_room_for_daemon(plan *p, const catalog *c, const plan_settings *asked)
     uint64_t need_bytes = daemon_need_bytes(p, c), left_bytes = p->budget.ram_bytes - p->totals[TIER_RAM];
     if (need_bytes <= left_bytes) return;
 
-    plan tight = {.budget = p->budget, .settings = *asked, .facts = p->facts};
+    plan tight = {.budget = p->budget, .settings = *asked, .facts = p->facts, .head_fault = p->head_fault};
     tight.budget.ram_bytes = left_after(p->budget.ram_bytes, need_bytes);
     error ignored;
     if (fit_settings(&tight, c, &ignored) && tight.fits) {

@@ -7,8 +7,6 @@ enum { USEFUL_CONTEXT = 32768, USUAL_LEAST_CONTEXT = 4096 };
 /* An automatic context's KV may take this share of what the cache would otherwise have; on the CPU, this much RAM. */
 enum { KV_SHARE_DIVISOR = 4 };
 #define CPU_KV_BYTES GIB
-/* Drafts may take this share of an automatic cache. */
-enum { DRAFT_SHARE_DIVISOR = 48 };
 
 static void fall_back(choice *c, uint64_t value) {
     if (is_automatic(*c)) c->value = value;
@@ -26,8 +24,8 @@ static void set_defaults(plan *p, const catalog *c) {
     }
     /* With no GPU, -ngl N cannot be obeyed, and the report must not show it as if it were. */
     if (!p->budget.is_gpu && s->device_layers.value) s->device_layers.source = FROM_AUTOMATIC;
-    fall_back(&s->device_layers, p->budget.is_gpu ? c->layer_count : 0);
-    s->device_layers.value = MIN(s->device_layers.value, c->layer_count);
+    fall_back(&s->device_layers, p->budget.is_gpu ? c->body_layer_count : 0);
+    s->device_layers.value = MIN(s->device_layers.value, c->body_layer_count);
     fall_back(&s->embeddings, gguf_is_remote(c->file) ? EMBEDDINGS_IN_RAM : EMBEDDINGS_IN_FILE);
     fall_back(&s->pin_bytes, p->budget.is_gpu ? MIN(c->host_bytes, p->budget.pinnable_bytes) : c->host_bytes);
 
@@ -53,7 +51,7 @@ static bool has_room_for_context(const plan *p, const catalog *c) {
     if (!p->budget.is_gpu) return kv_bytes <= CPU_KV_BYTES;
     if (!c->expert_count || !is_automatic(p->settings.cache_experts)) return true;
     uint64_t cache_bytes = p->budget.vram_bytes - p->totals[TIER_VRAM] + p->experts.spare_bytes;
-    return cache_bytes >= c->host_bytes || kv_bytes <= (cache_bytes + kv_bytes) / KV_SHARE_DIVISOR;
+    return cache_bytes >= c->body->host_bytes || kv_bytes <= (cache_bytes + kv_bytes) / KV_SHARE_DIVISOR;
 }
 
 static bool shrink_context(plan *p, const catalog *c, error *err) {
@@ -89,20 +87,8 @@ static bool shed_layers(plan *p, const catalog *c, error *err) {
         layers->value--;
         if (!list_pools(p, c, false, err)) return false;
     }
-    if (!p->fits) layers->value = c->layer_count;
+    if (!p->fits) layers->value = c->body_layer_count;
     return true;
-}
-
-/* Runs of 16, 8, 4 or 2 tokens. On a GPU each length has its graphs, and the longest would seldom repay them. */
-static bool size_drafts(plan *p, const catalog *c, error *err) {
-    choice *drafts = &p->settings.draft_tokens;
-    if (!list_pools(p, c, true, err)) return false;
-    if (!is_automatic(*drafts) || !p->fits || p->model.context == 1) return true;
-    uint32_t least_slots = p->cache_slots - p->cache_slots / DRAFT_SHARE_DIVISOR;
-    for (drafts->value = p->budget.is_gpu ? USUAL_GPU_DRAFTS : MOST_STEP_TOKENS - 1;; drafts->value /= 2) {
-        if (!list_pools(p, c, true, err)) return false;
-        if (drafts->value == 0 || (p->fits && p->cache_slots >= least_slots)) return true;
-    }
 }
 
 bool fit_settings(plan *p, const catalog *c, error *err) {

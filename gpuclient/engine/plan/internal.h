@@ -15,6 +15,9 @@ void add_span_pool(plan *p, const catalog *c);
 /* serving.c. Comes after the other pools, since what is automatic here takes only RAM that they leave. */
 void add_serving_pools(plan *p, const catalog *c);
 
+/* drafts.c. The fit's last step, for settings that have no automatic drafts yet. It lists the pools. */
+bool size_drafts(plan *p, const catalog *c, error *err);
+
 /* fit.c. Gives every automatic setting its value, and lists the pools. */
 bool fit_settings(plan *p, const catalog *c, error *err);
 
@@ -33,6 +36,10 @@ void list_notices(plan *p, const catalog *c);
 
 static inline bool is_automatic(choice c) {
     return c.source == FROM_AUTOMATIC;
+}
+
+static inline bool may_use_head(const plan_settings *s) {
+    return is_automatic(s->draft_sources) || s->draft_sources.value & DRAFTS_OF_HEAD;
 }
 
 static inline memory_tier device_tier(const plan *p) {

@@ -2,6 +2,7 @@
 #include "engine/plan/internal.h"
 
 #include <assert.h>
+#include <string.h>
 
 static void note_context(const plan *p, const catalog *c, error *notice) {
     (void)c;
@@ -26,7 +27,7 @@ static void note_host_layers(const plan *p, const catalog *c, error *notice) {
     if (!p->model.host_layers) return;
     uint64_t bytes = 0;
     for (const memory_pool *each = p->pools; each < p->pools + p->pool_count; each++) {
-        if (each->holds_weights && each->is_pinned) bytes += each->bytes;
+        if (each->is_pinned && strcmp(each->name, "dense") == 0) bytes += each->bytes;
     }
     error_set(notice,
               "%u layers (%s) stay in pinned RAM and cross the bus for every token, which is much slower than VRAM",
@@ -64,8 +65,20 @@ static void note_remote_pinning(const plan *p, const catalog *c, error *notice) 
     error_set(notice, "a daemon over a network shares no memory, so there is nothing for --pin to limit");
 }
 
+static void note_head(const plan *p, const catalog *c, error *notice) {
+    (void)c;
+    if (p->head_fault.message[0]) {
+        error_set(notice, "the draft head is left out: %s", p->head_fault.message);
+    } else if (p->lacks_room_for_head) {
+        error_set(notice, "the draft head is left out, since it would cost more memory than it is worth here; "
+                          "--spec-type draft-mtp,ngram-simple keeps it");
+    } else if (p->settings.head_file && !p->model.has_head && p->fits) {
+        error_set(notice, "the draft head is left out, as --spec-type or --spec-draft-n-max asks");
+    }
+}
+
 static void (*const notes[])(const plan *p, const catalog *c, error *notice) = {
-    note_context, note_kv_on_host, note_host_layers, note_ngram_table, note_experts, note_remote_pinning,
+    note_context, note_kv_on_host, note_host_layers, note_ngram_table, note_experts, note_remote_pinning, note_head,
 };
 static_assert(COUNT_OF(notes) <= MOST_PLAN_NOTICES, "every notice must find room in the plan");
 

@@ -7,18 +7,32 @@ const char *memory_tier_name(memory_tier tier) {
     return names[tier];
 }
 
-bool plan_describe_model(model_facts *facts, const catalog *c, error *err) {
+static bool describe(model_facts *facts, const catalog *c, bool has_head, const gguf *head_file, error *err) {
     model_settings least = {.sequence_count = 1,
                             .context = 1,
                             .ubatch_tokens = 1,
                             .step_tokens = 1,
                             .run_tokens = 1,
                             .key_format = FORMAT_F16,
-                            .value_format = FORMAT_F16};
+                            .value_format = FORMAT_F16,
+                            .has_head = has_head,
+                            .head_file = head_file};
     model *m = model_open(c, &least, err);
     if (!m) return false;
     *facts = *model_describe(m);
     model_close(m);
+    return true;
+}
+
+bool plan_describe_model(model_facts *facts, const catalog *c, const plan_settings *settings, error *head_fault,
+                         error *err) {
+    if (!describe(facts, c, false, NULL, err)) return false;
+    if (!may_use_head(settings)) return true;
+    if (!is_automatic(settings->draft_sources))
+        return describe(facts, c, true, settings->head_file, err) ||
+               error_prefix(err, "the draft head (--spec-type, -md)");
+    if (settings->head_file || c->layer_count > c->body_layer_count)
+        describe(facts, c, true, settings->head_file, head_fault);
     return true;
 }
 
@@ -34,7 +48,7 @@ static bool check_embeddings(choice embeddings, const catalog *c, const plan_bud
 bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const plan_budget *budget, error *err) {
     *out = (plan){.budget = *budget, .settings = *settings};
     if (!check_embeddings(settings->embeddings, c, budget, err)) return false;
-    if (!plan_describe_model(&out->facts, c, err)) return false;
+    if (!plan_describe_model(&out->facts, c, settings, &out->head_fault, err)) return false;
     if (!fit_settings(out, c, err)) return false;
     if (out->fits) make_room_for_daemon(out, c, settings);
     list_notices(out, c);

@@ -43,6 +43,7 @@ struct plan_settings {
     PLANNED_SETTINGS(PLANNED_FIELD)
 #undef PLANNED_FIELD
 
+    const gguf *head_file;     /* of a draft head that is not in the model's; or NULL */
     bool has_remote_daemon;    /* over a network */
     bool serves;               /* the program keeps conversations, with checkpoints and a prompt cache */
     bool has_one_conversation; /* so that the prompt cache is empty, unless a flag asks for one */
@@ -69,6 +70,9 @@ typedef struct {
     uint32_t cache_slots;
     uint32_t span_tokens; /* whole ubatches that may go through each layer together */
 
+    bool lacks_room_for_head;
+    error head_fault; /* why a head that was not asked for cannot run; or empty */
+
     uint32_t notice_count;
     error notices[MOST_PLAN_NOTICES];
 
@@ -92,5 +96,7 @@ bool plan_make(plan *out, const catalog *c, const plan_settings *settings, const
 const char *memory_tier_name(memory_tier tier);
 /* The saved_bytes, in whole MiB, that hold so many conversations of `token_count` tokens with their checkpoints. */
 uint64_t plan_saved_bytes(const plan *p, uint32_t token_count, uint32_t conversation_count);
-/* The facts that no setting changes. Fails as plan_make does for a model that cannot run. */
-bool plan_describe_model(model_facts *facts, const catalog *c, error *err);
+/* The facts of the model, with its head if the settings allow one and it can run. Fails as plan_make does for a model
+ * that cannot run. `head_fault` is as in the plan. */
+bool plan_describe_model(model_facts *facts, const catalog *c, const plan_settings *settings, error *head_fault,
+                         error *err);

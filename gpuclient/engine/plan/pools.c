@@ -1,5 +1,6 @@
 /* From settings to bytes: every pool that a load takes, by name and tier. */
 #include "engine/plan/internal.h"
+#include "model/drafter.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -47,10 +48,12 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
         .run_tokens = run_tokens,
         .key_format = (uint32_t)s->key_format.value,
         .value_format = (uint32_t)s->value_format.value,
-        .host_layers = is_gpu ? c->layer_count - (uint32_t)MIN(s->device_layers.value, c->layer_count) : 0,
+        .host_layers = is_gpu ? c->body_layer_count - (uint32_t)MIN(s->device_layers.value, c->body_layer_count) : 0,
         .has_kv_on_host = is_gpu && !s->offloads_kv.value,
         .embeddings = has_tables_on_cpu ? EMBEDDINGS_IN_VRAM : s->embeddings.value,
         .hashes_rows = s->serves,
+        .has_head = run_tokens > 1 && s->draft_sources.value & DRAFTS_OF_HEAD,
+        .head_file = s->head_file,
     };
 }
 
@@ -74,13 +77,18 @@ static bool add_model_pools(plan *p, const catalog *c, uint64_t *pinned_bytes, e
 
 /* ---- The driver, the program and the caller. */
 
-/* There is a graph for each batch size and kind of step. */
+/* There is a graph for each batch size and kind of step, and for each round of drafts of so many sequences. */
 static uint64_t measure_graphs(const plan *p, const catalog *c) {
     uint32_t size_count = p->model.step_tokens;
     bool may_tune = c->expert_count && p->settings.prefetch.value == PREFETCH_AUTO;
     uint64_t graph_count = size_count + (may_tune ? MIN(size_count, MOST_TOKENS_OF_BOTH_KINDS) : 0);
     uint32_t kernel_count = p->sizes.step_kernels + (c->expert_count ? experts_measure(&p->experts).step_kernels : 0);
-    return graph_count * kernel_count * GRAPH_KERNEL_BYTES;
+    uint64_t round_count = 0;
+    for (uint32_t count = 1; count <= p->model.sequence_count; count++)
+        round_count += drafter_most_rounds(&p->model, count);
+    uint32_t round_kernels =
+        p->sizes.round_kernels + (c->expert_count ? experts_measure(&p->experts).layer_kernels : 0);
+    return (graph_count * kernel_count + round_count * round_kernels) * GRAPH_KERNEL_BYTES;
 }
 
 static void add_driver_pools(plan *p, const catalog *c, uint64_t model_pinned_bytes) {
@@ -129,7 +137,7 @@ static bool configure_experts(plan *p, const catalog *c, error *err) {
     bool asks_for_slots = !is_automatic(s->cache_experts) || s->miss.value != MISS_AUTO ||
                           s->prefetch.value == PREFETCH_ON || s->pin_bytes.value < c->host_bytes;
     p->experts = (experts_config){
-        .catalog = c,
+        .catalog = p->model.has_head ? c : c->body,
         .top_k = p->facts.top_k,
         .step_tokens = p->model.step_tokens,
         .ubatch_tokens = p->model.ubatch_tokens,
@@ -154,7 +162,7 @@ static void size_cache(plan *p, const catalog *c, bool fills_cache) {
     uint64_t later_bytes = p->sizes.decode_workspace_bytes + empty.table_bytes + empty.landing_bytes;
     uint64_t left_bytes = left_after(p->budget.vram_bytes, p->totals[TIER_VRAM] + later_bytes);
     experts_size_cache_by_bytes(&p->experts, fills_cache && p->budget.is_gpu ? left_bytes : 0);
-    per_layer->value = experts_measure(&p->experts).cache_bytes / (c->host_bytes / c->expert_count);
+    per_layer->value = experts_measure(&p->experts).cache_bytes / (p->experts.catalog->host_bytes / c->expert_count);
 }
 
 static void add_expert_pools(plan *p, const catalog *c, const experts_sizes *sizes) {
@@ -165,7 +173,7 @@ static void add_expert_pools(plan *p, const catalog *c, const experts_sizes *siz
                  p->experts.is_remote ? "the daemon computes every expert" : "the CPU computes on the daemon's memory");
     } else {
         add_pool(p, "expert_cache", device_tier(p), sizes->cache_bytes, "%u experts, %.0f%% of all", sizes->cache_slots,
-                 100.0 * (double)sizes->cache_bytes / (double)c->host_bytes);
+                 100.0 * (double)sizes->cache_bytes / (double)p->experts.catalog->host_bytes);
         add_pool(p, "expert_landing", device_tier(p), sizes->landing_bytes, "where uncached experts are copied in");
     }
     add_pool(p, "experts", TIER_DAEMON, c->host_bytes, "%u in each layer, held once for all clients", c->expert_count);

@@ -11,8 +11,9 @@ static_assert(PLANNED_COUNT <= 64, "a set of planned settings is one word");
 
 #define CACHE BIT(CACHE_EXPERTS)
 #define REUSE (BIT(CHECKPOINTS) | BIT(CACHE_RAM))
+#define DRAFTING (BIT(DRAFT_SOURCES) | BIT(DRAFTS))
 #define CONTEXT (BIT(CONTEXT) | BIT(FIT) | BIT(FIT_CONTEXT))
-#define ALL_BUT_SLOTS (CACHE | REUSE | BIT(UBATCH) | BIT(EMBEDDINGS_IN) | CONTEXT | BIT(GPU_LAYERS) | BIT(DRAFTS))
+#define ALL_BUT_SLOTS (CACHE | REUSE | BIT(UBATCH) | BIT(EMBEDDINGS_IN) | CONTEXT | BIT(GPU_LAYERS) | DRAFTING)
 #define ALL (ALL_BUT_SLOTS | BIT(SEQUENCES))
 
 enum { SHORT_CONTEXT_TOKENS = 256 };
@@ -25,7 +26,7 @@ typedef struct {
 static const attempt attempts[] = {
     {.released = CACHE},
     {.released = REUSE},
-    {.released = BIT(DRAFTS)},
+    {.released = DRAFTING},
     {.released = BIT(UBATCH)},
     {.released = CACHE | BIT(UBATCH)},
     {.released = CACHE | BIT(UBATCH) | BIT(EMBEDDINGS_IN)},
@@ -41,7 +42,7 @@ static const attempt attempts[] = {
 /* The settings that a remedy may name, in the order of its flags. A lower value of each takes less memory. */
 static const planned_id advisable[] = {
     PLANNED_GPU_LAYERS,  PLANNED_SEQUENCES, PLANNED_CONTEXT,       PLANNED_UBATCH, PLANNED_CACHE_EXPERTS,
-    PLANNED_CHECKPOINTS, PLANNED_CACHE_RAM, PLANNED_EMBEDDINGS_IN, PLANNED_DRAFTS,
+    PLANNED_CHECKPOINTS, PLANNED_CACHE_RAM, PLANNED_EMBEDDINGS_IN, PLANNED_DRAFTS, PLANNED_DRAFT_SOURCES,
 };
 
 static bool is_last_resort(const attempt *a) {

@@ -29,7 +29,7 @@ static uint64_t most_own_bytes(const plan *p) {
 void add_span_pool(plan *p, const catalog *c) {
     uint64_t ubatch_count = wanted_ubatches(p), carry_bytes = p->sizes.carry_bytes;
     if (ubatch_count < 2 || !experts_copy_in_prefill(&p->experts)) return;
-    uint64_t layer_bytes = c->largest_expert_bytes * c->expert_count;
+    uint64_t layer_bytes = c->body->largest_expert_bytes * c->expert_count;
     uint64_t held_bytes = layer_bytes * (p->budget.is_gpu ? 2 : 1);
     uint64_t lendable_bytes =
         experts_measure(&p->experts).cache_bytes + p->experts.spare_bytes - p->sizes.prefill_workspace_bytes;
@@ -37,7 +37,7 @@ void add_span_pool(plan *p, const catalog *c) {
 
     uint64_t carry_room_bytes = MAX(left_after(room_bytes, layer_bytes), room_bytes / CARRY_SHARE_DIVISOR);
     ubatch_count = MIN(ubatch_count, carry_room_bytes / carry_bytes);
-    if (ubatch_count < 2 || room_bytes - ubatch_count * carry_bytes < c->largest_expert_bytes) return;
+    if (ubatch_count < 2 || room_bytes - ubatch_count * carry_bytes < c->body->largest_expert_bytes) return;
 
     uint64_t bytes = MIN(ubatch_count * carry_bytes + held_bytes, room_bytes);
     uint64_t lent_bytes = MIN(lendable_bytes, bytes), own_bytes = bytes - lent_bytes;

@@ -4,12 +4,17 @@
 
 #include "experts/use_history.h"
 
+static bool has_run_experts(const decode *d, uint32_t layer) {
+    const catalog *c = d->parts.config->catalog;
+    return c->layers[layer].has_experts && (layer >= c->body_layer_count) == d->is_drafting;
+}
+
 void decode_keep_rows(decode *d, uint32_t kept_rows) {
     const decode_parts *parts = &d->parts;
     const catalog *c = parts->config->catalog;
     uint32_t top_k = parts->config->top_k;
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
-        if (!c->layers[layer].has_experts) continue;
+        if (!has_run_experts(d, layer)) continue;
         const uint32_t *ids = layer_routes(d, &parts->memory.host, layer);
         const uint8_t *const *cached = slots_cached(parts->slots, layer);
         for (uint32_t rows = kept_rows; rows; rows >>= 1, ids += top_k) {
@@ -27,7 +32,7 @@ static uint32_t count_uses(decode *d, uint32_t token_count) {
     const catalog *c = parts->config->catalog;
     uint32_t layer_uses = token_count * parts->config->top_k, use_count = 0, miss_count = 0;
     for (uint32_t layer = 0; layer < c->layer_count; layer++) {
-        if (!c->layers[layer].has_experts) continue;
+        if (!has_run_experts(d, layer)) continue;
         const uint32_t *ids = layer_routes(d, &parts->memory.host, layer);
         const uint8_t *const *cached = slots_cached(parts->slots, layer);
         for (uint32_t use = 0; use < layer_uses; use++) miss_count += !cached[ids[use]];
@@ -53,7 +58,8 @@ static void count_transfers(decode *d) {
     stats->copied += copied;
     stats->predicted += predicted;
     stats->computed += now.computed - last.computed;
-    stats->predictions_used += now.predictions_used - last.predictions_used;
+    /* What a draft head finds landed, its own earlier round has copied. */
+    if (!d->is_drafting) stats->predictions_used += now.predictions_used - last.predictions_used;
     stats->link_bytes += (copied + predicted) * mean_expert_bytes(d->parts.config); /* the device counts no bytes */
 }
 
@@ -72,10 +78,14 @@ void decode_account_step(decode *d, uint32_t token_count) {
     uint32_t miss_count = count_uses(d, token_count);
     count_transfers(d);
     count_answers(d);
-    if (parts->paths.tunes_depth && !d->has_halted) {
+    if (parts->paths.tunes_depth && !d->has_halted && !d->is_drafting) {
         timed_step step = {.elapsed_ns = d->elapsed_ns, .token_count = token_count, .miss_count = miss_count};
         prefetch_note_step(&d->tuner, step);
     }
+}
+
+void decode_admit_landed(decode *d) {
+    const decode_parts *parts = &d->parts;
     bool may_have_landed = parts->paths.copies || parts->paths.stages || d->is_predicting;
     if (may_have_landed) slots_admit_landed(parts->slots, parts->memory.host.rings);
 }

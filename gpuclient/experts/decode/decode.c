@@ -54,6 +54,10 @@ void decode_step_from_host(decode *d) {
     d->mode = PASS_HOST_STEPPED;
 }
 
+void decode_set_drafting(decode *d, bool is_drafting) {
+    d->is_drafting = is_drafting;
+}
+
 /* ---- Predictions. */
 
 uint32_t decode_prediction_depth(const decode *d) {
@@ -77,7 +81,7 @@ bool decode_wants_predictions(const decode *d) {
 
 bool decode_begin_capture(decode *d, step_kind kind, uint32_t token_count) {
     bool is_predicting = kind == STEP_PREDICTING;
-    if (is_predicting != d->parts.paths.predicts && !has_both_kinds(d, token_count)) return false;
+    if (!d->is_drafting && is_predicting != d->parts.paths.predicts && !has_both_kinds(d, token_count)) return false;
     d->is_predicting = is_predicting;
     d->mode = PASS_CAPTURED;
     return true;
@@ -120,6 +124,7 @@ step_kind decode_begin_step(decode *d, uint32_t token_count) {
     d->start_ns = clock_now_ns();
     d->has_halted = false;
     d->is_predicting = has_both_kinds(d, token_count) ? next_prediction_depth(d) > 0 : d->parts.paths.predicts;
+    if (d->is_drafting) d->is_predicting = false;
     stage_step_tables(d);
     source_expect_requests(d->parts.source); /* a step of hits alone is no sign that the link will stay quiet */
     if (d->thread) mailbox_thread_wake(d->thread);

@@ -26,6 +26,7 @@ typedef struct {
 decode *decode_create(const decode_parts *parts, bool uses_graphs, error *err);
 void decode_destroy(decode *d);
 void decode_step_from_host(decode *d);
+void decode_set_drafting(decode *d, bool is_drafting);
 
 bool decode_begin_capture(decode *d, step_kind kind, uint32_t token_count);
 void decode_end_capture(decode *d);
@@ -42,7 +43,9 @@ void decode_begin_layer(decode *d, const op_batch *batch, const experts_call *ca
 void decode_merge_layer(decode *d, const op_batch *batch, const experts_call *call, merge_args merge);
 /* Waits for the device, and so for the read-back. It leaves the cache and the counts alone. */
 bool decode_await_step(decode *d, bool *must_resume, error *err);
-/* Once for each step that has ended: counts its uses, and admits its copied misses. It queues nothing on the device. */
+/* Once for each step that has ended: counts its uses. It queues nothing on the device. */
 void decode_account_step(decode *d, uint32_t token_count);
+/* Once for that step, after its kept rows and before anything else uses the landing slots: admits its copied misses. */
+void decode_admit_landed(decode *d);
 /* Tells the history and the policy of the uses in those rows of that step. */
 void decode_keep_rows(decode *d, uint32_t kept_rows);

@@ -23,6 +23,7 @@ struct decode {
     uint32_t halted_layer; /* in PASS_SKIPPING */
     error failure;         /* in PASS_FAILED */
     bool is_predicting;    /* in the step that is running or being captured */
+    bool is_drafting;      /* that step is of a draft head, and runs only its layer */
 
     prefetch_tuner tuner;
     uint64_t degrading_state;

@@ -62,7 +62,7 @@ static void run_copy_list(const decode *d, const op_batch *batch, const experts_
 /* ---- The layer's stages, in their order. */
 
 static void dispatch_experts(const decode *d, const op_batch *batch, const experts_call *call) {
-    uint32_t *ids = layer_routes(d, &d->parts.memory.device, call->layer);
+    uint32_t *ids = layer_routes(d, &d->parts.memory.device, call->layer) + (size_t)call->earlier_tokens * call->top_k;
     route_tokens(batch, call, ids);
     if (d->parts.paths.hints && call->next_router.logits) predict_next_layer(batch, call, d->parts.memory.hint_ids);
     dispatch_args args = layer_dispatch(d, call->layer, ids);

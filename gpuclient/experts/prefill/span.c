@@ -61,7 +61,7 @@ static uint64_t wanted_room(const prefill *p, uint32_t token_count) {
     const experts_config *config = p->parts.config;
     if (!p->span.may_run_ahead && token_count <= config->ubatch_tokens) return 0;
     uint64_t most_bytes = 0, use_count = (uint64_t)token_count * config->top_k;
-    for (uint32_t layer = 0; layer < config->catalog->layer_count; layer++) {
+    for (uint32_t layer = 0; layer < config->catalog->body_layer_count; layer++) {
         uint64_t absent_count = count_absent(p, layer);
         most_bytes = MAX(most_bytes, MIN(absent_count, use_count) * expert_bytes(p, layer));
     }

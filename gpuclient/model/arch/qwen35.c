@@ -9,7 +9,11 @@ typedef struct {
     feed_forward_block ffn;
 } qwen35_layer;
 
-typedef qwen35_layer qwen35[MOST_LAYERS];
+typedef struct {
+    qwen35_layer layers[MOST_LAYERS]; /* the model's, and then its draft head's */
+    linear join;
+    const float *draft_norm;
+} qwen35;
 
 static void load_model(loader *l, void *weights) {
     (void)weights;
@@ -17,8 +21,8 @@ static void load_model(loader *l, void *weights) {
 }
 
 static void load_layer(loader *l, void *weights, uint32_t index) {
-    qwen35_layer *layer = (qwen35_layer *)weights + index;
-    layer->is_recurrent = is_recurrent_layer(l);
+    qwen35_layer *layer = &((qwen35 *)weights)->layers[index];
+    layer->is_recurrent = index < layer_count(l) && is_recurrent_layer(l);
     layer->mixer_norm = load_vector(l, "attn_norm.weight", stream_width(l));
     if (layer->is_recurrent) {
         layer->deltanet = load_deltanet(l);
@@ -30,7 +34,7 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
 }
 
 static void run_layer(pass *p, const void *weights) {
-    const qwen35_layer *layer = (const qwen35_layer *)weights + p->layer;
+    const qwen35_layer *layer = &((const qwen35 *)weights)->layers[p->layer];
     destination stream = {.out = p->stream, .residual_scale = 1};
     if (layer->is_recurrent) {
         run_deltanet(p, &layer->deltanet, begin_block(p, layer->mixer_norm), stream);
@@ -40,10 +44,44 @@ static void run_layer(pass *p, const void *weights) {
     run_feed_forward(p, &layer->ffn, begin_block(p, layer->ffn_norm), stream);
 }
 
+/* ---- The MTP block: one more layer with attention, on a projection of the embedding and the hidden state. */
+
+static void load_mtp(loader *l, void *weights) {
+    qwen35 *w = weights;
+    uint32_t width = stream_width(l);
+    load_layer(l, w, layer_count(l));
+    w->join = load_linear(l, "nextn.eh_proj", 2 * width, width);
+    const char *norm = "nextn.shared_head_norm.weight";
+    w->draft_norm = find_tensor(l, norm) ? load_vector(l, norm, width) : output_norm(l);
+    drafter_ends ends = {.embeddings = "nextn.embed_tokens.weight", .output = "nextn.shared_head_head.weight"};
+    ends.embedding_norm = load_vector(l, "nextn.enorm.weight", width);
+    ends.hidden_norm = load_vector(l, "nextn.hnorm.weight", width);
+    load_drafter_ends(l, ends);
+}
+
+static void follow(pass *p, const void *weights, activation joined) {
+    const qwen35 *w = weights;
+    const qwen35_layer *layer = &w->layers[p->layer];
+    apply(p, &w->join, joined, (destination){.out = p->stream});
+    store_keys_and_values(p, &layer->attention, begin_block(p, layer->mixer_norm));
+}
+
+static activation guess(pass *p, const void *weights, activation joined) {
+    const qwen35 *w = weights;
+    apply(p, &w->join, joined, (destination){.out = p->stream});
+    run_layer(p, w);
+    end_block(p);
+    activation out = take_activation(p, p->width);
+    out.values = p->hidden;
+    RUN_OP(p, norm, .out = out, .in = p->stream, .weight = w->draft_norm, .epsilon = p->epsilon);
+    return out;
+}
+
 const architecture qwen35_architecture = {
     .names = {"qwen35", "qwen35moe"},
     .weights_bytes = sizeof(qwen35),
     .load_model = load_model,
     .load_layer = load_layer,
     .run_layer = run_layer,
+    .drafter = &(const drafter_kind){.load = load_mtp, .follow = follow, .guess = guess},
 };

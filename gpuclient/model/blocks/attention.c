@@ -98,7 +98,7 @@ static void share_cache(loader *l, attention_layer *a, const attention_layer *ow
 attention_block load_attention(loader *l, attention_style style) {
     attention_block b = {.layer = {
                              .window = style.window,
-                             .epsilon = l->m->epsilon,
+                             .epsilon = l->epsilon,
                              .is_gated = style.is_gated,
                              .normalises_values = style.normalises_values,
                              .rope_pairs_are_adjacent = style.rope_pairs_are_adjacent,
@@ -134,10 +134,14 @@ static void copy_positions(const pass *p, const attention_layer *a, const kv_cac
     }
 }
 
+static void find_sequence_cache(const pass *p, attention_layer *a) {
+    a->kv.keys += (uint64_t)p->sequence * a->kv.capacity * row_bytes(a, a->kv.key_format);
+    a->kv.values += (uint64_t)p->sequence * a->kv.capacity * row_bytes(a, a->kv.value_format);
+}
+
 /* A layer that shares a sliding cache finds the long window as its owner left it. */
 static void attend_to_ubatch(pass *p, activation out, attention_layer a, float *q, const float *k, const float *v) {
-    a.kv.keys += (uint64_t)p->sequence * a.kv.capacity * row_bytes(&a, a.kv.key_format);
-    a.kv.values += (uint64_t)p->sequence * a.kv.capacity * row_bytes(&a, a.kv.value_format);
+    find_sequence_cache(p, &a);
     kv_cache ring = a.kv;
     bool is_copied = needs_long_window(p->m, &a);
     if (is_copied) {
@@ -165,4 +169,13 @@ void run_attention(pass *p, const attention_block *block, activation in, destina
         RUN_OP(p, attention, .out = heads, .layer = &block->layer, .q = q, .k = k, .v = v);
     }
     apply(p, &block->out, heads, to);
+}
+
+void store_keys_and_values(pass *p, const attention_block *block, activation in) {
+    product_list products = {0};
+    const float *k = add_product(p, &products, &block->k), *v = add_product(p, &products, &block->v);
+    multiply(p, &products, in);
+    attention_layer a = block->layer;
+    find_sequence_cache(p, &a);
+    RUN_OP(p, prepare_heads, .layer = &a, .k = k, .v = v);
 }

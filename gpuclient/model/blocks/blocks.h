@@ -34,6 +34,8 @@ typedef struct {
 
 attention_block load_attention(loader *l, attention_style style);
 void run_attention(pass *p, const attention_block *block, activation in, destination to);
+/* Only stores the tokens' keys and values, in a layer that has no window. */
+void store_keys_and_values(pass *p, const attention_block *block, activation in);
 
 /* ---- The indexer of sparse attention. */
 

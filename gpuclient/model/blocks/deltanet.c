@@ -15,7 +15,7 @@ static uint64_t state_floats(const deltanet_layer *d) {
 }
 
 static deltanet_layer read_shape(loader *l) {
-    deltanet_layer d = {.epsilon = l->m->epsilon, .spare_tokens = spare_tokens(l)};
+    deltanet_layer d = {.epsilon = l->epsilon, .spare_tokens = spare_tokens(l)};
     d.key_head_count = key_count(l, "ssm.group_count", REQUIRED, 1, MOST_STATE_HEADS);
     d.value_head_count = key_count(l, "ssm.time_step_rank", REQUIRED, 1, MOST_STATE_HEADS);
     d.head_width = key_count(l, "ssm.state_size", REQUIRED, 32, MOST_STATE_WIDTH);

@@ -12,7 +12,7 @@ ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table)
                                .width = stream_width(l),
                                .tap_spacing = table.longest_ngram,
                                .spare_tokens = spare_tokens(l),
-                               .epsilon = l->m->epsilon}};
+                               .epsilon = l->epsilon}};
     ngram_layer *n = &b.layer;
     uint32_t channels = n->stream_count * n->width;
     n->conv_taps = key_count(l, "ple.conv_kernel", REQUIRED, 2, MOST_CONV_TAPS);

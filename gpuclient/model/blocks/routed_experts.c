@@ -84,7 +84,7 @@ static experts_path path_of(const pass *p) {
 uint32_t predicted_layer(const pass *p) {
     const catalog *c = p->m->catalog;
     uint32_t next = c->layers[p->layer].next_expert_layer;
-    return next < c->layer_count && experts_wants_predictions(p->input->experts, path_of(p)) ? next : NO_LAYER;
+    return next < c->body_layer_count && experts_wants_predictions(p->input->experts, path_of(p)) ? next : NO_LAYER;
 }
 
 experts_call begin_experts(pass *p, activation in, const float *logits, const float *next_logits,
@@ -93,6 +93,7 @@ experts_call begin_experts(pass *p, activation in, const float *logits, const fl
     experts_call call = {
         .path = path_of(p),
         .layer = p->layer,
+        .earlier_tokens = p->earlier_tokens,
         .top_k = m->facts.top_k,
         .catalog = m->catalog,
         .in = in,

@@ -22,24 +22,24 @@ void loader_fail(loader *l, const char *format, ...) {
 }
 
 bool architecture_is(const loader *l, const char *name) {
-    return strcmp(l->m->facts.architecture, name) == 0;
+    return strcmp(l->architecture, name) == 0;
 }
 
 uint32_t stream_width(const loader *l) {
-    return l->m->catalog->width;
+    return l->width;
 }
 
 uint32_t layer_count(const loader *l) {
-    return l->m->catalog->layer_count;
+    return l->m->catalog->body_layer_count;
 }
 
 bool has_experts(const loader *l) {
-    return l->m->catalog->layers[l->layer].has_experts;
+    return l->file == l->m->catalog->file && l->m->catalog->layers[l->layer].has_experts;
 }
 
 static key_name full_name(const loader *l, const char *key) {
     key_name name;
-    snprintf(name.text, sizeof name.text, "%s.%s", l->m->facts.architecture, key);
+    snprintf(name.text, sizeof name.text, "%s.%s", l->architecture, key);
     return name;
 }
 

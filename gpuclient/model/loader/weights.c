@@ -51,14 +51,19 @@ static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, u
     return l->has_failed ? NULL : t;
 }
 
-/* Sends `bytes` from `values`, or else from the tensor, to any memory. */
-static void upload(loader *l, void *to, const void *values, const gguf_tensor *t, uint64_t bytes) {
+const gguf_tensor *claim_tensor(loader *l, const char *name, uint32_t columns, uint32_t rows) {
+    return claim(l, full_name(l, name, ""), columns, rows);
+}
+
+/* Sends the extent's bytes from `values`, or else from `file`, to any memory. */
+static void upload(loader *l, void *to, const void *values, const gguf *file, file_extent from) {
     const model *m = l->m;
+    uint64_t bytes = from.bytes;
     if (!l->bar) return;
     for (uint64_t at = 0; !l->has_failed && at < bytes; at += m->staging_bytes) {
         uint64_t size = MIN(bytes - at, m->staging_bytes);
         if (values) memcpy(m->staging, (const uint8_t *)values + at, size);
-        l->has_failed = !values && !gguf_read(l->file, t->shard, t->offset + at, size, m->staging, l->err);
+        l->has_failed = !values && !gguf_read(file, from.shard, from.offset + at, size, m->staging, l->err);
         if (l->has_failed) return;
         m->backend->copy(m->backend, QUEUE_MAIN, (uint8_t *)to + at, m->staging, size);
         l->has_failed = !m->backend->finish(m->backend, QUEUE_MAIN, l->err);
@@ -67,18 +72,24 @@ static void upload(loader *l, void *to, const void *values, const gguf_tensor *t
 }
 
 /* With `where` at AREA_COUNT the matrix stays in the file, and has no data. */
-static matrix place_matrix(loader *l, const gguf_tensor *t, area where) {
+matrix place_rows(loader *l, const gguf *file, const gguf_tensor *t, uint32_t first, uint32_t count, area where) {
     if (!t) return (matrix){0};
     if (t->shape[0] % 32) {
         loader_fail(l, "the rows of tensor %.*s must be a multiple of 32 long", SLICE_ARGS(t->name));
     }
-    matrix placed = {.format = t->format, .columns = (uint32_t)t->shape[0], .rows = (uint32_t)t->shape[1]};
+    matrix placed = {.format = t->format, .columns = (uint32_t)t->shape[0], .rows = count};
     l->m->facts.format_mask |= (uint64_t)1 << t->format;
     if (where == AREA_COUNT) return placed;
-    uint8_t *data = arena_take(&l->areas[where], 1, t->bytes);
-    upload(l, data, NULL, t, t->bytes);
+    uint64_t row_bytes = block_format_bytes(t->format, t->shape[0]);
+    file_extent from = {.shard = t->shard, .offset = t->offset + first * row_bytes, .bytes = count * row_bytes};
+    uint8_t *data = arena_take(&l->areas[where], 1, from.bytes);
+    upload(l, data, NULL, file, from);
     placed.data = data;
     return placed;
+}
+
+static matrix place_matrix(loader *l, const gguf_tensor *t, area where) {
+    return place_rows(l, l->file, t, 0, t ? (uint32_t)t->shape[1] : 0, where);
 }
 
 static void decode_tensor(loader *l, const gguf_tensor *t, float *out) {
@@ -94,8 +105,8 @@ void read_floats(loader *l, const char *name, float *out, uint32_t count) {
 }
 
 const float *upload_floats(loader *l, const float *values, uint32_t count) {
-    float *placed = arena_take(&l->areas[AREA_DENSE], count, sizeof(float));
-    if (values) upload(l, placed, values, NULL, count * sizeof(float));
+    float *placed = arena_take(&l->areas[l->dense_area], count, sizeof(float));
+    if (values) upload(l, placed, values, NULL, (file_extent){.bytes = count * sizeof(float)});
     return placed;
 }
 
@@ -125,9 +136,10 @@ static const float *load_unclaimed(loader *l, tensor_name name, uint32_t count) 
 }
 
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows) {
-    area where = l->layer < l->m->settings.host_layers ? AREA_HOST_DENSE : AREA_DENSE;
+    bool is_on_host = l->dense_area == AREA_DENSE && l->layer < l->m->settings.host_layers;
+    area where = is_on_host ? AREA_HOST_DENSE : l->dense_area;
     linear loaded = {.weights = place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
-    loaded.weights.is_on_host = where == AREA_HOST_DENSE;
+    loaded.weights.is_on_host = is_on_host;
     loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
     loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
     return loaded;
@@ -156,6 +168,7 @@ void load_ends(loader *l, float embedding_scale, float logit_scale, float soft_c
     bool is_tied = !find_tensor(l, "output.weight");
     if (!m->architecture->end) m->head.norm = load_floats(l, "output_norm.weight", stream_width(l), 1, logit_scale);
     m->head.output = load_linear(l, is_tied ? "token_embd" : "output", stream_width(l), m->facts.vocabulary);
+    m->head.tensor = is_tied ? table : find_tensor(l, "output.weight");
     m->head.soft_cap = soft_cap;
     if (m->head.output.bias && logit_scale != 1) loader_fail(l, "an output bias with a logit scale is not supported");
     if (m->head.output.scale && is_tied) loader_fail(l, "tensor token_embd.scale is not supported");
@@ -167,9 +180,12 @@ void load_extra_table(loader *l, const char *name, uint32_t width, float scale) 
     l->m->extra_width = width;
 }
 
-static bool is_in_draft_layer(loader *l, slice name) {
-    uint32_t draft_count = key_count(l, "nextn_predict_layers", 0, 0, MOST_LAYERS);
-    for (uint32_t layer = layer_count(l); layer < layer_count(l) + draft_count; layer++) {
+/* Only the first block of a draft head is ever run. */
+static bool is_in_unused_block(loader *l, slice name) {
+    const model *m = l->m;
+    if (l->file != m->catalog->file) return false;
+    uint32_t end = layer_count(l) + key_count(l, "nextn_predict_layers", 0, 0, MOST_LAYERS);
+    for (uint32_t layer = layer_count(l) + (m->settings.has_head && !m->settings.head_file); layer < end; layer++) {
         char prefix[24];
         size_t size = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.", layer);
         if (name.size > size && memcmp(name.data, prefix, size) == 0) return true;
@@ -184,11 +200,10 @@ void check_all_tensors_used(loader *l) {
     const gguf_tensor *tensors = gguf_tensors(l->file, &count);
     for (size_t i = 0; i < count && !l->has_failed; i++) {
         slice name = tensors[i].name;
-        if (l->is_used[i] || is_in_draft_layer(l, name)) continue;
+        if (l->is_used[i] || is_in_unused_block(l, name)) continue;
         if (name.size > suffix_size && !memcmp(name.data + name.size - suffix_size, for_4_bit_inputs, suffix_size)) {
             continue;
         }
-        loader_fail(l, "tensor %.*s has no place in a %s model with these keys", SLICE_ARGS(name),
-                    l->m->facts.architecture);
+        loader_fail(l, "tensor %.*s has no place in a %s model with these keys", SLICE_ARGS(name), l->architecture);
     }
 }

@@ -1,9 +1,9 @@
 /* Drafts from a sequence's own text: what followed the last time that it ended as it does now. */
 #pragma once
 
-#include "ops/batch.h"
+#include "model/drafter.h"
 
-enum { MOST_DRAFTS = MOST_STEP_TOKENS - 1, LEAST_MATCH_TOKENS = 3, MOST_MATCH_TOKENS = 32 };
+enum { LEAST_MATCH_TOKENS = 3, MOST_MATCH_TOKENS = 32 };
 
 typedef struct {
     uint32_t match_tokens; /* how far back the two places agree, up to MOST_MATCH_TOKENS; 0 for no match */
