@@ -67,6 +67,7 @@ def main() -> int:
     parser.add_argument("model", metavar="MODEL", choices=MODELS, help=", ".join(MODELS))
     parser.add_argument("out", type=Path, metavar="OUT.gguf")
     parser.add_argument("--layers", type=int, metavar="N", help="keep only the first N layers")
+    parser.add_argument("--head", action="store_true", help="add the draft head, for expert bench --draft-acceptance")
     parser.add_argument("--sparse", action="store_true", help="write only the header, and a hole for the tensors")
     args = parser.parse_args()
 
@@ -76,8 +77,11 @@ def main() -> int:
         parser.error(f"--layers must be from 1 to {model.layer_count} for {args.model}")
     if not model.has_experts and not args.sparse:
         parser.error(f"{args.model} has no routing to imitate, so it needs --sparse")
+    geometry = model.with_head if args.head else model.geometry
+    if not geometry:
+        parser.error(f"{args.model} has no twin with a head")
     try:
-        write_twin(model.geometry(layer_count), args.out, args.sparse)
+        write_twin(geometry(layer_count), args.out, args.sparse)
     except OSError as error:
         print(f"twin: cannot write {args.out}: {error.strerror}", file=sys.stderr)
         return 1

@@ -84,6 +84,9 @@ def compare(args: argparse.Namespace, scratch: Path) -> list[Result]:
 
     runnable = [row for row in rows if has_gpu or not row.work.on_gpu]
     results = {row: Result(row, reason="not reached" if row in runnable else "no GPU") for row in rows}
+    if args.model and not model_at(args.model).has_head:
+        results |= {row: Result(row, reason="no draft head") for row in runnable if row.work.draft_acceptance}
+        runnable = [row for row in runnable if not row.work.draft_acceptance]
     args.out.mkdir(parents=True, exist_ok=True)
     text = write_report(machine, list(results.values()), args.out)
     for work in dict.fromkeys(row.work for row in runnable):

@@ -42,6 +42,8 @@ class Ours:
             arguments += ["--moe-expert-cache-size", round(work.cached_share * model.expert_count)]
         if work.vram:
             arguments += ["--vram", work.vram]
+        if work.draft_acceptance is not None:
+            arguments += ["--draft-acceptance", work.draft_acceptance]
         if not work.on_gpu:
             arguments += ["-ngl", 0]
 

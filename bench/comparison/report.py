@@ -39,6 +39,8 @@ def describe_work(row: Row) -> str:
         parts.append(f"{float(work.cached_share):.0%} cached")
     if work.vram:
         parts.append(f"--vram {work.vram}")
+    if work.draft_acceptance is not None:
+        parts.append(f"a head that is right {work.draft_acceptance:.0%} of the time")
     return ", ".join([*parts, " ".join(row.flags)] if row.flags else parts)
 
 

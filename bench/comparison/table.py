@@ -10,6 +10,7 @@ from pathlib import Path
 class Twin:
     name: str
     layer_count: int
+    has_head: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Work:
     cached_share: Fraction | None = None  # of each layer's experts
     vram: str | None = None
     on_gpu: bool = True
+    draft_acceptance: float | None = None  # of the model's head; llama.cpp runs no drafts
 
 
 class Metric(StrEnum):
@@ -64,6 +66,12 @@ LONG_GEMMA = Work(GEMMA, 63247, cached_share=Fraction(48, 128))
 SMALL_CARD = Work(QWEN, 4096, follow_up_tokens=200, vram="6G")
 ON_CPU = Work(SMALL_QWEN, 512, on_gpu=False)
 
+
+def with_head(work: Work) -> Work:
+    assert isinstance(work.model, Twin)
+    return replace(work, model=replace(work.model, has_head=True), follow_up_tokens=0, draft_acceptance=0.8)
+
+
 COPY, COMPUTE = ("--miss", "copy"), ("--miss", "compute")
 PREFETCH = ("--prefetch", "auto", "--degrade-guesses")
 
@@ -75,6 +83,8 @@ ROWS = [
     Row("D5", LONG_GEMMA, Metric.DECODE, Llama.EQUAL_VRAM, 3.2),
     Row("D6", Work(QWEN, 7288, sequences=4, cached_share=Fraction(132, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 3.0),
     Row("D7", Work(QWEN, 3500, sequences=16, cached_share=Fraction(96, 256)), Metric.DECODE, Llama.EQUAL_VRAM, 2.0),
+    Row("D8", with_head(LONG), Metric.DECODE, Llama.IN_VRAM, 1.6),
+    Row("D9", with_head(SMALL_CARD), Metric.DECODE, Llama.EQUAL_VRAM, 2.6),
     Row("P1", LONG, Metric.PROMPT, Llama.EQUAL_VRAM, 1.6),
     Row("P2", Work(QWEN, 16384, vram="6G"), Metric.PROMPT, Llama.EQUAL_VRAM, 2.0),
     Row("P3", SMALL_CARD, Metric.FOLLOW_UP, Llama.EQUAL_VRAM, 2.0),
@@ -83,6 +93,7 @@ ROWS = [
     Row("S1", Work(QWEN, 16, decode_tokens=1, vram="6G"), Metric.START, Llama.EQUAL_VRAM, 3.0),
     Row("C1", ON_CPU, Metric.DECODE, Llama.CPU, 1.4),
     Row("C2", ON_CPU, Metric.PROMPT, Llama.CPU, 3.0),
+    Row("C3", with_head(ON_CPU), Metric.DECODE, Llama.CPU, 1.9),
     Row("M1", SMALL_CARD, Metric.DECODE, (COPY, COMPUTE), 0.97),
     Row("F1", SMALL_CARD, Metric.DECODE, (("--prefetch", "off"),), 0.98, PREFETCH),
     Row("F2", SMALL_CARD, Metric.DECODE, ((*COPY, "--prefetch", "off"),), 1.1, COPY + PREFETCH),

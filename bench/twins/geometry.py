@@ -6,7 +6,7 @@ so the format of a single matrix may differ from a given publisher's.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
@@ -33,11 +33,12 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Model:
-    """`geometry(n)` describes the model cut to its first n layers."""
+    """`geometry(n)` describes the model cut to its first n layers, and `with_head(n)` that with its draft head."""
 
     geometry: Callable[[int], Geometry]
     layer_count: int
     has_experts: bool
+    with_head: Callable[[int], Geometry] | None = None
 
 
 def size_bytes(element_count: int, block_format: str) -> int:
@@ -162,6 +163,24 @@ def qwen_35b(
     return describe("Qwen3.6-35B-A3B", "qwen35moe", LlamaFileType.MOSTLY_Q4_K_M, 20, keys, tensors)
 
 
+def with_mtp_block(body: Geometry) -> Geometry:
+    """Adds a draft head, in the formats of the body's first layer with attention."""
+    prefix, attending = body.architecture, 3
+    layer_count, width = (body.keys[f"{prefix}.{key}"] for key in ("block_count", "embedding_length"))
+    heads, kv_heads = (body.keys[f"{prefix}.attention.{key}"] for key in ("head_count", "head_count_kv"))
+    assert isinstance(layer_count, int) and isinstance(width, int)
+    assert isinstance(heads, int) and isinstance(kv_heads, int)
+    first_layer = [replace(tensor, name=tensor.name.removeprefix("blk.0.")) for tensor in body.tensors]
+    block = [
+        *qwen_mixer(attending, width, heads, kv_heads, "Q8_0"),
+        *(tensor for tensor in first_layer if tensor.name.startswith("ffn_")),
+        weight("nextn.eh_proj", 2 * width, width, of="Q8_0"),
+        *(weight(f"nextn.{name}", width) for name in ("enorm", "hnorm", "shared_head_norm")),
+    ]
+    keys = body.keys | {f"{prefix}.block_count": layer_count + 1, f"{prefix}.nextn_predict_layers": 1}
+    return Geometry(prefix, keys, body.tensors + in_layer(layer_count, block))
+
+
 def qwen_4b(layer_count: int) -> Geometry:
     width, heads, kv_heads, ffn_width = 2560, 16, 4, 9216
     keys = qwen_keys(layer_count, width, heads, kv_heads, QWEN_VOCABULARY) | {"feed_forward_length": ffn_width}
@@ -280,7 +299,7 @@ def gemma_e4b(layer_count: int) -> Geometry:
 
 
 MODELS = {
-    "qwen3.6-35b-a3b": Model(qwen_35b, 40, has_experts=True),
+    "qwen3.6-35b-a3b": Model(qwen_35b, 40, has_experts=True, with_head=lambda layers: with_mtp_block(qwen_35b(layers))),
     "gemma-4-26b-a4b": Model(gemma_26b, 30, has_experts=True),
     "qwen3.5-4b": Model(qwen_4b, 32, has_experts=False),
     "gemma-4-e4b": Model(gemma_e4b, 42, has_experts=False),
