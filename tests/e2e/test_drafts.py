@@ -98,6 +98,12 @@ def test_a_head_changes_no_answer_over_tcp(serve, programs, tiny_models, miss, b
     assert server.call("/experts")["layers"] == 3
 
 
+def test_an_assistant_serves_a_client_that_lacks_the_models_file(serve, programs, tiny_models):
+    _, model, *head = model_flags(tiny_models, HEADS["gemma4"])
+    start_daemon(programs, "-m", model, "--listen", endpoint := loopback_endpoint(), "--insecure", "-t", 1)
+    compare_answers(serve, (*head, "--experts", endpoint), 60, HEAD_ALONE)
+
+
 @pytest.mark.emulated
 def test_a_head_changes_no_answer_when_steps_halt(serve, tiny_models):
     flags = (*model_flags(tiny_models, HEADS["qwen35moe"]), "-c", 64, "--moe-expert-cache-size", 0, "--step", "graph")

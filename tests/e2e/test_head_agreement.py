@@ -18,6 +18,7 @@ import pytest
 from support.model_files import write_gguf
 from support.oracle import LEAST_TOLERANCE, distance, run
 from support.programs import TIMEOUT_S
+from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER, Gemma4Assistant
 from support.tiny_models import Fault, Qwen35, Recipe, random_tokens
 from support.tiny_vocabulary import VOCABULARY_SIZE
 from support.tiny_weights import Weights
@@ -98,11 +99,26 @@ def take_next_state_before_norm(weights: Weights) -> None:
     norm[:] = 1
 
 
-SAMPLED = {"qwen35moe": Case(QWEN)}
+GEMMA = GEMMA_MOE.narrow(layer_count=2, sliding_window=6)
+ASSISTANT = Gemma4Assistant.of(GEMMA)
+PER_LAYER = replace(GEMMA_PER_LAYER, width=64, ffn_width=64, sliding_window=6)
+
+
+def take_models_state_before_norm(weights: Weights) -> None:
+    """As far as the norm's weight goes, which the assistant's first matrix here undoes."""
+    weights.tensors["nextn.pre_projection.weight"][:, GEMMA.width :] /= GEMMA.build().tensors["output_norm.weight"]
+
+
+def leave_embedding_unscaled(weights: Weights) -> None:
+    weights.tensors["nextn.pre_projection.weight"][:, : GEMMA.width] /= GEMMA.width**0.5
+
+
+SAMPLED = {"qwen35moe": Case(QWEN), "gemma4": Case(GEMMA, ASSISTANT)}
 FORMS = SAMPLED | {
     "qwen35-dense-tied": Case(replace(QWEN, expert_count=0, tied_output=True)),
     "qwen35moe-no-head-norm": Case(QWEN, edit=drop_head_norm),
     "qwen35moe-own-tables": Case(QWEN, edit=add_own_tables),
+    "gemma4-shared-kv": Case(PER_LAYER, Gemma4Assistant.of(PER_LAYER, layer_count=4, shared_kv_layers=4)),
 }
 FAULTS = {
     "qwen35moe/hidden-state-before-the-norm": Case(QWEN, edit=take_hidden_state_before_norm),
@@ -112,6 +128,12 @@ FAULTS = {
     "qwen35moe/other-keys": Case(QWEN, edit=reverse("blk.2.attn_k.weight")),
     "qwen35moe/other-experts": Case(QWEN, edit=reverse("blk.2.ffn_down_exps.weight")),
     "qwen35moe/rope-base": Case(replace(QWEN, fault=Fault.ROPE_BASE)),
+    "gemma4/hidden-state-before-the-norm": Case(GEMMA, ASSISTANT, take_models_state_before_norm),
+    "gemma4/unscaled-embedding": Case(GEMMA, ASSISTANT, leave_embedding_unscaled),
+    "gemma4/embedding-second": Case(GEMMA, ASSISTANT, swap_halves("nextn.pre_projection.weight")),
+    "gemma4/other-next-state": Case(GEMMA, ASSISTANT, reverse("nextn.post_projection.weight")),
+    "gemma4/one-more-key": Case(replace(GEMMA, sliding_window=7), replace(ASSISTANT, sliding_window=7)),
+    "gemma4/rope-base": Case(GEMMA, replace(ASSISTANT, fault=Fault.ROPE_BASE)),
 }
 
 

@@ -1,6 +1,7 @@
 """A draft head in the plan, in the cache and in the sequences' memory; and the heads that cannot run."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -112,6 +113,37 @@ def test_the_head_of_another_architecture_is_left_out(programs, tmp_path):
     write_gguf(weights, tmp_path / "llama.gguf")
     notices = programs.plan(tmp_path / "llama.gguf")["notices"]
     assert any("the draft head in a llama file is not supported" in notice for notice in notices)
+
+
+GEMMA, ASSISTANT = HEADS["gemma4"]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("model", "head", "cause"),
+    [
+        (GEMMA, GEMMA, "no whole model can draft"),
+        (GEMMA, replace(ASSISTANT, model_width=32), "the head of a model that is 32 wide"),
+        (GEMMA, replace(ASSISTANT, global_head_size=64), "layer 1 cannot read the keys"),
+        (Llama(), ASSISTANT, "a llama model takes no draft head from another file"),
+    ],
+)
+def test_the_head_file_of_another_model_is_refused(programs, tiny_models, model, head, cause):
+    refused = programs.run("expert", "plan", *model_flags(tiny_models, (model, head)), check=False)
+    assert refused.returncode == 1 and cause in refused.stderr
+
+
+def test_a_truncated_head_file_is_refused(programs, tiny_models, tmp_path):
+    *flags, whole = model_flags(tiny_models, HEADS["gemma4"])
+    (cut := tmp_path / "cut.gguf").write_bytes(whole.read_bytes()[:-100])
+    refused = programs.run("expert", "plan", *flags, cut, check=False)
+    assert refused.returncode == 1 and re.search(r"draft head: \S*cut.gguf: .*truncated", refused.stderr)
+
+
+def test_a_head_file_that_goes_unused_is_named(programs, tiny_models):
+    _, model, *head = model_flags(tiny_models, HEADS["gemma4"])
+    plan = programs.run("expert", "plan", "-m", model, *head, "--spec-type", "none")
+    assert "left out, as --spec-type" in plan.stdout and " draft_head " not in plan.stdout
 
 
 def bench(programs, model, *flags, program="expert"):

@@ -1,10 +1,11 @@
 """Recipes for tiny `gemma4` models, in the three forms that the family has."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from .tiny_models import QUERY_GAIN, Recipe
+from .tiny_models import QUERY_GAIN, Recipe, keep_two_rows
 from .tiny_vocabulary import VOCABULARY_SIZE
 from .tiny_weights import Weights
 
@@ -117,6 +118,32 @@ class Gemma4(Recipe):
             weights.matrix(f"blk.{layer}.inp_gate", width, self.width)
             weights.matrix(f"blk.{layer}.proj", self.width, width)
             weights.norm(f"blk.{layer}.post_norm", self.width, 0.6 * BRANCH_GAIN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemma4Assistant(Gemma4):
+    """The draft head of a `gemma4` model, in a file of its own."""
+
+    model_width: int
+    head_guesses: tuple[int, ...] = ()  # the two tokens that it chooses between, if not all
+
+    @classmethod
+    def of(cls, model: Gemma4, **options) -> Self:
+        own = {"seed": 3, "layer_count": 2, "shared_kv_layers": 2, "width": 96, "ffn_width": 64, "head_count": 2}
+        plain = {"expert_count": 0, "per_layer_width": 0, "tied_output": True, "model_width": model.width}
+        return cls(**vars(model) | own | plain | options)
+
+    @property
+    def architecture(self) -> str:
+        return "gemma4-assistant"
+
+    def add_body(self, weights: Weights) -> None:
+        super().add_body(weights)
+        weights.set_keys({"embedding_length_out": self.model_width, "nextn_predict_layers": self.layer_count})
+        weights.matrix("nextn.pre_projection", self.width, 2 * self.model_width)
+        weights.matrix("nextn.post_projection", self.model_width, self.width)
+        if self.head_guesses:
+            keep_two_rows(weights.tensors["token_embd.weight"], self.head_guesses)
 
 
 # Like 26B-A4B, E4B and 12B.

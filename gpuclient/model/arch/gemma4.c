@@ -1,5 +1,6 @@
 /* Gemma 4: sliding and global attention, a norm after every branch, and as options routed experts beside the dense
- * block (26B-A4B), or an embedding for each layer and layers that share KV (E2B, E4B). */
+ * block (26B-A4B), or an embedding for each layer and layers that share KV (E2B, E4B). Its draft head, the
+ * assistant, is a file of a few narrow layers of the same kind. */
 #include "model/blocks/blocks.h"
 
 #include <math.h>
@@ -27,6 +28,13 @@ typedef struct {
     gemma4_layer layers[MOST_LAYERS];
 } gemma4;
 
+typedef struct {
+    gemma4 model; /* first, for the functions that take only that */
+    gemma4 assistant;
+    linear into_assistant, out_of_assistant;
+    const float *assistant_norm;
+} assisted_gemma4;
+
 static void load_model(loader *l, void *weights) {
     gemma4 *w = weights;
     w->width = stream_width(l);
@@ -41,26 +49,27 @@ static void load_model(loader *l, void *weights) {
     w->inputs_norm = load_vector(l, "per_layer_proj_norm.weight", w->input_width);
 }
 
-static attention_style layer_style(loader *l, const gemma4 *w, uint32_t index) {
+static attention_style layer_style(loader *l) {
     attention_style style = {.scale = 1, .has_head_norms = true, .normalises_values = true, .may_lack_values = true};
-    bool is_sliding = key_count(l, "attention.sliding_window_pattern", REQUIRED, 0, 1);
-    if (is_sliding) {
+    if (key_count(l, "attention.sliding_window_pattern", REQUIRED, 0, 1)) {
         style.key_suffix = "_swa";
         style.window = key_count(l, "attention.sliding_window", REQUIRED, 1, MOST_CONTEXT);
         style.ignores_rope_freqs = true;
     }
-    if (index < w->first_sharing_layer) return style;
-    const gemma4_layer *last_owner = &w->layers[w->first_sharing_layer - 1];
-    if (last_owner->attention.layer.window) loader_fail(l, "the last layer with KV of its own must be a global one");
-    style.cache_owner = is_sliding ? &last_owner[-1].attention : &last_owner->attention;
     return style;
 }
 
-static void load_layer(loader *l, void *weights, uint32_t index) {
-    gemma4 *w = weights;
-    gemma4_layer *layer = &w->layers[index];
+/* The layer reads the KV of the last of its kind before `owners_end`. */
+static attention_style sharing_style(loader *l, const gemma4_layer *owners_end) {
+    attention_style style = layer_style(l);
+    if (owners_end[-1].attention.layer.window) loader_fail(l, "the last layer with KV of its own must be a global one");
+    style.cache_owner = &owners_end[style.window ? -2 : -1].attention;
+    return style;
+}
+
+static void load_block(loader *l, const gemma4 *w, gemma4_layer *layer, attention_style style) {
     layer->attention_norm = load_vector(l, "attn_norm.weight", w->width);
-    layer->attention = load_attention(l, layer_style(l, w, index));
+    layer->attention = load_attention(l, style);
     layer->after_attention_norm = load_vector(l, "post_attention_norm.weight", w->width);
     layer->ffn_norm = load_vector(l, "ffn_norm.weight", w->width);
     layer->ffn = load_ffn(l, "", ffn_width_key(l, "feed_forward_length"), gelu);
@@ -83,6 +92,13 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
     if (find_tensor(l, "layer_output_scale.weight")) {
         read_floats(l, "layer_output_scale.weight", &layer->output_scale, 1);
     }
+}
+
+static void load_layer(loader *l, void *weights, uint32_t index) {
+    gemma4 *w = weights;
+    bool shares_kv = index >= w->first_sharing_layer;
+    load_block(l, w, &w->layers[index],
+               shares_kv ? sharing_style(l, w->layers + w->first_sharing_layer) : layer_style(l));
 }
 
 /* Mixes a projection of the embedding into each layer's row. Its 1 / sqrt(width) shows only in the norm's epsilon. */
@@ -153,11 +169,47 @@ static void run_layer(pass *p, const void *weights) {
     if (w->input_width) add_layer_input(p, w, layer);
 }
 
+/* ---- The assistant. Its layers have only queries, for the KV of the model's last two. */
+
+static void load_assistant(loader *l, void *weights) {
+    assisted_gemma4 *w = weights;
+    gemma4 *a = &w->assistant;
+    uint32_t wanted_width = key_count(l, "embedding_length_out", REQUIRED, 1, MOST_WIDTH);
+    if (wanted_width != w->model.width) {
+        loader_fail(l, "this is the head of a model that is %u wide, and this one is %u", wanted_width, w->model.width);
+    }
+    if (w->model.layer_count < 2) loader_fail(l, "it reads the model's last two layers, and the model has one");
+    a->width = stream_width(l);
+    a->layer_count = key_count(l, "block_count", REQUIRED, 1, MOST_LAYERS);
+    w->into_assistant = load_linear(l, "nextn.pre_projection", 2 * w->model.width, a->width);
+    w->out_of_assistant = load_linear(l, "nextn.post_projection", a->width, w->model.width);
+    w->assistant_norm = load_vector(l, "output_norm.weight", a->width);
+    load_drafter_ends(l, (drafter_ends){.output = "token_embd.weight"});
+    /* These choose a part of the vocabulary in another way. */
+    skip_tensor(l, find_tensor(l, "masked_embd_centroids.weight"));
+    skip_tensor(l, find_tensor(l, "masked_embd_ordering"));
+    for (uint32_t i = 0; i < a->layer_count && w->model.layer_count > 1; i++) {
+        select_layer(l, i);
+        load_block(l, a, &a->layers[i], sharing_style(l, w->model.layers + w->model.layer_count));
+        a->layers[i].attention.lacks_own_keys = true;
+    }
+}
+
+static activation guess(pass *p, const void *weights, activation joined) {
+    const assisted_gemma4 *w = weights;
+    apply(p, &w->into_assistant, joined, (destination){.out = p->stream});
+    for (p->layer = 0; p->layer < w->assistant.layer_count; p->layer++) run_layer(p, &w->assistant);
+    activation out = begin_block(p, w->assistant_norm);
+    apply(p, &w->out_of_assistant, out, (destination){.out = p->hidden});
+    return out;
+}
+
 const architecture gemma4_architecture = {
     .names = {"gemma4"},
-    .weights_bytes = sizeof(gemma4),
+    .weights_bytes = sizeof(assisted_gemma4),
     .load_model = load_model,
     .load_layer = load_layer,
     .begin = mix_layer_inputs,
     .run_layer = run_layer,
+    .drafter = &(const drafter_kind){.own_architecture = "gemma4-assistant", .load = load_assistant, .guess = guess},
 };

@@ -155,6 +155,17 @@ static void attend_to_ubatch(pass *p, activation out, attention_layer a, float *
     if (is_copied && k) copy_positions(p, &a, &ring, &a.kv, end - MIN(end - first, a.window), end);
 }
 
+/* The query turns by its own position, and then attends as if it stood at the last one that the cache has. */
+static void attend_to_earlier_keys(pass *p, activation out, attention_layer a, float *q) {
+    RUN_OP(p, prepare_heads, .layer = &a, .q = q);
+    a.q_norm = NULL;
+    a.rope_pair_count = 0;
+    if (a.window > 1) a.window--;
+    op_batch earlier = p->batch;
+    earlier.positions = p->positions;
+    earlier.ops->attention(&earlier, &(attention_args){.out = out, .layer = &a, .q = q});
+}
+
 void run_attention(pass *p, const attention_block *block, activation in, destination to) {
     product_list products = {0};
     float *q = add_product(p, &products, &block->q);
@@ -165,6 +176,8 @@ void run_attention(pass *p, const attention_block *block, activation in, destina
     activation heads = take_activation(p, block->out.weights.columns);
     if (p->batch.is_prefill) {
         attend_to_ubatch(p, heads, block->layer, q, k, v);
+    } else if (block->lacks_own_keys) {
+        attend_to_earlier_keys(p, heads, block->layer, q);
     } else {
         RUN_OP(p, attention, .out = heads, .layer = &block->layer, .q = q, .k = k, .v = v);
     }

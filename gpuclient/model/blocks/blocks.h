@@ -21,6 +21,7 @@ void load_pair(loader *l, const char *joined, uint32_t columns, matrix_part firs
 typedef struct {
     linear q, k, v, out; /* without v, k is the value too; without k, another layer's cache is read */
     attention_layer layer;
+    bool lacks_own_keys; /* in a draft head: the token is not in the cache that it reads */
 } attention_block;
 
 typedef struct {
