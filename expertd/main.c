@@ -54,6 +54,15 @@ static gguf *open_inherited(const char *path, const setting *list, error *err) {
     return file;
 }
 
+static bool attach_head(gguf *file, const char *path, error *err) {
+    gguf *separate;
+    if (!catalog_open_head(file, path, &separate, err)) return error_prefix(err, "-md");
+    if (!separate) return true;
+    gguf_close(separate);
+    return error_set(err, "-md: %s is not of the model's architecture; a head without experts goes to the client's -md",
+                     path);
+}
+
 /* Completes `config`, which has the key and the guests, and serves. */
 static bool serve_catalog(const setting *settings, const catalog *c, service_config config, error *err) {
     config.catalog = c;
@@ -91,7 +100,8 @@ static bool run(const setting *settings, error *err) {
     if (!handle_stop_signals(err)) return false;
     const char *path = settings[MODEL].text;
     gguf *file = settings[SHARD_FDS].source ? open_inherited(path, &settings[SHARD_FDS], err) : gguf_open(path, err);
-    catalog *c = file ? catalog_create(file, err) : NULL;
+    const char *head_path = settings[HEAD_FILE].text;
+    catalog *c = file && (!head_path || attach_head(file, head_path, err)) ? catalog_create(file, err) : NULL;
     bool ok = c && serve_catalog(settings, c, config, err);
     catalog_destroy(c);
     gguf_close(file);

@@ -8,6 +8,8 @@
 
 static const flag flags[OPTION_COUNT] = {
     [MODEL] = {"-m --model", FLAG_TEXT, "FILE", .help = "A GGUF file, or any shard of one"},
+    [HEAD_FILE] = {"-md --model-draft --spec-draft-model", FLAG_TEXT, "FILE",
+                   .help = "The model's draft head, where that is a file of its own with experts"},
     [LISTEN] = {"--listen", FLAG_TEXT, "ENDPOINT",
                 .help =
                     "shm:PATH, tcp://HOST:PORT or rdma://HOST:PORT; may be repeated (default: where `expert` looks)"},

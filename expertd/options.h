@@ -7,6 +7,7 @@
 /* Indices into the flag table, and into its settings. */
 enum {
     MODEL,
+    HEAD_FILE,
     LISTEN,
     KEY_FILE,
     INSECURE,

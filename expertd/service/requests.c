@@ -33,14 +33,20 @@ static bool answer_hello(connection *c, wire_header request, slice body, error *
 
 /* The length of the folder in the model's path. Replies leave the folder out, since a client passes what it is told on
  * to its own users. */
-static size_t folder_length(const gguf *file) {
-    const char *path = gguf_shard_path(file, 0), *slash = strrchr(path, '/');
+static size_t folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
     return slash ? (size_t)(slash + 1 - path) : 0;
 }
 
+/* The last shard may be a draft head, in another folder. */
 static void leave_out_folder(const gguf *file, error *why) {
-    size_t length = folder_length(file);
-    if (strncmp(why->message, gguf_shard_path(file, 0), length) == 0) error_set(why, "%s", why->message + length);
+    const char *paths[] = {gguf_shard_path(file, 0), gguf_shard_path(file, gguf_shard_count(file) - 1)};
+    size_t longest = 0;
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        size_t length = folder_length(paths[i]);
+        if (strncmp(why->message, paths[i], length) == 0) longest = MAX(longest, length);
+    }
+    error_set(why, "%s", why->message + longest);
 }
 
 static bool answer_model(const connection *c, wire_header request, error *err) {
@@ -51,7 +57,8 @@ static bool answer_model(const connection *c, wire_header request, error *err) {
     } list = {.model.shard_count = gguf_shard_count(file)};
     for (uint32_t i = 0; i < list.model.shard_count; i++) list.sizes[i] = gguf_measure_shard(file, i);
     slice body = {(const char *)&list, sizeof list.model + list.model.shard_count * sizeof *list.sizes};
-    return reply(c, request, body, slice_of(gguf_shard_path(file, 0) + folder_length(file)), err);
+    const char *path = gguf_shard_path(file, 0);
+    return reply(c, request, body, slice_of(path + folder_length(path)), err);
 }
 
 _Static_assert((int)MOST_READ_ROWS_BYTES <= (int)WIRE_MOST_RANGE_BYTES, "rows fit in the file buffer");

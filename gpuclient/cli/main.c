@@ -49,10 +49,9 @@ static int refuse(const buffer *complaints) {
 
 static int fetch_and_execute(const command *c, setting *options, const char *shell_line, buffer *complaints) {
     error err;
-    char *fetched_path = NULL;
+    fetched_paths fetched = {0};
     if (wants_hub(options)) {
-        fetched_path = hub_flags_resolve(c->bit, options, &err);
-        if (!fetched_path) return fail(&err);
+        if (!hub_flags_resolve(c->bit, options, &fetched, &err)) return fail(&err);
         options_check_overrides(options, complaints);
     }
     int status = 0;
@@ -62,7 +61,8 @@ static int fetch_and_execute(const command *c, setting *options, const char *she
         fflush(stdout);
         status = fail(&err);
     }
-    free(fetched_path);
+    free(fetched.model);
+    free(fetched.head);
     return status;
 }
 

@@ -9,16 +9,22 @@ static gguf *open_file(engine *e, error *err) {
     return open_daemons(e, err) ? fleet_open_model(e->daemons, err) : NULL;
 }
 
+static bool open_head(engine *e, error *err) {
+    plan_settings *settings = &e->config.settings;
+    if (!e->config.head_path || catalog_open_head(e->file, e->config.head_path, &e->head_file, err)) {
+        settings->head_file = e->head_file;
+        return true;
+    }
+    if (settings->draft_sources.source) return error_prefix(err, "the draft head");
+    log_line("notice: the draft head is left out: %s", err->message);
+    return true;
+}
+
 static bool read_header(engine *e, error *err) {
     e->file = open_file(e, err);
-    if (!e->file) return false;
+    if (!e->file || !open_head(e, err)) return false;
     e->catalog = catalog_create(e->file, err);
     if (!e->catalog) return false;
-    if (e->config.head_path) {
-        e->head_file = gguf_open(e->config.head_path, err);
-        if (!e->head_file) return error_prefix(err, "the draft head");
-        e->config.settings.head_file = e->head_file;
-    }
     return plan_describe_model(&e->facts, e->catalog, &e->config.settings, &(error){0}, err);
 }
 

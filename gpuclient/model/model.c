@@ -13,24 +13,32 @@ ARCHITECTURES
 #define EACH(name) &name##_architecture,
 static const architecture *const architectures[] = {ARCHITECTURES};
 
-static bool find_architecture(model *m, error *err) {
+/* Also gives the name that matched. */
+static const architecture *find_architecture(const gguf *file, const char **found, error *err) {
+    const architecture *match = NULL;
     slice wanted = {0};
     buffer known = {0};
-    gguf_string(gguf_find_key(m->catalog->file, "general.architecture"), &wanted);
+    gguf_string(gguf_find_key(file, "general.architecture"), &wanted);
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         for (const char *const *name = architectures[i]->names; *name; name++) {
             buffer_printf(&known, "%s%s", known.size ? ", " : "", *name);
             if (!slice_is(wanted, *name)) continue;
-            m->architecture = architectures[i];
-            m->facts = (model_facts){.architecture = *name};
+            match = architectures[i];
+            *found = *name;
         }
     }
-    if (!m->architecture) {
+    if (!match) {
         error_set(err, "%s: the architecture \"%.*s\" is not supported: choose a model of one of these: %s",
-                  gguf_shard_path(m->catalog->file, 0), SLICE_ARGS(wanted), known.data ? known.data : "");
+                  gguf_shard_path(file, 0), SLICE_ARGS(wanted), known.data ? known.data : "");
     }
     buffer_free(&known);
-    return m->architecture != NULL;
+    return match;
+}
+
+head_file_use model_head_file_use(const catalog *c) {
+    const architecture *a = find_architecture(c->file, &(const char *){0}, &(error){0});
+    if (!a || !a->drafter || c->block_count > c->body_layer_count) return HEAD_FILE_USELESS;
+    return a->drafter->own_architecture ? HEAD_FILE_SEPARATE : HEAD_FILE_ATTACHED;
 }
 
 static void refuse_rope_scaling(loader *l) {
@@ -132,7 +140,8 @@ model *model_open(const catalog *c, const model_settings *settings, error *err) 
     if (!m) return NULL;
     m->catalog = c;
     m->settings = *settings;
-    if (find_architecture(m, err)) m->weights = alloc_zeroed(m->architecture->weights_bytes, err);
+    m->architecture = find_architecture(c->file, &m->facts.architecture, err);
+    if (m->architecture) m->weights = alloc_zeroed(m->architecture->weights_bytes, err);
     if (!m->weights || !run_loader(m, NULL, err)) {
         model_close(m);
         return NULL;

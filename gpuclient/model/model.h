@@ -49,6 +49,11 @@ typedef struct {
 
 typedef struct model model;
 
+typedef enum { HEAD_FILE_USELESS, HEAD_FILE_SEPARATE, HEAD_FILE_ATTACHED } head_file_use;
+
+/* What the model would do with its draft head in another file, as catalog_open_head opens that. */
+head_file_use model_head_file_use(const catalog *c);
+
 /* Checks every key and tensor against the architecture. An error names the file. Borrows the catalog. */
 model *model_open(const catalog *c, const model_settings *settings, error *err);
 void model_close(model *m);

@@ -1,11 +1,11 @@
-#include "catalog/catalog.h"
+#include "catalog/internal.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define NOT_A_MODEL(what) "this is " what ", not a model: name the model's own file"
-#define DRAFT_ALONE NOT_A_MODEL("a draft head alone")
+#define DRAFT_ALONE NOT_A_MODEL("a draft head alone") ", and this one with -md"
 
 static bool check_is_model(const gguf *file, slice *architecture, error *err) {
     slice type = {0};
@@ -33,8 +33,7 @@ static bool check_is_model(const gguf *file, slice *architecture, error *err) {
     return true;
 }
 
-/* An absent key reads as 0. */
-static bool read_count(const gguf *file, slice architecture, const char *key, int64_t most, int64_t *out, error *err) {
+bool catalog_read_count(const gguf *file, slice architecture, const char *key, int64_t most, int64_t *out, error *err) {
     char name[256];
     snprintf(name, sizeof name, "%.*s.%s", SLICE_ARGS(architecture), key);
     const gguf_value *value = gguf_find_key(file, name);
@@ -149,14 +148,22 @@ static void link_expert_layers(catalog *c) {
     }
 }
 
-static bool has_first_layer(const gguf *file) {
-    static const char prefix[] = "blk.0.";
-    size_t count;
+bool catalog_has_layer(const gguf *file, uint32_t layer) {
+    char prefix[24];
+    size_t count, size = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.", layer);
     const gguf_tensor *tensors = gguf_tensors(file, &count);
     for (const gguf_tensor *t = tensors; t < tensors + count; t++) {
-        if (slice_is((slice){t->name.data, MIN(t->name.size, sizeof prefix - 1)}, prefix)) return true;
+        if (slice_is((slice){t->name.data, MIN(t->name.size, size)}, prefix)) return true;
     }
     return false;
+}
+
+static uint32_t count_attached_blocks(const catalog *c, slice architecture) {
+    char name[256];
+    int64_t count = 0;
+    snprintf(name, sizeof name, "%.*s.nextn_predict_layers", SLICE_ARGS(architecture));
+    gguf_integer(gguf_find_attached_key(c->file, name), 0, &count);
+    return (uint32_t)MIN(MAX(count, 0), MOST_LAYERS - (int64_t)c->block_count);
 }
 
 /* A head is only ever a guess, so one whose experts are unsound is left without any. Its loader then says so. */
@@ -176,20 +183,22 @@ static bool fill_catalog(catalog *c, error *err) {
     slice architecture = {0};
     int64_t blocks, drafts, experts, width;
     if (!check_is_model(c->file, &architecture, err) ||
-        !read_count(c->file, architecture, "block_count", MOST_LAYERS, &blocks, err) ||
-        !read_count(c->file, architecture, "nextn_predict_layers", blocks, &drafts, err) ||
-        !read_count(c->file, architecture, "expert_count", MOST_EXPERTS, &experts, err) ||
-        !read_count(c->file, architecture, "embedding_length", MOST_WIDTH, &width, err)) {
+        !catalog_read_count(c->file, architecture, "block_count", MOST_LAYERS, &blocks, err) ||
+        !catalog_read_count(c->file, architecture, "nextn_predict_layers", blocks, &drafts, err) ||
+        !catalog_read_count(c->file, architecture, "expert_count", MOST_EXPERTS, &experts, err) ||
+        !catalog_read_count(c->file, architecture, "embedding_length", MOST_WIDTH, &width, err)) {
         return false;
     }
     if (!blocks || !width) {
         return error_set(err, "the key %.*s.%s is missing or 0", SLICE_ARGS(architecture),
                          blocks ? "embedding_length" : "block_count");
     }
-    if (drafts && (drafts == blocks || !has_first_layer(c->file))) {
+    if (drafts && (drafts == blocks || !catalog_has_layer(c->file, 0))) {
         return error_set(err, DRAFT_ALONE);
     }
     c->layer_count = c->body_layer_count = (uint32_t)(blocks - drafts);
+    c->block_count = (uint32_t)blocks;
+    c->block_count += count_attached_blocks(c, architecture);
     c->expert_count = (uint32_t)experts;
     c->width = (uint32_t)width;
     for (uint32_t i = 0; i < c->layer_count; i++) {
@@ -197,7 +206,7 @@ static bool fill_catalog(catalog *c, error *err) {
     }
     link_expert_layers(c);
     if (!c->host_bytes) c->expert_count = 0;
-    return !drafts || add_head_layer(c, err);
+    return c->block_count == c->layer_count || add_head_layer(c, err);
 }
 
 catalog *catalog_create(const gguf *file, error *err) {

@@ -54,7 +54,8 @@ typedef struct catalog {
     const gguf *file;
     /* The body gives the model's logits. After it may come one more layer, the first block of a draft head. */
     uint32_t layer_count, body_layer_count;
-    const struct catalog *body; /* the same without that layer, or this very one */
+    uint32_t block_count;       /* with all the blocks of the head */
+    const struct catalog *body; /* the same without the head's layer, or this very one */
     uint32_t expert_count;      /* in each layer that has any; 0 in a dense model */
     uint32_t width, largest_ffn_width;
     uint64_t largest_expert_bytes, host_bytes;
@@ -69,6 +70,11 @@ typedef struct {
 /* Refuses a file that is not a language model. An error names the file. */
 catalog *catalog_create(const gguf *file, error *err);
 void catalog_destroy(catalog *c);
+
+/* Opens a draft head's file, before the model's catalog is made. Blocks of the model's own architecture are attached to
+ * `file`, which from then on is as if it had always held them. Any other file is left in `separate`. An error names the
+ * head's file, and leaves `file` as it was. */
+bool catalog_open_head(gguf *file, const char *path, gguf **separate, error *err);
 
 /* The floats in one of an expert's EXPERT_VECTORS. */
 uint32_t expert_vector_length(const expert_layout *layout, uint32_t vector);

@@ -56,8 +56,11 @@ typedef struct gguf gguf;
 /* Takes any shard. An error names the file. */
 gguf *gguf_open(const char *path, error *err);
 /* Opens the files that `fds` refer to, one for each shard in order, even if they have been renamed or deleted. `path`
- * only names the first. They are opened anew, so no status flag or lock is shared with `fds`. */
+ * only names the first. They are opened anew, so no status flag or lock is shared with `fds`. One more is attached. */
 gguf *gguf_reopen(const char *path, const int *fds, uint32_t fd_count, error *err);
+/* Takes the one file of `other` as a last shard, whose tensors named "blk." join the model's. On success `other` is
+ * good only for closing, and the tensors found in `g` so far are no longer valid. A failure changes nothing. */
+bool gguf_attach(gguf *g, gguf *other, error *err);
 void gguf_close(gguf *g);
 
 uint32_t gguf_shard_count(const gguf *g);
@@ -136,6 +139,8 @@ typedef struct {
 
 /* NULL when absent. */
 const gguf_value *gguf_find_key(const gguf *g, const char *name);
+/* A key of the attached file; NULL also when there is no such file. */
+const gguf_value *gguf_find_attached_key(const gguf *g, const char *name);
 bool gguf_has_key_prefix(const gguf *g, const char *prefix);
 
 /* Each is false for a NULL value, an index past the end, or the wrong type. A bool is an integer, and an integer is

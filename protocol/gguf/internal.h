@@ -16,6 +16,7 @@ typedef struct write_watch write_watch;
 struct gguf {
     shard_file shards[MOST_SHARDS]; /* the first holds the model's keys */
     uint32_t shard_count;
+    bool has_attachment; /* the last shard is a file of its own */
     gguf_tensor *tensors;
     size_t tensor_count;
     gguf_source *source; /* NULL for local files */

@@ -33,6 +33,10 @@ const gguf_value *gguf_find_key(const gguf *g, const char *name) {
     return header_find_key(&g->shards[0].head, name);
 }
 
+const gguf_value *gguf_find_attached_key(const gguf *g, const char *name) {
+    return g->has_attachment ? header_find_key(&g->shards[g->shard_count - 1].head, name) : NULL;
+}
+
 bool gguf_has_key_prefix(const gguf *g, const char *prefix) {
     const header *h = &g->shards[0].head;
     for (size_t i = 0; i < h->key_count; i++) {

@@ -2,6 +2,7 @@
 #include "gguf/internal.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,23 +75,61 @@ static bool open_all_shards(gguf *g, const char *path, int64_t count, given_shar
     return true;
 }
 
+static bool is_in_a_layer(const gguf_tensor *t) {
+    return slice_is((slice){t->name.data, MIN(t->name.size, strlen("blk."))}, "blk.");
+}
+
+/* A failure leaves the earlier index. */
 static bool index_tensors(gguf *g, error *err) {
-    size_t count = 0;
-    for (uint32_t i = 0; i < g->shard_count; i++) count += g->shards[i].head.tensor_count;
+    uint32_t own_count = g->shard_count - g->has_attachment;
+    size_t count = 0, kept = 0;
+    for (uint32_t i = 0; i < own_count; i++) count += g->shards[i].head.tensor_count;
     int64_t promised = shard_integer(&g->shards[0], "split.tensors.count");
-    if (g->shard_count > 1 && promised != (int64_t)count) {
+    if (own_count > 1 && promised != (int64_t)count) {
         return error_set(err, "its shards hold %zu tensors, but the first promises %" PRId64, count, promised);
     }
-    g->tensors = alloc_array(count, sizeof *g->tensors, err);
-    if (!g->tensors) return false;
+    if (g->has_attachment) count += g->shards[own_count].head.tensor_count;
+    gguf_tensor *tensors = alloc_array(count, sizeof *tensors, err);
+    if (!tensors) return false;
     for (uint32_t i = 0; i < g->shard_count; i++) {
         for (size_t t = 0; t < g->shards[i].head.tensor_count; t++) {
-            gguf_tensor *tensor = &g->tensors[g->tensor_count++];
-            *tensor = g->shards[i].head.tensors[t];
-            tensor->shard = i;
+            tensors[kept] = g->shards[i].head.tensors[t];
+            tensors[kept].shard = i;
+            kept += i < own_count || is_in_a_layer(&tensors[kept]);
         }
     }
-    return sort_by_name(g->tensors, count, sizeof *g->tensors, "tensor", err);
+    if (!sort_by_name(tensors, kept, sizeof *tensors, "tensor", err)) {
+        free(tensors);
+        return false;
+    }
+    free(g->tensors);
+    g->tensors = tensors;
+    g->tensor_count = kept;
+    return true;
+}
+
+bool gguf_attach(gguf *g, gguf *other, error *err) {
+    if (g->source) return error_set(err, "the model is read from its daemon, so this file goes to the daemon's -md");
+    if (other->shard_count > 1 || g->has_attachment || g->shard_count == MOST_SHARDS) {
+        return error_set(err, "only one file, which is not split, can join a model");
+    }
+    g->shards[g->shard_count++] = other->shards[0];
+    g->has_attachment = true;
+    if (index_tensors(g, err)) {
+        other->shard_count = 0;
+        return true;
+    }
+    g->has_attachment = false;
+    g->shard_count--;
+    return false;
+}
+
+/* Only its descriptor tells its name. */
+static bool reopen_attachment(gguf *g, given_shards given, error *err) {
+    char link[32], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", given.fds[g->shard_count]);
+    g->has_attachment = true;
+    return open_next_shard(g, readlink(link, path, sizeof path - 1) > 0 ? path : link, given, err);
 }
 
 static gguf *open_local(const char *path, given_shards given, error *err) {
@@ -99,6 +138,7 @@ static gguf *open_local(const char *path, given_shards given, error *err) {
     if (!open_next_shard(g, path, given, err)) goto fail;
     int64_t count = shard_integer(&g->shards[0], "split.count");
     if (count > 1 && !open_all_shards(g, path, count, given, err)) goto fail;
+    if (given.count > g->shard_count && g->shard_count < MOST_SHARDS && !reopen_attachment(g, given, err)) goto fail;
     if (!index_tensors(g, err)) {
         error_prefix(err, "%s", path);
         goto fail;
@@ -156,6 +196,7 @@ gguf *gguf_open_remote(gguf_source *source, const char *path, const gguf_shard_s
     g->source = source;
     bool ok = check_remote_sizes(sizes, shard_count, err);
     while (ok && g->shard_count < shard_count) ok = copy_next_header(g, path, sizes[g->shard_count], err);
+    g->has_attachment = ok && shard_count > MAX(shard_integer(&g->shards[0], "split.count"), 1);
     if (ok && index_tensors(g, err)) return g;
     error_prefix(err, "%s", path);
     gguf_close(g);

@@ -10,7 +10,7 @@ from harness.running import loopback_endpoint
 from support.agreement import DEVICES
 from support.architectures import MODELS
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
-from support.heads import CHATTY_HEADS, A, B, HEADS, model_flags
+from support.heads import CHATTY_HEADS, HEADS, A, B, model_flags
 from support.network import start_daemon
 from support.server import user
 
@@ -84,15 +84,20 @@ def test_a_head_changes_no_answer_on_a_device(serve, tiny_models, name, flags, b
 
 
 @pytest.mark.parametrize(
-    ("miss", "backend"),
-    [("compute", "cpu"), ("copy", "cpu"), pytest.param("compute", "emulated", marks=pytest.mark.emulated)],
+    ("name", "miss", "backend"),
+    [
+        ("qwen35moe", "compute", "cpu"),
+        ("qwen35moe", "copy", "cpu"),
+        ("qwen4exp", "compute", "cpu"),
+        pytest.param("qwen35moe", "compute", "emulated", marks=pytest.mark.emulated),
+    ],
 )
-def test_a_head_changes_no_answer_over_tcp(serve, programs, tiny_models, miss, backend):
+def test_a_head_changes_no_answer_over_tcp(serve, programs, tiny_models, name, miss, backend):
     """The client has no file, and the daemon with the last layer holds the head's experts too."""
     flags = ["--miss", miss, "--moe-expert-cache-size", 2, "-c", 128]
     for layers in ("0-0", "1-1"):
         flags += ["--experts", endpoint := loopback_endpoint()]
-        daemon = (*model_flags(tiny_models, HEADS["qwen35moe"]), "--layers", layers, "--insecure", "-t", 1)
+        daemon = (*model_flags(tiny_models, HEADS[name]), "--layers", layers, "--insecure", "-t", 1)
         start_daemon(programs, *daemon, "--listen", endpoint)
     server = compare_answers(serve, flags, 60 if backend == "cpu" else 12, HEAD_ALONE, backend=backend)
     assert server.call("/experts")["layers"] == 3
@@ -182,6 +187,22 @@ def test_drafts_change_no_answer_in_any_mix_of_features(serve, tiny_models, name
     plain, forced, chosen = map(answer_all, servers)
     assert forced == plain and chosen == plain
     assert_some_kept_and_some_not(servers[1])
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("emulated", marks=pytest.mark.emulated)])
+def test_a_head_with_streams_drafts_alike_for_one_answer_and_for_several(serve, tiny_models, backend):
+    """Five sequences have more streams than a step has tokens."""
+    flags = (*model_flags(tiny_models, HEADS["qwen4exp"]), "-np", 5, "-c", 5 * 32, "-t", 1, "--no-cache-prompt")
+    drafts = ("--spec-type", "draft-mtp", "--spec-draft-n-min", 1, "--spec-draft-n-max", 1)
+    server = serve(*flags, *drafts, backend=backend)
+
+    def answer(first):
+        done = server.complete([first, A, B], 24 if backend == "cpu" else 6, **TWO_TOKENS, **SAMPLINGS[1])
+        return done["tokens"], done["timings"]["draft_n_accepted"]
+
+    with ThreadPoolExecutor(5) as pool:
+        together = list(pool.map(answer, range(10, 15)))
+    assert together == list(map(answer, range(10, 15))) and any(kept for _, kept in together)
 
 
 @pytest.mark.parametrize("sources", ["ngram-simple", "draft-mtp"])

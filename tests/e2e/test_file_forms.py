@@ -4,7 +4,6 @@ import resource
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from support.held_endpoint import held_endpoint
 from support.model_files import build_for, write_gguf

@@ -1,8 +1,8 @@
 """Each draft head's logits agree with llama.cpp's, and a planted fault does not. A wrong head would only be slow.
 
-HEAD_ORACLE_SOURCE names the source of a llama.cpp that has the heads, built as shared libraries in its folder `build`.
-Without it, only the tests against recorded samples run. After a change to a recipe, a failing test names the file that
-holds the new sample.
+HEAD_ORACLE_SOURCE names the source of a llama.cpp that has the heads, such as f5e6915c2, built as shared libraries in
+its folder `build`. Without it, only the tests against recorded samples run. After a change to a recipe, a failing test
+names the file that holds the new sample.
 """
 
 import os
@@ -15,11 +15,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.heads import BlockAlone
 from support.model_files import write_gguf
 from support.oracle import LEAST_TOLERANCE, distance, run
 from support.programs import TIMEOUT_S
 from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER, Gemma4Assistant
 from support.tiny_models import Fault, Qwen35, Recipe, random_tokens
+from support.tiny_qwen4 import Qwen4
 from support.tiny_vocabulary import VOCABULARY_SIZE
 from support.tiny_weights import Weights
 
@@ -113,11 +115,28 @@ def leave_embedding_unscaled(weights: Weights) -> None:
     weights.tensors["nextn.pre_projection.weight"][:, : GEMMA.width] /= GEMMA.width**0.5
 
 
-SAMPLED = {"qwen35moe": Case(QWEN), "gemma4": Case(GEMMA, ASSISTANT)}
+FLASH = Qwen4.narrow(layer_count=2, ngram_layer=0, width=128, has_head=True)
+FLASH_BODY = replace(FLASH, has_head=False)
+
+
+def mix_as_the_model_does(weights: Weights) -> None:
+    for part in ("norm", "down", "up"):
+        weights.tensors[f"{MTP}.hc_head_{part}.weight"] = weights.tensors[f"output_hc_{part}.weight"]
+
+
+def norm_all_streams_alike(weights: Weights) -> None:
+    norm = weights.tensors[f"{MTP}.hnorm.weight"]
+    norm[:] = np.tile(norm[: FLASH.width], FLASH.stream_count)
+
+
+SAMPLED = {"qwen35moe": Case(QWEN), "gemma4": Case(GEMMA, ASSISTANT), "qwen4exp": Case(FLASH)}
 FORMS = SAMPLED | {
     "qwen35-dense-tied": Case(replace(QWEN, expert_count=0, tied_output=True)),
     "qwen35moe-no-head-norm": Case(QWEN, edit=drop_head_norm),
     "qwen35moe-own-tables": Case(QWEN, edit=add_own_tables),
+    "qwen35moe-separate": Case(replace(QWEN, has_head=False), BlockAlone(model=QWEN)),
+    "qwen4exp-separate": Case(FLASH_BODY, BlockAlone(model=FLASH)),
+    "qwen4exp-joined": Case(replace(FLASH, joined=True, stream_count=3)),
     "gemma4-shared-kv": Case(PER_LAYER, Gemma4Assistant.of(PER_LAYER, layer_count=4, shared_kv_layers=4)),
 }
 FAULTS = {
@@ -134,6 +153,11 @@ FAULTS = {
     "gemma4/other-next-state": Case(GEMMA, ASSISTANT, reverse("nextn.post_projection.weight")),
     "gemma4/one-more-key": Case(replace(GEMMA, sliding_window=7), replace(ASSISTANT, sliding_window=7)),
     "gemma4/rope-base": Case(GEMMA, replace(ASSISTANT, fault=Fault.ROPE_BASE)),
+    "qwen4exp/the-model's-last-mix": Case(FLASH, edit=mix_as_the_model_does),
+    "qwen4exp/one-norm-for-all-streams": Case(FLASH, edit=norm_all_streams_alike),
+    "qwen4exp/embedding-second": Case(FLASH, edit=swap_halves(f"{MTP}.eh_proj.weight")),
+    "qwen4exp/other-blocks": Case(FLASH, edit=reverse("blk.2.indexer.k_proj.weight")),
+    "qwen4exp/other-last-branch": Case(FLASH, edit=reverse("blk.1.hc_ffn_inject.weight")),
 }
 
 
@@ -195,9 +219,16 @@ def test_recorded_sample_agrees(ours, name, device):
     assert rounds.confidences == pytest.approx(shares, rel=1e-4)
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["qwen35moe", "qwen4exp"])
+def test_a_block_in_a_file_of_its_own_gives_the_same_logits(ours, name):
+    assert np.array_equal(ours(FORMS[f"{name}-separate"]).logits, ours(SAMPLED[name]).logits, equal_nan=True)
+
+
 @pytest.mark.emulated
-def test_rounds_that_halt_give_the_same_logits(ours):
-    steady, halting = ours(SAMPLED["qwen35moe"], "gpu"), ours(SAMPLED["qwen35moe"], "gpu", EMULATOR_MAILBOX="flaky")
+@pytest.mark.parametrize("name", ["qwen35moe", "qwen4exp"])
+def test_rounds_that_halt_give_the_same_logits(ours, name):
+    steady, halting = ours(SAMPLED[name], "gpu"), ours(SAMPLED[name], "gpu", EMULATOR_MAILBOX="flaky")
     assert np.array_equal(steady.logits, halting.logits, equal_nan=True)
     assert halting.resumed_steps > STEPS  # so some were the head's
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from harness.running import loopback_endpoint
 from support.architectures import MODELS
-from support.heads import HEADS, A, B, model_flags
+from support.heads import HEADS, A, B, BlockAlone, model_flags
 from support.model_files import write_gguf
+from support.network import start_daemon
 from support.tiny_models import Llama, random_tokens
 from twin import write_twin
 from twins.geometry import qwen_35b, with_mtp_block
@@ -116,6 +118,7 @@ def test_the_head_of_another_architecture_is_left_out(programs, tmp_path):
 
 
 GEMMA, ASSISTANT = HEADS["gemma4"]
+FLASH = MODELS["qwen4exp"]
 
 
 @pytest.mark.sanitized
@@ -125,7 +128,13 @@ GEMMA, ASSISTANT = HEADS["gemma4"]
         (GEMMA, GEMMA, "no whole model can draft"),
         (GEMMA, replace(ASSISTANT, model_width=32), "the head of a model that is 32 wide"),
         (GEMMA, replace(ASSISTANT, global_head_size=64), "layer 1 cannot read the keys"),
-        (Llama(), ASSISTANT, "a llama model takes no draft head from another file"),
+        (GEMMA, BlockAlone(model=QWEN), "the draft head of a gemma4 model is a gemma4-assistant one"),
+        (Llama(), ASSISTANT, "no draft head is supported for a llama model"),
+        (FLASH, ASSISTANT, "the draft head of a qwen4exp model is a qwen4exp one"),
+        (FLASH, replace(FLASH, has_head=True), "no whole model can draft"),
+        (FLASH, BlockAlone(model=replace(FLASH, layer_count=4)), "the head of a model of 4 layers"),
+        (FLASH, BlockAlone(model=replace(FLASH, mixer_rank=64)), "tensor blk.2.hc_attn_down.weight is [640, 64]"),
+        (QWEN, BlockAlone(model=QWEN), "the model has a draft head of its own"),
     ],
 )
 def test_the_head_file_of_another_model_is_refused(programs, tiny_models, model, head, cause):
@@ -133,8 +142,9 @@ def test_the_head_file_of_another_model_is_refused(programs, tiny_models, model,
     assert refused.returncode == 1 and cause in refused.stderr
 
 
-def test_a_truncated_head_file_is_refused(programs, tiny_models, tmp_path):
-    *flags, whole = model_flags(tiny_models, HEADS["gemma4"])
+@pytest.mark.parametrize("name", ["gemma4", "qwen4exp"])
+def test_a_truncated_head_file_is_refused(programs, tiny_models, tmp_path, name):
+    *flags, whole = model_flags(tiny_models, HEADS[name])
     (cut := tmp_path / "cut.gguf").write_bytes(whole.read_bytes()[:-100])
     refused = programs.run("expert", "plan", *flags, cut, check=False)
     assert refused.returncode == 1 and re.search(r"draft head: \S*cut.gguf: .*truncated", refused.stderr)
@@ -144,6 +154,16 @@ def test_a_head_file_that_goes_unused_is_named(programs, tiny_models):
     _, model, *head = model_flags(tiny_models, HEADS["gemma4"])
     plan = programs.run("expert", "plan", "-m", model, *head, "--spec-type", "none")
     assert "left out, as --spec-type" in plan.stdout and " draft_head " not in plan.stdout
+
+
+def test_a_head_file_with_experts_goes_to_the_daemon_too(programs, tiny_models):
+    flags, endpoint = model_flags(tiny_models, HEADS["qwen4exp"]), loopback_endpoint()
+    start_daemon(programs, *flags[:2], "--listen", endpoint, "--insecure", "-t", 1)
+    for given, cause in ((flags, "was not given the same -md"), (flags[2:], "goes to the daemon's -md")):
+        refused = programs.run("expert", "bench", "-n", 1, "-p", 1, "--experts", endpoint, *given, check=False)
+        assert refused.returncode == 1 and cause in refused.stderr
+    refused = programs.run("expertd", *model_flags(tiny_models, HEADS["gemma4"]), check=False)
+    assert refused.returncode == 1 and "goes to the client's -md" in refused.stderr
 
 
 def bench(programs, model, *flags, program="expert"):

@@ -1,17 +1,39 @@
 """Tiny models with draft heads. Each is its recipe, and then its head's where that is a file of its own."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .architectures import MODELS
 from .chat_models import CHATTY_GEMMA, CHATTY_QWEN, GEMMA, QWEN
 from .model_files import ModelFiles
 from .tiny_gemma import Gemma4Assistant
+from .tiny_models import Qwen35, Recipe
+from .tiny_weights import Weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockAlone(Recipe):
+    """A model's MTP block in a file of its own, with the copies of the model's ends that llama.cpp's converter adds."""
+
+    model: Qwen35
+
+    @property
+    def architecture(self) -> str:
+        return self.model.architecture
+
+    def build(self) -> Weights:
+        weights = replace(self.model, has_head=True).build()
+        kept = (f"blk.{self.model.layer_count}.", "token_embd.", "output.", "output_norm.")
+        weights.tensors = {name: values for name, values in weights.tensors.items() if name.startswith(kept)}
+        weights.keys = {name: value for name, value in weights.keys.items() if ".ple." not in name}
+        return weights
+
 
 # A random head would never be right. These guess one of two tokens, to which a test can hold the model.
 A, B = 70, 71
 HEADS = {
     "qwen35moe": (replace(MODELS["qwen35moe"], has_head=True, head_guesses=(A, B)),),
     "qwen35": (replace(MODELS["qwen35moe"], has_head=True, head_guesses=(A, B), expert_count=0),),
+    "qwen4exp": (MODELS["qwen4exp"], BlockAlone(model=replace(MODELS["qwen4exp"], head_guesses=(A, B)))),
     **{
         name: (MODELS[name], Gemma4Assistant.of(MODELS[name], head_guesses=(A, B)))
         for name in ("gemma4", "gemma4-shared-kv")

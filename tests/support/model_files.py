@@ -61,6 +61,7 @@ def write_gguf(
     writer = GGUFWriter(path, weights.architecture, split_max_tensors=shard_tensors)
     for name, value in weights.keys.items():
         is_wide = isinstance(value, list) and any(isinstance(item, int) and item >> 31 for item in value)
+        is_wide |= isinstance(value, list) and ".ple.head_" in name and all(item >= 0 for item in value)
         writer.add_key_value(name, value, VALUE_TYPES[type(value)], GGUFValueType.UINT64 if is_wide else None)
     for name, values in weights.tensors.items():
         if name in weights.nvfp4:

@@ -259,14 +259,14 @@ class Qwen35(Recipe):
         self.add_feed_forward(weights, block)
         weights.matrix(f"{block}.nextn.eh_proj", self.width, 2 * self.width)
         weights.norm(f"{block}.nextn.enorm", self.width)
-        self.add_head_ends(weights, block)
-
-    def add_head_ends(self, weights: Weights, block: str) -> None:
-        weights.norm(f"{block}.nextn.hnorm", self.width)
-        weights.norm(f"{block}.nextn.shared_head_norm", self.width)
+        self.add_head_norms(weights, block)
         if self.head_guesses:
             weights.matrix(f"{block}.nextn.shared_head_head", VOCABULARY_SIZE, self.width)
             keep_two_rows(weights.tensors[f"{block}.nextn.shared_head_head.weight"], self.head_guesses)
+
+    def add_head_norms(self, weights: Weights, block: str) -> None:
+        weights.norm(f"{block}.nextn.hnorm", self.width)
+        weights.norm(f"{block}.nextn.shared_head_norm", self.width)
 
     def add_block_norms(self, weights: Weights, block: str) -> None:
         weights.norm(f"{block}.attn_norm", self.width)

@@ -43,7 +43,8 @@ class Qwen4(Qwen35):
                 "attention.indexer.head_count": self.index_head_count,
                 "attention.indexer.key_length": self.index_head_size,
                 "attention.indexer.top_k": self.attention_budget,
-                "attention.compress_ratios": [self.block_tokens * attends for attends in is_attention],
+                "attention.compress_ratios": [self.block_tokens * attends for attends in is_attention]
+                + [self.block_tokens] * self.has_head,
             }
         )
         del weights.tensors["output_norm.weight"]
@@ -54,6 +55,10 @@ class Qwen4(Qwen35):
     def add_block_norms(self, weights: Weights, block: str) -> None:
         self.add_connection(weights, f"{block}.hc_attn", injects=True)
         self.add_connection(weights, f"{block}.hc_ffn", injects=True)
+
+    def add_head_norms(self, weights: Weights, block: str) -> None:
+        weights.norm(f"{block}.nextn.hnorm", self.stream_count * self.width)
+        self.add_connection(weights, f"{block}.nextn.hc_head", injects=False)
 
     def add_connection(self, weights: Weights, prefix: str, injects: bool) -> None:
         channels, gate_gain = self.stream_count * self.width, self.stream_count / MIX_GAIN

@@ -150,17 +150,25 @@ static bool report(const setting *options, const catalog *c, error *err) {
     return ok;
 }
 
-static bool execute(const invocation *call, error *err) {
-    const setting *options = call->options;
+static bool report_on_file(const setting *options, const char *head_path, error *err) {
     const char *path = options[OPT_MODEL].text;
-    if (!path) return report(options, NULL, err);
-    gguf *file = gguf_open(path, err);
-    catalog *c = file ? catalog_create(file, err) : NULL;
+    gguf *file = gguf_open(path, err), *separate_head = NULL;
+    bool is_open = file && (!head_path || catalog_open_head(file, head_path, &separate_head, err));
+    catalog *c = is_open ? catalog_create(file, err) : NULL;
     bool ok = c && (c->expert_count || error_set(err, "%s is a dense model, which has no daemon", path)) &&
               (report(options, c, err) || (!options[OPT_EXPERTS].source && error_prefix(err, "%s", path)));
     catalog_destroy(c);
+    gguf_close(separate_head);
     gguf_close(file);
     return ok;
+}
+
+static bool execute(const invocation *call, error *err) {
+    const setting *options = call->options, *head = &options[OPT_HEAD_FILE];
+    if (!options[OPT_MODEL].text) return report(options, NULL, err);
+    /* The daemon may run without the head that -hf found. */
+    return report_on_file(options, head->text, err) ||
+           (head->text && !head->source && report_on_file(options, NULL, err));
 }
 
 const command status_command = {

@@ -9,5 +9,12 @@ static inline bool wants_hub(const setting *options) {
 }
 
 void hub_flags_check(const setting *options, buffer *complaints);
-/* Downloads what the cache lacks, and sets -m to the cached file. Returns that file's path, to be freed. */
-char *hub_flags_resolve(uint32_t command_bit, setting *options, error *err);
+
+/* To be freed. `head` may stay NULL. */
+typedef struct {
+    char *model, *head;
+} fetched_paths;
+
+/* Downloads what the cache lacks, and sets -m to the cached file. It sets -md too, as if by default, where the
+ * repository has a draft head that would be used. */
+bool hub_flags_resolve(uint32_t command_bit, setting *options, fetched_paths *out, error *err);

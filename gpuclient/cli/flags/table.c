@@ -172,7 +172,7 @@ static const flag flags[] = {
                 "(default: what the system can spare)"},
 
     [OPT_HEAD_FILE] = {"-md --model-draft --spec-draft-model", FLAG_TEXT, "FILE", ENV("SPEC_DRAFT_MODEL"),
-        .commands = FOR_LOADING,
+        .commands = FOR_LOADING | FOR_STATUS,
         .help = "The model's draft head, where that is a file of its own (default: the one that -hf finds, if any)"},
     [OPT_LEAST_DRAFTS] = {"--spec-draft-n-min", FLAG_INTEGER, "N", ENV("SPEC_DRAFT_N_MIN"),
         RANGE(0, MOST_STEP_TOKENS - 1), .commands = FOR_SAMPLING,

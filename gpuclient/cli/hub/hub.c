@@ -218,3 +218,15 @@ char *hub_fetch(const hub_request *request, error *err) {
     if (!request->is_offline) log_line("notice: using the cached %s: %s", base_name(cached), err->message);
     return cached;
 }
+
+char *hub_fetch_head(const hub_request *request, error *err) {
+    hub_folder cache;
+    if (!folder_locate(&cache, request->name.repository, err)) return NULL;
+    json_t *index = folder_read_index(&cache);
+    hub_request head = *request;
+    head.file = choose_head(index, request);
+    *err = (error){0};
+    char *path = head.file ? hub_fetch(&head, err) : NULL;
+    json_decref(index);
+    return path;
+}

@@ -23,3 +23,6 @@ typedef struct {
 /* The path of the model's first shard, to be freed. It downloads what the cache lacks, and falls back on what the cache
  * holds when that fails. Reads HF_ENDPOINT and HF_TOKEN. */
 char *hub_fetch(const hub_request *request, error *err);
+/* The same for the model's draft head, once the model has been fetched. Where the repository has none, it returns NULL
+ * with an empty message, and asks nothing of the Hub. */
+char *hub_fetch_head(const hub_request *request, error *err);

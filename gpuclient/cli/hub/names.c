@@ -139,12 +139,15 @@ static slice quant_of(const char *path) {
 typedef enum { KIND_OTHER, KIND_MAYBE_DRAFT, KIND_MODEL } file_kind;
 
 /* A draft head is marked by how its name or its folder starts. MTP further in belongs to a model's own name. */
+static bool is_marked_mtp(const char *path) {
+    return has_prefix(base_name(path), "mtp-") || has_prefix(path, "mtp/");
+}
+
 static file_kind kind_of(const char *path) {
     const char *name = base_name(path);
     bool is_statistics = strcasestr(name, "imatrix") && !quant_of(path).size;
     if (parse_shard(path).number != 1 || strcasestr(name, "mmproj") || is_statistics) return KIND_OTHER;
-    bool is_marked =
-        has_any_prefix(name, PREFIXES("mtp-", "eagle3-", "dflash-", "dspark-")) || has_prefix(path, "mtp/");
+    bool is_marked = is_marked_mtp(path) || has_any_prefix(name, PREFIXES("eagle3-", "dflash-", "dspark-"));
     return is_marked ? KIND_MAYBE_DRAFT : KIND_MODEL;
 }
 
@@ -197,4 +200,25 @@ const char *choose_model(json_t *files, const hub_request *request, error *notic
     if (!best && quants.size) error_set(err, "it has no %s; it has %s", quant, quants.data);
     buffer_free(&quants);
     return best;
+}
+
+/* The model's own quant is best. A name without any is usually the maker's choice. */
+static int rank_head(const char *path, const hub_request *request) {
+    if (has_quant(path, *request->name.quant ? request->name.quant : DEFAULT_QUANT)) return 4;
+    if (!quant_of(path).size) return 3;
+    if (has_quant(path, "Q8_0")) return 2;
+    return strchr("QqIi", *quant_of(path).data) != NULL;
+}
+
+const char *choose_head(json_t *files, const hub_request *request) {
+    const char *path, *best = NULL;
+    json_t *unused;
+    bool has_model = false;
+    json_object_foreach(files, path, unused) {
+        has_model |= kind_of(path) == KIND_MODEL;
+        if (kind_of(path) != KIND_MAYBE_DRAFT || !is_marked_mtp(path)) continue;
+        int lead = best ? rank_head(path, request) - rank_head(best, request) : 1;
+        if (lead > 0 || (lead == 0 && strcmp(path, best) < 0)) best = path;
+    }
+    return has_model ? best : NULL;
 }

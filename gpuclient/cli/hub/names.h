@@ -13,5 +13,7 @@ slice trimmed(const char *text);
 
 /* One of the keys of `files`, which are usable paths. `notice` is written only when several would do. */
 const char *choose_model(json_t *files, const hub_request *request, error *notice, error *err);
+/* The draft head that goes with that model; or NULL. */
+const char *choose_head(json_t *files, const hub_request *request);
 /* The paths of all shards of the model that `path` is in, first to last. Fails when `files` lacks one. */
 json_t *list_shards(json_t *files, const char *path, error *err);

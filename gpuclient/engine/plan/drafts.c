@@ -57,7 +57,7 @@ bool size_drafts(plan *p, const catalog *c, error *err) {
     if (!list_pools(p, c, true, err)) return false;
     bool has_drafts = is_automatic(s->draft_tokens) || s->draft_tokens.value;
     if (p->fits && p->model.context > 1 && has_drafts) {
-        if (p->facts.has_head && may_use_head(s) && !try_head(p, c, err)) return false;
+        if (p->facts.has_head && plan_may_use_head(s) && !try_head(p, c, err)) return false;
         if (!lengthen_drafts(p, c, err)) return false;
     }
     if (is_automatic(s->draft_sources) && !s->draft_tokens.value) s->draft_sources.value = 0;

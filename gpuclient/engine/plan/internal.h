@@ -38,10 +38,6 @@ static inline bool is_automatic(choice c) {
     return c.source == FROM_AUTOMATIC;
 }
 
-static inline bool may_use_head(const plan_settings *s) {
-    return is_automatic(s->draft_sources) || s->draft_sources.value & DRAFTS_OF_HEAD;
-}
-
 static inline memory_tier device_tier(const plan *p) {
     return p->budget.is_gpu ? TIER_VRAM : TIER_RAM;
 }

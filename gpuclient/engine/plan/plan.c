@@ -24,10 +24,14 @@ static bool describe(model_facts *facts, const catalog *c, bool has_head, const 
     return true;
 }
 
+bool plan_may_use_head(const plan_settings *settings) {
+    return is_automatic(settings->draft_sources) || settings->draft_sources.value & DRAFTS_OF_HEAD;
+}
+
 bool plan_describe_model(model_facts *facts, const catalog *c, const plan_settings *settings, error *head_fault,
                          error *err) {
     if (!describe(facts, c, false, NULL, err)) return false;
-    if (!may_use_head(settings)) return true;
+    if (!plan_may_use_head(settings)) return true;
     if (!is_automatic(settings->draft_sources))
         return describe(facts, c, true, settings->head_file, err) ||
                error_prefix(err, "the draft head (--spec-type, -md)");

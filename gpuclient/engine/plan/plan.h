@@ -50,6 +50,8 @@ struct plan_settings {
     plan_extras extras;
 };
 
+bool plan_may_use_head(const plan_settings *settings);
+
 typedef struct {
     bool is_gpu;
     uint64_t vram_bytes, ram_bytes;           /* the most that the client may take of each */

@@ -11,7 +11,9 @@ static bool has_own_file(const remote *r) {
 
 static bool refuse_model(remote *r, error *err) {
     const catalog *c = r->config.catalog;
-    return remote_fail_with(r, err, "it holds another model than %s", c ? gguf_shard_path(c->file, 0) : "before");
+    bool has_head_file = c && gguf_find_attached_key(c->file, "general.architecture");
+    return remote_fail_with(r, err, "it holds another model than %s%s", c ? gguf_shard_path(c->file, 0) : "before",
+                            has_head_file ? ", or was not given the same -md" : "");
 }
 
 static bool begin_digest(remote *r, error *err) {

@@ -50,25 +50,21 @@ static void load_mtp(loader *l, void *weights) {
     qwen35 *w = weights;
     uint32_t width = stream_width(l);
     load_layer(l, w, layer_count(l));
-    w->join = load_linear(l, "nextn.eh_proj", 2 * width, width);
     const char *norm = "nextn.shared_head_norm.weight";
     w->draft_norm = find_tensor(l, norm) ? load_vector(l, norm, width) : output_norm(l);
-    drafter_ends ends = {.embeddings = "nextn.embed_tokens.weight", .output = "nextn.shared_head_head.weight"};
-    ends.embedding_norm = load_vector(l, "nextn.enorm.weight", width);
-    ends.hidden_norm = load_vector(l, "nextn.hnorm.weight", width);
-    load_drafter_ends(l, ends);
+    w->join = load_mtp_join(l, load_vector(l, "nextn.hnorm.weight", width));
 }
 
 static void follow(pass *p, const void *weights, activation joined) {
     const qwen35 *w = weights;
     const qwen35_layer *layer = &w->layers[p->layer];
-    apply(p, &w->join, joined, (destination){.out = p->stream});
+    run_mtp_join(p, &w->join, joined);
     store_keys_and_values(p, &layer->attention, begin_block(p, layer->mixer_norm));
 }
 
 static activation guess(pass *p, const void *weights, activation joined) {
     const qwen35 *w = weights;
-    apply(p, &w->join, joined, (destination){.out = p->stream});
+    run_mtp_join(p, &w->join, joined);
     run_layer(p, w);
     end_block(p);
     activation out = take_activation(p, p->width);

@@ -17,6 +17,8 @@ typedef struct {
     uint64_t ngram_layer; /* past the layers when there is none */
     ngram_shape ngram_table;
     ngram_block ngrams;
+    linear join;
+    connection_block draft_connection;
     qwen4_layer layers[MOST_LAYERS];
 } qwen4;
 
@@ -40,7 +42,7 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
     qwen4_layer *layer = &w->layers[index];
     if (index == w->ngram_layer) w->ngrams = load_ngrams(l, &w->streams, w->ngram_table);
     layer->mixer_connection = load_connection(l, &w->streams, "hc_attn", true);
-    layer->is_recurrent = is_recurrent_layer(l);
+    layer->is_recurrent = index < layer_count(l) && is_recurrent_layer(l);
     if (layer->is_recurrent) {
         layer->deltanet = load_deltanet(l);
         layer->deltanet.layer.has_sigmoid_gate = true;
@@ -52,11 +54,16 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
     layer->ffn = load_feed_forward(l, (experts_style){.width_key = "expert_feed_forward_length"});
 }
 
+static stream_update next_update(const pass *p) {
+    return p->are_streams_final ? STREAMS_KEEP : STREAMS_ADD;
+}
+
 static void run_layer(pass *p, const void *weights) {
     const qwen4 *w = weights;
     const qwen4_layer *layer = &w->layers[p->layer];
     destination result = {.out = p->stream};
-    stream_update update = p->layer ? STREAMS_ADD : STREAMS_START;
+    stream_update update = p->layer ? next_update(p) : STREAMS_START;
+    p->are_streams_final = false;
     if (p->layer == w->ngram_layer) {
         run_ngrams(p, &w->streams, update, &w->ngrams);
         update = STREAMS_KEEP;
@@ -76,7 +83,43 @@ static void run_layer(pass *p, const void *weights) {
 
 static activation mix_for_head(pass *p, const void *weights) {
     const qwen4 *w = weights;
-    return run_connection(p, &w->streams, STREAMS_ADD, &w->head_connection);
+    return run_connection(p, &w->streams, next_update(p), &w->head_connection);
+}
+
+/* ---- The MTP block: one more layer with attention. Its hidden states are all the streams, before the last mix. */
+
+static void load_mtp(loader *l, void *weights) {
+    qwen4 *w = weights;
+    load_layer(l, w, layer_count(l));
+    w->draft_connection = load_connection(l, &w->streams, "nextn.hc_head", false);
+    w->join = load_mtp_join(l, load_streams_norm(l, &w->streams, "nextn.hnorm.weight", 1));
+}
+
+static const float *finish_streams(pass *p, const void *weights) {
+    const qwen4 *w = weights;
+    end_block(p);
+    normed_streams(p, &w->streams, STREAMS_ADD, w->head_connection.norm);
+    end_block(p);
+    p->are_streams_final = true;
+    return p->streams;
+}
+
+static void follow(pass *p, const void *weights, activation joined) {
+    const qwen4 *w = weights;
+    const qwen4_layer *layer = &w->layers[p->layer];
+    run_mtp_join(p, &w->join, joined);
+    activation in = run_connection(p, &w->streams, STREAMS_KEEP, &layer->mixer_connection);
+    run_indexer(p, &layer->indexer, in);
+    store_keys_and_values(p, &layer->attention, in);
+}
+
+static activation guess(pass *p, const void *weights, activation joined) {
+    const qwen4 *w = weights;
+    p->streams = p->hidden;
+    run_mtp_join(p, &w->join, joined);
+    p->are_streams_final = true;
+    run_layer(p, w);
+    return run_connection(p, &w->streams, STREAMS_ADD, &w->draft_connection);
 }
 
 const architecture qwen4exp_architecture = {
@@ -86,4 +129,6 @@ const architecture qwen4exp_architecture = {
     .load_layer = load_layer,
     .run_layer = run_layer,
     .end = mix_for_head,
+    .drafter =
+        &(const drafter_kind){.load = load_mtp, .hidden_state = finish_streams, .follow = follow, .guess = guess},
 };

@@ -85,6 +85,13 @@ ngram_block load_ngrams(loader *l, const stream_set *streams, ngram_shape table)
 /* Leaves nothing in pass.stream to add. */
 void run_ngrams(pass *p, const stream_set *streams, stream_update update, const ngram_block *block);
 
+/* ---- The start of an MTP block, a draft head that is one more layer of the model's own kind. */
+
+/* Loads the head's ends, and returns the matrix that turns the op join_hidden's rows into the residual. */
+linear load_mtp_join(loader *l, const float *hidden_norm);
+/* Leaves the residual in pass.stream, or in pass.streams for a model that has those. */
+void run_mtp_join(pass *p, const linear *join, activation joined);
+
 /* ---- Gated DeltaNet. */
 
 typedef struct {

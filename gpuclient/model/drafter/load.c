@@ -59,16 +59,16 @@ static void load_from_next_block(loader *l) {
 
 static void check_own_file(loader *own, const loader *l) {
     const drafter_kind *kind = l->m->architecture->drafter;
+    const char *wanted = kind && kind->own_architecture ? kind->own_architecture : l->architecture;
     slice found = {0};
     gguf_string(gguf_find_key(own->file, "general.architecture"), &found);
-    if (!kind || !kind->own_architecture) {
-        loader_fail(own, "a %s model takes no draft head from another file%s", l->architecture,
-                    kind ? ": use a file of the model that includes its head" : "");
-    } else if (!slice_is(found, kind->own_architecture)) {
-        loader_fail(own, "this is a %.*s file, and the draft head of a %s model is a %s; no whole model can draft",
-                    SLICE_ARGS(found), l->architecture, kind->own_architecture);
+    if (!kind) {
+        loader_fail(own, "no draft head is supported for a %s model", l->architecture);
+    } else if (!kind->own_architecture || !slice_is(found, wanted)) {
+        loader_fail(own, "this is a %.*s file, and the draft head of a %s model is a %s one; no whole model can draft",
+                    SLICE_ARGS(found), l->architecture, wanted);
     } else {
-        own->architecture = kind->own_architecture;
+        own->architecture = wanted;
     }
 }
 

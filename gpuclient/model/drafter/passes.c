@@ -17,7 +17,6 @@ static pass enter_head(const pass *of_model) {
     p.stream = take_rows(&p, p.width);
     p.streams = take_rows(&p, m->stream_count * p.width);
     p.stream_gates = take_rows(&p, m->stream_count);
-    p.are_streams_final = false;
     p.kept_bytes = p.workspace.used_bytes;
     return p;
 }

@@ -46,6 +46,9 @@ static key_name full_name(const loader *l, const char *key) {
 uint32_t key_count(loader *l, const char *key, uint32_t fallback, uint32_t least, uint32_t most) {
     key_name name = full_name(l, key);
     const gguf_value *value = gguf_find_key(l->file, name.text);
+    /* The model's arrays by layer end before the block of an attached head. */
+    const gguf_value *attached = gguf_find_attached_key(l->file, name.text);
+    if (value && value->is_array && attached && l->layer == layer_count(l)) value = attached;
     int64_t count = fallback;
     if (!value && fallback == REQUIRED) {
         loader_fail(l, "the key %s is missing", name.text);

@@ -184,8 +184,8 @@ void load_extra_table(loader *l, const char *name, uint32_t width, float scale) 
 static bool is_in_unused_block(loader *l, slice name) {
     const model *m = l->m;
     if (l->file != m->catalog->file) return false;
-    uint32_t end = layer_count(l) + key_count(l, "nextn_predict_layers", 0, 0, MOST_LAYERS);
-    for (uint32_t layer = layer_count(l) + (m->settings.has_head && !m->settings.head_file); layer < end; layer++) {
+    uint32_t first = layer_count(l) + (m->settings.has_head && !m->settings.head_file);
+    for (uint32_t layer = first; layer < m->catalog->block_count; layer++) {
         char prefix[24];
         size_t size = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.", layer);
         if (name.size > size && memcmp(name.data, prefix, size) == 0) return true;

@@ -131,7 +131,8 @@ uint32_t choose_rounds(const step_outlook *step, const draft_offer *looked_up, c
         most = MAX(most, expected[i].count);
         if (expected[i].count && !looked_up[i].count) best = least;
     }
-    if (most < MAX(least, 1) || is_plain_step_due(step->cost)) return 0;
+    bool has_choice = most > least;
+    if (most < MAX(least, 1) || (has_choice && is_plain_step_due(step->cost))) return 0;
     double best_speed = speed_with_rounds(step, looked_up, expected, best);
     for (uint32_t count = best + 1; count <= most; count++) {
         double speed = speed_with_rounds(step, looked_up, expected, count);

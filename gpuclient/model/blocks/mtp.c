@@ -1,0 +1,27 @@
+#include "model/blocks/blocks.h"
+
+#include "model/internal.h"
+
+linear load_mtp_join(loader *l, const float *hidden_norm) {
+    uint32_t width = stream_width(l);
+    drafter_ends ends = {.hidden_norm = hidden_norm,
+                         .embeddings = "nextn.embed_tokens.weight",
+                         .output = "nextn.shared_head_head.weight"};
+    ends.embedding_norm = load_vector(l, "nextn.enorm.weight", width);
+    load_drafter_ends(l, ends);
+    return load_linear(l, "nextn.eh_proj", 2 * width, width);
+}
+
+/* Each stream counts as a token, and a decode op takes only so many. */
+void run_mtp_join(pass *p, const linear *join, activation joined) {
+    uint32_t token_count = p->batch.token_count, row_count = token_count * MAX(p->m->stream_count, 1);
+    float *out = p->m->stream_count ? p->streams : p->stream;
+    for (size_t first = 0; first < row_count; first += p->batch.token_count) {
+        p->batch.token_count = MIN(row_count - first, p->batch.is_prefill ? row_count : MOST_STEP_TOKENS);
+        activation rows = {.values = joined.values + first * joined.width,
+                           .packed = (uint8_t *)joined.packed + first * packed_bytes(joined.width),
+                           .width = joined.width};
+        apply(p, join, rows, (destination){.out = out + first * p->width});
+    }
+    p->batch.token_count = token_count;
+}
