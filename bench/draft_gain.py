@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures decode with a server's default drafts against none, on a trained model.
 
-It exits with status 1 if an answer differs, or if drafts lose more than 3% in any row. Flags after `--` go to both
-servers.
+It exits with status 1 if an answer differs, or if drafts lose more than 3% in any row. With --llama-server it also
+measures row C4, against the best of that server's kinds of look-up. Flags after `--` go to every server.
 """
 
 import argparse
@@ -15,10 +15,12 @@ from statistics import median
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from harness.running import BenchError, positive, running
+from harness.running import BenchError, loopback_endpoint, positive, running
 
 LEAST_RATIO = 0.97
-SLOTS, SLOT_CONTEXT = 4, 2048
+C4_GOAL = 1.5
+LLAMA_LOOK_UPS = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
+SLOTS, SLOT_CONTEXT = 16, 2048
 SOURCE = "\n".join(Path(__file__).with_name("slot_scaling.py").read_text().splitlines()[:60])
 REWRITE = f"```python\n{SOURCE}\n```\nWrite this file again in full, with the name `speeds` changed to `rates`."
 STORY = "Write a long story about a lighthouse keeper who finds {} letters."
@@ -26,7 +28,7 @@ STORY = "Write a long story about a lighthouse keeper who finds {} letters."
 WORKS = {
     "A source file with one name changed": ([REWRITE], 600),
     "Prose": ([STORY.format(3)], 256),
-    f"Prose, {SLOTS} requests": ([STORY.format(count) for count in range(2, 2 + SLOTS)], 128),
+    **{f"Prose, {count} requests": ([STORY.format(2 + i) for i in range(count)], 512 // count) for count in (4, SLOTS)},
 }
 
 
@@ -59,11 +61,30 @@ def compare(urls: list[str], name: str, rounds: int) -> bool:
     return drafted >= LEAST_RATIO * plain
 
 
+def compare_with_llama_cpp(args: argparse.Namespace, url: str) -> bool:
+    """Each of its servers answers once, since some kinds remember earlier requests and would then copy the answer."""
+    (prompt,), token_count = next(iter(WORKS.values()))
+    speeds: dict[str, list[float]] = {kind: [] for kind in ("ours", *LLAMA_LOOK_UPS)}
+    for _ in range(args.rounds):
+        speeds["ours"].append(ask(url, token_count, prompt)["timings"]["predicted_per_second"])
+        for kind in LLAMA_LOOK_UPS:
+            port = loopback_endpoint().rpartition(":")[2]
+            flags = ("-m", args.model, "--port", port, "-np", 1, "-c", SLOT_CONTEXT, "--spec-type", kind, *args.flags)
+            with running(args.llama_server, *flags, ready_line=".*all slots are idle.*"):
+                answer = ask(f"http://127.0.0.1:{port}", token_count, prompt)
+            speeds[kind].append(answer["timings"]["predicted_per_second"])
+    ours, *theirs = medians = list(map(median, speeds.values()))
+    print("\nC4, tokens/s: " + ", ".join(f"{kind} {each:.1f}" for kind, each in zip(speeds, medians, strict=True)))
+    print(f"The ratio to the best is {ours / max(theirs):.2f}, and the goal {C4_GOAL}.")
+    return ours >= C4_GOAL * max(theirs)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--build", type=Path, default=Path("build"), metavar="DIR", help="the build folder")
     parser.add_argument("-m", "--model", type=Path, required=True)
     parser.add_argument("--rounds", type=positive, default=4, metavar="N", help="of which the median counts")
+    parser.add_argument("--llama-server", type=Path, metavar="FILE", help="llama.cpp's server")
     parser.add_argument("flags", nargs="*", metavar="FLAG")
     args = parser.parse_args()
     sizes = ("-np", SLOTS, "-c", SLOTS * SLOT_CONTEXT)
@@ -73,6 +94,8 @@ def main() -> int:
             urls = [ready.rpartition(" ")[2] for ready in (plain, drafted)]
             print("| Work | Tokens/s without | With drafts | Ratio | Drafts kept |\n|---|---|---|---|---|")
             results = [compare(urls, name, args.rounds) for name in WORKS]
+            if args.llama_server:
+                results.append(compare_with_llama_cpp(args, urls[1]))
     except (BenchError, OSError) as error:
         print(f"draft_gain: {error}", file=sys.stderr)
         return 1

@@ -70,7 +70,9 @@ def measure(program: object, *arguments: object) -> dict[str, Any]:
 
 
 @contextmanager
-def running(program: object, *arguments: object) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
+def running(
+    program: object, *arguments: object, ready_line: str = "ready.*"
+) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
     """Gives the process and its `ready` line. The log goes to a file, since a full pipe would stop the program."""
     with tempfile.NamedTemporaryFile() as log:
         try:
@@ -80,7 +82,7 @@ def running(program: object, *arguments: object) -> Iterator[tuple[subprocess.Po
         try:
             while True:
                 status, text = process.poll(), Path(log.name).read_text(errors="replace")
-                if ready := re.search("^(ready.*)\n", text, re.MULTILINE):
+                if ready := re.search(f"^({ready_line})\n", text, re.MULTILINE):
                     break
                 if status is not None:
                     raise failure(program, status, text.encode())
