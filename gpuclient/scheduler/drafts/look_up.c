@@ -7,15 +7,30 @@ static uint32_t match_length(const uint32_t *earlier, uint32_t earlier_count, ui
     return length;
 }
 
+enum { BLOCK_TOKENS = 32 };
+
+/* Whether a match of over `back` tokens may end in the block before `end`. The loop has no branch, so that the compiler
+ * makes vector code of it: the search runs before every step, over the whole conversation. */
+static bool may_hold_match(const uint32_t *end, const uint32_t *text_end, uint32_t last, uint32_t back) {
+    const uint32_t *block = end - BLOCK_TOKENS, *before = block - back;
+    uint32_t wanted = *(text_end - back), found = 0;
+    for (uint32_t i = 0; i < BLOCK_TOKENS; i++) found |= -(uint32_t)(((block[i] ^ last) | (before[i] ^ wanted)) == 0);
+    return found;
+}
+
 found_drafts look_up_drafts(const uint32_t *earlier, uint32_t earlier_count, uint32_t last, uint32_t most) {
-    uint32_t best_length = 0, best_end = 0;
-    for (uint32_t end = earlier_count; end-- > 0;) {
-        if (earlier[end] != last) continue;
-        uint32_t length = match_length(earlier, earlier_count, end);
-        if (length <= best_length) continue;
-        best_length = length;
-        best_end = end;
-        if (length == MOST_MATCH_TOKENS) break;
+    uint32_t best_length = LEAST_MATCH_TOKENS - 1, best_end = 0;
+    for (uint32_t end = earlier_count; end > 0 && best_length < MOST_MATCH_TOKENS;) {
+        uint32_t first = end - MIN(end, (uint32_t)BLOCK_TOKENS);
+        if (first >= best_length && !may_hold_match(earlier + end, earlier + earlier_count, last, best_length))
+            end = first;
+        while (end > first) {
+            end--;
+            uint32_t length = earlier[end] == last ? match_length(earlier, earlier_count, end) : 0;
+            if (length <= best_length) continue;
+            best_length = length;
+            best_end = end;
+        }
     }
     if (best_length < LEAST_MATCH_TOKENS) return (found_drafts){0};
 
