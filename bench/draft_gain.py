@@ -70,7 +70,7 @@ def compare_with_llama_cpp(args: argparse.Namespace, url: str) -> bool:
         for kind in LLAMA_LOOK_UPS:
             port = loopback_endpoint().rpartition(":")[2]
             flags = ("-m", args.model, "--port", port, "-np", 1, "-c", SLOT_CONTEXT, "--spec-type", kind, *args.flags)
-            with running(args.llama_server, *flags, ready_line=".*all slots are idle.*"):
+            with running(args.llama_server, *flags, ready_line=".*listening on.*"):
                 answer = ask(f"http://127.0.0.1:{port}", token_count, prompt)
             speeds[kind].append(answer["timings"]["predicted_per_second"])
     ours, *theirs = medians = list(map(median, speeds.values()))
