@@ -68,7 +68,7 @@ void follow_model(pass *p) {
 /* ---- Drafting. */
 
 uint32_t drafter_most_rounds(const model_settings *settings, uint32_t sequence_count) {
-    if (!settings->has_head) return 0;
+    if (!settings->has_head || !sequence_count) return 0;
     return MIN(settings->run_tokens - 1, (settings->step_tokens - 1) / sequence_count);
 }
 
