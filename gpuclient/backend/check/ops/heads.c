@@ -8,6 +8,7 @@
 typedef struct {
     uint32_t width, stream_count;
     bool has_norms, has_ring;
+    bool skips_join, skips_keep;
 } join_case;
 
 /* Each batch is joined, and then kept for the next. */
@@ -31,11 +32,12 @@ static void play_join(rig *r, const void *argument) {
         join.out = activation_from(out, t * c->stream_count);
         join.embeddings = embeddings + t * c->width;
         join.hidden = hidden + t * state_width;
-        RUN(r, join_hidden, &join);
-        RUN(r, keep_hidden, &(keep_hidden_args){.ring = ring, .hidden = join.hidden});
+        if (!c->skips_join) RUN(r, join_hidden, &join);
+        if (!c->skips_keep) RUN(r, keep_hidden, &(keep_hidden_args){.ring = ring, .hidden = join.hidden});
     }
     float tolerance = c->has_norms ? TOLERANCE : EXACT;
     rig_record(r, "ring", ring.rows, ring_floats, EXACT);
+    if (c->skips_join) return;
     rig_record(r, "every row", out.values, (size_t)r->token_count * 2 * state_width, tolerance);
     rig_record_activation(r, "the last rows", activation_from(out, (size_t)r->token_count * (c->stream_count - 1)),
                           tolerance);
@@ -168,10 +170,15 @@ const check_case head_checks[] = {
     {0},
 };
 
-/* It tries keep_hidden too. */
+static const scene_shape few_cut_runs = {.token_count = CUT_RUN_TOKENS + 2, .cuts_runs = true};
+
+static void try_keep_hidden(checker *ck) {
+    check_scene(ck, play_join, &(join_case){.width = 160, .stream_count = 2, .skips_join = true}, few_cut_runs);
+}
+
 static void try_join_hidden(checker *ck) {
-    join_case c = {.width = 160, .stream_count = 2, .has_norms = true, .has_ring = true};
-    check_scene(ck, play_join, &c, (scene_shape){.token_count = CUT_RUN_TOKENS + 2, .cuts_runs = true});
+    join_case c = {.width = 160, .stream_count = 2, .has_norms = true, .has_ring = true, .skips_keep = true};
+    check_scene(ck, play_join, &c, few_cut_runs);
 }
 
 static void try_prepare_heads(checker *ck) {
@@ -190,9 +197,7 @@ static void try_pick_draft(checker *ck) {
 }
 
 const op_check_plan head_start_up[] = {
-    {OP(join_hidden), .decode_counts = {1}},
-    {OP(prepare_heads), .decode_counts = {2}},
-    {OP(copy_rows), .decode_counts = {2}},
-    {OP(pick_draft), .decode_counts = {3}},
-    {0},
+    {OP(keep_hidden), .decode_counts = {1}},   {OP(join_hidden), .decode_counts = {1}},
+    {OP(prepare_heads), .decode_counts = {2}}, {OP(copy_rows), .decode_counts = {2}},
+    {OP(pick_draft), .decode_counts = {3}},    {0},
 };
