@@ -144,18 +144,18 @@ DEVICE void store_counts(const dispatch_args &a, const tally &all, uint32_t next
     state->copy_counts[COPIES_DEMANDED] = all.copied;
     state->awaited = 0;
     if (all.copied + all.staged) a.ring->next = (next + all.copied + all.staged) % a.ring->slot_count;
-    a.box->compute_count = all.computes;
-    a.box->fetch_count = all.staged;
 }
 
 /* Every thread's writes must have reached the host before the number does. */
-DEVICE void post_request(const dispatch_args &a, uint32_t token_count, bool has_inputs) {
-    for (uint32_t i = threadIdx.x * QUAD; has_inputs && i < token_count * a.width; i += blockDim.x * QUAD) {
+DEVICE void post_request(const dispatch_args &a, uint32_t token_count, const tally &all) {
+    for (uint32_t i = threadIdx.x * QUAD; all.computed && i < token_count * a.width; i += blockDim.x * QUAD) {
         store(a.request_inputs + i, load<float4>(a.inputs + i));
     }
     if (threadIdx.x == 0) {
         a.box->layer = a.layer;
         a.box->token_count = token_count;
+        a.box->compute_count = all.computes;
+        a.box->fetch_count = all.staged;
     }
     fence_system();
     sync_block();
@@ -180,7 +180,7 @@ DEVICE void dispatch_uses(const dispatch_args &a, uint32_t token_count) {
     tally all(memory, count);
     if (threadIdx.x < count) list_use(memory, a, u, next, all.copied);
     if (threadIdx.x == 0) store_counts(a, all, next);
-    if (all.computed + all.staged) post_request(a, token_count, all.computed);
+    if (all.computed + all.staged) post_request(a, token_count, all);
 }
 
 /* Here a use is a prediction, numbered rank * tokens + token. */

@@ -74,7 +74,8 @@ typedef struct {
     uint32_t fetches[MOST_USES];
 } mailbox;
 
-/* Sorts a layer's uses as above, and posts a request when anything is staged or computed. */
+/* Sorts a layer's uses as above, and posts a request when anything is staged or computed. Otherwise it leaves the
+ * mailbox alone, since a kernel does not end before its stores have crossed the link. */
 typedef struct {
     uint32_t layer, expert_count, top_k, width;
     const uint32_t *ids;                  /* [tokens][top_k] */

@@ -49,8 +49,9 @@ static placement place_expert(const dispatch_args *a, uint32_t expert, uint32_t 
     }
     if (may_copy && a->staging) {
         totals->staged++;
-        *weights = land(a, expert, a->staging + a->box->fetch_count * a->staging_slot_bytes, COPIES_STAGED);
-        a->box->fetches[a->box->fetch_count++] = expert;
+        uint32_t slot = a->state->copy_counts[COPIES_STAGED];
+        *weights = land(a, expert, a->staging + slot * a->staging_slot_bytes, COPIES_STAGED);
+        a->box->fetches[slot] = expert;
         return STAGED;
     }
     totals->computed++;
@@ -65,11 +66,13 @@ static void list_job(dispatch_state *state, expert_job job, placement where) {
     jobs[at] = job;
 }
 
-static void post_request(const op_batch *batch, const dispatch_args *a) {
+static void post_request(const op_batch *batch, const dispatch_args *a, uint32_t compute_count) {
     dispatch_state *state = a->state;
-    if (a->box->compute_count) memcpy(a->request_inputs, a->inputs, sizeof(float) * batch->token_count * a->width);
+    if (compute_count) memcpy(a->request_inputs, a->inputs, sizeof(float) * batch->token_count * a->width);
     a->box->layer = a->layer;
     a->box->token_count = batch->token_count;
+    a->box->compute_count = compute_count;
+    a->box->fetch_count = state->copy_counts[COPIES_STAGED];
     state->awaited = state->last_request = MAX(state->last_request + 1, 1u);
     __atomic_store_n(&a->box->request, state->awaited, __ATOMIC_RELEASE);
 }
@@ -79,10 +82,9 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
     mailbox *box = a->box;
     memset(state->job_counts, 0, sizeof state->job_counts);
     state->copy_counts[COPIES_DEMANDED] = state->copy_counts[COPIES_STAGED] = state->awaited = 0;
-    box->compute_count = box->fetch_count = 0;
 
     uint32_t use_count = batch->token_count * a->top_k, distinct[MOST_USES], misses = 0, next_row = 0;
-    uint32_t distinct_count = list_distinct(distinct, a->ids, use_count);
+    uint32_t distinct_count = list_distinct(distinct, a->ids, use_count), compute_count = 0;
     for (uint32_t i = 0; i < distinct_count; i++) misses += !a->cached[distinct[i]] && !find_landed(a, distinct[i]);
     uint32_t quota = (misses * a->ring->copy_share + COPY_SHARE_ALL / 2) / COPY_SHARE_ALL;
 
@@ -92,9 +94,9 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
         for (uint32_t use = 0; use < use_count; use++) {
             if (a->ids[use] != distinct[i]) continue;
             if (where == COMPUTED) {
-                state->use_outputs[use] = a->reply_rows + (size_t)box->compute_count * a->width;
-                box->computes[box->compute_count].expert = distinct[i];
-                box->computes[box->compute_count++].token = use / a->top_k;
+                state->use_outputs[use] = a->reply_rows + (size_t)compute_count * a->width;
+                box->computes[compute_count].expert = distinct[i];
+                box->computes[compute_count++].token = use / a->top_k;
             } else {
                 state->use_outputs[use] = a->rows + (size_t)next_row * a->width;
                 state->row_tokens[next_row++] = use / a->top_k;
@@ -103,7 +105,7 @@ void ref_dispatch(const op_batch *batch, const dispatch_args *a) {
         }
         if (where != COMPUTED) list_job(state, job, where);
     }
-    if (box->compute_count || box->fetch_count) post_request(batch, a);
+    if (compute_count || state->copy_counts[COPIES_STAGED]) post_request(batch, a, compute_count);
 }
 
 void ref_predict(const op_batch *batch, const predict_args *a) {

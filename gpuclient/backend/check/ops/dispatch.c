@@ -68,9 +68,9 @@ static void record_request(rig *r, const dispatch_args *a, const dispatch_state 
     const uint32_t numbers[] = {s->awaited, s->last_request, box->request};
     note_bytes(r, numbers, sizeof numbers);
     note_bytes(r, &s->totals, sizeof s->totals);
+    const uint32_t counts[] = {box->layer, box->token_count, box->compute_count, box->fetch_count};
+    note_bytes(r, counts, sizeof counts);
     if (s->awaited) {
-        const uint32_t counts[] = {box->layer, box->token_count, box->compute_count, box->fetch_count};
-        note_bytes(r, counts, sizeof counts);
         note_bytes(r, box->computes, MIN(box->compute_count, MOST_USES) * sizeof *box->computes);
         note_bytes(r, box->fetches, MIN(box->fetch_count, MOST_USES) * sizeof *box->fetches);
         if (box->compute_count) note_bytes(r, a->request_inputs, sizeof(float) * r->token_count * WIDTH);
@@ -149,6 +149,7 @@ static void play_dispatch(rig *r, const void *argument) {
     next.state = rig_upload(r, &state, sizeof state);
     next.rows = rig_dirty(r, uses * WIDTH * sizeof(float));
     next.box = rig_pinned(r, sizeof(mailbox));
+    *next.box = (mailbox){.compute_count = 1, .fetch_count = 1}; /* for a layer with no request to leave alone */
     next.request_inputs = rig_pinned(r, sizeof(float) * r->token_count * WIDTH);
     next.reply_rows = rig_pinned(r, uses * WIDTH * sizeof(float));
     next.staging = c->has_staging ? pinned_experts(r, 2 * most_distinct) : NULL;
