@@ -26,9 +26,9 @@ __global__ void __launch_bounds__(TILE_THREADS)
     if (results.split_count > 1) return store_split(results, memory, c, queries, blockIdx.z);
 
     for (uint32_t i = threadIdx.x * QUAD; i < queries.count * width; i += TILE_THREADS * QUAD) {
-        uint32_t r = i / width, column = i % width;
-        store_output(out, c, queries.token(c, r), queries.head(c, r), column,
-                     load<float4>(memory.row(r, width) + column), memory.totals[r]);
+        uint32_t r = i / width, column = i % width, head = queries.head(c, r);
+        store_output(out, c, queries.token(c, r), head, column, load<float4>(memory.row(r, width) + column),
+                     c.denominator(head, memory.peaks[r], memory.totals[r]));
     }
 }
 

@@ -20,6 +20,14 @@ struct attention_call {
     DEVICE float score_scale() const {
         return layer.scale * LOG2_E;
     }
+
+    /* A softmax's denominator, from the peak and the total of all its keys. A sink far above the peak makes it
+     * infinite, and so the output 0. */
+    DEVICE float denominator(uint32_t head, float peak, float total) const {
+        if (!layer.sinks) return total;
+        float sink = layer.sinks[head];
+        return total + unless_broken(exp2f(fmaf(sink, LOG2_E, -peak)), sink);
+    }
 };
 
 inline attention_call attention_call_of(const op_batch *batch, const attention_layer *l, float *q, const float *k,

@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
     for (uint32_t warp = 1; warp < shape.sharers / WARP_TEAMS; warp++)
         whole.add(memory.sums[threadIdx.x + warp * WARP]);
-    store_output(out, c, token, head, column, whole.sum, whole.total);
+    store_output(out, c, token, head, column, whole.sum, c.denominator(head, whole.peak, whole.total));
 }
 
 } // namespace

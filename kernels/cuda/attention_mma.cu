@@ -199,7 +199,7 @@ template <uint32_t WIDTH> struct warp_queries {
                       query_range queries) const {
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
-            float total = team_sum<WARP, 4>(totals[r]), factor = 1.0f / total;
+            float total = team_sum<WARP, 4>(totals[r]), factor = 1.0f;
             if (row(r) >= queries.count) continue;
             uint32_t column = first_column() + threadIdx.x % 4 * 2;
             float *at = output_of(out, c, queries, row(r)) + column;
@@ -207,7 +207,8 @@ template <uint32_t WIDTH> struct warp_queries {
                 size_t part = results.first_of(c, queries.token(c, row(r)), queries.head(c, row(r))) + blockIdx.z;
                 if (column == 0) store(results.softmax + part, float2{peaks[r], total});
                 at = results.sums + part * c.layer.head_width + column;
-                factor = 1.0f;
+            } else {
+                factor /= c.denominator(queries.head(c, row(r)), peaks[r], total);
             }
 #pragma unroll
             for (uint32_t i = 0; i < COLUMNS; i += 8) {

@@ -128,7 +128,7 @@ DEVICE void convolve_tokens(token_inputs *tokens, const deltanet_call &c, const 
         bool is_value = task >= first_value_task;
         uint32_t t = is_value ? (task - first_value_task) * TASK_VALUES + lane / COLUMN_QUADS : task / 2;
         uint32_t head =
-            is_value ? 2 * l.key_head_count + w.head : task % 2 * l.key_head_count + w.head % l.key_head_count;
+            is_value ? 2 * l.key_head_count + w.head : task % 2 * l.key_head_count + key_head_of(&l, w.head);
         uint32_t column = is_value ? w.first_column + lane % COLUMN_QUADS * QUAD : lane * QUAD;
         float4 y = quad_of(0.0f);
         if (t < count && column < l.head_width) {
@@ -192,7 +192,7 @@ DEVICE void finish_value_head(const block_memory &memory, const activation &out,
 DEVICE void finish_run(block_memory &memory, const activation &out, const deltanet_call &c, const work &w,
                        uint32_t *tickets) {
     const deltanet_layer &l = c.layer;
-    uint32_t key_head = w.head % l.key_head_count, kind = threadIdx.x;
+    uint32_t key_head = key_head_of(&l, w.head), kind = threadIdx.x;
     if (kind < TICKET_KINDS) {
         uint32_t counter =
             (w.first * TICKET_KINDS + kind) * MOST_STATE_HEADS + (kind == OF_KEY_HEAD ? key_head : w.head);

@@ -70,7 +70,9 @@ __global__ void __launch_bounds__(TOKENS *TOKENS)
         dot = quad_dot(load_constant<float4>(x + i), load_constant<float4>(y + i), dot);
     }
 
-    for (uint32_t head = blockIdx.y; head < l.value_head_count; head += l.key_head_count) {
+    uint32_t readers = l.value_head_count / l.key_head_count;
+    for (uint32_t reader = 0; reader < readers; reader++) {
+        uint32_t head = l.groups_value_heads ? blockIdx.y * readers + reader : reader * l.key_head_count + blockIdx.y;
         /* Products and never quotients, since a decay may be 0. */
         float link = dot, before = 1, after = 1, beta = rates_of(c, first + b, head).y;
 #pragma unroll
@@ -103,7 +105,7 @@ DEVICE void start_inputs(chunk_inputs &in, const deltanet_call &c, const chunk_t
     size_t width = c.layer.head_width, key_heads = c.layer.key_head_count;
     uint32_t t = threadIdx.x / TOKEN_TEAM, member = threadIdx.x % TOKEN_TEAM;
     const float *row = mixed_row(c, chunk * TOKENS + t) + static_cast<size_t>(member) * QUAD;
-    const float *q = row + range.head % c.layer.key_head_count * width, *k = q + key_heads * width;
+    const float *q = row + key_head_of(&c.layer, range.head) * width, *k = q + key_heads * width;
 #pragma unroll
     for (size_t band = 0; band < BANDS; band++) {
         if (band * BAND_ROWS < width) {

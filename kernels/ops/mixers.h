@@ -38,6 +38,7 @@ typedef struct {
     const float *q_norm, *k_norm; /* per head, before RoPE; or NULL */
     kv_cache kv;
     block_choice choice; /* all zeros for every key. Never with a window */
+    const float *sinks;  /* [heads], or NULL: one more score in each softmax, unscaled and with no value */
 } attention_layer;
 
 /* A block's key is the mean of its tokens' keys, then the norm, then RoPE at its first position. Its score for a token
@@ -51,7 +52,7 @@ typedef struct {
     float *sums;
 } index_layer;
 
-/* Value head h reads key head h % key_head_count. Channels are the q heads, then the k heads, then the v heads. */
+/* Channels are the q heads, then the k heads, then the v heads. */
 typedef struct {
     uint32_t key_head_count, value_head_count; /* the second is a multiple of the first, up to MOST_STATE_HEADS */
     uint32_t head_width, conv_taps;            /* up to MOST_STATE_WIDTH; 2 to MOST_CONV_TAPS */
@@ -60,6 +61,7 @@ typedef struct {
     const float *decay_rate, *decay_bias; /* [value heads] */
     const float *norm;                    /* [head_width] */
     bool has_sigmoid_gate;                /* in place of silu */
+    bool groups_value_heads;              /* those of one key head are neighbours; or else they take turns */
 
     uint32_t spare_tokens;
     float *history; /* [sequences][conv_taps - 1 + spare_tokens][channels], a ring by position */

@@ -64,6 +64,11 @@ ARITH uint32_t deltanet_channels(const deltanet_layer *l) {
     return (2 * l->key_head_count + l->value_head_count) * l->head_width;
 }
 
+ARITH uint32_t key_head_of(const deltanet_layer *l, uint32_t value_head) {
+    return l->groups_value_heads ? value_head * l->key_head_count / l->value_head_count
+                                 : value_head % l->key_head_count;
+}
+
 ARITH uint32_t deltanet_history_rows(const deltanet_layer *l) {
     return l->conv_taps - 1 + l->spare_tokens;
 }

@@ -68,7 +68,8 @@ static double score(const attention_layer *l, const float *query, uint32_t seque
 }
 
 static void attend(const attention_layer *l, float *out, const float *query, size_t token, token_position where,
-                   uint32_t kv_head) {
+                   uint32_t head) {
+    uint32_t kv_head = head * l->kv_head_count / l->head_count;
     uint32_t first = first_visible_key(where.position, l->window), last = last_key(&l->choice, where.position);
     uint32_t format = l->kv.value_format;
     double peak = -INFINITY, total = 0, sums[MOST_HEAD_WIDTH] = {0};
@@ -83,6 +84,7 @@ static void attend(const attention_layer *l, float *out, const float *query, siz
         for (uint32_t i = 0; i < l->head_width; i++) sums[i] += weight * value[i];
         total += weight;
     }
+    if (l->sinks) total += exp(unless_broken(l->sinks[head], l->sinks[head]) - peak);
     for (uint32_t i = 0; i < l->head_width; i++) {
         out[i] = (float)(sums[i] / total) * (l->is_gated ? arith_sigmoid(query[l->head_width + i]) : 1.0f);
     }
@@ -94,8 +96,7 @@ void ref_attention(const op_batch *batch, const attention_args *a) {
     for (size_t t = 0; t < batch->token_count; t++) {
         for (uint32_t h = 0; h < l->head_count; h++) {
             size_t at = (t * l->head_count + h) * l->head_width;
-            attend(l, a->out.values + at, a->q + at * (l->is_gated ? 2 : 1), t, batch->positions[t],
-                   h * l->kv_head_count / l->head_count);
+            attend(l, a->out.values + at, a->q + at * (l->is_gated ? 2 : 1), t, batch->positions[t], h);
         }
     }
 }

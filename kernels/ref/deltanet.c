@@ -74,7 +74,7 @@ static void take_run(const op_batch *batch, const deltanet_args *a, uint32_t hea
 
     uint32_t last_stored = batch->awaits_commit ? first : end - 1;
     for (size_t t = first; t < end; t++) {
-        const float *row = a->in.qkv + t * deltanet_channels(l), *query = row + head % key_heads * width;
+        const float *row = a->in.qkv + t * deltanet_channels(l), *query = row + key_head_of(l, head) * width;
         size_t at = t * l->value_head_count + head;
         head_update u = {.key = query + key_heads * width,
                          .value = row + (2 * key_heads + head) * width,

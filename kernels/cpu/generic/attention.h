@@ -65,7 +65,7 @@ typedef struct {
     float kept; /* what the last block's new peak leaves of the earlier sums */
     const float *query;
     float *out;
-    uint32_t first_key, last_key;
+    uint32_t head, first_key, last_key;
 } running_softmax;
 
 INLINE __m256 dot_8_keys(const float *query, const float *keys, size_t width) {
@@ -135,6 +135,7 @@ static void add_values(const running_softmax *r, const float *values, key_range 
 static void finish_head(const running_softmax *r, const attention_layer *l) {
     size_t width = l->head_width;
     float total = fold_8_lanes(_mm256_loadu_ps(r->totals) + _mm256_loadu_ps(r->totals + 8));
+    if (l->sinks) total += unless_broken(arith_exp(l->sinks[r->head] - r->peak), l->sinks[r->head]);
     for (size_t i = 0; i < width; i++) r->out[i] /= total;
     for (size_t i = 0; l->is_gated && i < width; i++) r->out[i] *= arith_sigmoid(r->query[width + i]);
 }
@@ -150,6 +151,7 @@ static size_t begin_heads(running_softmax *heads, const op_batch *batch, const a
             heads[count++] = (running_softmax){.peak = -INFINITY,
                                                .query = a->q + at * (l->is_gated ? 2 : 1),
                                                .out = a->out.values + at,
+                                               .head = (uint32_t)head,
                                                .first_key = first_visible_key(position, l->window),
                                                .last_key = last_key(&l->choice, position)};
             memset(a->out.values + at, 0, l->head_width * sizeof(float));

@@ -114,7 +114,7 @@ static void recur(const op_batch *batch, const deltanet_layer *l, const deltanet
         if (within == 0) begin_run(batch, l, at, head);
 
         float *state = deltanet_state(l, at.sequence, head);
-        const float *row = in->qkv + (size_t)t * deltanet_channels(l), *query = row + head % key_heads * width;
+        const float *row = in->qkv + (size_t)t * deltanet_channels(l), *query = row + key_head_of(l, head) * width;
         size_t index = (size_t)t * l->value_head_count + head;
         bool is_pending = batch->awaits_commit && within > 0;
         head_update u = {.before = is_pending && within > 1 ? uncommitted_state : state,

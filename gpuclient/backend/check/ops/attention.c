@@ -13,6 +13,7 @@ typedef struct {
     uint32_t last_position;
     uint32_t run_tokens; /* of a decode step's runs, but perhaps the last */
     bool has_norms, values_are_keys, shares_cache;
+    float sink_range;       /* the sinks lie within this of 0; or 0 for none */
     bool breaks_last_token; /* its key and value are NaN, and only the other tokens' results count */
     bool has_stale_rows;    /* the rows that no token needs hold NaNs */
 } attention_case;
@@ -88,6 +89,7 @@ static void play_attention(rig *r, const void *argument) {
     l.rope_rates = l.rope_pair_count ? rig_floats(r, l.rope_pair_count, 0, 1) : NULL;
     l.q_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
     l.k_norm = c->has_norms ? rig_floats(r, width, 0.5f, 1.5f) : NULL;
+    l.sinks = c->sink_range != 0 ? rig_floats(r, l.head_count, -c->sink_range, c->sink_range) : NULL;
     float *k = rig_floats(r, tokens * kv_width, -2, 2);
     float *v = c->values_are_keys ? k : rig_floats(r, tokens * kv_width, -2, 2);
     float *queries = rig_floats(r, tokens * q_width, -2, 2), *q = rig_dirty(r, tokens * q_width * sizeof(float));
@@ -335,6 +337,21 @@ static void attention_gates_and_normalises_heads(checker *ck) {
     check_attention(ck, &c, 1, 2);
 }
 
+/* A ubatch is taken whole from position 0, and in splits deeper down. The widest range overflows an exponential. */
+static void attention_adds_each_heads_sink_once(checker *ck) {
+    static const struct {
+        uint32_t heads, kv_heads, width, last_position, prefill_tokens, window;
+        float sink_range;
+    } cases[] = {{6, 2, 64, 16, 17, 5, 8}, {4, 1, 32, 2 * SPLIT_KEYS + 40, 3, 0, 12}, {8, 1, 32, 2, 3, 0, 300}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        attention_case c = plain_case(cases[i].heads, cases[i].kv_heads, cases[i].width, cases[i].last_position);
+        c.layer.window = cases[i].window;
+        c.sink_range = cases[i].sink_range;
+        c.run_tokens = 2;
+        check_attention(ck, &c, 3, cases[i].prefill_tokens);
+    }
+}
+
 static void attention_reads_another_layers_cache(checker *ck) {
     attention_case c = plain_case(4, 1, 32, 140);
     c.shares_cache = c.has_norms = true;
@@ -367,6 +384,7 @@ const check_case attention_checks[] = {
     NAMED(attention_splits_the_keys_of_a_short_ubatch),
     NAMED(attention_turns_heads_by_the_angles_of_far_positions),
     NAMED(attention_gates_and_normalises_heads),
+    NAMED(attention_adds_each_heads_sink_once),
     NAMED(attention_reads_another_layers_cache),
     NAMED(attention_reads_only_the_chosen_blocks),
     {0},
@@ -378,6 +396,7 @@ static attention_case op_check_case(const op_check *check, uint32_t head_count, 
     c.layer.kv.key_format = check->needs->key_format;
     c.layer.kv.value_format = check->needs->value_format;
     c.layer.is_gated = true;
+    c.sink_range = 6;
     c.has_norms = check->needs->key_format == FORMAT_F16;
     c.layer.rope_pair_count = c.has_norms ? check->head_width / 4 : 0;
     return c;

@@ -6,7 +6,7 @@
 typedef struct {
     uint32_t key_head_count, value_head_count, head_width, conv_taps;
     uint32_t first_position;
-    bool has_sigmoid_gate, repeats_a_token;
+    bool has_sigmoid_gate, repeats_a_token, groups_value_heads;
     int decay_exponent; /* the rates are multiplied by 2 to this power */
 } deltanet_case;
 
@@ -44,7 +44,8 @@ static void play_deltanet(rig *r, const void *argument) {
                         .head_width = c->head_width,
                         .conv_taps = c->conv_taps,
                         .epsilon = 1e-6f,
-                        .has_sigmoid_gate = c->has_sigmoid_gate};
+                        .has_sigmoid_gate = c->has_sigmoid_gate,
+                        .groups_value_heads = c->groups_value_heads};
     if (r->cuts_runs) add_spare_tokens(r, &l, c->first_position);
     size_t history_count = sequences * deltanet_history_rows(&l) * channels;
     size_t state_count = sequences * out_width * width;
@@ -134,11 +135,22 @@ static void deltanet_goes_on_from_a_run_that_was_cut_short(checker *ck) {
                    (scene_shape){.token_count = CUT_RUN_TOKENS + 17, .cuts_runs = true});
 }
 
+static void deltanet_takes_value_heads_in_groups(checker *ck) {
+    deltanet_case c = {2, 6, 32, 4, 5, .groups_value_heads = true};
+    check_deltanet(ck, c, (scene_shape){.token_count = 2});
+    check_deltanet(ck, c, (scene_shape){.token_count = LONG_UBATCH, .is_prefill = true});
+}
+
 const check_case deltanet_checks[] = {
-    NAMED(deltanet_decodes_as_the_reference_does),         NAMED(deltanet_shares_a_key_heads_history_among_its_blocks),
-    NAMED(deltanet_takes_a_prompt_of_any_length),          NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
-    NAMED(deltanet_takes_equal_keys_and_decays_of_zero),   NAMED(deltanet_gates_by_a_sigmoid),
-    NAMED(deltanet_goes_on_from_a_run_that_was_cut_short), {0},
+    NAMED(deltanet_decodes_as_the_reference_does),
+    NAMED(deltanet_shares_a_key_heads_history_among_its_blocks),
+    NAMED(deltanet_takes_a_prompt_of_any_length),
+    NAMED(deltanet_carries_its_state_from_chunk_to_chunk),
+    NAMED(deltanet_takes_equal_keys_and_decays_of_zero),
+    NAMED(deltanet_gates_by_a_sigmoid),
+    NAMED(deltanet_goes_on_from_a_run_that_was_cut_short),
+    NAMED(deltanet_takes_value_heads_in_groups),
+    {0},
 };
 
 static void try_deltanet(checker *ck) {
