@@ -38,6 +38,14 @@ const gguf_tensor *find_tensor(const loader *l, const char *name);
 void skip_tensor(loader *l, const gguf_tensor *t);
 /* NAME.weight, NAME.bias, and NAME.scale unless that has been loaded as something else. */
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows);
+
+/* Rows that a file holds in `count` groups, each with some rows of every part in turn. */
+typedef struct {
+    uint32_t count, part_rows[4];
+} row_groups;
+
+/* NAME.weight and NAME.scale, with all the rows of the first part first, then those of the second, and so on. */
+linear load_ungrouped(loader *l, const char *name, uint32_t columns, row_groups groups);
 /* These take whole names. The floats are always on the device. */
 const float *load_floats(loader *l, const char *name, uint32_t columns, uint32_t rows, float scale);
 const float *load_vector(loader *l, const char *name, uint32_t count);

@@ -42,6 +42,7 @@ class Recipe:
     head_count: int = 4
     kv_head_count: int = 2
     head_size: int = 64
+    dense_layer_count: int = 0  # before the first with experts
     expert_count: int = 8
     experts_used: int = 2
     context_length: int = 1024
@@ -85,7 +86,8 @@ class Recipe:
             weights.set_keys({"expert_count": self.expert_count, "expert_used_count": self.experts_used})
         self.add_body(weights)
         if self.expert_count:
-            weights.tensors["blk.0.ffn_gate_inp.weight"][FAVOURITE_EXPERT] += 3 / (EMBEDDING_MEAN * self.width)
+            router = weights.tensors[f"blk.{self.dense_layer_count}.ffn_gate_inp.weight"]
+            router[FAVOURITE_EXPERT] += 3 / (EMBEDDING_MEAN * self.width)
         self.plant_fault(weights)
         return weights
 
@@ -93,7 +95,7 @@ class Recipe:
         if self.fault is Fault.ROPE_BASE:
             weights.keys |= {name: 100 * base for name, base in weights.keys.items() if ".rope.freq_base" in name}
         elif self.fault is Fault.ZEROED_EXPERT:
-            weights.tensors["blk.0.ffn_down_exps.weight"][FAVOURITE_EXPERT] = 0
+            weights.tensors[f"blk.{self.dense_layer_count}.ffn_down_exps.weight"][FAVOURITE_EXPERT] = 0
 
     def add_embeddings(self, weights: Weights, std: float = 1.0, logit_gain: float = LOGIT_GAIN) -> None:
         weights.normal("token_embd.weight", VOCABULARY_SIZE, self.width, std=std)

@@ -1,4 +1,5 @@
-/* Qwen3.5 and 3.6: Gated DeltaNet, with gated attention in every few layers. For text, their M-RoPE is plain RoPE. */
+/* Qwen3.5 and 3.6: Gated DeltaNet, with gated attention in every few layers. For text, their M-RoPE is plain RoPE.
+ * Qwen3-Next differs only in the order of DeltaNet's heads. */
 #include "model/blocks/blocks.h"
 
 typedef struct {
@@ -15,17 +16,12 @@ typedef struct {
     const float *draft_norm;
 } qwen35;
 
-static void load_model(loader *l, void *weights) {
-    (void)weights;
-    load_ends(l, 1, 1, 0);
-}
-
 static void load_layer(loader *l, void *weights, uint32_t index) {
     qwen35_layer *layer = &((qwen35 *)weights)->layers[index];
     layer->is_recurrent = index < layer_count(l) && is_recurrent_layer(l);
     layer->mixer_norm = load_vector(l, "attn_norm.weight", stream_width(l));
     if (layer->is_recurrent) {
-        layer->deltanet = load_deltanet(l);
+        layer->deltanet = load_deltanet(l, architecture_is(l, "qwen3next"));
     } else {
         layer->attention = load_attention(l, (attention_style){.is_gated = true, .has_head_norms = true});
     }
@@ -74,9 +70,9 @@ static activation guess(pass *p, const void *weights, activation joined) {
 }
 
 const architecture qwen35_architecture = {
-    .names = {"qwen35", "qwen35moe"},
+    .names = {"qwen35", "qwen35moe", "qwen3next"},
     .weights_bytes = sizeof(qwen35),
-    .load_model = load_model,
+    .load_model = load_plain_ends,
     .load_layer = load_layer,
     .run_layer = run_layer,
     .drafter = &(const drafter_kind){.load = load_mtp, .follow = follow, .guess = guess},

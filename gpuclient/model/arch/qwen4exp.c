@@ -44,7 +44,7 @@ static void load_layer(loader *l, void *weights, uint32_t index) {
     layer->mixer_connection = load_connection(l, &w->streams, "hc_attn", true);
     layer->is_recurrent = index < layer_count(l) && is_recurrent_layer(l);
     if (layer->is_recurrent) {
-        layer->deltanet = load_deltanet(l);
+        layer->deltanet = load_deltanet(l, false);
         layer->deltanet.layer.has_sigmoid_gate = true;
     } else {
         layer->attention = load_attention(l, (attention_style){.is_gated = true, .has_head_norms = true});

@@ -107,10 +107,15 @@ attention_block load_attention(loader *l, attention_style style) {
     if (!style.key_suffix) style.key_suffix = "";
     load_heads(l, a, style.key_suffix);
     a->scale = style.scale != 0 ? style.scale : 1 / sqrtf((float)a->head_width);
-    load_rope(l, a, &style);
+    if (!style.lacks_rope) load_rope(l, a, &style);
     load_projections(l, &b, &style);
     if (style.has_head_norms) a->q_norm = load_vector(l, "attn_q_norm.weight", a->head_width);
     if (style.has_head_norms && !style.cache_owner) a->k_norm = load_vector(l, "attn_k_norm.weight", a->head_width);
+    if (style.has_whole_norms) {
+        b.whole_q_norm = load_vector(l, "attn_q_norm.weight", a->head_count * a->head_width);
+        b.whole_k_norm = load_vector(l, "attn_k_norm.weight", a->kv_head_count * a->head_width);
+    }
+    if (style.has_sinks) a->sinks = load_vector(l, "attn_sinks.weight", a->head_count);
     if (style.cache_owner) {
         share_cache(l, a, &style.cache_owner->layer);
     } else {
@@ -166,12 +171,20 @@ static void attend_to_earlier_keys(pass *p, activation out, attention_layer a, f
     earlier.ops->attention(&earlier, &(attention_args){.out = out, .layer = &a, .q = q});
 }
 
+static void norm_in_place(pass *p, float *rows, uint32_t width, const float *weight) {
+    if (!weight) return;
+    RUN_OP(p, add_norm, .out = rows, .in = rows, .weight = weight, .width = width, .rows_per_token = 1,
+           .epsilon = p->epsilon, .scale = 1);
+}
+
 void run_attention(pass *p, const attention_block *block, activation in, destination to) {
     product_list products = {0};
     float *q = add_product(p, &products, &block->q);
-    const float *k = add_product(p, &products, &block->k);
+    float *k = add_product(p, &products, &block->k);
     const float *v = block->v.weights.rows ? add_product(p, &products, &block->v) : k;
     multiply(p, &products, in);
+    norm_in_place(p, q, block->q.weights.rows, block->whole_q_norm);
+    norm_in_place(p, k, block->k.weights.rows, block->whole_k_norm);
 
     activation heads = take_activation(p, block->out.weights.columns);
     if (p->batch.is_prefill) {

@@ -21,7 +21,8 @@ void load_pair(loader *l, const char *joined, uint32_t columns, matrix_part firs
 typedef struct {
     linear q, k, v, out; /* without v, k is the value too; without k, another layer's cache is read */
     attention_layer layer;
-    bool lacks_own_keys; /* in a draft head: the token is not in the cache that it reads */
+    const float *whole_q_norm, *whole_k_norm; /* over all the heads at once; or NULL */
+    bool lacks_own_keys;                      /* in a draft head: the token is not in the cache that it reads */
 } attention_block;
 
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     float scale; /* 0 for the usual */
     bool is_gated, has_head_norms, normalises_values, rope_pairs_are_adjacent;
     bool ignores_rope_freqs, may_lack_values;
+    bool has_whole_norms, has_sinks, lacks_rope;
     const attention_block *cache_owner; /* an earlier layer whose keys and values this one reads; or NULL */
 } attention_style;
 
@@ -101,7 +103,8 @@ typedef struct {
 
 /* Whether this layer of a hybrid model is DeltaNet, and not attention. */
 bool is_recurrent_layer(loader *l);
-deltanet_block load_deltanet(loader *l);
+/* A file that groups the value heads by key head also groups the rows of the matrices that it joins. */
+deltanet_block load_deltanet(loader *l, bool groups_value_heads);
 void run_deltanet(pass *p, const deltanet_block *block, activation in, destination to);
 
 /* ---- Feed-forward: a dense block, routed experts, or routed experts beside a shared one. */
@@ -121,8 +124,10 @@ void run_ffn(pass *p, const ffn_block *block, activation in, destination to);
 typedef struct {
     const char *width_key;
     act_fn act;
-    routing rule; /* the file adds its groups and its experts' scales */
-    bool has_biases;
+    routing rule;         /* the file adds its groups and its experts' scales */
+    bool has_biases;      /* on each expert's matrices */
+    bool has_choice_bias; /* which the file adds to the rule */
+    bool weighs_by_keys;  /* the file says whether the weights are normalised, and their scale */
 } experts_style;
 
 /* Checks the layer's routed experts, and loads their router, which the model keeps. */
@@ -145,3 +150,22 @@ typedef struct {
 /* The dense block and the shared expert take the style's activation too. */
 feed_forward_block load_feed_forward(loader *l, experts_style style);
 void run_feed_forward(pass *p, const feed_forward_block *block, activation in, destination to);
+
+/* ---- A plain model: each layer adds attention and then a feed-forward block to the stream, each after a norm. These
+ * functions take a plain_model for `weights`. */
+
+typedef struct {
+    const float *attention_norm, *ffn_norm;
+    attention_block attention;
+    feed_forward_block ffn;
+} plain_layer;
+
+typedef struct {
+    plain_layer layers[MOST_LAYERS];
+} plain_model;
+
+/* The embeddings and the head, with no scale and no cap. It suits any `weights`. */
+void load_plain_ends(loader *l, void *weights);
+/* `ffn_norm` is the name of the second norm's tensor. */
+plain_layer load_plain_layer(loader *l, attention_style attention, const char *ffn_norm, experts_style ffn);
+void run_plain_layer(pass *p, const void *weights);

@@ -33,16 +33,43 @@ bool is_recurrent_layer(loader *l) {
     return key_count(l, "attention.recurrent_layers", (l->layer + 1) % interval != 0, 0, 1);
 }
 
-deltanet_block load_deltanet(loader *l) {
+static void load_channels(loader *l, deltanet_block *b) {
+    const deltanet_layer *d = &b->layer;
+    uint32_t channels = deltanet_channels(d), value_width = d->value_head_count * d->head_width;
+    if (d->groups_value_heads && find_tensor(l, "ssm_in.weight")) {
+        uint32_t values = value_width / d->key_head_count;
+        row_groups groups = {.count = d->key_head_count, .part_rows = {d->head_width, d->head_width, values, values}};
+        linear whole = load_ungrouped(l, "ssm_in", stream_width(l), groups);
+        b->qkv = rows_of(&whole, 0, channels);
+        b->gate = rows_of(&whole, channels, value_width);
+    } else {
+        load_pair(l, "attn_qkv_gate", stream_width(l),
+                  (matrix_part){.name = "attn_qkv", .rows = channels, .loaded = &b->qkv},
+                  (matrix_part){.name = "attn_gate", .rows = value_width, .loaded = &b->gate});
+    }
+}
+
+static void load_rates(loader *l, deltanet_block *b) {
+    uint32_t heads = b->layer.value_head_count, readers = heads / b->layer.key_head_count;
+    if (b->layer.groups_value_heads) {
+        row_groups groups = {.count = b->layer.key_head_count, .part_rows = {readers, readers}};
+        linear whole = load_ungrouped(l, "ssm_ba", stream_width(l), groups);
+        b->beta = rows_of(&whole, 0, heads);
+        b->alpha = rows_of(&whole, heads, heads);
+    } else {
+        load_pair(l, "ssm_beta_alpha", stream_width(l),
+                  (matrix_part){.name = "ssm_beta", .rows = heads, .loaded = &b->beta},
+                  (matrix_part){.name = "ssm_alpha", .rows = heads, .loaded = &b->alpha});
+    }
+}
+
+deltanet_block load_deltanet(loader *l, bool groups_value_heads) {
     deltanet_block b = {.layer = read_shape(l)};
     deltanet_layer *d = &b.layer;
+    d->groups_value_heads = groups_value_heads;
     uint32_t width = stream_width(l), value_width = d->value_head_count * d->head_width;
-    load_pair(l, "attn_qkv_gate", width,
-              (matrix_part){.name = "attn_qkv", .rows = deltanet_channels(d), .loaded = &b.qkv},
-              (matrix_part){.name = "attn_gate", .rows = value_width, .loaded = &b.gate});
-    load_pair(l, "ssm_beta_alpha", width,
-              (matrix_part){.name = "ssm_beta", .rows = d->value_head_count, .loaded = &b.beta},
-              (matrix_part){.name = "ssm_alpha", .rows = d->value_head_count, .loaded = &b.alpha});
+    load_channels(l, &b);
+    load_rates(l, &b);
     b.out = load_linear(l, "ssm_out", value_width, width);
     d->conv = load_floats(l, "ssm_conv1d.weight", d->conv_taps, deltanet_channels(d), 1);
     d->decay_rate = load_vector(l, "ssm_a", d->value_head_count);

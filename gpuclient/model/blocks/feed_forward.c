@@ -40,8 +40,12 @@ feed_forward_block load_feed_forward(loader *l, experts_style style) {
         return b;
     }
     load_experts(l, style);
-    if (!find_tensor(l, "ffn_gate_shexp.weight")) return b;
-    b.dense = load_ffn(l, "_shexp", ffn_width_key(l, "expert_shared_feed_forward_length"), style.act);
+    /* Several shared experts are one block, as wide as all of them. */
+    uint32_t shared_count = key_count(l, "expert_shared_count", 0, 0, MOST_EXPERTS);
+    if (!shared_count && !find_tensor(l, "ffn_gate_shexp.weight")) return b;
+    uint32_t usual_width = shared_count ? shared_count * ffn_width_key(l, style.width_key) : REQUIRED;
+    uint32_t width = key_count(l, "expert_shared_feed_forward_length", usual_width, 32, MOST_WIDTH);
+    b.dense = load_ffn(l, "_shexp", width, style.act);
     if (find_tensor(l, "ffn_gate_inp_shexp.weight")) {
         b.shared_gate = load_linear(l, "ffn_gate_inp_shexp", stream_width(l), 1);
     }

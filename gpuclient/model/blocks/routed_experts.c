@@ -48,7 +48,11 @@ static void claim_experts(loader *l, const catalog_layer *layer, bool has_biases
         if (!ref_check_format(layer->tensors[part], &cause)) loader_fail(l, "%s", cause.message);
         l->m->facts.format_mask |= (uint64_t)1 << layer->tensors[part]->format;
         skip_tensor(l, layer->tensors[part]);
-        if (has_biases) skip_tensor(l, layer->vectors[GATE_BIAS + part]);
+        if (!has_biases) continue;
+        skip_tensor(l, layer->vectors[GATE_BIAS + part]);
+        if (!layer->vectors[GATE_BIAS + part]) {
+            loader_fail(l, "the bias of tensor %.*s is missing", SLICE_ARGS(layer->tensors[part]->name));
+        }
     }
     skip_tensor(l, layer->vectors[GATE_SCALE]);
     skip_tensor(l, layer->vectors[UP_SCALE]);
@@ -68,6 +72,11 @@ void load_experts(loader *l, experts_style style) {
     router->rule = style.rule;
     check_gating(l, style.rule.gating);
     read_groups(l, &router->rule);
+    if (style.has_choice_bias) router->rule.bias = load_vector(l, "exp_probs_b.bias", c->expert_count);
+    if (style.weighs_by_keys) {
+        router->rule.skips_normalising = !key_count(l, "expert_weights_norm", 0, 0, 1);
+        router->rule.scale = key_real(l, "expert_weights_scale", 0);
+    }
     if (find_tensor(l, "ffn_down_exps.scale")) {
         router->rule.expert_scales = load_vector(l, "ffn_down_exps.scale", c->expert_count);
     }

@@ -71,19 +71,29 @@ static void upload(loader *l, void *to, const void *values, const gguf *file, fi
     }
 }
 
-/* With `where` at AREA_COUNT the matrix stays in the file, and has no data. */
-matrix place_rows(loader *l, const gguf *file, const gguf_tensor *t, uint32_t first, uint32_t count, area where) {
-    if (!t) return (matrix){0};
+static void upload_rows(loader *l, uint8_t *to, const gguf *file, const gguf_tensor *t, uint32_t first,
+                        uint32_t count) {
+    uint64_t row_bytes = block_format_bytes(t->format, t->shape[0]);
+    file_extent from = {.shard = t->shard, .offset = t->offset + first * row_bytes, .bytes = count * row_bytes};
+    upload(l, to, NULL, file, from);
+}
+
+/* A matrix of `count` of the tensor's rows, which has no data yet. */
+static matrix shape_rows(loader *l, const gguf_tensor *t, uint32_t count) {
     if (t->shape[0] % 32) {
         loader_fail(l, "the rows of tensor %.*s must be a multiple of 32 long", SLICE_ARGS(t->name));
     }
-    matrix placed = {.format = t->format, .columns = (uint32_t)t->shape[0], .rows = count};
     l->m->facts.format_mask |= (uint64_t)1 << t->format;
+    return (matrix){.format = t->format, .columns = (uint32_t)t->shape[0], .rows = count};
+}
+
+/* With `where` at AREA_COUNT the matrix stays in the file, and has no data. */
+matrix place_rows(loader *l, const gguf *file, const gguf_tensor *t, uint32_t first, uint32_t count, area where) {
+    if (!t) return (matrix){0};
+    matrix placed = shape_rows(l, t, count);
     if (where == AREA_COUNT) return placed;
-    uint64_t row_bytes = block_format_bytes(t->format, t->shape[0]);
-    file_extent from = {.shard = t->shard, .offset = t->offset + first * row_bytes, .bytes = count * row_bytes};
-    uint8_t *data = arena_take(&l->areas[where], 1, from.bytes);
-    upload(l, data, NULL, file, from);
+    uint8_t *data = arena_take(&l->areas[where], count, block_format_bytes(t->format, t->shape[0]));
+    upload_rows(l, data, file, t, first, count);
     placed.data = data;
     return placed;
 }
@@ -135,14 +145,37 @@ static const float *load_unclaimed(loader *l, tensor_name name, uint32_t count) 
     return t && !*used_flag(l, t) ? place_floats(l, claim(l, name, count, 1), 1) : NULL;
 }
 
+static area matrix_area(const loader *l) {
+    return l->dense_area == AREA_DENSE && l->layer < l->m->settings.host_layers ? AREA_HOST_DENSE : l->dense_area;
+}
+
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows) {
-    bool is_on_host = l->dense_area == AREA_DENSE && l->layer < l->m->settings.host_layers;
-    area where = is_on_host ? AREA_HOST_DENSE : l->dense_area;
+    area where = matrix_area(l);
     linear loaded = {.weights = place_matrix(l, claim(l, full_name(l, name, ".weight"), columns, rows), where)};
-    loaded.weights.is_on_host = is_on_host;
+    loaded.weights.is_on_host = where == AREA_HOST_DENSE;
     loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
     loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
     return loaded;
+}
+
+linear load_ungrouped(loader *l, const char *name, uint32_t columns, row_groups groups) {
+    uint32_t group_rows = 0;
+    for (size_t part = 0; part < COUNT_OF(groups.part_rows); part++) group_rows += groups.part_rows[part];
+    const gguf_tensor *t = claim(l, full_name(l, name, ".weight"), columns, groups.count * group_rows);
+    if (!t) return (linear){0};
+    matrix weights = shape_rows(l, t, groups.count * group_rows);
+    uint64_t row_bytes = block_format_bytes(t->format, columns);
+    uint8_t *to = arena_take(&l->areas[matrix_area(l)], weights.rows, row_bytes);
+    weights.data = to;
+    weights.is_on_host = matrix_area(l) == AREA_HOST_DENSE;
+    for (uint32_t part = 0, first = 0; l->bar && first < group_rows; part++) {
+        uint32_t rows = groups.part_rows[part];
+        for (uint32_t group = 0; group < groups.count; group++, to += rows * row_bytes) {
+            upload_rows(l, to, l->file, t, group * group_rows + first, rows);
+        }
+        first += rows;
+    }
+    return (linear){.weights = weights, .scale = load_unclaimed(l, full_name(l, name, ".scale"), 1)};
 }
 
 static void add_table(loader *l, uint32_t index, const char *name, uint32_t width, float scale, const matrix *copy) {

@@ -15,14 +15,21 @@ typedef struct {
     float least_margin; /* over the layers of the token being tried */
 } watch;
 
-/* The only sort in these graphs ranks one token's experts by their softmax. */
+/* How far one score leads another, in the router's logits. The scores are a softmax of those, or those themselves, or
+ * else come from their sigmoid, whose slope is at most 1/4. */
+static float lead(const struct ggml_tensor *scores, int32_t better, int32_t worse) {
+    const float *score = scores->data;
+    if (scores->op == GGML_OP_SOFT_MAX) return logf(score[better] / score[worse]);
+    return (score[better] - score[worse]) * (scores->src[0]->op == GGML_OP_MUL_MAT ? 1.0f : 4.0f);
+}
+
+/* Without groups of experts, the only sort in these graphs ranks one token's experts. */
 static bool watch_router(struct ggml_tensor *node, bool asking, void *data) {
     if (asking) return node->op == GGML_OP_ARGSORT;
     watch *w = data;
     const int32_t *ranked = node->data;
-    const float *probability = node->src[0]->data;
     if (w->experts_used < node->ne[0]) {
-        float margin = logf(probability[ranked[w->experts_used - 1]] / probability[ranked[w->experts_used]]);
+        float margin = lead(node->src[0], ranked[w->experts_used - 1], ranked[w->experts_used]);
         w->least_margin = fminf(w->least_margin, margin);
     }
     return true;
