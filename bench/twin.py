@@ -13,10 +13,12 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType, GGUFWriter
 
-from twins.geometry import MODELS, Geometry
+from twins.geometry import MODELS
+from twins.shapes import Geometry
 from twins.weights import POOL_ELEMENTS, TwinWeights
 
 VALUE_TYPES = {
+    bool: GGUFValueType.BOOL,
     int: GGUFValueType.UINT32,
     float: GGUFValueType.FLOAT32,
     str: GGUFValueType.STRING,

@@ -65,6 +65,7 @@ LONG = Work(QWEN, 64000, follow_up_tokens=8, cached_share=Fraction(132, 256))
 LONG_GEMMA = Work(GEMMA, 63247, cached_share=Fraction(48, 128))
 SMALL_CARD = Work(QWEN, 4096, follow_up_tokens=200, vram="6G")
 ON_CPU = Work(SMALL_QWEN, 512, on_gpu=False)
+GPT_OSS_ON_CPU = Work(Twin("gpt-oss-120b", 4), 512, on_gpu=False)
 
 
 def with_head(work: Work) -> Work:
@@ -94,6 +95,8 @@ ROWS = [
     Row("C1", ON_CPU, Metric.DECODE, Llama.CPU, 1.4),
     Row("C2", ON_CPU, Metric.PROMPT, Llama.CPU, 3.0),
     Row("C3", with_head(ON_CPU), Metric.DECODE, Llama.CPU, 1.9),
+    Row("C4", GPT_OSS_ON_CPU, Metric.DECODE, Llama.CPU, 1.3),
+    Row("C5", GPT_OSS_ON_CPU, Metric.PROMPT, Llama.CPU, 2.0),
     Row("M1", SMALL_CARD, Metric.DECODE, (COPY, COMPUTE), 0.97),
     Row("F1", SMALL_CARD, Metric.DECODE, (("--prefetch", "off"),), 0.98, PREFETCH),
     Row("F2", SMALL_CARD, Metric.DECODE, ((*COPY, "--prefetch", "off"),), 1.1, COPY + PREFETCH),

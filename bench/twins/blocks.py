@@ -62,4 +62,13 @@ def pack_q6_k(values: Floats, std: float) -> list[Bytes]:
     return [low_bits, top_bits.reshape(count, -1), np.ones((count, 16), np.uint8), half_column(step, count)]
 
 
-PACKERS = {"Q8_0": pack_q8_0, "Q4_0": pack_q4_0, "Q4_K": pack_q4_k, "Q6_K": pack_q6_k}
+def pack_mxfp4(values: Floats, std: float) -> list[Bytes]:
+    """The scale is a power of two, and the levels are unevenly spaced up to 6."""
+    exponent = round(np.log2(GRID_STDS / 2 * std / 6))
+    levels = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6]) * 2.0**exponent
+    codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, np.abs(values)) + 8 * (values < 0)
+    grid = codes.astype(np.uint8).reshape(-1, 2, 16)
+    return [np.full((len(grid), 1), 127 + exponent, np.uint8), nibbles(grid[:, 0], grid[:, 1])]
+
+
+PACKERS = {"Q8_0": pack_q8_0, "Q4_0": pack_q4_0, "Q4_K": pack_q4_k, "Q6_K": pack_q6_k, "MXFP4": pack_mxfp4}

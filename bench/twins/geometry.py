@@ -1,81 +1,15 @@
 """The keys, tensor shapes and block formats of published GGUF files, without their tokenizers.
 
-The two mixture-of-experts models match their files exactly. The two dense ones are put together from published sizes,
-so the format of a single matrix may differ from a given publisher's.
+Qwen3.6 and Gemma 4 26B match their files exactly. The others are put together from published sizes, so the format of a
+single matrix may differ from a given publisher's.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
+from gguf import LlamaFileType
 
-Value = str | int | float | list[int] | list[bool]
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple[int, ...]  # in file order: row length, rows, experts
-    block_format: str = "F32"
-
-    @property
-    def size_bytes(self) -> int:
-        return size_bytes(math.prod(self.shape), self.block_format)
-
-
-@dataclass(frozen=True)
-class Geometry:
-    architecture: str
-    keys: dict[str, Value]
-    tensors: list[Tensor]
-
-
-@dataclass(frozen=True)
-class Model:
-    """`geometry(n)` describes the model cut to its first n layers, and `with_head(n)` that with its draft head."""
-
-    geometry: Callable[[int], Geometry]
-    layer_count: int
-    has_experts: bool
-    with_head: Callable[[int], Geometry] | None = None
-
-
-def size_bytes(element_count: int, block_format: str) -> int:
-    block_elements, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[block_format]]
-    return element_count // block_elements * block_bytes
-
-
-def weight(name: str, *shape: int, of: str = "F32") -> Tensor:
-    return Tensor(f"{name}.weight", shape, of)
-
-
-def in_layer(layer: int, tensors: list[Tensor]) -> list[Tensor]:
-    return [Tensor(f"blk.{layer}.{tensor.name}", tensor.shape, tensor.block_format) for tensor in tensors]
-
-
-def feed_forward(suffix: str, width: int, ffn_width: int, *experts: int, of: str) -> list[Tensor]:
-    return [
-        weight(f"ffn_gate{suffix}", width, ffn_width, *experts, of=of),
-        weight(f"ffn_up{suffix}", width, ffn_width, *experts, of=of),
-        weight(f"ffn_down{suffix}", ffn_width, width, *experts, of=of),
-    ]
-
-
-def describe(
-    name: str, architecture: str, file_type: LlamaFileType, top_k: int, keys: Mapping[str, Value], tensors: list[Tensor]
-) -> Geometry:
-    general: dict[str, Value] = {
-        "general.type": "model",
-        "general.name": name,
-        "general.quantization_version": 2,
-        "general.file_type": int(file_type),
-        "general.sampling.top_k": top_k,
-        "general.sampling.top_p": 0.95,
-        "general.sampling.temp": 1.0,
-    }
-    return Geometry(architecture, general | {f"{architecture}.{key}": value for key, value in keys.items()}, tensors)
-
+from twins.large import LARGE_MODELS
+from twins.shapes import Geometry, Model, Tensor, Value, describe, feed_forward, in_layer, weight
 
 QWEN_VOCABULARY = 248320
 GEMMA_VOCABULARY = 262144
@@ -179,6 +113,19 @@ def with_mtp_block(body: Geometry) -> Geometry:
     ]
     keys = body.keys | {f"{prefix}.block_count": layer_count + 1, f"{prefix}.nextn_predict_layers": 1}
     return Geometry(prefix, keys, body.tensors + in_layer(layer_count, block))
+
+
+def qwen_next(layer_count: int) -> Geometry:
+    """Qwen3.6's layers, with more experts, and with DeltaNet's two small matrices in one."""
+    body = qwen_35b(layer_count, experts=512, experts_used=10, vocabulary=151936)
+    keys = {name.removeprefix("qwen35moe."): value for name, value in body.keys.items() if "general." not in name}
+    del keys["rope.dimension_sections"]
+    tensors = [
+        Tensor(t.name.replace("beta", "ba"), (t.shape[0], 2 * t.shape[1]), t.block_format) if "beta" in t.name else t
+        for t in body.tensors
+        if "ssm_alpha" not in t.name
+    ]
+    return describe("Qwen3-Next-80B-A3B", "qwen3next", LlamaFileType.MOSTLY_Q4_K_M, 20, keys, tensors)
 
 
 def qwen_4b(layer_count: int) -> Geometry:
@@ -303,4 +250,6 @@ MODELS = {
     "gemma-4-26b-a4b": Model(gemma_26b, 30, has_experts=True),
     "qwen3.5-4b": Model(qwen_4b, 32, has_experts=False),
     "gemma-4-e4b": Model(gemma_e4b, 42, has_experts=False),
+    "qwen3-next-80b-a3b": Model(qwen_next, 48, has_experts=True),
+    **LARGE_MODELS,
 }

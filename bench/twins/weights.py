@@ -10,7 +10,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from twins.blocks import Floats, encode
-from twins.geometry import Tensor, size_bytes
+from twins.shapes import Tensor, size_bytes
 
 SEED = 2026
 FIRST_DRIFTING_ID = 1000

@@ -1,6 +1,7 @@
 """The plan's figures for published models, from sparse files of their real geometry."""
 
 import json
+import math
 import os
 import re
 
@@ -10,6 +11,7 @@ from support.held_endpoint import held_endpoint
 from support.server import LAUNCH_LINE
 from twin import write_twin
 from twins.geometry import MODELS
+from twins.large import LARGE_MODELS
 
 MIB = 1 << 20
 QWEN, GEMMA, QWEN_4B, GEMMA_E4B = "qwen3.6-35b-a3b", "gemma-4-26b-a4b", "qwen3.5-4b", "gemma-4-e4b"
@@ -142,7 +144,7 @@ def test_drafts_take_only_what_is_to_spare(plan):
 def test_the_documented_figures_are_the_plans(plan, pytestconfig):
     text = (pytestconfig.rootpath / "docs/memory.md").read_text()
     rows = re.findall(r"^\|([^|]*)\| (The same with )?`(.*)` \| ([\d,]+) \| (\w+)%? \| ([\d,]+) \|", text, re.MULTILINE)
-    assert len(rows) > len(MODELS)
+    assert len(rows) > 4
     name, flags = "", []
     for title, is_same, more, context, percent, vram_mib in rows:
         name = title.split()[0].lower() if title.strip() else name
@@ -153,6 +155,28 @@ def test_the_documented_figures_are_the_plans(plan, pytestconfig):
         if percent != "Dense":
             share = made["expert_cache_slots"] / made["experts_per_layer"] / MODELS[name].layer_count
             assert 100 * share == pytest.approx(int(percent), abs=0.6), flags
+
+
+def test_the_manuals_table_of_large_models_is_what_the_plan_says(plan, files, pytestconfig):
+    text = (pytestconfig.rootpath / "docs/models.md").read_text()
+    rows = re.findall(r"^\| (\S+) \| (\d+) \| (\d+) \| (\d+) GB \| ([\d,]+) \| ([\d.]+)% \|$", text, re.MULTILINE)
+    assert {row[0].lower() for row in rows} >= set(LARGE_MODELS)
+
+    def holds_every_layer(name: str, card: int) -> dict | None:
+        made = plan(name, "--vram", f"{card * 1024 - 256}M")
+        return made if made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count else None
+
+    for title, *figures in rows:
+        name = title.lower()
+        card, made = next((card, made) for card in (4, 6, 8, 12, 16, 24, 32) if (made := holds_every_layer(name, card)))
+        layers = [t for t in MODELS[name].geometry(MODELS[name].layer_count).tensors if "down_exps.weight" in t.name]
+        assert figures == [
+            f"{files[name].stat().st_size / 1e9:.0f}",
+            str(math.ceil((made["bytes"]["experts", "daemon"] + made["ram_bytes"]) / (1 << 30))),
+            str(card),
+            f"{made['context']:,}",
+            f"{100 * made['expert_cache_slots'] / made['experts_per_layer'] / len(layers):.1f}",
+        ], name
 
 
 @pytest.mark.parametrize("change", [("-np", 8, "--vram", "13G"), ("--vram", "11G")], ids=["slots", "desktop"])

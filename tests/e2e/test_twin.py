@@ -10,7 +10,8 @@ from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, quants
 
 import twin
 from twins.blocks import encode
-from twins.geometry import MODELS, Geometry, Tensor
+from twins.geometry import MODELS
+from twins.shapes import Geometry, Tensor
 from twins.weights import DRIFTING_ID_COUNT, FIRST_DRIFTING_ID
 
 MIB = 1 << 20
@@ -87,7 +88,24 @@ def test_dense_models_have_their_published_sizes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("block_format", "most_error"), [("Q8_0", 0.03), ("Q6_K", 0.04), ("Q4_K", 0.13), ("Q4_0", 0.13)]
+    ("model", "billions"),
+    [
+        ("gpt-oss-20b", 21),
+        ("gpt-oss-120b", 117),
+        ("qwen3-next-80b-a3b", 80),
+        ("flint-40b", 40),
+        ("minimax-m2", 229),
+        ("glm-4.5-air", 106),
+        ("glm-4.7", 355),
+    ],
+)
+def test_large_models_have_their_published_parameters(model, billions):
+    tensors = MODELS[model].geometry(MODELS[model].layer_count).tensors
+    assert sum(np.prod(tensor.shape) for tensor in tensors) / 1e9 == pytest.approx(billions, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("block_format", "most_error"), [("Q8_0", 0.03), ("Q6_K", 0.04), ("Q4_K", 0.13), ("Q4_0", 0.13), ("MXFP4", 0.14)]
 )
 def test_blocks_decode_to_the_values_packed(block_format, most_error):
     values = np.random.default_rng(1).standard_normal(1 << 16, np.float32) * 0.02

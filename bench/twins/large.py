@@ -1,0 +1,166 @@
+"""Large models whose layers are attention and then a feed-forward block, from their published sizes.
+
+The dense matrices are Q8_0. The experts have 4.5 bits a weight, but gpt-oss's are MXFP4, as published.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from gguf import LlamaFileType
+
+from twins.shapes import Geometry, Model, Tensor, Value, describe, feed_forward, in_layer, weight
+
+DENSE = "Q8_0"
+SIGMOID = 2  # of expert_gating_func
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    name: str
+    architecture: str
+    layer_count: int
+    context: int
+    vocabulary: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_size: int = 128
+    experts: int
+    experts_used: int
+    expert_width: int
+    expert_format: str = "Q4_K"
+    shared_experts: int = 0
+    dense_layers: int = 0
+    dense_width: int = 0
+
+    def attention(self, biases: bool = False) -> list[Tensor]:
+        rows = {"attn_q": self.heads, "attn_k": self.kv_heads, "attn_v": self.kv_heads}
+        return [
+            *(weight(name, self.width, heads * self.head_size, of=DENSE) for name, heads in rows.items()),
+            *(Tensor(f"{name}.bias", (heads * self.head_size,)) for name, heads in rows.items() if biases),
+            weight("attn_output", self.heads * self.head_size, self.width, of=DENSE),
+        ]
+
+    def head_norms(self) -> list[Tensor]:
+        return [weight("attn_q_norm", self.head_size), weight("attn_k_norm", self.head_size)]
+
+    def ffn(self, layer: int, choice_bias: bool = False) -> list[Tensor]:
+        if layer < self.dense_layers:
+            return feed_forward("", self.width, self.dense_width, of=DENSE)
+        shared = feed_forward("_shexp", self.width, self.shared_experts * self.expert_width, of=DENSE)
+        return [
+            weight("ffn_gate_inp", self.width, self.experts),
+            *([Tensor("exp_probs_b.bias", (self.experts,))] if choice_bias else []),
+            *feed_forward("_exps", self.width, self.expert_width, self.experts, of=self.expert_format),
+            *(shared if self.shared_experts else []),
+        ]
+
+    def geometry(self, keys: dict[str, Value], ffn_norm: str, layers: list[list[Tensor]]) -> Geometry:
+        common: dict[str, Value] = {
+            "block_count": len(layers),
+            "context_length": self.context,
+            "vocab_size": self.vocabulary,
+            "embedding_length": self.width,
+            "feed_forward_length": self.dense_width or self.expert_width,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+            "expert_count": self.experts,
+            "expert_used_count": self.experts_used,
+            "expert_feed_forward_length": self.expert_width,
+        }
+        if self.shared_experts:
+            common |= {
+                "leading_dense_block_count": self.dense_layers,
+                "expert_shared_count": self.shared_experts,
+                "expert_gating_func": SIGMOID,
+                "expert_weights_norm": True,
+            }
+        tensors = [weight(name, self.width, self.vocabulary, of=DENSE) for name in ("token_embd", "output")]
+        tensors.append(weight("output_norm", self.width))
+        for layer, own in enumerate(layers):
+            tensors += in_layer(layer, [weight("attn_norm", self.width), weight(ffn_norm, self.width), *own])
+        file_type = LlamaFileType.MOSTLY_MXFP4_MOE if self.expert_format == "MXFP4" else LlamaFileType.MOSTLY_Q4_K_M
+        return describe(self.name, self.architecture, file_type, 40, common | keys, tensors)
+
+
+def gpt_oss(s: Sizes, layer_count: int) -> Geometry:
+    keys: dict[str, Value] = {
+        "attention.sliding_window": 128,
+        "rope.freq_base": 150000.0,
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 32.0,
+        "rope.scaling.original_context_length": 4096,
+    }
+    layer = [
+        *s.attention(biases=True),
+        Tensor("attn_output.bias", (s.width,)),
+        weight("attn_sinks", s.heads),
+        *s.ffn(0),
+        Tensor("ffn_gate_inp.bias", (s.experts,)),
+        *(Tensor(f"ffn_{part}_exps.bias", (s.expert_width, s.experts)) for part in ("gate", "up")),
+        Tensor("ffn_down_exps.bias", (s.width, s.experts)),
+    ]
+    return s.geometry(keys, "post_attention_norm", [layer] * layer_count)
+
+
+def minimax(s: Sizes, layer_count: int) -> Geometry:
+    keys: dict[str, Value] = {"rope.dimension_count": 64, "rope.freq_base": 5e6, "expert_gating_func": SIGMOID}
+    norms = [weight("attn_q_norm", s.heads * s.head_size), weight("attn_k_norm", s.kv_heads * s.head_size)]
+    return s.geometry(keys, "ffn_norm", [[*s.attention(), *norms, *s.ffn(0, choice_bias=True)]] * layer_count)
+
+
+def glm(s: Sizes, layer_count: int, is_air: bool = False) -> Geometry:
+    """Without the draft block."""
+    keys: dict[str, Value] = {"rope.dimension_count": 64, "rope.freq_base": 1e6}
+    keys["expert_weights_scale"] = 1.0 if is_air else 2.5
+    attention = s.attention(biases=True) + ([] if is_air else s.head_norms())
+    layers = [attention + s.ffn(layer, choice_bias=True) for layer in range(layer_count)]
+    return s.geometry(keys, "post_attention_norm", layers)
+
+
+def flint(s: Sizes, layer_count: int) -> Geometry:
+    slides = [1 < layer < s.layer_count - 1 and layer % 4 != 1 for layer in range(layer_count)]
+    keys: dict[str, Value] = {
+        "attention.sliding_window": 513,
+        "attention.sliding_window_pattern": slides,
+        "attention.rope_pattern": slides,
+        "expert_shared_feed_forward_length": s.shared_experts * s.expert_width,
+    }
+    attention = [*s.attention(), *s.head_norms(), weight("attn_sinks", s.heads)]
+    return s.geometry(keys, "ffn_norm", [attention + s.ffn(layer) for layer in range(layer_count)])
+
+
+GPT_OSS = partial(
+    Sizes, architecture="gpt-oss", context=131072, vocabulary=201088, width=2880, heads=64, kv_heads=8, head_size=64,
+    experts_used=4, expert_width=2880, expert_format="MXFP4",
+)  # fmt: skip
+GLM = partial(Sizes, architecture="glm4moe", vocabulary=151552, heads=96, kv_heads=8, experts_used=8, shared_experts=1)
+
+# fmt: off
+FAMILIES: list[tuple[Callable[[Sizes, int], Geometry], Sizes]] = [
+    (gpt_oss, GPT_OSS(name="gpt-oss-20b", layer_count=24, experts=32)),
+    (gpt_oss, GPT_OSS(name="gpt-oss-120b", layer_count=36, experts=128)),
+    (flint, Sizes(
+        name="Flint-40B", architecture="flint", layer_count=49, context=262144, vocabulary=150144, width=2048,
+        heads=32, kv_heads=4, experts=256, experts_used=6, expert_width=512, shared_experts=2, dense_layers=2,
+        dense_width=6144)),
+    (minimax, Sizes(
+        name="MiniMax-M2", architecture="minimax-m2", layer_count=62, context=196608, vocabulary=200064, width=3072,
+        heads=48, kv_heads=8, experts=256, experts_used=8, expert_width=1536)),
+    # Air's widths are no multiples of 256, as the K formats need.
+    (partial(glm, is_air=True), GLM(
+        name="GLM-4.5-Air", layer_count=46, context=131072, width=4096, experts=128, expert_width=1408,
+        expert_format="Q4_0", dense_layers=1, dense_width=10944)),
+    (glm, GLM(
+        name="GLM-4.7", layer_count=92, context=202752, width=5120, experts=160, expert_width=1536, dense_layers=3,
+        dense_width=12288)),
+]
+# fmt: on
+
+LARGE_MODELS = {
+    sizes.name.lower(): Model(partial(family, sizes), sizes.layer_count, has_experts=True) for family, sizes in FAMILIES
+}
