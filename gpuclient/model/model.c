@@ -1,7 +1,6 @@
 /* A model's life: measured from its header, then given memory, then read. */
 #include "model/internal.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #define STAGING_BYTES (4 * MIB)
@@ -33,19 +32,7 @@ static bool find_architecture(model *m, error *err) {
     return m->architecture != NULL;
 }
 
-static void refuse_rope_scaling(loader *l) {
-    char key[128];
-    slice type = {0};
-    snprintf(key, sizeof key, "%s.rope.scaling.type", l->architecture);
-    if (!gguf_string(gguf_find_key(l->file, key), &type)) {
-        bool has_factor = key_real(l, "rope.scaling.factor", 1) != 1 || key_real(l, "rope.scale_linear", 1) != 1;
-        type = slice_of(has_factor ? "linear" : "none");
-    }
-    if (!slice_is(type, "none")) loader_fail(l, "RoPE scaling of type %.*s is not supported", SLICE_ARGS(type));
-}
-
 void read_common_keys(loader *l) {
-    refuse_rope_scaling(l);
     l->epsilon = key_real(l, "attention.layer_norm_rms_epsilon", 0);
     if (l->epsilon == 0) loader_fail(l, "the key %s.attention.layer_norm_rms_epsilon is missing or 0", l->architecture);
 }

@@ -8,6 +8,19 @@ enum { MOST_TABLES = 2, MOST_CONTEXT = 1 << 24, MOST_UBATCH_TOKENS = 1 << 16 };
 
 typedef enum { EMBEDDINGS_IN_FILE, EMBEDDINGS_IN_RAM, EMBEDDINGS_IN_VRAM } embeddings_tier;
 
+typedef enum { ROPE_AS_IN_FILE, ROPE_UNSCALED, ROPE_LINEAR, ROPE_YARN } rope_scaling;
+
+/* A field that is 0 leaves the choice to the file. */
+typedef struct {
+    rope_scaling scaling;
+    float factor, base, magnitude;
+    /* YaRN slows the pairs that turn less than `slow_turns` times in the original context by the whole factor. Those
+     * that turn more than `fast_turns` times are spared `kept_share` of that. */
+    uint32_t original_context;
+    float fast_turns, slow_turns, kept_share;
+    bool has_kept_share; /* which may be 0 */
+} rope_settings;
+
 typedef struct {
     bool is_gpu;
     uint32_t sequence_count, context; /* each sequence's */
@@ -16,6 +29,7 @@ typedef struct {
     uint32_t key_format, value_format;
     uint32_t host_layers; /* the first so many keep their matrices in pinned memory */
     bool has_kv_on_host;
+    rope_settings rope;
     embeddings_tier embeddings;
     bool hashes_rows; /* of embedding tables in the file, which then outlast a write that leaves their rows alone */
     bool has_head;    /* see drafter.h */

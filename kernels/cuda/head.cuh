@@ -62,7 +62,7 @@ template <uint32_t TEAM = WARP> DEVICE void rotate(float *head, const attention_
         uint32_t first = l.rope_pairs_are_adjacent ? 2 * n : n;
         uint32_t second = first + (l.rope_pairs_are_adjacent ? 1 : l.rope_pair_count);
         float2 turn = cosine_and_sine(static_cast<float>(position) * l.rope_rates[n]);
-        float a = head[first], b = head[second];
+        float a = fmaf(head[first], l.rope_growth, head[first]), b = fmaf(head[second], l.rope_growth, head[second]);
         head[first] = a * turn.x - b * turn.y;
         head[second] = a * turn.y + b * turn.x;
     }

@@ -34,6 +34,7 @@ typedef struct {
     bool normalises_values;       /* per head, with no weight */
     bool rope_pairs_are_adjacent; /* (2n, 2n + 1), or else (n, n + rope_pair_count) */
     uint32_t rope_pair_count;
+    float rope_growth;            /* the cosines and sines are multiplied by 1 + this */
     const float *rope_rates;      /* radians per position, for each pair */
     const float *q_norm, *k_norm; /* per head, before RoPE; or NULL */
     kv_cache kv;

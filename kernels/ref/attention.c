@@ -20,6 +20,8 @@ static void rotate(const attention_layer *l, float *head, const float *cosines, 
 static void find_angles(const attention_layer *l, uint32_t position, float *cosines, float *sines) {
     for (uint32_t n = 0; n < l->rope_pair_count; n++) {
         sincosf((float)position * l->rope_rates[n], &sines[n], &cosines[n]);
+        cosines[n] *= 1 + l->rope_growth;
+        sines[n] *= 1 + l->rope_growth;
     }
 }
 

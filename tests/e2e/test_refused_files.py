@@ -110,8 +110,18 @@ def test_a_scale_tensor_that_cannot_be_applied(programs, tmp_path, commands, nam
     assert_refused(programs, commands, tmp_path / "model.gguf", name)
 
 
-def test_rope_scaling(programs, tmp_path):
-    assert_refused(programs, CLIENTS, write_changed(tmp_path / "m.gguf", {"llama.rope.scaling.type": "yarn"}), "yarn")
+@pytest.mark.parametrize(
+    ("scaling", "flags", "cause"),
+    [
+        ("longrope", (), "longrope"),
+        (2, (), "rope.scaling.type must be a string"),
+        ("none", ("--rope-scale", 4), "--rope-scaling"),
+        ("yarn", ("--yarn-attn-factor", 2), "--yarn-attn-factor"),
+    ],
+)
+def test_rope_scaling_that_cannot_be_obeyed(programs, tmp_path, scaling, flags, cause):
+    path = write_changed(tmp_path / "model.gguf", {"llama.rope.scaling.type": scaling})
+    assert_refused(programs, [(*command, *flags) for command in CLIENTS], path, cause)
 
 
 def test_a_tensor_that_the_architecture_has_no_use_for(programs, tmp_path):

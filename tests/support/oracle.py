@@ -64,10 +64,10 @@ class Oracle:
             self.results[key] = run(self.folder / driver, model, *arguments)
         return self.results[key]
 
-    def logits(self, model: Path, tokens: Sequence[int], prefill: int) -> np.ndarray:
+    def logits(self, model: Path, tokens: Sequence[int], prefill: int, *rope_flags: object) -> np.ndarray:
         """A row for the last of the first `prefill` ids, which go in as one prompt, and a row for each later id."""
         threads = min(8, len(os.sched_getaffinity(0))) if model.stat().st_size > THREADED_FILE_BYTES else 1
-        rows = self.drive("logits", model, threads, prefill, *tokens)
+        rows = self.drive("logits", model, threads, prefill, *tokens, *rope_flags)
         return np.frombuffer(rows, "<f4").reshape(len(tokens) - prefill + 1, -1)
 
     def clear_tokens(self, model: Path, count: int, experts_used: int) -> list[int]:

@@ -1,5 +1,7 @@
 #include "cli/flags/planned.h"
 
+#include "cli/flags/rope.h"
+
 #define OPTION_OF(name, ...) [PLANNED_##name] = OPT_##name,
 static const option options_of_planned[PLANNED_COUNT] = {PLANNED_SETTINGS(OPTION_OF)};
 
@@ -29,7 +31,7 @@ load_mode load_mode_of(const setting *options) {
 }
 
 plan_settings plan_settings_of(const setting *options) {
-    plan_settings settings = {0};
+    plan_settings settings = {.rope = rope_settings_of(options)};
     for (planned_id id = 0; id < PLANNED_COUNT; id++) {
         const setting *given = &options[options_of_planned[id]];
         int64_t typed = given->integer;

@@ -2,6 +2,7 @@
 #include "cli/flags/hub.h"
 #include "cli/flags/planned.h"
 #include "cli/flags/prompt.h"
+#include "cli/flags/rope.h"
 #include "cli/flags/sampling.h"
 #include "experts/daemons/fleet.h"
 #include "transport/transport.h"
@@ -117,6 +118,7 @@ void options_check(uint32_t command_bit, const setting *options, buffer *complai
     hub_flags_check(options, complaints);
     check_values(options, complaints);
     planned_check(options, complaints);
+    rope_flags_check(options, complaints);
     check_daemon(options, complaints);
     options_check_overrides(options, complaints);
     sampling_check(options, complaints);

@@ -43,6 +43,7 @@ struct plan_settings {
     PLANNED_SETTINGS(PLANNED_FIELD)
 #undef PLANNED_FIELD
 
+    rope_settings rope;
     const gguf *head_file;     /* of a draft head that is not in the model's; or NULL */
     bool has_remote_daemon;    /* over a network */
     bool serves;               /* the program keeps conversations, with checkpoints and a prompt cache */

@@ -50,6 +50,7 @@ static model_settings model_settings_for(const plan *p, const catalog *c) {
         .value_format = (uint32_t)s->value_format.value,
         .host_layers = is_gpu ? c->body_layer_count - (uint32_t)MIN(s->device_layers.value, c->body_layer_count) : 0,
         .has_kv_on_host = is_gpu && !s->offloads_kv.value,
+        .rope = s->rope,
         .embeddings = has_tables_on_cpu ? EMBEDDINGS_IN_VRAM : s->embeddings.value,
         .hashes_rows = s->serves,
         .has_head = run_tokens > 1 && s->draft_sources.value & DRAFTS_OF_HEAD,

@@ -29,21 +29,6 @@ static void load_heads(loader *l, attention_layer *a, const char *suffix) {
     }
 }
 
-static void load_rope(loader *l, attention_layer *a, const attention_style *style) {
-    uint32_t width = width_key(l, "rope.dimension_count", style->key_suffix, a->head_width, a->head_width);
-    double base = key_real(l, *style->key_suffix ? "rope.freq_base_swa" : "rope.freq_base", 10000);
-    if (width % 2) loader_fail(l, "RoPE turns pairs, and so cannot cover %u elements", width);
-    a->rope_pair_count = width / 2;
-
-    float rates[MOST_HEAD_WIDTH / 2];
-    for (uint32_t n = 0; n < a->rope_pair_count; n++) rates[n] = 1;
-    if (!style->ignores_rope_freqs && find_tensor(l, "rope_freqs.weight")) {
-        read_floats(l, "rope_freqs.weight", rates, a->rope_pair_count);
-    }
-    for (uint32_t n = 0; n < a->rope_pair_count; n++) rates[n] = (float)(pow(base, -2.0 * n / width) / rates[n]);
-    a->rope_rates = upload_floats(l, rates, a->rope_pair_count);
-}
-
 static void load_projections(loader *l, attention_block *b, const attention_style *style) {
     uint32_t width = stream_width(l), out_width = b->layer.head_count * b->layer.head_width;
     uint32_t q_rows = out_width * (style->is_gated ? 2 : 1), kv_rows = b->layer.kv_head_count * b->layer.head_width;

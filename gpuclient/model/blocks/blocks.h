@@ -33,6 +33,9 @@ typedef struct {
     const attention_block *cache_owner; /* an earlier layer whose keys and values this one reads; or NULL */
 } attention_style;
 
+/* Sets the layer's RoPE from the file and the flags, and may raise its `scale`. That and `head_width` must be set. Of
+ * the style it reads `ignores_rope_freqs`, and `key_suffix`: a layer with keys of its own is never scaled. */
+void load_rope(loader *l, attention_layer *a, const attention_style *style);
 attention_block load_attention(loader *l, attention_style style);
 void run_attention(pass *p, const attention_block *block, activation in, destination to);
 /* Only stores the tokens' keys and values, in a layer that has no window. */

@@ -27,7 +27,8 @@ static attention_layer read_heads(loader *l, const attention_layer *attention) {
     attention_layer heads = {.kv_head_count = 1,
                              .epsilon = attention->epsilon,
                              .rope_pair_count = attention->rope_pair_count,
-                             .rope_rates = attention->rope_rates};
+                             .rope_rates = attention->rope_rates,
+                             .rope_growth = attention->rope_growth};
     heads.head_count = key_count(l, "attention.indexer.head_count", REQUIRED, 1, MOST_INDEX_HEADS);
     heads.head_width = key_count(l, "attention.indexer.key_length", REQUIRED, 32, MOST_INDEX_WIDTH);
     if (heads.head_width % 32 || heads.head_width < 2 * heads.rope_pair_count) {

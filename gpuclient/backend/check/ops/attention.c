@@ -148,6 +148,7 @@ static void attention_reads_every_pair_of_cache_formats(checker *ck) {
         c.layer.kv.key_format = formats[i / 3];
         c.layer.kv.value_format = formats[i % 3];
         c.layer.rope_pairs_are_adjacent = i % 2;
+        c.layer.rope_growth = i % 4 ? 0 : 0.25f;
         check_attention(ck, &c, 2, 5);
     }
 }

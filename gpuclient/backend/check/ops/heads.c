@@ -67,6 +67,7 @@ static void play_prepare_heads(rig *r, const void *argument) {
                          .head_width = WIDTH,
                          .epsilon = 1e-6f,
                          .rope_pair_count = WIDTH / 4,
+                         .rope_growth = 0.25f,
                          .kv = {.key_format = FORMAT_F16, .value_format = FORMAT_F16, .capacity = CAPACITY}};
     size_t cache_count = (size_t)CAPACITY * KV_WIDTH, query_count = (size_t)r->token_count * Q_HEADS * WIDTH;
     l.rope_rates = rig_floats(r, l.rope_pair_count, 0, 1);
