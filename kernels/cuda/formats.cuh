@@ -3,6 +3,8 @@
 #pragma once
 
 #include "cuda/formats/floats.cuh"
+#include "cuda/formats/iq1_m.cuh"
+#include "cuda/formats/iq1_s.cuh"
 #include "cuda/formats/iq2_s.cuh"
 #include "cuda/formats/iq2_xs.cuh"
 #include "cuda/formats/iq2_xxs.cuh"
@@ -12,6 +14,7 @@
 #include "cuda/formats/iq4_xs.cuh"
 #include "cuda/formats/mxfp4.cuh"
 #include "cuda/formats/nvfp4.cuh"
+#include "cuda/formats/q2_0.cuh"
 #include "cuda/formats/q2_k.cuh"
 #include "cuda/formats/q3_k.cuh"
 #include "cuda/formats/q4_0.cuh"
@@ -42,7 +45,7 @@ template <typename... A, typename... B> format_list<A..., B...> operator+(format
 
 /* A choice tries them in this order, so the commonest come first. */
 using quantised_formats = format_list<q4_k, q8_0, q6_k, q5_k, q4_0, iq4_xs, mxfp4, iq3_s, iq3_xxs, iq2_s, iq2_xs,
-                                      iq2_xxs, q3_k, q2_k, nvfp4, q5_0, q5_1, q4_1, iq4_nl>;
+                                      iq2_xxs, q3_k, q2_k, q2_0, iq1_m, iq1_s, nvfp4, q5_0, q5_1, q4_1, iq4_nl>;
 using float_formats = format_list<f32, f16, bf16>;
 using weight_formats = decltype(quantised_formats() + float_formats());
 using kv_formats = format_list<f16, q8_0, q4_0>;

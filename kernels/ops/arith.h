@@ -47,7 +47,7 @@ ARITH uint32_t complete_signs(uint32_t bits) {
 
 #define HAS_UNIT_GROUPS(format)                                                                                        \
     ((format) == FORMAT_Q2_K || (format) == FORMAT_Q3_K || (format) == FORMAT_Q6_K || (format) == FORMAT_IQ2_XS ||     \
-     (format) == FORMAT_IQ2_S || (format) == FORMAT_NVFP4)
+     (format) == FORMAT_IQ2_S || (format) == FORMAT_IQ1_M || (format) == FORMAT_NVFP4)
 
 ARITH bool is_float_format(uint32_t format) {
     return format == FORMAT_F32 || format == FORMAT_F16 || format == FORMAT_BF16;

@@ -7,12 +7,13 @@ import numpy as np
 from gguf import quants
 
 HEAD = """\
-/* The codebooks of the IQ2 and IQ3 formats, for every back end. Written by make_codebooks.py.
+/* The codebooks of the IQ1, IQ2 and IQ3 formats, for every back end. Written by make_codebooks.py.
  * The values are from the gguf package of llama.cpp: MIT License, Copyright (c) 2023 Georgi Gerganov.
  *
  * A code gives the magnitudes of a few weights, each as its index among the format's levels.
  *   IQ3   4 weights. Nibble n is weight n.
- *   IQ2   8 weights. The low two bits of nibble n are weight n, and the high two are weight n + 4. */
+ *   IQ2   8 weights. The low two bits of nibble n are weight n, and the high two are weight n + 4.
+ *   IQ1   As IQ2, but the levels have their signs. IQ1_M uses the codes of IQ1_S. */
 #pragma once
 
 #include <stdint.h>
@@ -45,5 +46,5 @@ def codebook(name: str) -> str:
 
 
 if __name__ == "__main__":
-    print(HEAD, *map(codebook, ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]), sep="\n\n")
+    print(HEAD, *map(codebook, ["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]), sep="\n\n")
     print("/* clang-format on */")

@@ -21,15 +21,19 @@ typedef struct {
 
 /* clang-format off */
 #define REF_FORMATS(X) \
-    X(F32) X(F16) X(BF16) X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) \
-    X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
+    X(F32) X(F16) X(BF16) X(Q8_0) X(Q2_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) \
+    X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
 /* clang-format on */
 
 #define DECLARE_FORMAT(name) extern const ref_format ref_##name;
 REF_FORMATS(DECLARE_FORMAT)
 
+static inline uint16_t read_u16(const uint8_t *at) {
+    return (uint16_t)(at[0] | at[1] << 8);
+}
+
 static inline float read_half(const uint8_t *at) {
-    return ref_half_to_float((uint16_t)(at[0] | at[1] << 8));
+    return ref_half_to_float(read_u16(at));
 }
 
 static inline uint32_t read_word(const uint8_t *at) {
@@ -51,6 +55,14 @@ static inline int read_nibble(const uint8_t *bytes, uint32_t stripe, uint32_t i)
 /* Pair of bits i, where each 32 bytes hold four stripes of 32 pairs. */
 static inline int read_bit_pair(const uint8_t *bytes, uint32_t i) {
     return bytes[32 * (i / 128) + i % 32] >> 2 * (i / 32 % 4) & 3;
+}
+
+/* Eight weights from one IQ1 code, in eighths: -1, 0 or 1, shifted up or down by an eighth. */
+static inline void expand_iq1(int8_t *q, uint32_t code, bool shifts_down) {
+    for (uint32_t i = 0; i < 8; i++) {
+        int level = (int)(code >> (i % 4 * 4 + i / 4 * 2) & 3) - 1;
+        q[i] = (int8_t)(8 * level + (shifts_down ? -1 : 1));
+    }
 }
 
 /* Eight weights from one IQ2 code, or four from each of two IQ3 codes. A set bit of `signs` negates its weight. */

@@ -29,13 +29,16 @@ enum {
     FORMAT_IQ2_XXS = 16,
     FORMAT_IQ2_XS = 17,
     FORMAT_IQ3_XXS = 18,
+    FORMAT_IQ1_S = 19,
     FORMAT_IQ4_NL = 20,
     FORMAT_IQ3_S = 21,
     FORMAT_IQ2_S = 22,
     FORMAT_IQ4_XS = 23,
+    FORMAT_IQ1_M = 29,
     FORMAT_BF16 = 30,
     FORMAT_MXFP4 = 39,
     FORMAT_NVFP4 = 40,
+    FORMAT_Q2_0 = 42,
     FORMAT_ID_LIMIT = 44
 };
 

@@ -1,5 +1,6 @@
 """Every block format decodes as the gguf package does, and the files that llama.cpp's tools write run."""
 
+import hashlib
 import itertools
 import zlib
 
@@ -12,9 +13,10 @@ from support.model_files import is_matrix, write_gguf
 from support.oracle import Expectation, run, tolerance
 from support.tiny_models import Llama, random_tokens
 
+# But for Q2_0, which neither the gguf package nor this llama.cpp knows.
 EVERY_FORMAT = (
     *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
-    *("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"),
+    *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"),
 )
 # llama-quantize's type, and the format that it gives the first layer's gates.
 PUBLISHED_TYPES = {
@@ -25,6 +27,9 @@ PUBLISHED_TYPES = {
     "IQ2_M": "IQ2_S",
     "MXFP4_MOE": "MXFP4",
 }
+Q2_0 = 42
+# Of the floats that dequantize_row_q2_0, in ggml 0.20.2, makes of the blocks in the test below.
+Q2_0_SHA256 = "3466d29ee923d471aacef972bf1fcaaf311aa189478ce029c2df796c3dce0a45"
 SMALL = Llama(expert_count=4)
 # Enough layers for each format to be an expert's matrix, and a dense one.
 DEEP = Llama(expert_count=4, layer_count=8)
@@ -36,7 +41,7 @@ def drive(programs, *arguments, stdin=b""):
 
 
 def test_these_are_all_the_formats(programs):
-    assert {GGMLQuantizationType(int(number)).name for number in drive(programs).split()} == set(EVERY_FORMAT)
+    assert set(map(int, drive(programs).split())) == {Q2_0, *(GGMLQuantizationType[name] for name in EVERY_FORMAT)}
 
 
 @pytest.mark.parametrize("name", EVERY_FORMAT)
@@ -50,6 +55,33 @@ def test_any_bytes_decode_as_in_the_gguf_package(programs, name):
     assert np.isfinite(expected).mean() > 0.9
     decoded = np.frombuffer(drive(programs, block_format.value, stdin=blocks.tobytes()), "<f4")
     assert np.array_equal(decoded, expected, equal_nan=True)
+
+
+def test_q2_0_decodes_as_in_ggml(programs):
+    blocks = np.frombuffer(hashlib.shake_128(b"Q2_0").digest(18 << 12), np.uint8).reshape(-1, 18).copy()
+    blocks[:, 1] &= 0xFB  # Every scale is finite.
+    assert hashlib.sha256(drive(programs, Q2_0, stdin=blocks.tobytes())).hexdigest() == Q2_0_SHA256
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_q2_0_gives_the_bits_of_the_same_weights_in_q4_0(programs, tmp_path, backend):
+    """Rows of 320 and 192 end within a tile."""
+    weights, two_bits, four_bits = Llama(expert_count=4, width=320, ffn_width=192).build(), {}, {}
+    for name, values in weights.tensors.items():
+        if is_matrix(name, values.ndim):
+            drawn = drive(programs, Q2_0, values.size, values.std() / 2, zlib.crc32(name.encode()))
+            blocks = np.frombuffer(drawn, np.uint8).reshape(-1, 18)
+            nibbles = (blocks[:, 2:, None] >> np.uint8([0, 2, 4, 6]) & 3).reshape(-1, 2, 16) + 7
+            widened = np.hstack([blocks[:, :2].repeat(2, axis=0), nibbles[:, 0] | nibbles[:, 1] << 4])
+            two_bits[name], four_bits[name] = (blocks, Q2_0), (widened, GGMLQuantizationType.Q4_0)
+    write_gguf(weights, tmp_path / "two.gguf", blocks=two_bits)
+    write_gguf(weights, tmp_path / "four.gguf", blocks=four_bits)
+
+    expected = programs.logits(tmp_path / "four.gguf", random_tokens(20), 17, backend=backend)
+    assert np.isfinite(expected).all() and len(np.unique(expected)) > expected.size / 2
+    for flags in ((CACHE, 0, "--miss", "compute"), (CACHE, 2, "--miss", "copy")):
+        logits = programs.logits(tmp_path / "two.gguf", random_tokens(20), 17, *flags, backend=backend)
+        assert np.array_equal(logits, expected)
 
 
 @pytest.fixture

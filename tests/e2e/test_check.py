@@ -195,7 +195,7 @@ def blocks_with_a_bad_scale(kind, random):
     [
         "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1",
         "Q2_K Q3_K Q4_K Q5_K Q6_K MXFP4 IQ4_NL IQ4_XS",
-        "IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S",
+        "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S",
     ],
     ids=["plain", "k", "codebook"],
 )

@@ -69,7 +69,8 @@ def write_gguf(
         format_name = mixed_format(name) if block_format == "MIXED" else block_format
         tensor_format = GGMLQuantizationType[format_name if is_matrix(name, values.ndim) else "F32"]
         data, tensor_format = (blocks or {}).get(name) or (quants.quantize(values, tensor_format), tensor_format)
-        writer.add_tensor(name, data, raw_dtype=tensor_format)
+        # As signed bytes the writer takes the shape on trust, and need not know the format.
+        writer.add_tensor(name, np.ascontiguousarray(data).view(np.int8), values.shape, tensor_format)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

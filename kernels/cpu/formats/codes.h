@@ -1,11 +1,11 @@
-/* What the IQ2 and IQ3 formats share: numbers pick codes from ops/codebooks.h, and a code's nibbles pick levels.
+/* What the IQ1 to IQ3 formats share: numbers pick codes from ops/codebooks.h, and a code's nibbles pick levels.
  * Numbers and codes come in pairs, one in each half of a lane's word. */
 #pragma once
 
 #include "cpu/formats/fields.h"
 #include "ops/codebooks.h"
 
-/* One build serves all five formats. */
+/* One build serves all the formats. */
 __attribute__((noinline)) static floats read_half_and_words(words *v, const uint8_t *block, size_t row_bytes,
                                                             size_t count) {
     for (size_t i = 0; i < count; i += 8) transpose_32_bytes(v + i, block + 2 + 4 * i, row_bytes);
@@ -48,9 +48,7 @@ INLINE void set_odd_scales(floats *out, floats factor, const words *v, size_t wo
 INLINE void spread_codes(words *nibbles, words codes) {
     static const uint8_t firsts_then_seconds[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     codes = pick_bytes(codes, repeat_16_bytes(firsts_then_seconds));
-    ints low = (ints)(codes & 15 * EACH_BYTE), high = (ints)(codes >> 4 & 15 * EACH_BYTE);
-    nibbles[0] = (words)INTRINSIC(unpacklo_epi8)(low, high);
-    nibbles[1] = (words)INTRINSIC(unpackhi_epi8)(low, high);
+    interleave_bytes(nibbles, codes & 15 * EACH_BYTE, codes >> 4 & 15 * EACH_BYTE);
 }
 
 #define IQ2_CODING ((byte_coding){.largest = 107, .offset = 64})

@@ -40,6 +40,12 @@ INLINE words spread_byte(words v, uint32_t byte) {
     return pick_bytes(v, (load_words(starts) + byte) * EACH_BYTE);
 }
 
+/* Within each 128 bits, the bytes of `a` and `b` in turn: the first eight of each, and then the rest. */
+INLINE void interleave_bytes(words *out, words a, words b) {
+    out[0] = (words)INTRINSIC(unpacklo_epi8)((ints)a, (ints)b);
+    out[1] = (words)INTRINSIC(unpackhi_epi8)((ints)a, (ints)b);
+}
+
 /* The flags of word k, in a spread byte that holds those of words k and k ^ 1. */
 INLINE uint32_t flag_bits(uint32_t k) {
     return 0x08040201u << k % 2 * 4;

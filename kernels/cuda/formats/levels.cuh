@@ -49,3 +49,14 @@ DEVICE uint32_t unit_signs(uint32_t first, uint32_t second) {
 DEVICE float odd_scale(const uint8_t *block, uint32_t bits) {
     return read_half(block) * static_cast<float>(2 * (bits & 15) + 1);
 }
+
+/* In eighths. Each of the two codes has a byte of `low` and three high bits, and is shifted down by a 1 or up by a 0. */
+DEVICE uint4 iq1_unit(uint32_t low, uint32_t first_high, uint32_t second_high, uint32_t first_down,
+                      uint32_t second_down) {
+    using levels = level_table<-7, 1, 9, 0, -9, -1, 7, 0>;
+    auto four = [](uint32_t code, uint32_t down) { return levels::pick((code & 0x3333) | down * 0x4444); };
+    uint32_t first = iq1_s_codes[(low & 255) | (first_high & 7) << 8];
+    uint32_t second = iq1_s_codes[low >> 8 | (second_high & 7) << 8];
+    return {four(first, first_down), four(first >> 2, first_down), four(second, second_down),
+            four(second >> 2, second_down)};
+}
