@@ -7,7 +7,7 @@
 #include <string.h>
 
 static bool is_multiplied(const gguf_tensor *t, const model_facts *facts) {
-    if (!goes_through_blas(t->format)) return false;
+    if (!goes_through_blas(t->format) || model_ignores_tensor(t)) return false;
     for (uint32_t i = 0; i < facts->table_count; i++) {
         if (t == facts->tables[i]) return false;
     }

@@ -109,6 +109,8 @@ struct loader {
 
 /* model.c. Reads the norms' epsilon, and refuses what no architecture supports. */
 void read_common_keys(loader *l);
+/* What some files call a tensor instead, without "blk.N."; or NULL. */
+const char *other_spelling(const char *name);
 
 /* weights.c. claim_tensor checks a matrix and marks it as used, and is NULL once anything has failed. */
 const gguf_tensor *claim_tensor(loader *l, const char *name, uint32_t columns, uint32_t rows);

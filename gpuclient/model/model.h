@@ -68,6 +68,8 @@ model *model_open(const catalog *c, const model_settings *settings, error *err);
 void model_close(model *m);
 const model_facts *model_describe(const model *m);
 model_sizes model_measure(const model *m);
+/* Whether the tensor is of something that shares the text model's file, such as a vision encoder. */
+bool model_ignores_tensor(const gguf_tensor *t);
 
 /* Takes all but prefill's workspace from the back end, which keeps it. */
 bool model_allocate(model *m, backend *b, error *err);

@@ -112,6 +112,10 @@ static bool add_layer(catalog *c, uint32_t index, error *err) {
     const gguf_tensor *gate = fused ? fused : gguf_find_tensor(c->file, "blk.%u.ffn_gate_exps.weight", index);
     const gguf_tensor *up = fused ? fused : gguf_find_tensor(c->file, "blk.%u.ffn_up_exps.weight", index);
     const gguf_tensor *down = gguf_find_tensor(c->file, "blk.%u.ffn_down_exps.weight", index);
+    if (gguf_find_tensor(c->file, "blk.%u.ffn_gate.0.weight", index)) {
+        return error_set(err, "it has a tensor for each expert, a layout from before April 2024 that is not supported: "
+                              "download a newer conversion of the model");
+    }
     if (!gate && !up && !down) return true;
     if (!gate) return error_set(err, "tensor blk.%u.ffn_gate_exps.weight is missing", index);
     if (!up) return error_set(err, "tensor blk.%u.ffn_up_exps.weight is missing", index);

@@ -128,7 +128,7 @@ typedef enum {
     GGUF_F64
 } gguf_type;
 
-/* A scalar reads as an array of one. */
+/* A scalar reads as an array of one. The items of an array of arrays cannot be read. */
 typedef struct {
     slice name;
     gguf_type type; /* of the items */

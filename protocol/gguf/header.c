@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_KEYS = 1 << 16, MOST_TENSORS = 1 << 20, LONGEST_TENSOR_NAME = 63 };
+enum { MOST_KEYS = 1 << 16, MOST_TENSORS = 1 << 20, LONGEST_TENSOR_NAME = 63, MOST_ARRAY_DEPTH = 16 };
 #define MOST_ELEMENTS ((uint64_t)1 << 48)
 #define LEAST_READ_BYTES (64 * KIB)
 
@@ -80,22 +80,34 @@ static slice take_string(reader *r) {
     return data ? (slice){(const char *)data, size} : slice_of("");
 }
 
+/* Moves past `count` values of one type, which lie within `depth` arrays. */
+static bool skip_values(reader *r, uint64_t type, uint64_t count, uint32_t depth, error *err) {
+    if (type > GGUF_F64) return error_set(err, "the unknown value type %" PRIu64, type);
+    if (depth > MOST_ARRAY_DEPTH) return error_set(err, "arrays that nest more than %d deep", MOST_ARRAY_DEPTH);
+    if (type == GGUF_STRING) {
+        for (uint64_t i = 0; i < count && !r->overran; i++) take_string(r);
+    } else if (type == GGUF_ARRAY) {
+        for (uint64_t i = 0; i < count && !r->overran; i++) {
+            uint64_t inner_type = take_number(r, 4);
+            if (!skip_values(r, inner_type, take_number(r, 8), depth + 1, err)) return false;
+        }
+    } else {
+        take(r, MIN(count, MOST_ELEMENTS) * gguf_type_bytes((gguf_type)type));
+    }
+    return true;
+}
+
 static bool parse_key(reader *r, gguf_value *v, error *err) {
     v->name = take_string(r);
     uint64_t type = take_number(r, 4);
     v->is_array = type == GGUF_ARRAY;
     if (v->is_array) type = take_number(r, 4);
     v->count = v->is_array ? take_number(r, 8) : 1;
-    if (type > GGUF_F64 || type == GGUF_ARRAY) {
-        return error_set(err, "key %.*s has the unknown value type %" PRIu64, SLICE_ARGS(v->name), type);
+    v->data = r->data + r->at;
+    if (!skip_values(r, type, v->count, v->is_array, err)) {
+        return error_set(err, "key %.*s has %s", SLICE_ARGS(v->name), err->message);
     }
     v->type = (gguf_type)type;
-    v->data = r->data + r->at;
-    if (v->type == GGUF_STRING) {
-        for (uint64_t i = 0; i < v->count && !r->overran; i++) take_string(r);
-    } else {
-        take(r, MIN(v->count, MOST_ELEMENTS) * gguf_type_bytes(v->type));
-    }
     return true;
 }
 

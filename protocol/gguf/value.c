@@ -11,8 +11,9 @@ uint32_t gguf_type_bytes(gguf_type type) {
 }
 
 bool gguf_integer(const gguf_value *v, uint64_t index, int64_t *out) {
-    if (!v || index >= v->count || v->type == GGUF_STRING || v->type == GGUF_F32 || v->type == GGUF_F64) return false;
+    if (!v || index >= v->count || v->type == GGUF_F32 || v->type == GGUF_F64) return false;
     uint32_t bytes = gguf_type_bytes(v->type), spare_bits = 64 - 8 * bytes;
+    if (!bytes) return false;
     uint64_t bits = 0;
     memcpy(&bits, v->data + index * bytes, bytes);
     bool is_signed = v->type == GGUF_I8 || v->type == GGUF_I16 || v->type == GGUF_I32 || v->type == GGUF_I64;

@@ -70,6 +70,14 @@ def test_expert_formats_differ_whatever_the_file_type_says(programs, tiny_models
     assert pools["expert_cache", "vram"] == pools["experts", "daemon"]
 
 
+def test_a_nested_array_in_the_header_is_passed_over(programs, tiny_models, tmp_path):
+    weights = Qwen35().build()
+    weights.keys = {"general.nested": [[[1, 2], [3]], [["a" * 100_000, ""]], [0.5]]} | weights.keys
+    write_gguf(weights, tmp_path / "nested.gguf", "Q8_0")
+    expected = programs.logits(tiny_models.path(Qwen35(), "Q8_0"), TOKENS, PREFILL)
+    assert np.array_equal(programs.logits(tmp_path / "nested.gguf", TOKENS, PREFILL), expected)
+
+
 def test_planning_a_200_gb_file_reads_only_its_header(programs, tmp_path):
     geometry = MODELS["qwen3.6-35b-a3b"].geometry(224)
     geometry.keys["qwen35moe.expert_count"] = 512

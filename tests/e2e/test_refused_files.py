@@ -124,6 +124,15 @@ def test_rope_scaling_that_cannot_be_obeyed(programs, tmp_path, scaling, flags, 
     assert_refused(programs, [(*command, *flags) for command in CLIENTS], path, cause)
 
 
+def test_an_old_mixtral_with_a_tensor_for_each_expert(programs, tmp_path):
+    weights = Llama.narrow().build()
+    for name in [name for name in weights.tensors if "_exps" in name]:
+        for expert, values in enumerate(weights.tensors.pop(name)):
+            weights.tensors[name.replace("_exps", f".{expert}")] = values
+    write_gguf(weights, tmp_path / "model.gguf", "Q8_0")
+    assert_refused(programs, ALL, tmp_path / "model.gguf", "a tensor for each expert", "newer conversion")
+
+
 def test_a_tensor_that_the_architecture_has_no_use_for(programs, tmp_path):
     weights = Llama.narrow().build()
     weights.norm("blk.1.attn_sinks", 3)

@@ -100,6 +100,35 @@ TEST(contradictions_are_named) {
     CHECK_CONTAINS(err.message, "key two?lines appears twice");
 }
 
+/* `depth` arrays, each within the last, of which the innermost has no items of `type`. */
+static gguf *open_nested(uint32_t depth, uint32_t type, error *err) {
+    gguf_writer w = {0};
+    writer_add_array(&w, "nested", GGUF_ARRAY, "", 1);
+    for (uint32_t level = 2; level <= depth; level++) {
+        buffer_append(&w.keys, &(uint32_t){level < depth ? GGUF_ARRAY : type}, 4);
+        buffer_append(&w.keys, &(uint64_t){level < depth}, 8);
+    }
+    writer_add_u32(&w, "next", 7);
+    return open_written(&w, err);
+}
+
+TEST(nested_arrays_are_passed_over_up_to_a_depth) {
+    error err;
+    gguf *g = open_nested(16, GGUF_STRING, &err);
+    CHECK_OK(g, err);
+    int64_t number = 0;
+    CHECK(!gguf_integer(gguf_find_key(g, "nested"), 0, &number));
+    CHECK(!gguf_real(gguf_find_key(g, "nested"), 0, &(double){0}));
+    CHECK(gguf_integer(gguf_find_key(g, "next"), 0, &number));
+    CHECK_EQ(number, 7);
+    gguf_close(g);
+
+    CHECK(!open_nested(17, GGUF_STRING, &err));
+    CHECK_CONTAINS(err.message, "key nested has arrays that nest more than 16 deep");
+    CHECK(!open_nested(3, 13, &err));
+    CHECK_CONTAINS(err.message, "key nested has the unknown value type 13");
+}
+
 TEST(every_truncation_is_refused) {
     gguf_writer w = begin_model(EXPERTS, 0);
     buffer bytes = writer_finish(&w);

@@ -11,15 +11,25 @@ typedef struct {
     char text[96];
 } tensor_name;
 
-static tensor_name full_name(const loader *l, const char *name, const char *suffix) {
+static tensor_name in_layer(const loader *l, const char *name) {
     tensor_name full;
     /* The one tensor that layers share. */
     if (l->layer == NO_LAYER || strcmp(name, "rope_freqs.weight") == 0) {
-        snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
+        snprintf(full.text, sizeof full.text, "%s", name);
     } else {
-        snprintf(full.text, sizeof full.text, "blk.%u.%s%s", l->layer, name, suffix);
+        snprintf(full.text, sizeof full.text, "blk.%u.%s", l->layer, name);
     }
     return full;
+}
+
+/* The usual name, unless the file has only the other. */
+static tensor_name full_name(const loader *l, const char *name, const char *suffix) {
+    char joined[64];
+    snprintf(joined, sizeof joined, "%s%s", name, suffix);
+    tensor_name usual = in_layer(l, joined);
+    if (!other_spelling(joined) || gguf_find_tensor(l->file, "%s", usual.text)) return usual;
+    tensor_name other = in_layer(l, other_spelling(joined));
+    return gguf_find_tensor(l->file, "%s", other.text) ? other : usual;
 }
 
 const gguf_tensor *find_tensor(const loader *l, const char *name) {
@@ -200,7 +210,7 @@ void check_all_tensors_used(loader *l) {
     const gguf_tensor *tensors = gguf_tensors(l->file, &count);
     for (size_t i = 0; i < count && !l->has_failed; i++) {
         slice name = tensors[i].name;
-        if (l->is_used[i] || is_in_unused_block(l, name)) continue;
+        if (l->is_used[i] || is_in_unused_block(l, name) || model_ignores_tensor(&tensors[i])) continue;
         if (name.size > suffix_size && !memcmp(name.data + name.size - suffix_size, for_4_bit_inputs, suffix_size)) {
             continue;
         }

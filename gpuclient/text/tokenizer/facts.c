@@ -7,6 +7,8 @@ static const char *const ending_spellings[] = {
     "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",
 };
 
+enum { MOST_LISTED_ENDS = 1024 };
+
 static bool read_id(const tokenizer *t, const gguf_value *v, uint64_t index, uint32_t *out, error *err) {
     int64_t id;
     if (!gguf_integer(v, index, &id) || id < 0 || id >= t->facts.token_count)
@@ -57,6 +59,12 @@ static bool read_ends(tokenizer *t, const gguf *g, error *err) {
     add_end(t, turn_end);
     add_end(t, message_end);
     add_end(t, sentence_end);
+    const gguf_value *listed = gguf_find_key(g, KEY("eos_token_ids")); /* in Ollama's files */
+    for (uint64_t i = 0; listed && i < MIN(listed->count, MOST_LISTED_ENDS); i++) {
+        uint32_t token = NO_TOKEN;
+        if (!read_id(t, listed, i, &token, err)) return false;
+        add_end(t, token);
+    }
     for (size_t i = 0; i < COUNT_OF(ending_spellings); i++)
         add_end(t, vocabulary_find(t, slice_of(ending_spellings[i])));
     return true;

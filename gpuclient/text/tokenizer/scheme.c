@@ -49,6 +49,7 @@ bool scheme_select(tokenizer *t, const gguf *g, error *err) {
         return error_set(err, "the file has no tokenizer: " KEY("model") " is '%.*s'", SLICE_ARGS(model));
     bool has_pre = gguf_string(gguf_find_key(g, KEY("pre")), &pre);
     bool knows_model = false;
+    mend_scheme_names(g, &model, &pre);
 
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
         if (!slice_is(model, schemes[i].model)) continue;

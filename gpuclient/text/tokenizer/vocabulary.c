@@ -73,6 +73,9 @@ static bool check_one_each(const tokenizer *t, const gguf_value *v, error *err) 
 
 static bool index_token(tokenizer *t, uint32_t id, error *err) {
     slice spelling = tokenizer_spelling(t, id);
+    /* Ollama's converter leaves byte tokens unmarked. */
+    if (t->types[id] == TYPE_NORMAL && !t->scheme->is_byte_level && vocabulary_byte_of(spelling) >= 0)
+        t->types[id] = TYPE_BYTE;
     if (t->types[id] == TYPE_BYTE) {
         int byte = vocabulary_byte_of(spelling);
         if (byte < 0) return error_set(err, "byte token %u is '%.*s', not <0xHH>", id, SLICE_ARGS(spelling));

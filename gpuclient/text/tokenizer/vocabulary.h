@@ -80,3 +80,6 @@ typedef struct {
 
 bool merger_encode(merger *m, const tokenizer *t, slice word, token_list *out, error *err);
 void merger_free(merger *m);
+
+/* Turns tokenizer.ggml.model and .pre, as the file has them, into the names that llama.cpp's converter writes. */
+void mend_scheme_names(const gguf *g, slice *model, slice *pre);
