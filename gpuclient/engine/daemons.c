@@ -30,6 +30,7 @@ static local_daemons find_own_daemon(const catalog *c, uint64_t deadline_ns) {
 local_daemons find_local_daemons(const engine *e) {
     uint64_t deadline_ns = clock_now_ns() + e->config.timeout_ns;
     if (!e->catalog->expert_count) return (local_daemons){0};
+    if (is_given(e->config.ram_bytes)) return (local_daemons){.is_lacking = !e->config.settings.has_remote_daemon};
     if (e->config.endpoint_count) return find_named_daemons(&e->config, deadline_ns);
     return find_own_daemon(e->catalog, deadline_ns);
 }

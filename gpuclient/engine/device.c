@@ -31,9 +31,9 @@ static uint64_t usual_margin_bytes(const backend *b, uint64_t free_bytes) {
 }
 
 /* Windows lets about half of its RAM be pinned, and WSL2 has less RAM than Windows. Linux has no limit, and starves. */
-static uint64_t pinnable_bytes(void) {
-    uint64_t ram_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
-    if (host_is_wsl()) return ram_bytes / 100 * WSL_PINNABLE_PERCENT;
+static uint64_t pinnable_bytes(choice stated) {
+    uint64_t ram_bytes = is_given(stated) ? stated.value : (uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
+    if (!is_given(stated) && host_is_wsl()) return ram_bytes / 100 * WSL_PINNABLE_PERCENT;
     return ram_bytes - MIN(ram_bytes / 5, UNPINNED_BYTES);
 }
 
@@ -88,7 +88,7 @@ static bool open_gpu(engine *e, plan_budget *budget, error *err) {
     if (!check_kernels(e, err)) return false;
     if (!rehearse_products(e, err)) return false;
     if (!check_mailbox(e, err)) return false;
-    budget->pinnable_bytes = pinnable_bytes();
+    budget->pinnable_bytes = pinnable_bytes(e->config.ram_bytes);
     budget->is_gpu = true;
     budget->cuda_ram_bytes = MAX(host_anonymous_bytes(), before_bytes) - before_bytes;
     measure_vram(e, budget);
@@ -101,7 +101,7 @@ static void assume_gpu(engine *e, plan_budget *budget) {
     budget->vram_bytes = e->config.vram_bytes.value;
     budget->cuda_vram_bytes = ASSUMED_CUDA_VRAM_BYTES;
     budget->cuda_ram_bytes = ASSUMED_CUDA_RAM_BYTES;
-    budget->pinnable_bytes = pinnable_bytes();
+    budget->pinnable_bytes = pinnable_bytes(e->config.ram_bytes);
     snprintf(e->budget_origin, sizeof e->budget_origin, "--vram");
 }
 
@@ -109,6 +109,7 @@ bool open_device(engine *e, plan_budget *budget, error *err) {
     const engine_config *config = &e->config;
     error why;
     *budget = (plan_budget){.ram_bytes = host_available_bytes(&why) + host_anonymous_bytes()};
+    if (is_given(config->ram_bytes)) budget->ram_bytes = config->ram_bytes.value;
     if (is_given(config->settings.device_layers) && !config->settings.device_layers.value) return open_cpu(e, err);
     if (!config->only_plans || !is_given(config->vram_bytes)) return open_gpu(e, budget, err);
     assume_gpu(e, budget);

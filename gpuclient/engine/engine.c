@@ -113,6 +113,7 @@ bool engine_check_fit(const engine *e, error *err) {
     bool is_vram = p->short_tier == TIER_VRAM;
     error limit;
     host_available_bytes(&limit);
+    if (is_given(e->config.ram_bytes)) error_set(&limit, "--ram gives %s", size_format(e->config.ram_bytes.value).text);
     if (e->pending_bytes) {
         error_set(&limit, "%s, of which a daemon that is loading will take %s", limit.message,
                   size_format(e->pending_bytes).text);

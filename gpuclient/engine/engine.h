@@ -17,6 +17,7 @@ typedef struct {
     plan_settings settings;
     choice vram_bytes, margin_bytes;
     bool only_plans; /* then a given vram_bytes needs no GPU, and none is opened */
+    choice ram_bytes; /* free on another machine, for only_plans */
 
     const char *const *endpoints;
     uint32_t endpoint_count;

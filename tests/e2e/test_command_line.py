@@ -169,6 +169,7 @@ REFUSED = [
     ("--key-file", None, "key", "--experts"),
     ("--experts", None, "carrier:pigeon", "shm:"),
     ("--experts-timeout", None, "0", "seconds"),
+    ("--ram-bandwidth --vram-bandwidth --link-bandwidth", None, "0", "GB a second"),
     ("-c", "CTX_SIZE", "4k", "whole number"),
     ("-np", "N_PARALLEL", "17", "16"),
     ("-np", "N_PARALLEL", "0", "at least one"),

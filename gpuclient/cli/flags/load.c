@@ -26,6 +26,7 @@ engine_config engine_config_of(const setting *options) {
         .head_path = options[OPT_HEAD_FILE].text,
         .settings = plan_settings_of(options),
         .vram_bytes = number_of(&options[OPT_VRAM]),
+        .ram_bytes = number_of(&options[OPT_RAM]),
         .margin_bytes = derived(&options[OPT_FIT_MARGIN], (uint64_t)options[OPT_FIT_MARGIN].integer * MIB),
         .endpoints = options[OPT_EXPERTS].texts,
         .endpoint_count = options[OPT_EXPERTS].text_count,

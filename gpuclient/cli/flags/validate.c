@@ -76,6 +76,13 @@ static void check_daemon(const setting *options, buffer *complaints) {
     }
 }
 
+static void check_bandwidths(const setting *options, buffer *complaints) {
+    for (const setting *s = &options[OPT_RAM_BANDWIDTH]; s <= &options[OPT_LINK_BANDWIDTH]; s++) {
+        if (s->source && (s->real < 0.001 || s->real > 1e5))
+            flags_complain(complaints, s->name, "'%s' is not from 0.001 to 100000 GB a second", s->text);
+    }
+}
+
 static bool is_listed(flag_table table, const char *prefix, slice rest) {
     for (const flag *f = table.flags; f < table.flags + table.count; f++) {
         if (!f->environment || strncmp(f->environment, prefix, strlen(prefix)) != 0) continue;
@@ -120,6 +127,7 @@ void options_check(uint32_t command_bit, const setting *options, buffer *complai
     planned_check(options, complaints);
     rope_flags_check(options, complaints);
     check_daemon(options, complaints);
+    check_bandwidths(options, complaints);
     options_check_overrides(options, complaints);
     sampling_check(options, complaints);
     prompt_check(options, complaints);

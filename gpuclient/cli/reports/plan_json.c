@@ -1,5 +1,6 @@
 /* The plan as JSON, for `expert plan --json`, the server's /plan and the text report. */
 #include "cli/flags/planned.h"
+#include "cli/reports/ceiling.h"
 #include "cli/reports/plan.h"
 
 static void add_setting(json_t *settings, const char *key, const char *flag_name, setting_source source,
@@ -132,7 +133,7 @@ static json_t *describe_shortfall(const plan *p) {
 
 json_t *plan_json(const session *s, const plan *p) {
     // clang-format off
-    return json_pack("{sb sI si si si sI sI sI sI so so so so so so so}",
+    return json_pack("{sb sI si si si sI sI sI sI so so so so so so so so}",
         "fits", p->fits,
         "context", (json_int_t)p->settings.context.value,
         "slots", (int)p->model.sequence_count,
@@ -147,6 +148,7 @@ json_t *plan_json(const session *s, const plan *p) {
         "pools", list_pools(p),
         "settings", describe_settings(s, p),
         "notices", list_notices(s, p),
+        "ceiling", ceiling_json(s->call->options, p),
         "shortfall", describe_shortfall(p),
         "remedy", describe_remedy(s, p));
     // clang-format on

@@ -1,4 +1,5 @@
 /* The plan for a person: a bar and a list of pools for each tier, the settings, and what to do if it does not fit. */
+#include "cli/reports/ceiling.h"
 #include "cli/reports/plan.h"
 
 #include <string.h>
@@ -114,6 +115,7 @@ bool plan_print(const session *s, FILE *out, error *err) {
     json_array_foreach(json_object_get(report, "notices"), index, notice) {
         fprintf(out, "notice: %s\n", json_string_value(notice));
     }
+    ceiling_print(json_object_get(report, "ceiling"), out);
     print_verdict(s->model->plan, json_object_get(report, "remedy"), out);
     json_decref(report);
     return true;
