@@ -30,7 +30,7 @@ static bool encode(answer *a, const setting *options, slice text, error *err) {
     const served_model *m = a->session.model;
     if (m->defaults.is_raw)
         return tokenizer_encode(m->tokenizer, text, ENCODE_BOS | ENCODE_SPECIALS, &a->prompt.tokens, err);
-    if (!m->chat) return error_set(err, "the file has no chat template; use --raw to give the model plain text");
+    if (!m->chat) return error_set(err, "the file has no chat template; use --raw to give the model plain text, or name one with --chat-template-file");
     json_t *messages = prompt_start_messages(options, err);
     bool ok = messages && prompt_add_message(messages, "user", text, err) &&
               chat_prepare(m->chat, &(chat_request){.messages = messages, .variables = m->variables}, &a->prompt, err);

@@ -6,7 +6,7 @@
 chat *chat_create(const gguf *g, const tokenizer *t, const slice *source, error *err) {
     slice own = {0};
     if (!source && (!gguf_string(gguf_find_key(g, "tokenizer.chat_template"), &own) || !own.size)) {
-        error_set(err, "the file has no chat template; name one with --chat-template-file, or use --raw to give the model plain text");
+        error_set(err, "the file has no chat template; use --raw to give the model plain text");
         return NULL;
     }
     chat *c = alloc_zeroed(sizeof *c, err);
