@@ -34,7 +34,9 @@ def test_the_cpus_ceiling_is_the_bandwidth_over_what_a_token_reads(programs, tin
     recipe = Llama()
     tensors = recipe.build().tensors
     expert_share = recipe.experts_used / recipe.expert_count
-    read = sum(t.nbytes * (expert_share if "_exps" in name else name != "token_embd.weight") for name, t in tensors.items())
+    read = sum(
+        t.nbytes * (expert_share if "_exps" in name else name != "token_embd.weight") for name, t in tensors.items()
+    )
     ceiling = programs.plan(tiny_models.path(recipe), "-ngl", 0, "--ram-bandwidth", 50)["ceiling"]
     assert ceiling["tokens_per_second"] == pytest.approx(50e9 / read, rel=1e-3)
     assert ceiling["bound_by"] == "ram"

@@ -9,8 +9,8 @@ typedef struct {
 } real_range;
 
 static const real_range ranges[] = {
-    {OPT_ROPE_SCALE, NAN, 1e-6, 1e6},    {OPT_ROPE_RATE_SCALE, 0, 1e-6, 1e6}, {OPT_ROPE_BASE, 0, 2, 1e15},
-    {OPT_YARN_KEPT_SHARE, -1, 0, 1},     {OPT_YARN_MAGNITUDE, -1, 1e-3, 1e3}, {OPT_YARN_FAST_TURNS, -1, 1e-6, 1e6},
+    {OPT_ROPE_SCALE, NAN, 1e-6, 1e6},     {OPT_ROPE_RATE_SCALE, 0, 1e-6, 1e6}, {OPT_ROPE_BASE, 0, 2, 1e15},
+    {OPT_YARN_KEPT_SHARE, -1, 0, 1},      {OPT_YARN_MAGNITUDE, -1, 1e-3, 1e3}, {OPT_YARN_FAST_TURNS, -1, 1e-6, 1e6},
     {OPT_YARN_SLOW_TURNS, -1, 1e-6, 1e6},
 };
 

@@ -55,7 +55,8 @@ void ceiling_print(const json_t *ceiling, FILE *out) {
             json_real_value(json_object_get(ceiling, "tokens_per_second")), size_format((uint64_t)bytes).text, path);
     fputs("It is not a measurement, and leaves out the KV cache, arithmetic and waits.\n", out);
     if (share > 0 && share < 1) {
-        fprintf(out, "It takes experts to be used evenly, so that %.0f%% are hits. A model with favourites hits more.\n",
+        fprintf(out,
+                "It takes experts to be used evenly, so that %.0f%% are hits. A model with favourites hits more.\n",
                 100 * share);
     }
 }

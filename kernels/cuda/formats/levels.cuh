@@ -50,7 +50,8 @@ DEVICE float odd_scale(const uint8_t *block, uint32_t bits) {
     return read_half(block) * static_cast<float>(2 * (bits & 15) + 1);
 }
 
-/* In eighths. Each of the two codes has a byte of `low` and three high bits, and is shifted down by a 1 or up by a 0. */
+/* In eighths. Each of the two codes has a byte of `low` and three high bits, and is shifted down by a 1 or up by a 0.
+ */
 DEVICE uint4 iq1_unit(uint32_t low, uint32_t first_high, uint32_t second_high, uint32_t first_down,
                       uint32_t second_down) {
     using levels = level_table<-7, 1, 9, 0, -9, -1, 7, 0>;
