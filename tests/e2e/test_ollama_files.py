@@ -24,7 +24,7 @@ def rename(weights, old, new):
 def add_encoders(weights, *prefixes):
     for prefix in prefixes:
         weights.matrix(f"{prefix}blk.0.attn_q", 64, 32)
-        weights.normal(f"{prefix}blk.0.input_min", 1)
+        weights.normal(f"{prefix}blk.0.input_min", 1, std=1.0)
 
 
 def as_ollamas_qwen(weights):
