@@ -8,6 +8,7 @@ from gguf import TokenType
 
 from support.agreement import DEVICES
 from support.model_files import write_gguf
+from support.tiny_families import GptOss, Qwen3Next
 from support.tiny_gemma import Gemma4
 from support.tiny_models import Llama, Qwen35, random_tokens
 from support.tiny_weights import Weights
@@ -42,7 +43,27 @@ def as_ollamas_gemma(weights):
     add_encoders(weights, "v.", "a.", "mm.", "model.vision_tower.")
 
 
+def as_ollamas_qwen_next(weights):
+    rename(weights, "ssm_dt.bias", "ssm_dt")
+    weights.set_keys({"attention.head_count_kv": [0, 1]})
+
+
+def rename_architecture(weights, name):
+    weights.keys = {key.replace(f"{weights.architecture}.", f"{name}."): value for key, value in weights.keys.items()}
+    weights.architecture = name
+
+
+def as_ollamas_gpt_oss(weights):
+    rename(weights, "attn_output.", "attn_out.")
+    rename(weights, "attn_sinks.weight", "attn_sinks")
+    rename(weights, "post_attention_norm", "ffn_norm")
+    del weights.keys["gpt-oss.rope.scaling.type"], weights.keys["gpt-oss.expert_feed_forward_length"]
+    rename_architecture(weights, "gptoss")
+
+
 BLOBS = {
+    "gptoss": (GptOss.narrow(), as_ollamas_gpt_oss),
+    "qwen3next": (Qwen3Next.narrow(layer_count=2), as_ollamas_qwen_next),
     "qwen35moe": (Qwen35.narrow(layer_count=2), as_ollamas_qwen),
     "qwen35": (Qwen35.narrow(layer_count=2, expert_count=0), as_ollamas_qwen),
     "gemma4": (Gemma4.narrow(layer_count=2, fused_gate_up=False), as_ollamas_gemma),

@@ -32,11 +32,12 @@ typedef struct {
     bool is_gated, has_head_norms, normalises_values, rope_pairs_are_adjacent;
     bool ignores_rope_freqs, may_lack_values;
     bool has_whole_norms, has_sinks, lacks_rope;
+    bool defaults_to_yarn;              /* in a file with no rope.scaling.type */
     const attention_block *cache_owner; /* an earlier layer whose keys and values this one reads; or NULL */
 } attention_style;
 
 /* Sets the layer's RoPE from the file and the flags, and may raise its `scale`. That and `head_width` must be set. Of
- * the style it reads `ignores_rope_freqs`, and `key_suffix`: a layer with keys of its own is never scaled. */
+ * the style it reads `ignores_rope_freqs`, `defaults_to_yarn` and `key_suffix`, with which a layer is never scaled. */
 void load_rope(loader *l, attention_layer *a, const attention_style *style);
 attention_block load_attention(loader *l, attention_style style);
 void run_attention(pass *p, const attention_block *block, activation in, destination to);

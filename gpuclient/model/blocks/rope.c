@@ -7,11 +7,11 @@
 #include <math.h>
 #include <stdio.h>
 
-static rope_scaling read_scaling_type(loader *l) {
+static rope_scaling read_scaling_type(loader *l, const char *fallback) {
     char key[128];
     snprintf(key, sizeof key, "%s.rope.scaling.type", l->architecture);
     const gguf_value *value = gguf_find_key(l->file, key);
-    slice type = slice_of("linear");
+    slice type = slice_of(fallback);
     if (value && !gguf_string(value, &type)) loader_fail(l, "the key %s must be a string", key);
     if (slice_is(type, "linear")) return ROPE_LINEAR;
     if (slice_is(type, "yarn")) return ROPE_YARN;
@@ -20,9 +20,9 @@ static rope_scaling read_scaling_type(loader *l) {
 }
 
 /* The flags' settings, and the file's where they have none. */
-static rope_settings complete_settings(loader *l) {
+static rope_settings complete_settings(loader *l, const attention_style *style) {
     rope_settings s = l->m->settings.rope;
-    if (s.scaling == ROPE_AS_IN_FILE) s.scaling = read_scaling_type(l);
+    if (s.scaling == ROPE_AS_IN_FILE) s.scaling = read_scaling_type(l, style->defaults_to_yarn ? "yarn" : "linear");
     if (s.scaling == ROPE_UNSCALED && s.factor != 0 && s.factor != 1) {
         loader_fail(l, "its RoPE scaling is none, so a scale would do nothing: give --rope-scaling linear or yarn");
     }
@@ -73,7 +73,7 @@ void load_rope(loader *l, attention_layer *a, const attention_style *style) {
     if (width % 2) loader_fail(l, "RoPE turns pairs, and so cannot cover %u elements", width);
     a->rope_pair_count = width / 2;
 
-    rope_settings s = complete_settings(l);
+    rope_settings s = complete_settings(l, style);
     if (has_own_keys) {
         s = (rope_settings){.base = key_real(l, "rope.freq_base_swa", 10000), .factor = 1, .magnitude = s.magnitude};
     }

@@ -6,6 +6,9 @@
 static const struct {
     const char *usual, *other;
 } spellings[] = {
+    {"attn_output.weight", "attn_out.weight"},
+    {"attn_output.bias", "attn_out.bias"},
+    {"attn_sinks.weight", "attn_sinks"},
     {"ssm_dt.bias", "ssm_dt"},
     {"ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale"},
 };

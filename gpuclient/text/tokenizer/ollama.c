@@ -13,5 +13,8 @@ void mend_scheme_names(const gguf *g, slice *model, slice *pre) {
     enum { LLAMA_3_TURN_END = 128009 };
     bool lacks_pre = !pre->size || slice_is(*pre, "default");
     if (slice_is(*model, "llama") && slice_is(*pre, "gemma4")) *model = *pre;
+    slice architecture = {0};
+    gguf_string(gguf_find_key(g, "general.architecture"), &architecture);
+    if (slice_is(architecture, "gptoss")) *pre = slice_of("gpt-4o");
     if (lacks_pre && has_token_at(g, LLAMA_3_TURN_END, "<|eot_id|>")) *pre = slice_of("llama-bpe");
 }
