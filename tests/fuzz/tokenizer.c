@@ -49,8 +49,9 @@ static void check_family(const tokenizer *t, slice text, bool keeps_bytes) {
 
 void fuzz_one(slice input) {
     static const char *const families[][2] = {
-        {"gpt2", "qwen2"},  {"gpt2", "qwen35"}, {"gpt2", "refact"}, {"gpt2", "llama-bpe"},
-        {"gpt2", "smollm"}, {"gemma4"},         {"llama"}};
+        {"gpt2", "qwen2"},  {"gpt2", "qwen35"},  {"gpt2", "refact"},      {"gpt2", "llama-bpe"}, {"gpt2", "smollm"},
+        {"gpt2", "gpt-4o"}, {"gpt2", "kimi-k2"}, {"gpt2", "deepseek-v3"}, {"gpt2", "flint"},     {"gemma4"},
+        {"llama"}};
     static fixture opened[COUNT_OF(families)];
     bool has_space_mark = memmem(input.data, input.size, "▁", strlen("▁")); /* the last two give a space for it */
     for (size_t i = 0; i < COUNT_OF(families); i++) {

@@ -13,9 +13,10 @@ static const word spaced_words[] = {
     {"<s>", CONTROL, 0}, {"</s>", CONTROL, 0}, {"▁", NORMAL, 0},   {"a", NORMAL, 0},      {"b", NORMAL, 0},
     {"▁a", NORMAL, -2},  {"ab", NORMAL, -1},   {"aa", NORMAL, -3}, {"\n\n\n", NORMAL, 0}, {0}};
 static const char *const spaced_merges[] = {"▁ a", "a b", "a a", NULL};
-static const char *const families[][2] = {{"gpt2", "qwen2"},  {"gpt2", "qwen35"},    {"gpt2", "refact"},
-                                          {"gpt2", "smollm"}, {"gpt2", "llama-bpe"}, {"gemma4", NULL},
-                                          {"llama", NULL}};
+static const char *const families[][2] = {{"gpt2", "qwen2"},       {"gpt2", "qwen35"},    {"gpt2", "refact"},
+                                          {"gpt2", "smollm"},      {"gpt2", "llama-bpe"}, {"gemma4", NULL},
+                                          {"llama", NULL},         {"gpt2", "gpt-4o"},    {"gpt2", "kimi-k2"},
+                                          {"gpt2", "deepseek-v3"}, {"gpt2", "flint"}};
 
 static gguf_writer begin_family(const char *model, const char *pre) {
     bool is_gpt2 = strcmp(model, "gpt2") == 0;
@@ -96,6 +97,17 @@ TEST(ends_come_from_keys_and_from_spellings) {
     fixture_close(&f);
 }
 
+TEST(harmonys_end_of_a_message_ends_no_turn_though_a_key_says_so) {
+    static const word words[] = {{"<|end|>", CONTROL, 0}, {"<|return|>", CONTROL, 0}, {"<|call|>", CONTROL, 0}, {0}};
+    gguf_writer w = vocabulary_begin("gpt2", "gpt-4o", words, (const char *[]){NULL});
+    writer_add_u32(&w, "tokenizer.ggml.eot_token_id", FIRST_WORD);
+    fixture f = fixture_finish(&w);
+    CHECK_OK(f.t, f.err);
+    CHECK(!tokenizer_is_end(f.t, FIRST_WORD) && tokenizer_is_end(f.t, FIRST_WORD + 1) &&
+          tokenizer_is_end(f.t, FIRST_WORD + 2));
+    fixture_close(&f);
+}
+
 static void check_round_trip(fixture *f, const char *model, const buffer *text) {
     token_list tokens = {0};
     buffer decoded = {0};
@@ -135,7 +147,7 @@ TEST(a_megabyte_of_one_character_takes_near_linear_time) {
     static const struct {
         size_t family;
         char character;
-    } cases[] = {{0, 'a'}, {0, ' '}, {2, '1'}, {5, 'a'}, {6, '\xff'}};
+    } cases[] = {{0, 'a'}, {0, ' '}, {2, '1'}, {5, 'a'}, {6, '\xff'}, {7, 'A'}, {8, 'A'}, {9, ' '}, {10, '\xff'}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         test_context("case %zu", i);
         const char *const *family = families[cases[i].family];

@@ -3,8 +3,25 @@
 
 /* Tokens that end a generation. A file names only one as its EOS, and often not the one that ends a turn. */
 static const char *const ending_spellings[] = {
-    "<|endoftext|>", "<|im_end|>",       "<|fim_pad|>",     "<|repo_name|>", "<|file_sep|>", "<eos>",
-    "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|fim_pad|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|observation|>",
+    "<|user|>",
+    "<|return|>",
+    "<|call|>",
+    "[e~[",
+    "[EOS]",
+    "[EOT]",
+    "<｜end▁of▁sentence｜>",
 };
 
 static bool read_id(const tokenizer *t, const gguf_value *v, uint64_t index, uint32_t *out, error *err) {
@@ -40,8 +57,14 @@ uint32_t tokenizer_find_special(const tokenizer *t, const char *spelling) {
     return tokenizer_is_special(t, token) ? token : NO_TOKEN;
 }
 
+/* In gpt-oss, <|end|> closes each message of a turn, even if a key names it as the turn's end. */
+static bool ends_only_a_message(const tokenizer *t, uint32_t token) {
+    return token == tokenizer_find_special(t, "<|end|>") && tokenizer_find_special(t, "<|return|>") != NO_TOKEN;
+}
+
 static void add_end(tokenizer *t, uint32_t token) {
-    if (token != NO_TOKEN && !tokenizer_is_end(t, token)) token_list_append(&t->facts.ends, token);
+    if (token == NO_TOKEN || ends_only_a_message(t, token)) return;
+    if (!tokenizer_is_end(t, token)) token_list_append(&t->facts.ends, token);
 }
 
 static bool read_ends(tokenizer *t, const gguf *g, error *err) {

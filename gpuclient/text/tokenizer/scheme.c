@@ -8,10 +8,32 @@
 #define SPACE "\\p{White_Space}"
 #define CONTRACTIONS "'s|'t|'re|'ve|'m|'ll|'d"
 #define SPACES_BUT_LAST SPACE "+(?!\\P{White_Space})"
+#define SPACES SPACE "*[\\r\\n]+|" SPACES_BUT_LAST "|" SPACE "+"
+#define WORD_LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define THREE_DIGITS "\\p{N}{1,3}"
+#define SIGNS(letters, tail) " ?[^" SPACE letters "\\p{N}]+[\\r\\n" tail "]*"
 #define WORDS(letters, number)                                                                                         \
-    "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" number "| ?[^" SPACE letters                         \
-    "\\p{N}]+[\\r\\n]*|" SPACE "*[\\r\\n]+|" SPACES_BUT_LAST "|" SPACE "+"
+    "(?i:" CONTRACTIONS ")|" WORD_LEAD "[" letters "]+|" number "|" SIGNS(letters, "") "|" SPACES
 #define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^" SPACE "\\p{L}\\p{N}]+|" SPACES_BUT_LAST
+
+/* A word ends before a capital that follows a small letter. Marks, and letters that have no case, count as both. The
+ * classes list what they leave out, since PCRE2 cannot subtract one from another, and a repeated group takes stack. */
+#define LETTERS_BUT(others) "[^\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}" others "]"
+#define CAPITAL(others) LETTERS_BUT("\\p{Ll}" others)
+#define SMALL(others) LETTERS_BUT("\\p{Lu}\\p{Lt}" others)
+#define CASED_WORD(letters) WORD_LEAD letters "(?i:" CONTRACTIONS ")?"
+#define CASED_WORDS(others)                                                                                            \
+    CASED_WORD(CAPITAL(others) "*" SMALL(others) "+") "|" CASED_WORD(CAPITAL(others) "+" SMALL(others) "*")
+#define O200K_WORDS CASED_WORDS("") "|" THREE_DIGITS "|" SIGNS("\\p{L}", "/") "|" SPACES
+
+/* A bare \p{Han} would also match the punctuation that Han shares with other scripts. */
+#define HAN "\\p{sc:Han}"
+#define KIMI_WORDS HAN "+|" CASED_WORDS(HAN) "|" THREE_DIGITS "|" SIGNS("\\p{L}", "") "|" SPACES
+
+#define HAN_AND_KANA "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+"
+#define SYMBOLS " ?[\\p{P}\\p{S}]+[\\r\\n]*"
+#define DEEPSEEK_WORDS "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|" SYMBOLS "|" SPACES
+#define FLINT_WORDS CASED_WORDS("") "|" SYMBOLS "|" SPACES
 
 static const scheme schemes[] = {
     {.model = "gpt2", .pre = "qwen2", .patterns = {WORDS("\\p{L}", "\\p{N}")}, .is_byte_level = true},
@@ -20,10 +42,35 @@ static const scheme schemes[] = {
     {.model = "gpt2", .pre = "smollm", .patterns = {"\\p{N}", GPT2_WORDS}, .is_byte_level = true},
     {.model = "gpt2",
      .pre = "llama-bpe",
-     .patterns = {WORDS("\\p{L}", "\\p{N}{1,3}")},
+     .patterns = {WORDS("\\p{L}", THREE_DIGITS)},
      .is_byte_level = true,
      .ignores_merges = IGNORE_ALWAYS,
      .bos = BOS_ON_BY_DEFAULT},
+    {.model = "gpt2",
+     .pre = "glm4",
+     .patterns = {WORDS("\\p{L}", THREE_DIGITS)},
+     .is_byte_level = true,
+     .ignores_merges = IGNORE_ALWAYS},
+    {.model = "gpt2",
+     .pre = "gpt-4o",
+     .patterns = {O200K_WORDS},
+     .is_byte_level = true,
+     .ignores_merges = IGNORE_ALWAYS},
+    {.model = "gpt2", .pre = "minimax-m2", .patterns = {O200K_WORDS}, .is_byte_level = true},
+    {.model = "gpt2",
+     .pre = "kimi-k2",
+     .patterns = {KIMI_WORDS},
+     .is_byte_level = true,
+     .ignores_merges = IGNORE_ALWAYS},
+    {.model = "gpt2",
+     .pre = "deepseek-v3",
+     .patterns = {THREE_DIGITS, HAN_AND_KANA, DEEPSEEK_WORDS},
+     .is_byte_level = true},
+    {.model = "gpt2",
+     .pre = "joyai-llm",
+     .patterns = {THREE_DIGITS, HAN_AND_KANA, DEEPSEEK_WORDS},
+     .is_byte_level = true},
+    {.model = "gpt2", .pre = "flint", .patterns = {THREE_DIGITS, HAN_AND_KANA, FLINT_WORDS}, .is_byte_level = true},
     {.model = "gemma4", .patterns = {"\\n+"}, .ignores_merges = IGNORE_FOR_NEWLINES, .bos = BOS_ALWAYS},
     {.model = "llama", .uses_scores = true, .bos = BOS_ON_BY_DEFAULT},
 };

@@ -13,7 +13,7 @@
 enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
 
 /* A token's id and a merge's rank fit in ID_BITS, so a rank is exact as a float. */
-enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 2 };
+enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 3 };
 
 /* How one family of vocabularies reads text. A word is one match of its pre-tokenizer: merges stay inside it. */
 typedef struct {
