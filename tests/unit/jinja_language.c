@@ -145,3 +145,14 @@ TEST(predicates_are_as_in_jinja2) {
     check("{{ 6 is divisibleby 3 }} {{ 3 is not even }} {{ 0 is sameas false }} {{ 1 is eq(1) and range is callable }}",
           "True True False True");
 }
+
+/* As Jinja2 renders these outside its immutable sandbox. */
+TEST(append_and_pop_change_a_list_but_no_copy_or_slice_of_it) {
+    check(
+        "{% set all, tail = xs | list, xs[1:] %}{{ xs.pop() }} {{ xs.append(7) }} {{ all.append(8) }} {{ xs.pop(0) }} "
+        "{{ [xs, all, tail] }} {{ all.pop(-3) }} {{ [all, tail] }}",
+        "2 None None 3 [[1, 7], [3, 1, 2, 8], [1, 2]] 1 [[3, 2, 8], [1, 2]]");
+    check("{% set r = range(3) | list %}{% set _ = r.pop() %}{% set _ = r.append(9) %}{{ r }} {{ range(3) | list }}",
+          "[0, 1, 9] [0, 1, 2]");
+    check("{% set l = [] %}{% for i in range(3) %}{% if l.append(0) %}{% endif %}{% endfor %}{{ l }}", "[0, 0, 0]");
+}

@@ -24,7 +24,7 @@ value builtin_find_function(machine *m, slice name) {
 
 value builtin_find_method(machine *m, value self, slice name) {
     static const unsigned uses[VALUE_BUILTIN + 1] = {
-        [VALUE_STRING] = ON_STRING, [VALUE_DICT] = ON_DICT, [VALUE_LOOP] = ON_LOOP};
+        [VALUE_STRING] = ON_STRING, [VALUE_LIST] = ON_LIST, [VALUE_DICT] = ON_DICT, [VALUE_LOOP] = ON_LOOP};
     return find_bound(m, uses[self.kind], name, self);
 }
 

@@ -13,7 +13,16 @@ typedef struct {
     int variant;                       /* copied from the builtin that is called */
 } arguments;
 
-enum { AS_FILTER = 1, AS_TEST = 2, AS_FUNCTION = 4, ON_STRING = 8, ON_DICT = 16, ON_LOOP = 32, VARIADIC = 64 };
+enum {
+    AS_FILTER = 1,
+    AS_TEST = 2,
+    AS_FUNCTION = 4,
+    ON_STRING = 8,
+    ON_DICT = 16,
+    ON_LOOP = 32,
+    ON_LIST = 64,
+    VARIADIC = 128
+};
 
 /* `function` finds its arguments in the order of `parameters`, absent where not passed. A VARIADIC one gets them as
  * they were written. `variant` lets one function serve several names. A table ends with a NULL name. */

@@ -13,7 +13,7 @@ static void assign(machine *m, scope *s, const node *target, value v) {
         if (object.kind != VALUE_NAMESPACE)
             value_refuse(m, "only a namespace's members can be set, not those of", object);
         dict_set(m, object.list, target->constant, v);
-        m->namespace_writes++;
+        m->writes++;
     } else {
         const list *items = value_items(m, v);
         const node *part = target->items;
@@ -55,10 +55,10 @@ static flow execute_for(machine *m, scope *s, const node *n, builder *out) {
         assign(m, inner, n->left, loop->items->items[i]);
 
         size_t printed_bytes = out->size;
-        uint64_t namespace_writes = m->namespace_writes;
+        uint64_t writes = m->writes;
         inner->was_read = false;
         if (execute_all(m, inner, n->body, out) == FLOW_BREAK) break;
-        bool has_effect = out->size != printed_bytes || m->namespace_writes != namespace_writes;
+        bool has_effect = out->size != printed_bytes || m->writes != writes;
         if (!has_effect && !inner->was_read && n->left->kind == NODE_NAME) break;
     }
     return FLOW_ON;

@@ -13,6 +13,17 @@ void list_add(machine *m, list *l, value item) {
     l->items[l->count++] = item;
 }
 
+void list_remove(machine *m, list *l, size_t index) {
+    if (index == 0) {
+        *l = (list){.items = l->items + 1, .count = l->count - 1, .capacity = l->capacity - 1};
+        return;
+    }
+    list kept = {.items = l->items, .count = index, .capacity = index};
+    machine_spend(m, l->count);
+    for (size_t i = index + 1; i < l->count; i++) list_add(m, &kept, l->items[i]);
+    *l = kept;
+}
+
 value list_part(machine *m, value_kind kind, const list *l, size_t from, size_t count) {
     value part = value_container(m, kind);
     if (count) *part.list = (list){.items = l->items + from, .count = count, .capacity = count};

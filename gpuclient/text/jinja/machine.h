@@ -12,7 +12,7 @@ typedef struct {
     size_t spare_bytes, heap_bytes, output_bytes;
     uint64_t steps;
     uint64_t data_bytes, pair_steps; /* what the data adds to the limits */
-    uint64_t namespace_writes;       /* see execute_for */
+    uint64_t writes;                 /* to namespaces and lists; see execute_for */
     uint32_t depth, line;
     struct watcher *watcher;             /* or NULL */
     const struct list *shared_ranges[2]; /* 0, 1, 2... and its reverse, of which most calls of `range` return a part */

@@ -15,8 +15,10 @@ static value length(machine *m, const arguments *a) {
 }
 
 static value to_list(machine *m, const arguments *a) {
-    return (value){
-        .kind = VALUE_LIST, .is_data = a->self.is_data, .list = machine_keep(m, value_items(m, a->self), sizeof(list))};
+    const list *items = value_items(m, a->self);
+    value copy = list_part(m, VALUE_LIST, items, 0, items->count);
+    copy.is_data = a->self.is_data;
+    return copy;
 }
 
 /* The filters `first` and `last`. The variant is the item's index. */
@@ -153,6 +155,25 @@ static value get(machine *m, const arguments *a) {
     return found.kind == VALUE_ABSENT ? (value){.kind = VALUE_NONE} : found;
 }
 
+/* transformers refuses `append` and `pop`, but templates that were written for llama.cpp use them. */
+static value append(machine *m, const arguments *a) {
+    if (a->values[0].kind == VALUE_ABSENT) machine_fail(m, "append needs an argument");
+    list_add(m, a->self.list, a->values[0]);
+    m->writes++;
+    return (value){.kind = VALUE_NONE};
+}
+
+static value pop(machine *m, const arguments *a) {
+    list *items = a->self.list;
+    int64_t index = a->values[0].kind == VALUE_ABSENT ? -1 : value_as_integer(m, a->values[0]);
+    if (index < 0) index += (int64_t)items->count;
+    if (index < 0 || index >= (int64_t)items->count) machine_fail(m, "pop has no such item to take");
+    value item = items->items[index];
+    list_remove(m, items, (size_t)index);
+    m->writes++;
+    return item;
+}
+
 const builtin sequence_builtins[] = {
     {.name = "length", .uses = AS_FILTER, .function = length},
     {.name = "count", .uses = AS_FILTER, .function = length},
@@ -183,6 +204,8 @@ const builtin sequence_builtins[] = {
     {.name = "items", .uses = AS_FILTER | ON_DICT, .function = pairs},
     {.name = "keys", .uses = ON_DICT, .function = column, .variant = 0},
     {.name = "values", .uses = ON_DICT, .function = column, .variant = 1},
+    {.name = "append", .uses = ON_LIST, .function = append, .parameters = {"object"}},
+    {.name = "pop", .uses = ON_LIST, .function = pop, .parameters = {"index"}},
     {.name = "get", .uses = ON_DICT, .function = get, .parameters = {"key", "default"}},
     {0},
 };

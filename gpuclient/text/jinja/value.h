@@ -1,4 +1,5 @@
-/* What an expression gives, behaving as in Python. Only a namespace changes once it is made. Private to this module. */
+/* What an expression gives, behaving as in Python. Only a namespace or a list changes once it is made. Private to this
+ * module. */
 #pragma once
 
 #include "text/jinja/text.h"
@@ -105,6 +106,8 @@ int value_compare(machine *m, value a, value b);
 const list *value_items(machine *m, value v);
 
 void list_add(machine *m, list *l, value item);
+/* Overwrites no item, since other lists may share them. */
+void list_remove(machine *m, list *l, size_t index);
 /* Some of the items of `l`, which it shares. */
 value list_part(machine *m, value_kind kind, const list *l, size_t from, size_t count);
 /* A stable sort of `items` by their `keys`, as a new list. */
