@@ -1,12 +1,15 @@
-/* Finds the positions in a prompt where a later prompt is likely to resume. Turns are found by the token that opens
+/* Finds the positions in a prompt where a later prompt is likely to resume. Turns are found by the tokens that open
  * them, which no message can forge. Which turn holds which message is up to the template, so that is learnt by
  * rendering a prefix of the conversation. */
 #include "text/chat/conversation.h"
 
 #include <string.h>
 
-static size_t count_turns(const chat *c, const jinja_output *out) {
-    slice mark = tokenizer_spelling(c->tokenizer, c->turn_start);
+#define USER "{\"role\": \"user\", \"content\": \"text\"}"
+#define ANSWER "{\"role\": \"assistant\", \"content\": \"text\"}"
+
+static size_t count_marks(const chat *c, const jinja_output *out, uint32_t token) {
+    slice mark = tokenizer_spelling(c->tokenizer, token);
     size_t count = 0;
     for (size_t at = 0; mark.size && at < out->text.size; at++) {
         const char *found = memmem(out->text.data + at, out->text.size - at, mark.data, mark.size);
@@ -15,6 +18,46 @@ static size_t count_turns(const chat *c, const jinja_output *out) {
         if (!memchr(out->is_data.data + at, 1, mark.size)) count++;
     }
     return count;
+}
+
+static jinja_output render_sample(const chat *c, const char *messages, bool asks) {
+    json_t *variables = json_pack("{sb}", "add_generation_prompt", asks);
+    jinja_output out = probe_render(c, &c->quirks[0], messages, variables);
+    json_decref(variables);
+    return out;
+}
+
+/* The first token that `longer` adds to `start`, if it is a special one. Frees `longer`. */
+static uint32_t find_opener(const chat *c, const jinja_output *start, jinja_output longer) {
+    uint32_t found = NO_TOKEN;
+    token_list tokens = {0};
+    error err;
+    size_t size = start->text.size;
+    if (size && size < longer.text.size && rendering_encode(c, &longer, size, &tokens, &err)) {
+        size_t first = tokenizer_facts(c->tokenizer)->adds_bos;
+        if (first < tokens.count && tokenizer_is_special(c->tokenizer, tokens.ids[first])) found = tokens.ids[first];
+    }
+    token_list_free(&tokens);
+    jinja_output_free(&longer);
+    return found;
+}
+
+void boundaries_probe(chat *c) {
+    jinja_output asked = render_sample(c, "[" USER "]", false);
+    jinja_output answered = render_sample(c, "[" USER "," ANSWER "]", false);
+    c->answer_start = find_opener(c, &asked, render_sample(c, "[" USER "]", true));
+    c->user_start = c->answer_start;
+    if (!count_marks(c, &asked, c->user_start))
+        c->user_start = find_opener(c, &answered, render_sample(c, "[" USER "," ANSWER "," USER "]", false));
+    if (c->answer_start == NO_TOKEN || !count_marks(c, &asked, c->user_start))
+        c->user_start = c->answer_start = NO_TOKEN;
+    jinja_output_free(&asked);
+    jinja_output_free(&answered);
+}
+
+static size_t count_turns(const chat *c, const jinja_output *out) {
+    size_t count = count_marks(c, out, c->user_start);
+    return c->answer_start == c->user_start ? count : count + count_marks(c, out, c->answer_start);
 }
 
 static size_t count_turns_of_prefix(rendering *r, size_t message_count, bool adds_user) {
@@ -29,7 +72,7 @@ static uint32_t turn_position(const chat *c, const chat_prompt *p, size_t number
     if (!number) return 0;
     size_t turn_count = 0;
     for (uint32_t at = 0; at < p->history_end; at++) {
-        if (p->tokens.ids[at] == c->turn_start) turn_count++;
+        if (p->tokens.ids[at] == c->user_start || p->tokens.ids[at] == c->answer_start) turn_count++;
         if (turn_count == number) return at;
     }
     return p->history_end;
@@ -72,7 +115,7 @@ bool boundaries_find(rendering *r, chat_prompt *p, error *err) {
     size_t history_count = json_array_size(r->messages) - r->continues;
     jinja_output history = rendering_prefix(r, history_count, false);
     bool ok = find_history_end(c, &history, p, err);
-    if (ok && c->turn_start != NO_TOKEN) find_named_turns(r, history_count, &history, p);
+    if (ok && c->user_start != NO_TOKEN) find_named_turns(r, history_count, &history, p);
     jinja_output_free(&history);
     return ok;
 }

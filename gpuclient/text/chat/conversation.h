@@ -14,7 +14,7 @@ struct chat {
 
     template_quirks quirks[2];         /* without tools, and with them */
     const char *efforts[EFFORT_COUNT]; /* the reasoning_effort to pass for each level; NULL to pass none */
-    uint32_t turn_start;               /* the token that opens every turn, or NO_TOKEN */
+    uint32_t user_start, answer_start; /* the tokens that open these turns, perhaps the same one; or both NO_TOKEN */
 };
 
 /* ---- conversation.c */
@@ -53,7 +53,7 @@ json_t *conversation_fit(json_t *clean, const template_quirks *quirks, error *er
 
 /* ---- tools.c */
 
-/* Replaces the variable `tools` by a form whose schemas the template prints whole. */
+/* Replaces the variable `tools` by a form that the template takes, and whose schemas it prints whole. */
 bool tools_fit(json_t *variables, const template_quirks *quirks, error *err);
 
 /* ---- rendering.c */
@@ -85,6 +85,8 @@ bool rendering_encode(const chat *c, const jinja_output *text, size_t offset, to
 
 /* ---- boundaries.c */
 
+/* Sets user_start and answer_start of `c`. */
+void boundaries_probe(chat *c);
 /* Sets the four positions and history_bytes of a prompt that has its text and tokens. */
 bool boundaries_find(rendering *r, chat_prompt *p, error *err);
 
@@ -97,7 +99,7 @@ bool losses_report(const rendering *r, const jinja_watch *lost, error *err);
 
 /* ---- probe.c */
 
-/* Sets the quirks, efforts and turn_start of `c`, by trying its template on small conversations. */
+/* Sets the quirks, the efforts and the turns' tokens of `c`, by trying its template on small conversations. */
 void probe_template(chat *c);
 /* The prompt for messages and variables given as JSON text. Empty if the template refuses or loses anything. */
 jinja_output probe_render(const chat *c, const template_quirks *quirks, const char *messages, const json_t *variables);

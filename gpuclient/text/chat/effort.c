@@ -1,6 +1,7 @@
 /* Maps a request's reasoning_effort to a level that the template knows, since it may raise on one that it does not. */
 #include "text/chat/conversation.h"
 
+#include <string.h>
 #include <strings.h>
 
 enum { NONE, MINIMAL, LOW, MEDIUM, HIGH };
@@ -32,6 +33,25 @@ static int nearest_inwards(const bool *is_known, int level) {
     return level;
 }
 
+static bool names_level(const jinja_output *out, int level) {
+    return out->text.size && strcasestr(out->text.data, levels[level]);
+}
+
+/* Marks the template's default as known, if the prompt for an unknown level names it where that for a known one does
+ * not. False if it names none. */
+static bool find_default(const chat *c, const jinja_output *strange, bool *is_known) {
+    int other = nearest(is_known, MEDIUM);
+    if (other < 0) return false;
+    jinja_output out = try_effort(c, levels[other]);
+    bool is_found = false;
+    for (int level = MINIMAL; level < EFFORT_COUNT; level++) {
+        if (is_known[level] || !names_level(strange, level) || names_level(&out, level)) continue;
+        is_known[level] = is_found = true;
+    }
+    jinja_output_free(&out);
+    return is_found;
+}
+
 void effort_probe(chat *c) {
     /* The probes below go through effort_fit, which must not change their levels yet. */
     for (int level = 0; level < EFFORT_COUNT; level++) c->efforts[level] = levels[level];
@@ -45,13 +65,17 @@ void effort_probe(chat *c) {
         is_known[level] = out.text.size && !probe_outputs_equal(&out, &strange);
         jinja_output_free(&out);
     }
+    bool knows_all = raises || find_default(c, &strange, is_known);
+    /* gpt-oss prints any word, but was trained on three. */
+    bool is_harmony = prints_any && !raises && strstr(strange.text.data, "<|message|>");
     jinja_output_free(&strange);
     jinja_output_free(&other);
-    if (prints_any) is_known[NONE] = false; /* gpt-oss prints any word, and cannot stop thinking */
+    if (prints_any) is_known[NONE] = false;
 
     for (int level = 0; level < EFFORT_COUNT; level++) {
-        int fitted = raises ? nearest(is_known, level) : nearest_inwards(is_known, level);
+        int fitted = knows_all ? nearest(is_known, level) : nearest_inwards(is_known, level);
         if (prints_any && level == NONE) fitted = LOW;
+        if (is_harmony) fitted = MAX(LOW, MIN(level, HIGH));
         c->efforts[level] = levels[fitted < 0 ? level : fitted];
     }
     if (!is_known[NONE] && c->efforts[NONE] == levels[NONE]) c->efforts[NONE] = NULL;

@@ -167,17 +167,20 @@ static bool write_calls_as_text(fitter *f, json_t *caller) {
     return ok;
 }
 
-static bool fit_call(fitter *f, json_t *call, const json_t *results, bool needs_name) {
+static json_t *next_id(fitter *f, const json_t *call) {
     const size_t short_id_count = 1000000000;
+    size_t number = f->call_count++;
+    if (f->quirks->ids == IDS_SHORT) return json_sprintf("%09zu", (number + 1) % short_id_count);
+    return json_sprintf("functions.%s:%zu", json_string_value(function_member(call, "name")), number);
+}
+
+static bool fit_call(fitter *f, json_t *call, const json_t *results, bool needs_name) {
     json_t *function = json_object_get(call, "function");
     json_t *arguments = json_object_get(function, "arguments");
     bool ok = true;
     if (f->quirks->needs_object_arguments && !json_is_object(arguments))
         ok = conversation_set(function, "arguments", json_pack("{sO}", "unparsed", arguments), f->err);
-    if (ok && f->quirks->needs_short_ids) {
-        f->call_count++;
-        ok = conversation_set(call, "id", json_sprintf("%09zu", f->call_count % short_id_count), f->err);
-    }
+    if (ok && f->quirks->ids != IDS_AS_SENT) ok = conversation_set(call, "id", next_id(f, call), f->err);
     for (size_t i = 0; ok && i < json_array_size(results); i++) {
         json_t *result = json_array_get(results, i);
         ok = conversation_set(result, "tool_call_id", json_incref(json_object_get(call, "id")), f->err);

@@ -51,8 +51,11 @@ buffer losses_watch(const json_t *messages, const template_quirks *quirks) {
 
         const json_t *calls = json_object_get(message, "tool_calls");
         for (size_t k = 0; k < json_array_size(calls); k++) {
-            const json_t *function = json_object_get(json_array_get(calls, k), "function");
-            watch_strings(&watches, json_object_get(function, "name"), i);
+            const json_t *call = json_array_get(calls, k);
+            const json_t *function = json_object_get(call, "function");
+            bool is_named_by_id = quirks->ids == IDS_NAMED;
+            watch_strings(&watches, is_named_by_id ? json_object_get(call, "id") : json_object_get(function, "name"),
+                          i);
             watch_strings(&watches, json_object_get(function, "arguments"), i);
         }
         const json_t *results = json_object_get(message, "tool_responses");

@@ -16,6 +16,7 @@
 #define CALLER(calls) CALLER_WITH("", calls)
 #define RESULT(id) "{\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"content\": \"text\"}"
 #define THOUGHT "a thought"
+#define FIRST_TEXT "a first text"
 #define INNER_TEXT "an inner text"
 
 /* A round of calls as the latest turn, and as an earlier one, which templates may print differently. */
@@ -91,9 +92,21 @@ static bool set_if_needed(prober *p, bool *need, const char *const *samples) {
     return false;
 }
 
+/* Whether a later system message is printed before the turns that it follows, which would leave no prefix to reuse. */
+static bool hoists_system_messages(const prober *p) {
+    static const char sample[] = "[{\"role\": \"user\", \"content\": \"" FIRST_TEXT "\"}," ANSWER
+                                 ",{\"role\": \"system\", \"content\": \"" INNER_TEXT "\"}," USER "]";
+    jinja_output out = probe_render(p->chat, &p->quirks, sample, p->variables);
+    const char *later = out.text.size ? strstr(out.text.data, INNER_TEXT) : NULL;
+    bool hoists = later && strstr(later, FIRST_TEXT);
+    jinja_output_free(&out);
+    return hoists;
+}
+
 static void learn_system_form(prober *p) {
     template_quirks quirks = p->quirks;
-    for (quirks.system = SYSTEM_ANYWHERE; quirks.system <= SYSTEM_AS_USER; quirks.system++) {
+    quirks.system = hoists_system_messages(p) ? SYSTEM_FIRST : SYSTEM_ANYWHERE;
+    for (; quirks.system <= SYSTEM_AS_USER; quirks.system++) {
         if (adopt(p, quirks, system_messages)) return;
     }
 }
@@ -115,12 +128,12 @@ static bool is_tool_any_role(const prober *p) {
 
 static bool learn_result_messages(prober *p, template_quirks quirks) {
     static const char *const roles[] = {NULL, "function", "ipython", "observation"};
-    enum { NAMES = 1, SHORT_IDS = 2 };
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        for (unsigned needs = 0; needs <= (NAMES | SHORT_IDS); needs++) {
-            quirks.result_role = roles[i];
-            quirks.needs_result_names = needs & NAMES;
-            quirks.needs_short_ids = needs & SHORT_IDS;
+        quirks.result_role = roles[i];
+        for (quirks.ids = IDS_AS_SENT; quirks.ids <= IDS_NAMED; quirks.ids++) {
+            quirks.needs_result_names = false;
+            if (adopt(p, quirks, one_call)) return true;
+            quirks.needs_result_names = true;
             if (adopt(p, quirks, one_call)) return true;
         }
     }
@@ -180,15 +193,27 @@ static void learn_thinking(prober *p) {
     jinja_output_free(&out);
 }
 
-static void learn_schemas(prober *p) {
-    static const char tools[] =
-        "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"f\", \"description\": \"A tool.\", "
-        "\"parameters\": {\"type\": \"object\", \"properties\": {\"x\": {\"anyOf\": [{\"$ref\": \"#/$defs/x\"}]}}, "
-        "\"$defs\": {\"x\": {\"type\": \"string\", \"description\": \"" INNER_TEXT "\"}}}}}]}";
-    json_t *variables = json_loads(tools, 0, NULL);
-    prober nested = {.chat = p->chat, .variables = variables};
-    p->quirks.drops_subschemas = !prints(&nested, &p->quirks, "[" USER "]", INNER_TEXT);
+#define TOOL_WITH(members) "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"f\"" members "}}]}"
+#define TOOL_OF(x, more)                                                                                               \
+    TOOL_WITH(", \"description\": \"A tool.\", \"parameters\": {\"type\": \"object\", \"properties\": {\"x\": " x      \
+              "}" more "}")
+
+static bool prints_tool(const prober *p, const char *tool, const char *part) {
+    json_t *variables = json_loads(tool, 0, NULL);
+    prober with_tool = {.chat = p->chat, .variables = variables};
+    bool is_printed = prints(&with_tool, &p->quirks, "[" USER "]", part);
     json_decref(variables);
+    return is_printed;
+}
+
+static void learn_schemas(prober *p) {
+    static const char nested[] =
+        TOOL_OF("{\"anyOf\": [{\"$ref\": \"#/$defs/x\"}]}",
+                ", \"$defs\": {\"x\": {\"type\": \"string\", \"description\": \"" INNER_TEXT "\"}}");
+    static const char numbered[] = TOOL_OF("{\"type\": \"integer\", \"enum\": [1], \"default\": 1}", "");
+    p->quirks.drops_subschemas = !prints_tool(p, nested, INNER_TEXT);
+    p->quirks.needs_whole_tools = !prints_tool(p, TOOL_WITH(""), "");
+    p->quirks.needs_text_defaults = !prints_tool(p, numbered, "");
 }
 
 static template_quirks learn_quirks(const chat *c, bool has_tools) {
@@ -209,33 +234,9 @@ static template_quirks learn_quirks(const chat *c, bool has_tools) {
     return p.quirks;
 }
 
-/* The first token of the generation prompt, if it is a special one that also opens the user's turn. */
-static uint32_t find_turn_start(const chat *c) {
-    json_t *closed = json_pack("{sb}", "add_generation_prompt", false);
-    jinja_output history = probe_render(c, &c->quirks[0], "[" USER "]", closed);
-    jinja_output whole = probe_render(c, &c->quirks[0], "[" USER "]", NULL);
-    json_decref(closed);
-    uint32_t found = NO_TOKEN;
-    token_list tokens = {0};
-    error err;
-    if (history.text.size && history.text.size < whole.text.size &&
-        rendering_encode(c, &whole, history.text.size, &tokens, &err)) {
-        size_t first = tokenizer_facts(c->tokenizer)->adds_bos;
-        if (first < tokens.count && tokenizer_is_special(c->tokenizer, tokens.ids[first])) found = tokens.ids[first];
-    }
-    slice spelling = tokenizer_spelling(c->tokenizer, found);
-    if (found != NO_TOKEN && !memmem(history.text.data, history.text.size, spelling.data, spelling.size))
-        found = NO_TOKEN;
-    token_list_free(&tokens);
-    jinja_output_free(&history);
-    jinja_output_free(&whole);
-    return found;
-}
-
 void probe_template(chat *c) {
     c->quirks[0] = learn_quirks(c, false);
     c->quirks[1] = learn_quirks(c, true);
-    c->turn_start = find_turn_start(c);
-
+    boundaries_probe(c);
     effort_probe(c);
 }

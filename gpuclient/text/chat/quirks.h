@@ -24,11 +24,18 @@ typedef enum {
     RESULTS_AS_TEXT   /* written into a user's message */
 } result_form;
 
+typedef enum {
+    IDS_AS_SENT,
+    IDS_SHORT, /* nine digits */
+    IDS_NAMED  /* functions.NAME:NUMBER, for a template that prints a call's id in place of its name */
+} id_form;
+
 /* All zeros is a template that takes everything as it is sent. */
 typedef struct {
     system_form system;
     call_form calls;
     result_form results;
+    id_form ids;
     const char *result_role;  /* the role of a tool's result; NULL for "tool" */
     const char *thinking_key; /* the member that holds thinking; NULL for "reasoning_content" */
 
@@ -36,11 +43,12 @@ typedef struct {
     bool needs_user_first;  /* after any system messages */
     bool needs_some_user;
     bool needs_object_arguments;
-    bool needs_short_ids; /* a call's id must have nine characters */
     bool needs_result_names;
     bool drops_text_beside_calls;
     bool drops_stray_results; /* results that answer no call of the message before them */
     bool drops_subschemas;    /* what $ref, anyOf and the like lead to in a tool's schema */
+    bool needs_whole_tools;   /* every tool must have a description and parameters */
+    bool needs_text_defaults; /* the default of an enum must be a string */
     bool prints_attached_results;
     bool opens_thinking; /* the generation prompt ends with <think>, so an answer lacks that tag */
 } template_quirks;

@@ -8,6 +8,7 @@
 enum { MOST_DEPTH = 32, MOST_SCHEMAS = 4000 };
 
 typedef struct {
+    const template_quirks *quirks;
     json_t *root;
     const json_t *open[MOST_DEPTH]; /* the schemas that are being inlined, outermost first */
     size_t depth, schema_count;
@@ -90,6 +91,16 @@ static bool inline_members(inliner *s, json_t *out) {
     return true;
 }
 
+static bool spell_default(inliner *s, json_t *out) {
+    const json_t *value = json_object_get(out, "default");
+    if (!s->quirks->needs_text_defaults || !json_object_get(out, "enum") || !value || json_is_string(value))
+        return true;
+    buffer text = {0};
+    bool ok = jinja_print_json(value, &text, s->err) && conversation_set_text(out, "default", &text, s->err);
+    buffer_free(&text);
+    return ok;
+}
+
 /* A new reference to `schema` with its references and unions inlined, or NULL for lack of memory. */
 static json_t *inline_schema(inliner *s, json_t *schema) {
     if (!json_is_object(schema) || s->depth == MOST_DEPTH) return json_incref(schema);
@@ -97,30 +108,42 @@ static json_t *inline_schema(inliner *s, json_t *schema) {
     s->schema_count++;
     json_t *out = json_copy(schema);
     bool ok = out && inline_members(s, out) && inline_reference(s, out) && inline_branches(s, out, "allOf") &&
-              inline_branches(s, out, "anyOf") && inline_branches(s, out, "oneOf");
+              inline_branches(s, out, "anyOf") && inline_branches(s, out, "oneOf") && spell_default(s, out);
     s->depth--;
     if (ok) return out;
     json_decref(out);
     return NULL;
 }
 
-static bool add_tool(json_t *tools, json_t *given, error *err) {
+static bool complete_function(json_t *function, error *err) {
+    bool ok = json_is_string(json_object_get(function, "description")) ||
+              conversation_set(function, "description", json_string(""), err);
+    if (!ok || json_is_object(json_object_get(function, "parameters"))) return ok;
+    return conversation_set(function, "parameters", json_pack("{ss s{}}", "type", "object", "properties"), err);
+}
+
+static bool add_tool(json_t *tools, json_t *given, const template_quirks *quirks, error *err) {
     json_t *function = json_object_get(given, "function");
-    json_t *schema = json_object_get(function, "parameters");
-    if (!schema) return conversation_append(tools, json_incref(given), err);
+    if (!json_is_object(function)) return conversation_append(tools, json_incref(given), err);
     json_t *tool = json_copy(given);
     if (!conversation_append(tools, tool, err) || !conversation_set(tool, "function", json_copy(function), err))
         return false;
-    inliner s = {.root = schema, .err = err};
-    return conversation_set(json_object_get(tool, "function"), "parameters", inline_schema(&s, schema), err);
+    function = json_object_get(tool, "function");
+    if (quirks->needs_whole_tools && !complete_function(function, err)) return false;
+
+    json_t *schema = json_object_get(function, "parameters");
+    if (!schema || !quirks->drops_subschemas) return true;
+    inliner s = {.quirks = quirks, .root = schema, .err = err};
+    return conversation_set(function, "parameters", inline_schema(&s, schema), err);
 }
 
 bool tools_fit(json_t *variables, const template_quirks *quirks, error *err) {
     const json_t *given = json_object_get(variables, "tools");
-    if (!quirks->drops_subschemas || !json_array_size(given)) return true;
+    if (!(quirks->drops_subschemas || quirks->needs_whole_tools) || !json_array_size(given)) return true;
     json_t *tools = json_array();
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(given); i++) ok = add_tool(tools, json_array_get(given, i), err);
+    for (size_t i = 0; ok && i < json_array_size(given); i++)
+        ok = add_tool(tools, json_array_get(given, i), quirks, err);
     ok = ok && conversation_set(variables, "tools", json_incref(tools), err);
     json_decref(tools);
     return ok;
