@@ -109,6 +109,16 @@ def test_a_role_that_the_template_drops_or_raises_on_is_refused_by_name(refusal,
     assert error.startswith(place) and "'critic'" in error
 
 
+def test_a_later_system_message_leaves_the_prompt_before_it_alone(prompt, shared):
+    history = [{"role": "system", "content": "Be brief."}, user("Hello"), assistant("w0z")]
+    for path in sorted((shared / "data/templates/more").glob("*.jinja")):
+        plain, reminded = (
+            prompt(path.read_text(), [*history, *more, user("So?")]).split("w0z")[0]
+            for more in ([], [{"role": "system", "content": "Mind the time."}])
+        )
+        assert plain == reminded, path.name
+
+
 def test_a_role_that_only_the_template_knows_is_passed_on(prompt):
     assert prompt(TURNS, [{"role": "document", "content": "a"}]) == "<document>a</><go>"
 
@@ -233,6 +243,7 @@ RAISES_ON_EFFORT = (
     "{% else %}{{ effort }}{% endif %}|" + TURNS
 )
 IGNORES_EFFORT = "{{ reasoning_effort if reasoning_effort in ('low', 'high') else 'medium' }}|" + TURNS
+DEFAULTS_TO_MAX = "{{ (reasoning_effort if reasoning_effort in ('low', 'high') else 'max')|capitalize }}|" + TURNS
 KNOWS_ONLY_MAX = "{{ 'max' if reasoning_effort == 'max' else 'usual' }}|" + TURNS
 PRINTS_EFFORT = "{{ reasoning_effort|default('medium') }}|" + TURNS
 
@@ -242,10 +253,12 @@ PRINTS_EFFORT = "{{ reasoning_effort|default('medium') }}|" + TURNS
     [
         (RAISES_ON_EFFORT, "off low low medium xhigh xhigh xhigh"),
         (IGNORES_EFFORT, "low low low medium high high high"),
+        (DEFAULTS_TO_MAX, "Low Low Low High High Max Max"),
         (KNOWS_ONLY_MAX, "usual usual usual usual usual usual max"),
         (PRINTS_EFFORT, "low minimal low medium high xhigh max"),
+        (PRINTS_EFFORT + "<|message|>", "low low low medium high high high"),
     ],
-    ids=["raises", "ignores", "max", "prints"],
+    ids=["raises", "ignores", "default", "max", "prints", "harmony"],
 )
 def test_an_effort_becomes_the_nearest_level_that_the_template_takes(programs, template, expected):
     levels = ["none", "minimal", "low", "medium", "High", "xhigh", "max"]
@@ -444,6 +457,14 @@ def tool_of(schema: dict) -> dict:
     return {"type": "function", "function": {"name": "w0z", "description": "Plans.", "parameters": schema}}
 
 
+def test_every_published_template_takes_a_bare_tool_and_a_pydantic_model(prompt, shared):
+    bare = {"type": "function", "function": {"name": "w6z"}}
+    for path in sorted((shared / "data/templates/more").glob("*.jinja")):
+        text = prompt(path.read_text(), [user("Hello")], tools=[tool_of(Trip.model_json_schema()), bare])
+        shown = set() if path.stem == "deepseek-v3.1" else {"w0z", "w2z", "w3z", "w4z", "w5z", "w6z"}
+        assert set(re.findall(r"w\dz", text)) >= shown, path.name
+
+
 def test_gemma_is_shown_the_nested_and_optional_parameters_of_a_pydantic_model(prompt, published):
     tools = [tool_of(Trip.model_json_schema())]
     for name in ("gemma4-26b-launch", "gemma4-31b", "gemma4-2026-07"):
@@ -475,7 +496,10 @@ def test_references_that_double_at_each_level_are_spelt_out_only_so_far(prompt):
     assert "w1z" in text and 4000 < text.count("{") < 2 * 4000  # the limit of schemas, and their properties
 
 
-@pytest.mark.parametrize(("name", "shows"), [("llama3.1", False), ("granite3.3", False), ("qwen3.6", True)])
+@pytest.mark.parametrize(
+    ("name", "shows"),
+    [("llama3.1", False), ("granite3.3", False), ("gpt-oss", False), ("qwen3.6", True), ("minimax-m2", True)],
+)
 def test_tool_choice_none_hides_the_tools_where_no_token_can_be_banned(prompt, published, name, shows):
     tools = [tool_of({"type": "object", "properties": {}})]
     assert "w0z" in prompt(published(name), [user("Hello")], tools=tools, tool_choice={"type": "auto"})

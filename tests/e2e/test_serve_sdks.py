@@ -1,6 +1,7 @@
 """The vendors' own Python packages, which check each response against their types."""
 
 import json
+from functools import partial
 
 import anthropic
 import jsonschema
@@ -8,6 +9,7 @@ import openai
 import pytest
 
 from support.scripts import GREETING, SCRIPTED_QWEN, THOUGHT, WEATHER_ARGUMENTS, WEATHER_SCHEMA, WEATHER_TOOL
+from support.sdks import connect_anthropic, connect_openai, get_chat, get_message, get_response
 from support.server import user
 
 pytestmark = pytest.mark.sanitized
@@ -32,20 +34,15 @@ def server(serve_for_module, tiny_models):
     return started
 
 
-def connect(package, client_class, url):
-    http = package.DefaultHttpxClient(trust_env=False)
-    return client_class(base_url=url, api_key=KEY, max_retries=0, http_client=http, _strict_response_validation=True)
-
-
 @pytest.fixture(scope="module")
 def gpt(server):
-    with connect(openai, openai.OpenAI, f"{server.url}/v1") as client:
+    with connect_openai(server.url, KEY) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def claude(server):
-    with connect(anthropic, anthropic.Anthropic, server.url) as client:
+    with connect_anthropic(server.url, KEY) as client:
         yield client
 
 
@@ -56,45 +53,17 @@ def streams(request):
 
 @pytest.fixture
 def chat(gpt, streams):
-    def call(**fields):
-        if not streams:
-            return gpt.chat.completions.create(**fields)
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
-        for chunk in gpt.chat.completions.create(**fields, stream=True, stream_options={"include_usage": True}):
-            state.handle_chunk(chunk)
-        return state.current_completion_snapshot
-
-    return call
+    return partial(get_chat, gpt, streams)
 
 
 @pytest.fixture
 def respond(gpt, streams):
-    def call(**fields):
-        if not streams:
-            return gpt.responses.create(model="any", **fields)
-        with gpt.responses.stream(model="any", **fields) as stream:
-            events = list(stream)
-        assert [event.sequence_number for event in events] == list(range(len(events)))
-        response = events[-1].response
-        assert events[-1].type == f"response.{response.status}"
-        for index, item in enumerate(response.output):
-            deltas = "".join(e.delta for e in events if e.type.endswith(".delta") and e.output_index == index)
-            assert deltas == (item.arguments if item.type == "function_call" else item.content[0].text)
-        return response
-
-    return call
+    return partial(get_response, gpt, streams)
 
 
 @pytest.fixture
 def message(claude, streams):
-    def call(**fields):
-        fields = {"model": "any", "max_tokens": 200, **fields}
-        if not streams:
-            return claude.messages.create(**fields)
-        with claude.messages.stream(**fields) as stream:
-            return stream.get_final_message()
-
-    return call
+    return partial(get_message, claude, streams)
 
 
 def test_openai_lists_the_model(gpt):

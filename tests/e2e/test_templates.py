@@ -6,7 +6,7 @@ from datetime import datetime
 
 from jinja2 import TemplateError
 from jinja2.ext import loopcontrols
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 from support.random_schemas import Schemas
 from support.text_driver import run_jobs
@@ -22,14 +22,14 @@ TEXTS = [
 VALUES = [*TEXTS, 30, -0.1, 1.0, 1e21, True, None, [], ["a", 1], {"B": {"c": None}, "a": [False]}]
 
 
-def compile_template(source: str):
+def compile_template(source: str, sandbox: type[SandboxedEnvironment] = ImmutableSandboxedEnvironment):
     def raise_exception(message: str):
         raise TemplateError(message)
 
     def tojson(value, ensure_ascii=False, indent=None, separators=None, sort_keys=False):
         return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
+    environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
     environment.filters["tojson"] = tojson
     environment.globals |= {"raise_exception": raise_exception, "strftime_now": datetime(2026, 1, 2).strftime}
     return environment.from_string(source)
@@ -88,3 +88,36 @@ def test_every_template_renders_as_jinja2_does(programs, shared):
         for seed, ((messages, variables), result) in enumerate(zip(cases, results, strict=True)):
             given = {"tools": None, "documents": None, "bos_token": "", "eos_token": "<|im_end|>"} | variables
             assert result == {"prompt": template.render(given, messages=messages)}, f"{path.name}, seed {seed}"
+
+
+def test_each_larger_familys_template_renders_or_raises_as_in_jinja2(programs, shared):
+    """With nothing fitted to the template. Kimi's change a list, which the sandbox of transformers forbids."""
+    paths = sorted((shared / "data/templates/more").glob("*.jinja"))
+    assert len(paths) >= 12
+    cases = []
+    for seed in range(80):
+        messages, variables = conversation(seed, has_tool_role=True)
+        for message in messages:
+            if "reasoning_content" in message:
+                message["thinking"] = message["reasoning_content"]
+            for call in message.get("tool_calls", []):
+                call["id"] = call["id"].zfill(9)  # Mistral's raises on any other length
+            if "tool_call_id" in message:
+                message["tool_call_id"] = message["tool_call_id"].zfill(9)
+        effort = {"reasoning_effort": ["low", "max"][seed % 2]} if seed % 3 else {}
+        cases.append(
+            {"messages": messages, "tools": None, "bos_token": "<s>", "eos_token": "</s>"} | variables | effort
+        )
+
+    for path in paths:
+        source = path.read_text()
+        template = compile_template(source, SandboxedEnvironment)
+        results = run_jobs(programs, [{"source": source, "variables": case} for case in cases])
+        for seed, (case, result) in enumerate(zip(cases, results, strict=True)):
+            try:
+                expected = template.render(case)
+            except (TemplateError, TypeError):
+                expected = None
+            assert result.get("prompt") == expected, f"{path.name}, seed {seed}: {result.get('error')}"
+        printed = [case for case, result in zip(cases, results, strict=True) if "prompt" in result]
+        assert sum(bool(case["tools"]) and "tool_calls" in json.dumps(case) for case in printed) >= 5, path.name

@@ -80,11 +80,9 @@ static void hear_in_chunks(const family *f, slice text) {
 
 /* The first line's length picks the family. */
 void fuzz_one(slice input) {
-    static const char *const templates[] = {qwen35_template,  qwen3_template, gemma4_template,
-                                            granite_template, glm47_template, llama3_template};
-    static family families[COUNT_OF(templates)];
-    size_t which = take_line(&input).size % COUNT_OF(templates);
-    if (!families[which].tools) open_family(&families[which], templates[which]);
+    static family families[FAMILY_TEMPLATE_COUNT];
+    size_t which = take_line(&input).size % COUNT_OF(families);
+    if (!families[which].tools) open_family(&families[which], family_templates[which]);
     hear_as_tokens(&families[which], input);
     hear_in_chunks(&families[which], input);
 }

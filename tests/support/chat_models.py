@@ -44,6 +44,11 @@ class Format:
         }
 
 
+def wide(marker: str) -> str:
+    """A marker as DeepSeek spells it, with its own bars and spaces."""
+    return marker.replace("|", "\uff5c").replace(" ", "\u2581")
+
+
 QWEN = Format(
     "qwen",
     ("<|endoftext|>", "<|im_end|>", "<|im_start|>"),
@@ -55,6 +60,29 @@ GEMMA = Format(
     ("<bos>", "<eos>", "<|turn>", "<turn|>", "<|think|>"),
     ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'),
     adds_bos=True,
+)
+# The markers of the larger families, for their published templates.
+MANY = Format(
+    "qwen",
+    (
+        *(
+            "<|endoftext|>",
+            "<|im_end|>",
+            "<|im_start|>",
+            "<|user|>",
+            "<|assistant|>",
+            "<|observation|>",
+            "]~b]",
+            "[e~[",
+        ),
+        *("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"),
+        *("<|start_header_id|>", "<|eot_id|>", "<|im_user|>", "<|im_assistant|>", "<|tool_call_argument_begin|>"),
+        *("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_end|>"),
+        *map(wide, ("<|User|>", "<|Assistant|>", "<|end of sentence|>", "|DSML|", "<|tool sep|>")),
+        *map(wide, ("<|tool calls begin|>", "<|tool calls end|>", "<|tool call begin|>", "<|tool call end|>")),
+    ),
+    ("<think>", "</think>", "<tool_call>", "</tool_call>", "<minimax:tool_call>", "</minimax:tool_call>"),
+    adds_bos=False,
 )
 
 
@@ -104,10 +132,12 @@ class Scripted:
     def __init__(self, format: Format, **scripts: Script) -> None:
         self.format = format
         known = format.tokens
-        spellings = dict.fromkeys(spell(piece) for script in scripts.values() for piece in script)
+        specials = format.controls + format.marks
+        spelt = {name: [p if p in specials else spell(p) for p in script] for name, script in scripts.items()}
+        spellings = dict.fromkeys(token for script in spelt.values() for token in script)
         self.more_tokens = tuple(token for token in spellings if token not in known)
         self.ids = {token: index for index, token in enumerate((*known, *self.more_tokens))}
-        self.scripts = {name: [self.ids[spell(piece)] for piece in script] for name, script in scripts.items()}
+        self.scripts = {name: [self.ids[token] for token in script] for name, script in spelt.items()}
 
     def bias(self, name: str) -> dict[str, int]:
         others = {token for other, script in self.scripts.items() if other != name for token in script}

@@ -11,6 +11,7 @@ static void take_events(parser *p, reply_finish finish, transcript *t) {
 transcript hear(hearing h, slice text) {
     parser p = {
         .dialect = h.dialect, .tools = json_incref(h.tools), .is_constrained = h.is_forced, .state = read_content};
+    if (h.dialect->has_channels) p.state = read_header;
     p.queue.holds_space = true;
     transcript t = {0};
     while (text.size) {

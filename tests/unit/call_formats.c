@@ -70,6 +70,7 @@ TEST(a_template_that_shows_no_tools_refuses_to_force_a_call) {
 
 TEST(a_template_that_prints_no_calls_is_known_by_what_it_asks_for) {
     check_format(granite_template, "granite", NULL);
+    check_format("tool_declare<|im_middle|>" TOOL_LIST TURNS(""), "kimi", NULL);
     check_format(TOOL_LIST "Write <tool_call>{\"name\": ..., \"arguments\": ...}</tool_call>." TURNS(""), "qwen3",
                  NULL);
 }
@@ -86,18 +87,19 @@ static buffer read_template(const char *name) {
     return source;
 }
 
-TEST(no_other_familys_template_is_taken_for_a_known_format) {
-    static const char *const names[] = {"deepseek-v3.1", "gpt-oss", "kimi-k2-instruct", "minimax-m2",
-                                        "mistral-small3.2"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        buffer source = read_template(names[i]);
-        check_format(source.data, "plain", "tool_choice asks for a call, but the chat template");
+TEST(mistrals_template_has_no_format_and_that_of_deepseek_v31_shows_no_tools) {
+    static const char *const cases[][3] = {{"mistral-small3.2", "plain", "no known way to make a tool call"},
+                                           {"deepseek-v3.1", "deepseek3.1", "does not show tools"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        buffer source = read_template(cases[i][0]);
+        check_format(source.data, cases[i][1], cases[i][2]);
         buffer_free(&source);
     }
 }
 
 static chat_prompt prepare(speaker *k, const char *messages_text) {
-    json_t *messages = json_of(messages_text), *variables = json_pack("{so}", "tools", json_of(tools_text));
+    json_t *messages = json_of(messages_text),
+           *variables = json_pack("{so sb}", "tools", json_of(tools_text), "enable_thinking", true);
     chat_prompt p;
     CHECK_OK(chat_prepare(k->chat, &(chat_request){.messages = messages, .variables = variables}, &p, &k->f.err),
              k->f.err);
@@ -111,9 +113,18 @@ static chat_prompt prepare(speaker *k, const char *messages_text) {
     "{'role': 'assistant', 'reasoning_content': 'Hm.', 'tool_calls': [{'id': '1', 'function': {'name': 'find', "       \
     "'arguments': {'zip': '02134', 'days': [1]}}}]}, {'role': 'tool', 'tool_call_id': '1', 'content': 'B'}"
 
-TEST(glm_llama_and_qwen_coder_read_back_their_own_calls_freely_and_when_forced) {
-    static const char *const templates[][2] = {
-        {"glm4.6", "glm4.5"}, {"glm4.7-flash", "glm4.7"}, {"llama3.1", "llama3"}, {"qwen3-coder", "qwen3.5"}};
+static const char *const templates[][2] = {{"glm4.6", "glm4.5"},
+                                           {"glm4.7-flash", "glm4.7"},
+                                           {"llama3.1", "llama3"},
+                                           {"qwen3-coder", "qwen3.5"},
+                                           {"gpt-oss", "harmony"},
+                                           {"minimax-m2", "minimax"},
+                                           {"deepseek-v3.2", "deepseek3.2"},
+                                           {"deepseek-v4", "deepseek4"},
+                                           {"kimi-k2-instruct", "kimi"},
+                                           {"kimi-k2-thinking", "kimi"}};
+
+TEST(each_template_reads_back_its_own_calls_freely_and_when_forced) {
     for (size_t i = 0; i < 2 * COUNT_OF(templates); i++) {
         buffer source = read_template(templates[i / 2][0]);
         speaker k = speaker_open(source.data, NULL);
@@ -139,4 +150,13 @@ TEST(glm_llama_and_qwen_coder_read_back_their_own_calls_freely_and_when_forced) 
         speaker_close(&k);
         buffer_free(&source);
     }
+}
+
+TEST(a_template_that_prints_a_calls_id_for_its_name_gets_ids_as_kimi_writes_them) {
+    speaker k = speaker_open(kimi_template, NULL);
+    chat_prompt p = prepare(&k, "[" ASK "," CALL "," CALL "]");
+    CHECK_CONTAINS(p.rendered.text.data, "<|tool_call_begin|>functions.find:0<|tool_call_argument_begin|>");
+    CHECK_CONTAINS(p.rendered.text.data, "<|tool_call_begin|>functions.find:1<|tool_call_argument_begin|>");
+    chat_prompt_free(&p);
+    speaker_close(&k);
 }

@@ -262,17 +262,61 @@ TEST(a_call_of_a_megabyte_comes_out_whole_from_tokens_of_one_byte) {
     buffer_free(&text);
 }
 
-/* ---- Families that have no file in formats/, to show that the description of a syntax reaches them. */
+#define INVOKE(name, members) "<invoke name=\"" name "\">\n" members "</invoke>\n"
+#define PARAMETER(key, value) "<parameter name=\"" key "\">" value "</parameter>\n"
+#define MINIMAX(calls) "<minimax:tool_call>\n" calls "</minimax:tool_call>"
 
-static void check_syntax(call_syntax syntax, const char *text) {
-    dialect d = {.name = "other", .calls = syntax};
+TEST(minimaxs_calls_share_one_pair_of_tags_and_their_values_may_quote_a_call) {
+    const dialect *d = &minimax_dialect;
+    check(d,
+          "So:\n" MINIMAX(INVOKE("f", PARAMETER("x", " 02134\n") PARAMETER("l", "[1]")) INVOKE("other", "")) "\nDone.",
+          "C[So:]f({~x~:~ 02134\\n~,~l~:[1]})other({})C[Done.]");
+    check(d, MINIMAX(INVOKE("g", PARAMETER("x", MINIMAX(INVOKE("f", PARAMETER("n", "1")))))),
+          "g({~x~:~<minimax:tool_call>\\n<invoke name=\\~f\\~>\\n<parameter name=\\~n\\~>1</parameter>\\n</invoke>\\n"
+          "</minimax:tool_call>~})");
+    check_content(d, "Write <minimax:tool_call> and then `<invoke name=\"ping\"></invoke>`.");
+}
+
+#define DSML(members)                                                                                                  \
+    "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n" members "</｜DSML｜invoke>\n</｜DSML｜tool_calls>"
+#define TYPED(key, is_string, value)                                                                                   \
+    "<｜DSML｜parameter name=\"" key "\" string=\"" is_string "\">" value "</｜DSML｜parameter>\n"
+
+TEST(deepseeks_tag_says_whether_a_value_is_a_string_unless_the_schema_forbids_one) {
+    const dialect *d = &deepseek4_dialect;
+    check(d, DSML(TYPED("s", "true", "null") TYPED("free", "true", "2")), "f({~s~:~null~,~free~:~2~})");
+    check(d, DSML(TYPED("s", "false", "null") TYPED("free", "false", "2")), "f({~s~:null,~free~:2})");
+    check(d, DSML(TYPED("n", "true", "2")), "f({~n~:2})");
+    check(d, DSML("\n"), "f({})");
+}
+
+#define KIMI(id)                                                                                                       \
+    "<|tool_calls_section_begin|><|tool_call_begin|>" id                                                               \
+    "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>"
+
+TEST(kimis_name_is_read_from_an_id_that_may_lack_its_other_parts) {
+    const dialect *d = &kimi_dialect;
+    check(d, KIMI("functions.ping:12") KIMI("ping:0") KIMI("functions.f"), "ping({})ping({})f({})");
+    check_content(d, "It has two functions. f is one, and functions.ping:0 the other.");
+}
+
+/* Mistral's, which has no file in formats/. */
+TEST(a_syntax_may_have_ids_and_markers_that_are_no_tags) {
+    static const char text[] =
+        "[TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{\"s\": \"null\", \"n\": 2}[TOOL_CALLS]ping[CALL_ID]b1b2c3d4e[ARGS]{}";
+    dialect d = {.name = "other",
+                 .calls = {.body = BODY_OBJECT,
+                           .call_open = "[TOOL_CALLS]",
+                           .id_open = "[CALL_ID]",
+                           .name_close = "[ARGS]",
+                           .separator = ""}};
     for (int is_forced = 0; is_forced < 2; is_forced++)
         check_shown((hearing){.dialect = &d, .is_forced = is_forced}, text, "f({\"s\":\"null\",\"n\":2})ping({})");
 
     json_t *tools = json_of(tools_text);
     error err;
     grammar *g =
-        grammar_compile(&(grammar_source){.tools = tools, .syntax = &syntax, .allows_several_calls = true}, &err);
+        grammar_compile(&(grammar_source){.tools = tools, .syntax = &d.calls, .allows_several_calls = true}, &err);
     CHECK_OK(g, err);
     static matcher m;
     matcher_start(&m, g);
@@ -281,43 +325,34 @@ static void check_syntax(call_syntax syntax, const char *text) {
     json_decref(tools);
 }
 
-TEST(a_syntax_may_have_a_group_and_tags_that_give_a_values_type) {
-    check_syntax((call_syntax){.body = BODY_TAGGED,
-                               .group_open = "<｜DSML｜tool_calls>\n",
-                               .name_open = "<｜DSML｜invoke name=\"",
-                               .name_close = "\">\n",
-                               .key_open = "<｜DSML｜parameter name=\"",
-                               .key_close = "\"",
-                               .value_open = " string=\"true\">",
-                               .json_open = " string=\"false\">",
-                               .value_close = "</｜DSML｜parameter>\n",
-                               .body_close = "</｜DSML｜invoke>\n",
-                               .separator = "",
-                               .group_close = "</｜DSML｜tool_calls>"},
-                 "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n"
-                 "<｜DSML｜parameter name=\"s\" string=\"true\">null</｜DSML｜parameter>\n"
-                 "<｜DSML｜parameter name=\"n\" string=\"false\">2</｜DSML｜parameter>\n</｜DSML｜invoke>\n"
-                 "<｜DSML｜invoke name=\"ping\">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>");
+/* ---- Harmony. */
+
+#define ON(channel, text) "<|channel|>" channel "<|message|>" text
+#define NEXT "<|end|><|start|>assistant"
+
+TEST(harmonys_channel_makes_a_message_a_thought_or_content) {
+    const dialect *d = &harmony_dialect;
+    check(d, ON("analysis", "Hm.") NEXT ON("final", " So.\n"), "R[Hm.]C[ So.\n]");
+    check(d, ON("analysis", "A") NEXT ON("analysis", "B") NEXT ON("commentary", "C") NEXT ON("final", "D"),
+          "R[A\n\nB]C[C\n\nD]");
+    check(d, ON("commentary", "A") NEXT ON("analysis", "B") NEXT ON("final <|constrain|>json", "{}"),
+          "C[A]R[B]C[\n\n{}]");
+    check(d, "<|channel|>commentary to=assistant" ON("analysis", "Hm.") ON("final", "So."), "R[Hm.]C[So.]");
+    check(d, "<|channel|>analysis Hm." NEXT "<|channel|>final So.", "R[Hm.]C[ So.]");
+    check(d, ON("final", "Say to=functions.f {}"), "C[Say to=functions.f {}]");
+    check_content(d, "tomorrow, with no header");
+    check_shown((hearing){.dialect = d, .is_cut = true}, ON("analysis", "Hm.") NEXT "<|channel|>final", "R[Hm.]");
 }
 
-TEST(a_syntax_may_have_ids_and_markers_that_are_no_tags) {
-    check_syntax((call_syntax){.body = BODY_OBJECT,
-                               .group_open = "<|tool_calls_section_begin|>",
-                               .call_open = "<|tool_call_begin|>",
-                               .name_open = "functions.",
-                               .id_open = ":",
-                               .name_close = "<|tool_call_argument_begin|>",
-                               .call_close = "<|tool_call_end|>",
-                               .separator = "",
-                               .group_close = "<|tool_calls_section_end|>"},
-                 "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
-                 "{\"s\": \"null\", \"n\": 2}<|tool_call_end|><|tool_call_begin|>functions.ping:1"
-                 "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>");
-    check_syntax(
-        (call_syntax){.body = BODY_OBJECT,
-                      .call_open = "[TOOL_CALLS]",
-                      .id_open = "[CALL_ID]",
-                      .name_close = "[ARGS]",
-                      .separator = ""},
-        "[TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{\"s\": \"null\", \"n\": 2}[TOOL_CALLS]ping[CALL_ID]b1b2c3d4e[ARGS]{}");
+TEST(harmonys_recipient_makes_a_call_on_any_channel_and_on_either_side_of_it) {
+    const dialect *d = &harmony_dialect;
+    check(d, ON("commentary", "`") NEXT ON("commentary to=functions.f <|constrain|>json", "{\"x\": \"<|end|>\"}"),
+          "C[`]f({~x~:~<|end|>~})");
+    check(d, " to=functions.f" ON("commentary json", "{\"n\": \"2\"}"), "f({~n~:2})");
+    check(d, ON("analysis to=functions.f<|channel|>commentary", "{}"), "f({})");
+    check(d, ON("commentary to=functions.ping", ""), "ping({})");
+    check(d, ON("analysis to=browser.search code", "{\"query\": \"a\"}"), "browser.search({~query~:~a~})");
+    check(d, ON("analysis to=python code", "1 + 1") NEXT ON("final", "2"), "C[to=python code<|message|>1 + 1<|end|>2]");
+    check(d, ON("commentary to=functions.f", "{\"n\": 1}, \"x\": \"a\"}"),
+          "C[to=functions.f<|message|>{~n~: 1}, ~x~: ~a~}]");
 }

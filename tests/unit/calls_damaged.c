@@ -65,18 +65,36 @@ static json_t *random_call(uint64_t *seed) {
 
 /* ---- How it writes that. */
 
-typedef enum { QWEN35, GLM45, GLM47, GEMMA, QWEN3, GRANITE, LLAMA, FAMILY_COUNT } family;
+typedef enum {
+    QWEN35,
+    GLM45,
+    GLM47,
+    GEMMA,
+    QWEN3,
+    GRANITE,
+    LLAMA,
+    MINIMAX,
+    DSML4,
+    DSML41,
+    DEEPSEEK31,
+    KIMI,
+    HARMONY,
+    FAMILY_COUNT
+} family;
 
 enum { SCENE_COUNT = SEEDS * FAMILY_COUNT };
 
 static const dialect *const family_dialects[] = {
-    [QWEN35] = &qwen35_dialect, [GLM45] = &glm45_dialect,     [GLM47] = &glm47_dialect, [GEMMA] = &gemma4_dialect,
-    [QWEN3] = &qwen3_dialect,   [GRANITE] = &granite_dialect, [LLAMA] = &llama3_dialect};
+    [QWEN35] = &qwen35_dialect,     [GLM45] = &glm45_dialect,           [GLM47] = &glm47_dialect,
+    [GEMMA] = &gemma4_dialect,      [QWEN3] = &qwen3_dialect,           [GRANITE] = &granite_dialect,
+    [LLAMA] = &llama3_dialect,      [MINIMAX] = &minimax_dialect,       [DSML4] = &deepseek4_dialect,
+    [DSML41] = &deepseek41_dialect, [DEEPSEEK31] = &deepseek31_dialect, [KIMI] = &kimi_dialect,
+    [HARMONY] = &harmony_dialect};
 
 /* None of these changes what a call means, so each must still give the call. */
 typedef struct {
     const char *quote; /* in place of the family's own */
-    bool is_python, has_trailing_commas, has_parentheses, has_bare_keys;
+    bool is_python, has_trailing_commas, has_parentheses, has_bare_keys, puts_recipient_first;
 } habits;
 
 typedef struct {
@@ -166,6 +184,14 @@ static void put_value(writer *w, const json_t *value) {
     }
 }
 
+static void put_bare_value(writer *w, const json_t *value) {
+    if (json_is_string(value)) {
+        put(w, json_string_value(value));
+    } else {
+        put_value(w, value);
+    }
+}
+
 static void put_tagged_member(writer *w, const char *key, const json_t *value) {
     const char *newline = w->family == GLM47 ? "" : "\n";
     if (w->family == QWEN35) {
@@ -179,11 +205,7 @@ static void put_tagged_member(writer *w, const char *key, const json_t *value) {
         put(w, newline);
         put_marker(w, "<arg_value>");
     }
-    if (json_is_string(value)) {
-        put(w, json_string_value(value));
-    } else {
-        put_value(w, value);
-    }
+    put_bare_value(w, value);
     if (w->family == QWEN35) {
         put_marker_between(w, newline, "</parameter>", newline);
     } else {
@@ -233,7 +255,73 @@ static void put_json_call(writer *w, const char *name, const json_t *arguments) 
     if (w->family == QWEN3) put_marker(w, "\n</tool_call>");
 }
 
+/* MiniMax's tags are DSML's without its prefix. */
+static void put_invokes_tag(writer *w, const char *open, const char *rest) {
+    char tag[64];
+    snprintf(tag, sizeof tag, "%s%s%s", open,
+             w->family == MINIMAX ? ""
+             : w->family == DSML4 ? "｜DSML｜"
+                                  : "｜DSML｜ ",
+             rest);
+    put_marker(w, tag);
+}
+
+static void put_invoke(writer *w, const char *name, const json_t *arguments) {
+    put_invokes_tag(w, "<", "invoke name=\"");
+    put(w, name);
+    put_marker(w, "\">");
+    put(w, "\n");
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)arguments, key, value) {
+        put_invokes_tag(w, "<", "parameter name=\"");
+        put(w, key);
+        put_marker(w, "\"");
+        put_marker(w, w->family == MINIMAX ? ">" : json_is_string(value) ? " string=\"true\">" : " string=\"false\">");
+        put_bare_value(w, value);
+        put_invokes_tag(w, "</", "parameter>");
+        put(w, "\n");
+    }
+    put_invokes_tag(w, "</", "invoke>");
+    put(w, "\n");
+}
+
+static void put_named_object(writer *w, const char *name, const json_t *arguments) {
+    bool is_kimi = w->family == KIMI;
+    put_marker(w, is_kimi ? "<|tool_call_begin|>" : "<｜tool▁call▁begin｜>");
+    if (is_kimi) put_marker(w, "functions.");
+    put(w, name);
+    if (is_kimi) put_marker(w, ":7");
+    put_marker(w, is_kimi ? "<|tool_call_argument_begin|>" : "<｜tool▁sep｜>");
+    put_value(w, arguments);
+    put_marker(w, is_kimi ? "<|tool_call_end|>" : "<｜tool▁call▁end｜>");
+}
+
+static void put_harmonys_call(writer *w, const char *name, const json_t *arguments) {
+    if (!w->habits.puts_recipient_first) put_marker(w, "<|channel|>commentary");
+    put(w, " to=");
+    put_marker(w, "functions.");
+    put(w, name);
+    if (w->habits.puts_recipient_first) {
+        put_marker(w, "<|channel|>");
+        put(w, "commentary");
+    }
+    put_marker_between(w, " ", "<|constrain|>", "");
+    put(w, "json");
+    put_marker(w, "<|message|>");
+    put_value(w, arguments);
+}
+
+static const char *const groups[FAMILY_COUNT][2] = {
+    [MINIMAX] = {"<minimax:tool_call>\n", "</minimax:tool_call>"},
+    [DSML4] = {"<｜DSML｜tool_calls>\n", "</｜DSML｜tool_calls>"},
+    [DSML41] = {"<｜DSML｜ calls>\n", "</｜DSML｜ calls>"},
+    [DEEPSEEK31] = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"},
+    [KIMI] = {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"}};
+
 static void put_calls(writer *w, const json_t *calls) {
+    const char *const *group = groups[w->family];
+    if (group[0]) put_marker(w, group[0]);
     if (w->family == GRANITE) {
         put_marker(w, "<|tool_call|>");
         put_marker(w, "[");
@@ -247,11 +335,18 @@ static void put_calls(writer *w, const json_t *calls) {
             put_tagged_call(w, name, arguments);
         } else if (w->family == GEMMA) {
             put_gemmas_call(w, name, arguments);
+        } else if (w->family == HARMONY) {
+            put_harmonys_call(w, name, arguments);
+        } else if (w->family >= DEEPSEEK31) {
+            put_named_object(w, name, arguments);
+        } else if (w->family >= MINIMAX) {
+            put_invoke(w, name, arguments);
         } else {
             put_json_call(w, name, arguments);
         }
     }
     if (w->family == GRANITE) put_marker(w, "]");
+    if (group[1]) put_marker(w, group[1]);
 }
 
 /* ---- What is heard. */
@@ -267,8 +362,13 @@ static void append_letters(slice text, const dialect *d, buffer *out) {
     }
 }
 
-/* With no call, the content is all that was said, but for markers that are never text. */
+/* With no call, the content is all that was said, but for markers that are never text, and Harmony's channel. */
 static void check_nothing_is_lost(const transcript *t, const dialect *d, slice text) {
+    if (d == &harmony_dialect) {
+        const char *recipient = memmem(text.data, text.size, "to=", 3);
+        if (!recipient) return;
+        text = slice_from(text, (size_t)(recipient - text.data));
+    }
     buffer said = {0}, heard = {0};
     append_letters(text, d, &said);
     append_letters(json_array_size(t->events) ? event_text(t, 0) : slice_of(""), d, &heard);
@@ -319,8 +419,9 @@ static scene scene_open(uint64_t number) {
                                .is_python = bits & 4,
                                .has_trailing_commas = bits & 8,
                                .has_parentheses = bits & 16,
-                               .has_bare_keys = bits & 32};
-    for (uint64_t count = f == LLAMA ? 1 : 1 + random_next(&seed) % MOST_CALLS; count--;)
+                               .has_bare_keys = bits & 32,
+                               .puts_recipient_first = bits & 64};
+    for (uint64_t count = f == LLAMA || f == HARMONY ? 1 : 1 + random_next(&seed) % MOST_CALLS; count--;)
         json_array_append_new(s.meant, random_call(&seed));
     return s;
 }

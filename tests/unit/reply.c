@@ -352,6 +352,50 @@ TEST(a_spent_budget_forces_the_message_and_the_closing_tag) {
     check(q, "<|channel>thoughtYes.", "C[Yes.]|eos");
 }
 
+#define THOUGHT "<|channel|>analysis<|message|>"
+#define NEXT "<|end|><|start|>assistant"
+#define FINAL "<|channel|>final<|message|>"
+#define PING "<|channel|>commentary to=functions.ping <|constrain|>json<|message|>{}"
+
+TEST(harmony_keeps_its_headers_under_a_schema_and_a_forced_call) {
+    request q = request_for(harmony_template, "{}");
+    q.schema = "{'type': 'string'}";
+    check(q, THOUGHT "a<|channel|>b" NEXT FINAL "\"<|end|>\"", "R[ab]C['<|end|>']|eos");
+    check(q, "<|channel|>final <|constrain|>json<|message|>\"a\"", "C['a']|eos");
+    check(q, THOUGHT "a" NEXT PING, "R[a]ping({})|tool_calls");
+    q.keeps_tokens = true;
+    q.messages = "[{'role': 'user', 'content': 'Hi'}, {'role': 'assistant', 'content': '[1,'}]";
+    q.schema = "{'items': {'const': 1}, 'maxItems': 2}";
+    check(q, " 2]", "C[ 1]]|eos");
+    q.schema = NULL;
+    check(q, " 2]" NEXT PING, "C[ 2]]ping({})|tool_calls");
+    q.settings.tool_choice = TOOL_CHOICE_NAMED;
+    q.settings.tool_name = "ping";
+    check(q, " to=functions.ping<|message|>{}", "ping({})|tool_calls");
+    q.messages = "[{'role': 'user', 'content': 'Hi'}, {'role': 'assistant', 'reasoning_content': 'Let'}]";
+    check(q, " me." NEXT FINAL "No.", "R[ me.]ping({})|tool_calls");
+}
+
+TEST(harmony_may_still_call_after_its_budget_but_not_think_again) {
+    request q = request_for(harmony_template, "{}");
+    q.keeps_tokens = true;
+    q.settings.reasoning_budget = 2;
+    check(q, THOUGHT "ab" PING, "R[ab]ping({})|tool_calls");
+    check(q, THOUGHT "ab" THOUGHT "cd", "R[ab]C[cd]|eos");
+    q.has_tools = false;
+    check(q, THOUGHT "abcd", "R[ab]C[cd]|eos");
+    q.schema = "{'enum': [7]}";
+    check(q, THOUGHT "ab" FINAL "7", "R[ab]C[7]|eos");
+}
+
+TEST(harmony_may_leave_its_thought_in_the_content_and_makes_no_call_without_tools) {
+    request q = request_for(harmony_template, "{}");
+    q.has_tools = false;
+    check(q, PING, "C[to=functions.ping <|constrain|>json<|message|>{}]|eos");
+    q.settings.leaves_thinking_in_content = true;
+    check(q, THOUGHT "Hm." NEXT FINAL "So.", "C[" THOUGHT "Hm.<|end|>So.]|eos");
+}
+
 TEST(a_last_assistant_message_is_continued) {
     request q = request_for(qwen35_template, "{}");
     q.messages = "[{'role': 'user', 'content': 'Hi'}, {'role': 'assistant', 'content': '[1,'}]";

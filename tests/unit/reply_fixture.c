@@ -1,6 +1,7 @@
 #include "unit/reply_fixture.h"
 
 #include "ops/arith.h"
+#include "text/reply/format.h"
 
 #include <stdlib.h>
 
@@ -44,6 +45,36 @@ const char granite_template[] =
     "{% for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>{% endfor %}"
     "{{ '<|start_of_role|>assistant<|end_of_role|>' if add_generation_prompt }}";
 
+#define GROUPED(open, call, close) "{{ '" open "' if loop.first }}" call "{{ '" close "' if loop.last }}"
+#define MINIMAX_CALL                                                                                                   \
+    "<invoke name=\"{{ f.name }}\">\n" ARGUMENTS("<parameter name=\"{{ k }}\">" BARE_VALUE                             \
+                                                 "</parameter>\n") "</invoke>\n"
+#define DSML_ARGUMENT                                                                                                  \
+    "<｜DSML｜parameter name=\"{{ k }}\" string=\"{{ (v is string) | tojson }}\">" BARE_VALUE "</｜DSML｜parameter>\n"
+#define DSML_CALL "<｜DSML｜invoke name=\"{{ f.name }}\">\n" ARGUMENTS(DSML_ARGUMENT) "</｜DSML｜invoke>\n"
+#define DEEPSEEK_CALL "<｜tool▁call▁begin｜>{{ f.name }}<｜tool▁sep｜>{{ f.arguments | tojson }}<｜tool▁call▁end｜>"
+#define KIMI_CALL "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>"
+#define HARMONY_CALL                                                                                                   \
+    "<|start|>assistant to=functions.{{ f.name }}<|channel|>commentary json<|message|>{{ f.arguments | tojson "        \
+    "}}<|call|>"
+
+static const char minimax_template[] =
+    QWEN("<think>\\n", GROUPED("\\n<minimax:tool_call>\\n", MINIMAX_CALL, "</minimax:tool_call>"));
+static const char deepseek4_template[] =
+    QWEN("<think>", GROUPED("\\n\\n<｜DSML｜tool_calls>\\n", DSML_CALL, "</｜DSML｜tool_calls>"));
+static const char deepseek31_template[] =
+    QWEN("<think>", GROUPED("<｜tool▁calls▁begin｜>", DEEPSEEK_CALL, "<｜tool▁calls▁end｜>"));
+const char kimi_template[] = QWEN("", GROUPED("<|tool_calls_section_begin|>", KIMI_CALL, "<|tool_calls_section_end|>"));
+const char harmony_template[] = TOOL_NAMES
+    "{% for m in messages %}{% if m.reasoning_content %}"
+    "<|start|>assistant<|channel|>analysis<|message|>{{ m.reasoning_content }}<|end|>{% endif %}{% if m.content %}"
+    "<|start|>{{ m.role }}{{ '<|channel|>final' if m.role == 'assistant' }}<|message|>{{ m.content }}<|end|>{% endif "
+    "%}" CALLS(HARMONY_CALL) "{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}";
+
+const char *const family_templates[] = {qwen35_template,    qwen3_template,      gemma4_template,  granite_template,
+                                        glm47_template,     llama3_template,     harmony_template, minimax_template,
+                                        deepseek4_template, deepseek31_template, kimi_template};
+
 static speaker speaker_of(fixture f, const char *template_source) {
     speaker k = {.f = f};
     CHECK_OK(k.f.t, k.f.err);
@@ -61,6 +92,41 @@ static void add_words(word *all, size_t *count, const char *const *spellings, in
         CHECK_LE(*count + 2, MOST_WORDS);
         if (at == *count) all[(*count)++] = (word){.spelling = *spellings, .type = type, .score = 0};
     }
+}
+
+static void add_other_controls(word *all, size_t *count) {
+    static const char *const controls[] = {"<|start|>",
+                                           "<|channel|>",
+                                           "<|message|>",
+                                           "<|constrain|>",
+                                           "<|end|>",
+                                           "<|call|>",
+                                           "<|return|>",
+                                           "<|user|>",
+                                           "<|assistant|>",
+                                           "]~b]",
+                                           "[e~[",
+                                           "<minimax:tool_call>",
+                                           "</minimax:tool_call>",
+                                           "｜DSML｜",
+                                           "<｜User｜>",
+                                           "<｜Assistant｜>",
+                                           "<｜end▁of▁sentence｜>",
+                                           "<｜tool▁calls▁begin｜>",
+                                           "<｜tool▁calls▁end｜>",
+                                           "<｜tool▁call▁begin｜>",
+                                           "<｜tool▁call▁end｜>",
+                                           "<｜tool▁sep｜>",
+                                           "<|im_user|>",
+                                           "<|im_assistant|>",
+                                           "<|tool_calls_section_begin|>",
+                                           "<|tool_calls_section_end|>",
+                                           "<|tool_call_begin|>",
+                                           "<|tool_call_end|>",
+                                           "<|tool_call_argument_begin|>",
+                                           "<|start_header_id|>",
+                                           NULL};
+    add_words(all, count, controls, CONTROL);
 }
 
 speaker speaker_open(const char *template_source, const char *const *words) {
@@ -120,6 +186,8 @@ speaker speaker_open(const char *template_source, const char *const *words) {
                                            "</",
                                            "\n</parameter>\n",
                                            "</function>",
+                                           "</parameter>",
+                                           "</｜DSML｜parameter>",
                                            "▁",
                                            "<response>",
                                            "think",
@@ -128,6 +196,7 @@ speaker speaker_open(const char *template_source, const char *const *words) {
     size_t count = 0;
     add_words(all, &count, controls, CONTROL);
     add_words(all, &count, added, USER_DEFINED);
+    add_other_controls(all, &count);
     add_words(all, &count, words ? words : spanning, NORMAL);
     gguf_writer w = vocabulary_begin("llama", NULL, all, NULL);
     writer_add_u32(&w, "tokenizer.ggml.eos_token_id", FIRST_WORD);
@@ -255,15 +324,29 @@ reply_token pick_token(const speaker *k, reply *r, const float *logits, transcri
 
 /* 1 for a token that closes something, or else 0. */
 static float *find_closers(const speaker *k) {
-    static const char *const closers[] = {
-        "\"", "}", "]",          "</think>",     "<channel|>",  "<|\"|>", "</function>", "\n</parameter>\n",
-        "@",  ":", "</arg_key>", "</arg_value>", "</tool_call>"};
+    static const char *const closers[] = {"\"",
+                                          "}",
+                                          "]",
+                                          "</think>",
+                                          "<channel|>",
+                                          "<|\"|>",
+                                          "</function>",
+                                          "\n</parameter>\n",
+                                          "@",
+                                          ":",
+                                          "</arg_key>",
+                                          "</arg_value>",
+                                          "</tool_call>",
+                                          "</parameter>",
+                                          "</｜DSML｜parameter>",
+                                          "</",
+                                          "<|end|>"};
     float *closes = calloc(k->vocabulary, sizeof *closes);
     CHECK(closes);
     buffer text = {0};
     for (uint32_t token = 0; token < k->vocabulary; token++) {
         text.size = 0;
-        tokenizer_decode(k->f.t, token, &text);
+        format_decode(k->format, token, &text);
         closes[token] = tokenizer_is_end(k->f.t, token);
         for (size_t i = 0; text.size && i < COUNT_OF(closers); i++)
             closes[token] += slice_is((slice){text.data, text.size}, closers[i]);

@@ -7,7 +7,11 @@
 
 /* Each writes prompts as its family's own template does, though far fewer kinds of them. */
 extern const char qwen35_template[], qwen3_template[], gemma4_template[], granite_template[], glm47_template[],
-    llama3_template[], plain_template[];
+    llama3_template[], harmony_template[], kimi_template[], plain_template[];
+
+enum { FAMILY_TEMPLATE_COUNT = 11 };
+/* A template for each kind of call. */
+extern const char *const family_templates[FAMILY_TEMPLATE_COUNT];
 
 typedef struct {
     fixture f;

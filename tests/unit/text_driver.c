@@ -2,22 +2,41 @@
  * to TEXT_RESULTS. A result is {"error"}, or for a job with
  *
  *   "source", "messages", "variables"               {"prompt"}
+ *   "source", "variables"                           {"prompt"}, from the template alone, with nothing fitted to it
  *   "family", "variables", "schema" or "tools", "seeds"   {"answers": [{"events", "finish", "tokens", "rows"}]} */
 #include "unit/reply_fixture.h"
 
 #include <stdlib.h>
 
+static const struct tm second_of_january = {.tm_year = 126, .tm_mday = 2};
+
+/* Frees `out`. */
+static json_t *result_of(bool ok, jinja_output *out, const error *err) {
+    json_t *result =
+        ok ? json_pack("{s:s%}", "prompt", out->text.data, out->text.size) : json_pack("{s:s}", "error", err->message);
+    jinja_output_free(out);
+    return result;
+}
+
+static json_t *render_bare(const json_t *job) {
+    error err;
+    jinja *j = jinja_parse(slice_of(json_string_value(json_object_get(job, "source"))), &err);
+    CHECK_OK(j, err);
+    jinja_input input = {.data = json_object_get(job, "variables"), .now = &second_of_january};
+    jinja_output out;
+    json_t *result = result_of(jinja_render(j, &input, &out, NULL, &err), &out, &err);
+    jinja_destroy(j);
+    return result;
+}
+
 static json_t *render(const json_t *job) {
-    static const struct tm second_of_january = {.tm_year = 126, .tm_mday = 2};
+    if (!json_object_get(job, "messages")) return render_bare(job);
     speaker k = speaker_open(json_string_value(json_object_get(job, "source")), NULL);
     chat_request request = {.messages = json_object_get(job, "messages"),
                             .variables = json_object_get(job, "variables"),
                             .now = &second_of_january};
     jinja_output out;
-    json_t *result = chat_render(k.chat, &request, &out, &k.f.err)
-                         ? json_pack("{s:s%}", "prompt", out.text.data, out.text.size)
-                         : json_pack("{s:s}", "error", k.f.err.message);
-    jinja_output_free(&out);
+    json_t *result = result_of(chat_render(k.chat, &request, &out, &k.f.err), &out, &k.f.err);
     speaker_close(&k);
     return result;
 }
@@ -71,10 +90,8 @@ static json_t *answer(speaker *k, const json_t *job) {
 }
 
 TEST(every_job_gets_a_result) {
-    static const char *const templates[] = {qwen35_template,  qwen3_template, gemma4_template,
-                                            granite_template, glm47_template, llama3_template};
-    speaker families[COUNT_OF(templates)];
-    for (size_t i = 0; i < COUNT_OF(templates); i++) families[i] = speaker_open(templates[i], NULL);
+    speaker families[FAMILY_TEMPLATE_COUNT];
+    for (size_t i = 0; i < COUNT_OF(families); i++) families[i] = speaker_open(family_templates[i], NULL);
     json_t *jobs = json_load_file(getenv("TEXT_JOBS"), JSON_ALLOW_NUL, NULL), *results = json_array();
     CHECK(jobs);
 

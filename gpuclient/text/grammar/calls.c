@@ -1,4 +1,5 @@
 /* The tool calls of a turn, in the syntax of any family of models. */
+#include "text/grammar/harmony.h"
 #include "text/grammar/schema.h"
 
 #include <ctype.h>
@@ -43,6 +44,7 @@ static rule_id after_name(builder *b, const call_syntax *syntax, rule_id space) 
         rule_id key = rule_after(b, "\"", rule_after(b, syntax->arguments_key, rule_after(b, "\":", space)));
         return rule_after(b, "\",", rule_sequence(b, space, key));
     }
+    if (syntax->body == BODY_MESSAGE) return rule_matching(b, MATCHING, HARMONY_AFTER_RECIPIENT);
     rule_id close = rule_after(b, syntax->name_close, EMPTY);
     if (!syntax->id_open) return close;
     return rule_after(b, syntax->id_open, rule_sequence(b, rule_matching(b, MATCHING, "^[A-Za-z0-9]{1,32}$"), close));
@@ -80,7 +82,10 @@ static rule_id call_rule(builder *b, const grammar_source *source, rule_id space
         body = rule_after(b, "\"name\":", rule_sequence(b, space, rule_after(b, "\"", body)));
         body = between(b, "{", padded(b, body, space), "}");
     }
-    return between(b, syntax->call_open, between(b, syntax->name_open, body, syntax->body_close), syntax->call_close);
+    body = between(b, syntax->name_open, body, syntax->body_close);
+    if (syntax->body == BODY_MESSAGE)
+        body = rule_sequence(b, rule_matching(b, MATCHING, HARMONY_BEFORE_RECIPIENT), body);
+    return between(b, syntax->call_open, body, syntax->call_close);
 }
 
 rule_id calls_rule(builder *b, const grammar_source *source, rule_id space) {

@@ -1,4 +1,5 @@
 /* The grammar of a whole answer: its thought, then a value or tool calls. */
+#include "text/grammar/harmony.h"
 #include "text/grammar/schema.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ static rule_id after_thought(builder *b, const grammar_source *source, rule_id a
     rule_id thought = rule_matching(b, AVOIDING, close.failed ? NULL : close.data);
     buffer_free(&close);
 
-    rule_id gap = rule_matching(b, MATCHING, "^\\n{0,2}$");
+    rule_id gap = source->has_channels ? rule_after(b, HARMONY_NEXT, EMPTY) : rule_matching(b, MATCHING, "^\\n{0,2}$");
     rule_id rest = answer;
     if (source->content_open && value != NEVER)
         rest = rule_either(b, answer, rule_after(b, source->content_open, value));
@@ -29,6 +30,7 @@ static rule_id answer_rule(builder *b, const grammar_source *source) {
             builder_fail(b, "no value matches it, or only one that is nested too deeply");
         if (b->failed) error_prefix(b->err, "the JSON schema");
         b->steps = 0;
+        if (source->has_channels) value = rule_sequence(b, rule_matching(b, MATCHING, HARMONY_BEFORE_VALUE), value);
     }
     rule_id answer = source->tools && !b->failed ? rule_either(b, value, calls_rule(b, source, space)) : value;
     return source->thought_open ? after_thought(b, source, answer, value) : answer;

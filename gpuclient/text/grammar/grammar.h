@@ -23,7 +23,8 @@ typedef enum {
     BODY_NONE,
     BODY_ENVELOPE, /* a JSON object, with the members `name` and arguments_key */
     BODY_OBJECT,   /* name_open NAME name_close, and the arguments as one object */
-    BODY_TAGGED    /* the same name, then key_open KEY key_close value_open VALUE value_close for each argument */
+    BODY_TAGGED,   /* the same name, then key_open KEY key_close value_open VALUE value_close for each argument */
+    BODY_MESSAGE   /* one of Harmony's: a header that holds name_open NAME, and then an object. See harmony.h */
 } call_body;
 
 /* How a family of models writes tool calls. The grammar and the parser of replies both work from it:
@@ -65,6 +66,7 @@ typedef struct {
     const char *thought_open; /* what may start a thought; "" when the answer starts inside one; NULL for no thought */
     const char *thought_close;
     const char *content_open; /* what may stand between the thought and a value, or NULL */
+    bool has_channels;        /* the thought and the value are each one of Harmony's messages */
 } grammar_source;
 
 typedef struct grammar grammar;

@@ -1,4 +1,5 @@
 /* Reads all of a call but its arguments: the markers around it, the function's name, and a JSON envelope. */
+#include "text/grammar/harmony.h"
 #include "text/reply/reader.h"
 
 #include <ctype.h>
@@ -177,6 +178,37 @@ static bool read_envelope(attempt *a) {
     return ok;
 }
 
+/* ---- One of Harmony's messages, from its recipient on. */
+
+/* Where a marker is missing, the header's next word runs into the name. */
+static slice without_next_word(const attempt *a, slice name) {
+    static const char *const words[] = {"commentary", "analysis", "json"};
+    for (size_t i = 0; !find_tool(a, name) && i < COUNT_OF(words); i++) {
+        if (!slice_ends_with(name, slice_of(words[i]))) continue;
+        slice stem = {.data = name.data, .size = name.size - strlen(words[i])};
+        if (find_tool(a, stem)) return stem;
+    }
+    return name;
+}
+
+static bool read_message(attempt *a) {
+    reader *r = &a->r;
+    if (!reader_take(r, HARMONY_RECIPIENT)) return false;
+    a->out->is_opened = r->is_in_arguments = true;
+    reader_take(r, HARMONY_NAMESPACE);
+    if (!set_name(a, without_next_word(a, read_name(a)))) return false;
+    while (!reader_sees(r, HARMONY_MESSAGE) && !reader_sees(r, "{")) {
+        if (r->at > MOST_HEADER_BYTES || reader_byte(r, r->at) == END_OF_TEXT || reader_sees(r, HARMONY_END))
+            return false;
+        r->at++;
+    }
+    a->out->is_native = reader_take(r, HARMONY_MESSAGE);
+    if (!reader_sees(r, "{")) return r->schema && !json_object_size(r->declared) && reader_ends_turn(r);
+    if (!notation_read_arguments(r)) return false;
+    while (reader_take(r, "}")) continue; /* surplus braces */
+    return reader_ends_turn(r) || reader_sees(r, "<|");
+}
+
 /* ---- The markers around a call. */
 
 static void skip_call_separator(reader *r) {
@@ -235,6 +267,7 @@ static bool read_end(attempt *a) {
 static bool read_whole_call(attempt *a, call_predecessor follows) {
     reader *r = &a->r;
     const call_syntax *s = r->syntax;
+    if (s->body == BODY_MESSAGE) return read_message(a);
     a->out->is_opened = follows == FOLLOWS_OPENED_CALL;
     if (follows != FOLLOWS_NO_CALL) skip_call_separator(r);
     while (reader_take(r, s->group_open) || reader_take(r, s->call_open) || reader_take(r, s->alias))

@@ -5,11 +5,12 @@
 #include "text/chat/chat.h"
 #include "text/grammar/grammar.h"
 
-enum { MOST_STRAY_MARKERS = 7, MOST_NAME_BYTES = 256 };
+enum { MOST_STRAY_MARKERS = 7, MOST_NAME_BYTES = 256, MOST_HEADER_BYTES = 512 };
 
 /* What a family lacks is NULL. */
 typedef struct dialect {
     const char *name;
+    bool has_channels; /* a turn is a series of Harmony's messages */
     call_syntax calls;
     const struct dialect *fallback; /* a family whose syntax these models also slip into, after their own opener */
     /* Only for a template that prints no earlier calls, so that none can be read back. Such a template is of this
@@ -20,6 +21,7 @@ typedef struct dialect {
     const char *thought_switch; /* the model thinks only when the prompt holds this */
     const char *forced_open;    /* how a constrained answer starts a thought, where that is not just thought_open */
     const char *forced_close;   /* what is forced when the reasoning budget is spent */
+    const char *forced_answer;  /* may follow forced_close, where the model could go on to another thought */
     bool thinks_anywhere;       /* a thought may open after content too */
     const char *content_open, *content_close; /* around the content that follows a thought */
 

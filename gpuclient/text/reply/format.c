@@ -5,17 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Notes the special tokens among the <tags> and [tags] of `marker`. */
+static bool is_marker(const reply_format *f, uint32_t token) {
+    for (size_t i = 0; i < f->markers.count; i++) {
+        if (f->markers.ids[i] == token) return true;
+    }
+    return false;
+}
+
+/* Notes the special tokens in `marker`. */
 static void add_marker(reply_format *f, const char *marker) {
     if (!marker) return;
-    for (const char *open = strpbrk(marker, "<["); open; open = strpbrk(open + 1, "<[")) {
-        const char *close = strchr(open, *open == '<' ? '>' : ']');
-        char tag[MOST_NAME_BYTES];
-        if (!close) continue;
-        snprintf(tag, sizeof tag, "%.*s", (int)(close + 1 - open), open);
-        uint32_t token = tokenizer_find_special(f->tokenizer, tag);
-        if (token != NO_TOKEN) token_list_append(&f->markers, token);
+    token_list tokens = {0};
+    error unspellable; /* then the model cannot write the marker either */
+    tokenizer_encode(f->tokenizer, slice_of(marker), ENCODE_SPECIALS, &tokens, &unspellable);
+    for (size_t i = 0; i < tokens.count; i++) {
+        uint32_t token = tokens.ids[i];
+        if (tokenizer_is_special(f->tokenizer, token) && !is_marker(f, token)) token_list_append(&f->markers, token);
     }
+    f->markers.failed |= tokens.failed;
+    token_list_free(&tokens);
 }
 
 static void add_markers(reply_format *f) {
@@ -42,13 +50,12 @@ static uint32_t find_call_token(const reply_format *f) {
 }
 
 void format_decode(const reply_format *f, uint32_t token, buffer *out) {
-    for (size_t i = 0; i < f->markers.count; i++) {
-        if (f->markers.ids[i] != token) continue;
+    if (is_marker(f, token)) {
         slice spelling = tokenizer_spelling(f->tokenizer, token);
         buffer_append(out, spelling.data, spelling.size);
-        return;
+    } else {
+        tokenizer_decode(f->tokenizer, token, out);
     }
-    tokenizer_decode(f->tokenizer, token, out);
 }
 
 static bool index_tokens(reply_format *f, error *err) {

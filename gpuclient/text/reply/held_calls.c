@@ -42,10 +42,11 @@ static bool read_after_call(parser *p) {
 }
 
 /* The rest of a call that cannot be read is content, markers and all. A call that it quotes must not be run. */
-static bool read_broken_call(parser *p) {
+bool read_broken_call(parser *p) {
     const call_syntax *s = &p->dialect->calls;
     const char *found;
     const char *close = s->call_close ? s->call_close : s->group_close;
+    if (p->dialect->has_channels) close = p->dialect->thought_close;
     size_t size = parser_find(p, p->rest, &close, 1, &found);
     parser_take_content(p, size + marker_text(found).size);
     if (!found) return false;

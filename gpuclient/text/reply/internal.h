@@ -21,8 +21,9 @@ struct reply {
     uint32_t token_count, most_tokens;
 
     int64_t reasoning_budget, thought_token_count;
-    token_list closing;  /* the budget's message and the closing tag */
-    size_t closing_left; /* how many tokens of `closing` are still to be forced */
+    token_list closing;             /* the budget's message, the closing tag, and any forced_answer */
+    size_t closing_at, closing_end; /* the tokens of `closing` that are still to be forced */
+    size_t next_closing_end;        /* short of forced_answer, until the model has had its chance to make a call */
 
     bool wants_logprobs;
     uint32_t top_count;

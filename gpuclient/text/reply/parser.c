@@ -45,6 +45,24 @@ void parser_take_content(parser *p, size_t size) {
     events_content(&p->queue, text);
 }
 
+void parser_take_markup(parser *p, size_t size) {
+    slice text = parser_take(p, size);
+    if (p->leaves_thinking_in_content) events_content(&p->queue, text);
+}
+
+void parser_take_thought(parser *p, size_t size) {
+    slice text = parser_take(p, size);
+    if (p->leaves_thinking_in_content) {
+        events_content(&p->queue, text);
+    } else {
+        events_reasoning(&p->queue, text);
+    }
+}
+
+bool parser_is_in_thought(const parser *p) {
+    return p->state == read_thought || p->state == read_channel_thought;
+}
+
 bool parser_enter(parser *p, parser_state *state) {
     p->state = state;
     return true;

@@ -1,6 +1,6 @@
 /* Reads an answer's text as it comes. Each decision waits until the text settles it, so the events, once joined, do not
- * depend on how the text was cut into tokens. It is a state machine: prose.c has the states outside a call, and
- * held_calls.c those inside one. Private to this module. */
+ * depend on how the text was cut into tokens. It is a state machine: prose.c has the states outside a call,
+ * channels.c the same for Harmony, and held_calls.c those inside a call. Private to this module. */
 #pragma once
 
 #include "text/reply/call.h"
@@ -27,6 +27,7 @@ struct parser {
     bool is_last;         /* no more text will come */
     bool ends_turn;       /* and the model chose that, not a limit */
     bool is_content_open; /* the dialect's content_open has come */
+    bool has_content;     /* of Harmony's messages, the last that was content had text */
 
     bool is_in_code; /* the content so far ends between backticks */
     bool is_in_word; /* the content so far ends with a letter or digit */
@@ -41,7 +42,10 @@ void parser_write(parser *p, slice bytes);
 void parser_end(parser *p, bool ends_turn);
 void parser_free(parser *p);
 
-parser_state read_start, read_thought, read_content, read_verbatim, read_call;
+parser_state read_start, read_thought, read_content, read_verbatim, read_call, read_broken_call;
+parser_state read_header, read_channel_thought, read_channel_content;
+
+bool parser_is_in_thought(const parser *p);
 
 /* ---- For the states. */
 
@@ -62,6 +66,9 @@ size_t parser_find(const parser *p, slice text, const char *const *markers, size
 /* Removes the first `size` bytes of `rest`, and returns them. */
 slice parser_take(parser *p, size_t size);
 void parser_take_content(parser *p, size_t size);
+void parser_take_thought(parser *p, size_t size);
+/* For the tags around a thought, which are content only where the thought is. */
+void parser_take_markup(parser *p, size_t size);
 /* Switches to `state` and returns true, so that a state can end with `return parser_enter(...)`. */
 bool parser_enter(parser *p, parser_state *state);
 bool parser_is_stray(const parser *p, const char *marker);

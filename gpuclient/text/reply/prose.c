@@ -5,20 +5,6 @@
 
 enum { MOST_OWN_MARKERS = 2, MOST_MARKERS = MOST_OPENERS + MOST_OWN_MARKERS + MOST_STRAY_MARKERS };
 
-static void take_markup(parser *p, size_t size) {
-    slice text = parser_take(p, size);
-    if (p->leaves_thinking_in_content) events_content(&p->queue, text);
-}
-
-static void take_thought(parser *p, size_t size) {
-    slice text = parser_take(p, size);
-    if (p->leaves_thinking_in_content) {
-        events_content(&p->queue, text);
-    } else {
-        events_reasoning(&p->queue, text);
-    }
-}
-
 bool parser_is_stray(const parser *p, const char *marker) {
     for (size_t i = 0; p->dialect->stray_markers[i]; i++) {
         if (strcmp(p->dialect->stray_markers[i], marker) == 0) return true;
@@ -50,6 +36,7 @@ bool read_verbatim(parser *p) {
 
 bool read_content(parser *p) {
     const dialect *d = p->dialect;
+    if (d->has_channels) return parser_enter(p, read_channel_content);
     /* Under a schema only the answer's start can be a call, and markers inside a value are its text. */
     if (p->has_schema) return parser_enter(p, p->tools ? read_call : read_verbatim);
     const char *thought_open = d->thinks_anywhere ? d->thought_open : NULL;
@@ -59,7 +46,7 @@ bool read_content(parser *p) {
     if (!next.found) return false;
     if (next.may_open_call) return parser_enter(p, read_call);
     if (next.found == thought_open || next.found == content_close) {
-        take_markup(p, strlen(next.found));
+        parser_take_markup(p, strlen(next.found));
     } else {
         parser_take(p, strlen(next.found));
     }
@@ -74,9 +61,9 @@ static bool read_after_thought(parser *p) {
     p->is_content_open = open.kind == FULL_MATCH;
     const char *newline = memrchr(p->rest.data, '\n', space);
     if (p->is_content_open) {
-        take_markup(p, space + open.size);
+        parser_take_markup(p, space + open.size);
     } else if (newline) {
-        take_markup(p, (size_t)(newline + 1 - p->rest.data));
+        parser_take_markup(p, (size_t)(newline + 1 - p->rest.data));
     }
     return parser_enter(p, read_content);
 }
@@ -87,18 +74,18 @@ bool read_start(parser *p) {
     marker_match close = parser_match(p, slice_from(p->rest, space), p->dialect->thought_close);
     if (open.kind == PARTIAL_MATCH || close.kind == PARTIAL_MATCH) return false;
     if (open.kind == NO_MATCH && close.kind == NO_MATCH) return parser_enter(p, read_content);
-    take_markup(p, space + open.size + close.size);
+    parser_take_markup(p, space + open.size + close.size);
     return parser_enter(p, open.kind == FULL_MATCH ? read_thought : read_after_thought);
 }
 
 bool read_thought(parser *p) {
     const char *close = p->dialect->thought_close;
     next_marker next = find_next_marker(p, close, NULL);
-    take_thought(p, next.at);
+    parser_take_thought(p, next.at);
     if (!next.found) return false;
     size_t size = marker_text(next.found).size;
     if (next.found == close) {
-        take_markup(p, size);
+        parser_take_markup(p, size);
         events_end_reasoning(&p->queue);
         return parser_enter(p, read_after_thought);
     }
@@ -108,7 +95,7 @@ bool read_thought(parser *p) {
     if (parser_is_stray(p, next.found)) {
         parser_take(p, size);
     } else {
-        take_thought(p, size);
+        parser_take_thought(p, size);
     }
     return true;
 }

@@ -117,6 +117,8 @@ static bool grammar_writes(const probe *p, const dialect *d, slice text) {
     if (!g) return false;
     matcher m;
     matcher_start(&m, g);
+    const char *open = d->calls.group_open; /* `text` starts after its white space */
+    if (open) matcher_advance(&m, (slice){.data = open, .size = leading_space(slice_of(open))});
     for (size_t i = 0; i < text.size && !matcher_may_end(&m); i++) {
         if (!matcher_advance(&m, (slice){.data = text.data + i, .size = 1})) break;
     }

@@ -69,11 +69,13 @@ static bool set_tools(reply *r, const reply_settings *s, error *err) {
     return error_set(err, "tool_choice names '%.200s', which is not among the tools", s->tool_name);
 }
 
-static parser_state *first_state(const reply_settings *s, answer_start start, bool has_schema) {
+static parser_state *first_state(const parser *p, const reply_settings *s, answer_start start) {
+    bool has_channels = p->dialect->has_channels;
     if (s->is_raw) return read_verbatim;
-    if (start.is_in_thought) return read_thought;
+    if (start.is_in_thought) return has_channels ? read_channel_thought : read_thought;
+    if (has_channels && (!start.has_text || forces_call(s))) return read_header;
     if (!start.has_text) return read_start;
-    return has_schema ? read_verbatim : read_content;
+    return p->has_schema ? read_verbatim : read_content;
 }
 
 static bool set_parser(reply *r, const reply_settings *s, answer_start start, error *err) {
@@ -82,7 +84,7 @@ static bool set_parser(reply *r, const reply_settings *s, answer_start start, er
     p->has_schema = s->schema && !forces_call(s);
     p->is_constrained = s->schema || forces_call(s);
     p->leaves_thinking_in_content = s->leaves_thinking_in_content;
-    p->state = first_state(s, start, p->has_schema);
+    p->state = first_state(p, s, start);
     p->queue.has_reasoning = start.is_in_thought && start.has_text;
     p->queue.holds_space = p->tools;
     p->queue.takes_one_call =
@@ -129,7 +131,8 @@ static bool set_constraint(reply *r, const reply_settings *s, const chat_prompt 
                              .allows_several_calls = !r->parser.queue.takes_one_call,
                              .thought_open = c->thought_open,
                              .thought_close = d->thought_close,
-                             .content_open = d->content_open};
+                             .content_open = d->content_open,
+                             .has_channels = d->has_channels && !s->is_raw && !continues};
     c->grammar = grammar_compile(&source, err);
     if (!c->grammar) return false;
     matcher_start(&c->matcher, c->grammar);
@@ -152,6 +155,10 @@ static bool set_budget(reply *r, const reply_settings *s, error *err) {
     if (!tokenizer_encode(f->tokenizer, slice_of(message), 0, &r->closing, err) ||
         !tokenizer_encode(f->tokenizer, slice_of(f->dialect.forced_close), ENCODE_SPECIALS, &r->closing, err))
         return false;
+    r->next_closing_end = r->closing.count;
+    const char *answer = f->dialect.forced_answer;
+    if (answer && !tokenizer_encode(f->tokenizer, slice_of(answer), ENCODE_SPECIALS, &r->closing, err)) return false;
+    if (!r->parser.tools && !r->constraint) r->next_closing_end = r->closing.count;
     reply_check_budget(r);
     return true;
 }

@@ -34,6 +34,10 @@ bool slice_holds_any(slice text, const char *bytes) {
     return false;
 }
 
+bool slice_starts_with(slice text, slice start) {
+    return start.size && start.size <= text.size && memcmp(text.data, start.data, start.size) == 0;
+}
+
 bool slice_ends_with(slice text, slice end) {
     return end.size && end.size <= text.size && memcmp(text.data + text.size - end.size, end.data, end.size) == 0;
 }

@@ -10,7 +10,8 @@ slice slice_trimmed(slice text);
 /* Its data is never NULL. */
 slice slice_of_buffer(const buffer *b);
 
-/* These three are false for an empty second argument. */
+/* These four are false for an empty second argument. */
 bool slice_holds(slice text, slice part);
 bool slice_holds_any(slice text, const char *bytes);
+bool slice_starts_with(slice text, slice start);
 bool slice_ends_with(slice text, slice end);

@@ -8,11 +8,29 @@
 #include <ctype.h>
 #include <string.h>
 
+/* The tags around a call's body. Where a call has none of its own, those of its group play their part. */
+static const char *outer_open(const call_syntax *s) {
+    return s->call_open ? s->call_open : s->group_open;
+}
+
+static const char *outer_close(const call_syntax *s) {
+    return s->call_close ? s->call_close : s->group_close;
+}
+
 /* ---- Keys. */
 
 static slice without_quotes(slice key) {
     bool is_quoted = key.size > 2 && strchr("\"'", *key.data) && key.data[key.size - 1] == *key.data;
     return is_quoted ? (slice){.data = key.data + 1, .size = key.size - 2} : key;
+}
+
+/* Where a mere quote closes a key, a forced key may hold one too. What opens the value tells the two apart. */
+static bool is_at_key_close(reader *r) {
+    const call_syntax *s = r->syntax;
+    size_t size = reader_match(r, r->at, marker_text(s->key_close));
+    if (!size || !r->is_constrained || !s->json_open) return size > 0;
+    return reader_match(r, r->at + size, slice_of(s->value_open)) ||
+           reader_match(r, r->at + size, slice_of(s->json_open));
 }
 
 /* One of a key's two tags may be missing, if it names a parameter. */
@@ -26,7 +44,7 @@ static bool read_key(reader *r, slice *key) {
     if (!r->is_constrained) reader_skip_space(r);
 
     size_t start = r->at;
-    for (; !reader_match(r, r->at, close); r->at++) {
+    for (; !is_at_key_close(r); r->at++) {
         int byte = reader_byte(r, r->at);
         if (byte == END_OF_TEXT || (!r->is_constrained && (byte == '\n' || byte == '<'))) break;
     }
@@ -72,7 +90,7 @@ static ending look_at_call_end(reader *r, size_t at) {
     size_t start = r->at;
     r->at = at;
     bool has_body_close = reader_take(r, s->body_close);
-    bool has_close = reader_take(r, s->call_close) || reader_take(r, s->group_close);
+    bool has_close = reader_take(r, outer_close(s));
     ending end = has_body_close || has_close ? LOOSE_END : NO_END;
     bool ends_line = has_close && (reader_byte(r, r->at) == '\n' || reader_byte(r, r->at) == END_OF_TEXT);
     if (ends_line || reader_ends_turn(r) || reader_sees_opener(r)) end = SURE_END;
@@ -121,7 +139,8 @@ static void note_end(value_scan *v, end_kind kind, size_t at) {
 /* Counts <parameter name="a"> as well as <parameter=a>, since one tag closes both. */
 static bool opens_quoted_value(reader *r, size_t at) {
     slice open = marker_text(r->syntax->key_open);
-    slice stem = {.data = open.data, .size = strcspn(open.data, "= >")};
+    slice stem = {.data = open.data, .size = strcspn(open.data, "=>")};
+    if (slice_ends_with(stem, slice_of(" name"))) stem.size -= strlen(" name");
     if (!reader_match(r, at, stem)) return false;
     int next = reader_byte(r, at + stem.size);
     return next == '=' || next == '>' || isspace(next);
@@ -156,14 +175,15 @@ static bool is_closed_again(reader *r, size_t at) {
     size_t start = r->at;
     r->at = at;
     reader_take(r, s->body_close);
-    bool has_text = reader_take(r, s->call_close) && !reader_ends_turn(r) && !reader_sees_opener(r) &&
-                    !reader_sees(r, s->value_close) && !reader_sees(r, s->body_close) && !reader_sees(r, s->call_close);
+    bool has_text = reader_take(r, outer_close(s)) && !reader_ends_turn(r) && !reader_sees_opener(r) &&
+                    !reader_sees(r, s->value_close) && !reader_sees(r, s->body_close) &&
+                    !reader_sees(r, outer_close(s));
     slice rest = slice_from(r->text, r->at);
     r->at = start;
     if (!has_text) return false;
     r->reached_end = true; /* the answer depends on all the rest of the turn */
     return count_markers(rest, s->value_close) > count_markers(rest, s->key_open) &&
-           count_markers(rest, s->call_close) > count_markers(rest, s->call_open);
+           count_markers(rest, outer_close(s)) > count_markers(rest, outer_open(s));
 }
 
 /* False when the scan is over: at the value's own closing tag, or at one after which the call makes no sense. */
@@ -205,10 +225,10 @@ static size_t scan_value(reader *r, value_scan *v) {
     const call_syntax *s = r->syntax;
     slice open = marker_text(s->value_open);
     slice close = marker_text(s->value_close);
-    slice call_open = marker_text(s->call_open);
+    slice call_open = marker_text(outer_open(s));
     slice name_open = marker_text(s->name_open);
     slice body_close = marker_text(s->body_close);
-    slice call_close = marker_text(s->call_close);
+    slice call_close = marker_text(outer_close(s));
     size_t at = v->start;
     for (; reader_byte(r, at) != END_OF_TEXT; at++) {
         if (reader_byte(r, at) != '<') continue;
@@ -244,10 +264,10 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
     slice rest = slice_from(r->text, v->end);
     r->reached_end = true; /* the answer depends on all the rest of the turn */
     if (!r->ends_turn || !v->is_opened || v->has_stray_close) return false;
-    bool ends_quoted_call = count_markers(rest, s->call_close) > count_markers(rest, s->call_open) + 1;
+    bool ends_quoted_call = count_markers(rest, outer_close(s)) > count_markers(rest, outer_open(s)) + 1;
     if (ends_quoted_call) return false;
-    size_t open_count = count_markers(value, s->call_open);
-    size_t close_count = count_markers(value, s->call_close);
+    size_t open_count = count_markers(value, outer_open(s));
+    size_t close_count = count_markers(value, outer_close(s));
     if (v->kind == AT_DOUBTFUL_CLOSE)
         return close_count <= open_count && !reader_match(r, v->start, marker_text(s->value_open));
 
@@ -262,7 +282,7 @@ static bool trusts_first_end(reader *r, const value_scan *v) {
 /* Whether the call's body_close came before the value's closing tag, and so was read as part of `value`. */
 static bool has_swapped_tags(reader *r, slice value) {
     const call_syntax *s = r->syntax;
-    return slice_ends_with(slice_trimmed(value), marker_text(s->body_close)) && reader_sees(r, s->call_close);
+    return slice_ends_with(slice_trimmed(value), marker_text(s->body_close)) && reader_sees(r, outer_close(s));
 }
 
 /* ---- Values. */

@@ -3,11 +3,17 @@
 
 enum { MOST_CHARACTER_TOKENS = 3 }; /* how far a thought may pass its budget, to finish a UTF-8 character */
 
+static bool is_closing(const reply *r) {
+    return r->closing_at < r->closing_end;
+}
+
 void reply_check_budget(reply *r) {
-    if (r->reasoning_budget < 0 || r->closing_left || r->parser.state != read_thought) return;
+    if (r->reasoning_budget < 0 || is_closing(r) || !parser_is_in_thought(&r->parser)) return;
     int64_t excess = r->thought_token_count - r->reasoning_budget;
     if (excess < (r->parser.characters.held_count ? MOST_CHARACTER_TOKENS : 0)) return;
-    r->closing_left = r->closing.count;
+    r->closing_at = 0;
+    r->closing_end = r->next_closing_end;
+    r->next_closing_end = r->closing.count;
 
     constraint *c = r->constraint;
     if (!c || !c->thought_open) return;
@@ -28,10 +34,10 @@ static reply_finish end_text(reply *r, bool ends_turn) {
 
 static reply_finish take_token(reply *r, uint32_t token) {
     const reply_format *f = r->format;
-    bool is_forced = r->closing_left > 0;
-    if (is_forced) r->closing_left--;
+    bool is_forced = is_closing(r);
+    if (is_forced) r->closing_at++;
     r->token_count++;
-    if (r->parser.state == read_thought) r->thought_token_count++;
+    if (parser_is_in_thought(&r->parser)) r->thought_token_count++;
     sampler_accept(r->sampler, token);
     if (tokenizer_is_end(f->tokenizer, token)) return end_text(r, true);
 
@@ -73,13 +79,13 @@ static void emit_token(reply *r, uint32_t token, reply_token *out) {
 }
 
 static uint32_t forced_token(const reply *r) {
-    return r->closing.ids[r->closing.count - r->closing_left];
+    return r->closing.ids[r->closing_at];
 }
 
 bool reply_adjust(const reply *r, adjustment_list *list) {
     list->count = 0;
     if (r->wants_logprobs) return false;
-    if (r->closing_left) return true; /* a forced token needs no logits */
+    if (is_closing(r)) return true; /* a forced token needs no logits */
     return sampler_adjust(r->sampler, list);
 }
 
@@ -98,7 +104,7 @@ static uint32_t pick_allowed(reply *r, const candidate candidates[CANDIDATE_COUN
 
 bool reply_pick(reply *r, const candidate candidates[CANDIDATE_COUNT], reply_token *out) {
     uint32_t token;
-    if (r->closing_left) {
+    if (is_closing(r)) {
         token = forced_token(r);
     } else if (r->constraint) {
         token = pick_allowed(r, candidates);
@@ -123,7 +129,7 @@ static const bool *mask_row(const reply *r) {
 }
 
 void reply_pick_row(reply *r, const float *logits, reply_token *out) {
-    uint32_t token = r->closing_left ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r));
+    uint32_t token = is_closing(r) ? forced_token(r) : sampler_pick_row_among(r->sampler, logits, mask_row(r));
     emit_token(r, token, out);
     if (r->wants_logprobs && out->token < r->format->vocabulary) reply_fill_logprobs(r, logits, out);
 }
