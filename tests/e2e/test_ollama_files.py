@@ -99,8 +99,8 @@ def test_a_tensor_under_both_names_is_refused(programs, tmp_path):
 
 @pytest.fixture
 def tokenize(programs, tmp_path):
-    def with_vocabulary(keys, text, **options):
-        weights = Weights("llama", 1)
+    def with_vocabulary(keys, text, architecture="llama", **options):
+        weights = Weights(architecture, 1)
         weights.keys |= {f"tokenizer.ggml.{name}": value for name, value in keys.items()}
         write_gguf(weights, tmp_path / BLOB)
         return programs.run("expert", "tokenize", "-m", tmp_path / BLOB, stdin=text, **options)
@@ -126,6 +126,12 @@ def test_only_llama_3_needs_no_pre_tokenizer_named(tokenize):
     ids = json.loads(tokenize(keys, "1234").stdout)
     assert [tokens[i] for i in ids if i != 7] == ["123", "4"]
     assert "pre is missing" in tokenize(keys | {"tokens": tokens[:9]}, "1234", check=False).stderr
+
+
+@pytest.mark.parametrize(("architecture", "words"), [("gptoss", ["a", "B"])])
+def test_the_architecture_names_the_pre_tokenizer(tokenize, architecture, words):
+    keys = {"model": "gpt2", "pre": "default", "tokens": ["a", "B", "aB"], "merges": ["a B"]}
+    assert [keys["tokens"][i] for i in json.loads(tokenize(keys, "aB", architecture).stdout)] == words
 
 
 def test_every_listed_end_stops_an_answer(programs, tmp_path):
