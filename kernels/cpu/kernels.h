@@ -52,6 +52,7 @@ typedef struct {
     void (*merge)(const merge_args *args, uint32_t token);
     /* A head's result does not depend on what else is in its share. */
     void (*attend)(const op_batch *batch, const attention_args *args, attention_share share);
+    void (*attend_to_latents)(const op_batch *batch, const latent_attention_args *args, attention_share share);
     block_scorer *score_block;
     /* Each does one head for all of the batch's tokens: `convolve` a q, k or v head, and `recur` a value head. */
     void (*convolve)(const op_batch *batch, const deltanet_layer *layer, float *qkv, uint32_t head);
@@ -84,6 +85,8 @@ extern const ops vector_ops;
 void vector_multiply(const op_batch *batch, const multiply_args *a);
 void vector_expert_ffn(const op_batch *batch, const expert_ffn_args *a);
 void vector_attention(const op_batch *batch, const attention_args *a);
+void vector_multiply_heads(const op_batch *batch, const multiply_heads_args *a);
+void vector_latent_attention(const op_batch *batch, const latent_attention_args *a);
 void vector_deltanet(const op_batch *batch, const deltanet_args *a);
 void vector_choose_blocks(const op_batch *batch, const choose_blocks_args *a);
 void vector_select(const op_batch *batch, const select_args *a);

@@ -4,13 +4,19 @@
 typedef struct {
     const op_batch *batch;
     const vector_kernels *kernels;
-    const attention_args *args;
+    const attention_layer *layer;
+    const attention_args *args; /* or NULL, with the next */
+    const latent_attention_args *latent_args;
     uint32_t heads_together;
 } attention_work;
 
 static void prepare_task(const void *argument, uint32_t token) {
     const attention_work *w = argument;
-    ref_prepare_attention(w->batch, w->args->layer, token, w->args->q, w->args->k, w->args->v);
+    if (w->args) {
+        ref_prepare_attention(w->batch, w->layer, token, w->args->q, w->args->k, w->args->v);
+    } else {
+        ref_prepare_latent(w->batch, w->latent_args, token);
+    }
 }
 
 /* How many tokens share a reading of the keys that starts at `token`, or 0 if that is within an earlier token's. */
@@ -25,10 +31,15 @@ static void attend_task(const void *argument, uint32_t index) {
     const attention_work *w = argument;
     uint32_t token = index % w->batch->token_count;
     attention_share share = {.first_token = token,
-                             .token_count = tokens_together(w->batch, w->args->layer, token),
+                             .token_count = tokens_together(w->batch, w->layer, token),
                              .first_head = index / w->batch->token_count * w->heads_together,
                              .head_count = w->heads_together};
-    if (share.token_count) w->kernels->attend(w->batch, w->args, share);
+    if (!share.token_count) return;
+    if (w->args) {
+        w->kernels->attend(w->batch, w->args, share);
+    } else {
+        w->kernels->attend_to_latents(w->batch, w->latent_args, share);
+    }
 }
 
 /* As many heads as can share one reading of the keys, while every thread still has a task. */
@@ -41,13 +52,23 @@ static uint32_t heads_together(const op_batch *batch, const attention_layer *l, 
     return 1;
 }
 
-void vector_attention(const op_batch *batch, const attention_args *a) {
+static void run_attention_tasks(attention_work work) {
+    const op_batch *batch = work.batch;
     const cpu_context *c = batch->context;
-    uint32_t together = heads_together(batch, a->layer, thread_pool_size(c->workers));
-    attention_work work = {.batch = batch, .kernels = c->kernels, .args = a, .heads_together = together};
+    work.kernels = c->kernels;
+    work.heads_together = heads_together(batch, work.layer, thread_pool_size(c->workers));
     thread_pool_run(c->workers, prepare_task, &work, batch->token_count);
-    thread_pool_run(c->workers, attend_task, &work, batch->token_count * (a->layer->head_count / together));
+    thread_pool_run(c->workers, attend_task, &work,
+                    batch->token_count * (work.layer->head_count / work.heads_together));
+}
+
+void vector_attention(const op_batch *batch, const attention_args *a) {
+    run_attention_tasks((attention_work){.batch = batch, .layer = a->layer, .args = a});
     cpu_pack(batch, a->out);
+}
+
+void vector_latent_attention(const op_batch *batch, const latent_attention_args *a) {
+    run_attention_tasks((attention_work){.batch = batch, .layer = a->layer, .latent_args = a});
 }
 
 typedef struct {

@@ -102,6 +102,41 @@ void vector_multiply(const op_batch *batch, const multiply_args *a) {
 
 typedef struct {
     const vector_kernels *kernels;
+    const multiply_heads_args *args;
+    uint32_t token_count;
+} heads_work;
+
+/* One head, for a block of tokens. */
+static void head_task(const void *argument, uint32_t index) {
+    const heads_work *w = argument;
+    const multiply_heads_args *a = w->args;
+    uint32_t head = index % a->head_count, first = index / a->head_count * BLOCK_TOKENS;
+    uint32_t count = MIN(w->token_count - first, BLOCK_TOKENS), rows = a->weights.rows / a->head_count;
+    matrix own = some_rows(a->weights, head * rows, rows);
+    _Alignas(64) packed_tile tiles[BLOCK_TOKENS][MOST_HEAD_WIDTH / TILE_ELEMENTS];
+    token_input inputs[BLOCK_TOKENS];
+    for (size_t t = 0; t < count; t++) {
+        inputs[t].values = a->in + ((first + t) * a->head_count + head) * a->in_stride;
+        inputs[t].tiles = tiles[t];
+        avx2_pack(tiles[t], inputs[t].values, own.columns);
+    }
+    float *out = a->out.values + (size_t)first * a->out.width + (size_t)head * rows;
+    for (size_t row = 0; row < rows; row += BLOCK_ROWS) {
+        _Alignas(64) float y[BLOCK_TOKENS][BLOCK_ROWS];
+        w->kernels->multiply[own.format](&own, row, inputs, count, y);
+        for (size_t t = 0; t < count; t++) memcpy(out + t * a->out.width + row, y[t], sizeof y[t]);
+    }
+}
+
+void vector_multiply_heads(const op_batch *batch, const multiply_heads_args *a) {
+    const cpu_context *c = batch->context;
+    heads_work work = {.kernels = c->kernels, .args = a, .token_count = batch->token_count};
+    thread_pool_run(c->workers, head_task, &work, a->head_count * DIVIDE_UP(batch->token_count, BLOCK_TOKENS));
+    if (a->out.packed) cpu_pack(batch, a->out);
+}
+
+typedef struct {
+    const vector_kernels *kernels;
     const expert_ffn_args *args;
     uint32_t task_rows, tasks_per_job;
 } expert_work;

@@ -90,10 +90,8 @@ DEVICE float step_peak(float4 a) {
     return magnitude_of(peak);
 }
 
-/* Writes both forms. The caller's team of STEP_TEAM lanes holds 32 consecutive columns. */
-DEVICE void store_activation(const activation &out, uint32_t row, uint32_t column, float4 values) {
-    store(out.values + static_cast<size_t>(row) * out.width + column, values);
-
+/* The caller's team of STEP_TEAM lanes holds 32 consecutive columns. */
+DEVICE void store_packed(const activation &out, uint32_t row, uint32_t column, float4 values) {
     float peak = step_peak(values);
     float4 scaled = values * quantise_factor(peak);
     int x = round_to_int(scaled.x), y = round_to_int(scaled.y), z = round_to_int(scaled.z), w = round_to_int(scaled.w);
@@ -110,4 +108,10 @@ DEVICE void store_activation(const activation &out, uint32_t row, uint32_t colum
     if (member == 0 || (is_last && step < COUNT_OF(tile->steps))) {
         store(&tile->steps[step], member ? float2{0.0f, 0.0f} : float2{size, size * static_cast<float>(total)});
     }
+}
+
+/* The same, for both forms. */
+DEVICE void store_activation(const activation &out, uint32_t row, uint32_t column, float4 values) {
+    store(out.values + static_cast<size_t>(row) * out.width + column, values);
+    store_packed(out, row, column, values);
 }

@@ -42,6 +42,11 @@ typedef struct {
     const float *sinks;  /* [heads], or NULL: one more score in each softmax, unscaled and with no value */
 } attention_layer;
 
+/* In latent attention a token has one cached row, in kv.keys, which serves all heads: its latent under k_norm, and then
+ * a part that RoPE turns. The whole row is the key, and the latent is also the value. The layer has one KV head, as
+ * wide as the latent, and RoPE covers 32 or 64 further elements. It has no window, gate, q_norm, choice or sinks. */
+enum { MOST_LATENT_ROPE_WIDTH = 64, MOST_LATENT_ROW = MOST_HEAD_WIDTH + MOST_LATENT_ROPE_WIDTH };
+
 /* A block's key is the mean of its tokens' keys, then the norm, then RoPE at its first position. Its score for a token
  * is the sum over heads of max(0, query . key). */
 typedef struct {

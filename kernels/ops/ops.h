@@ -50,6 +50,15 @@ typedef struct {
     activation in;
 } multiply_args;
 
+/* A matrix for each head, on that head's part of `in`, as arith.h defines. `weights` has the heads' rows in turn, of up
+ * to MOST_HEAD_WIDTH columns, and as many rows as `out` is wide. `out.packed` may be NULL. */
+typedef struct {
+    activation out;
+    matrix weights;
+    const float *in; /* [tokens][head_count][in_stride] */
+    uint32_t head_count, in_stride;
+} multiply_heads_args;
+
 /* out = gated_product(act, gate, up). A token's row of `up` starts every `up_stride` floats. */
 typedef struct {
     activation out;
@@ -76,6 +85,16 @@ typedef struct {
     float *q;
     const float *k, *v;
 } prepare_heads_args;
+
+/* The norm, RoPE, the store into the cache, and causal attention. A GPU may round queries, keys and weights to halves,
+ * in decode too. */
+typedef struct {
+    activation heads; /* each query's latent part, and afterwards its result. The packed form is only room to work in */
+    const attention_layer *layer;
+    float *rope_parts; /* of the queries, `rope_stride` floats apart. They may be overwritten */
+    uint32_t rope_stride;
+    const float *rows; /* as the cache takes them, before the norm and RoPE */
+} latent_attention_args;
 
 /* Convolution, the gated delta rule, and the norm gated by silu(gate). */
 typedef struct {
@@ -210,6 +229,7 @@ typedef struct {
 #define EACH_OP(X)                                                                                                     \
     X(look_up) X(norm) X(add_norm) X(multiply) X(gate)                                                                 \
     X(attention) X(deltanet) X(choose_blocks) X(add_ngrams) X(norm_streams) X(mix_streams)                             \
+    X(multiply_heads) X(latent_attention)                                                                              \
     X(route) X(dispatch) X(predict) X(copy_experts) X(expert_ffn) X(await_reply) X(merge)                              \
     X(soft_cap) X(select)                                                                                              \
     X(keep_hidden) X(join_hidden) X(prepare_heads) X(copy_rows) X(pick_draft)

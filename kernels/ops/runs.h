@@ -58,6 +58,12 @@ ARITH float *ngram_history(const ngram_layer *l, size_t sequence, uint32_t posit
     return l->history + (sequence * rows + position % rows) * l->stream_count * l->width;
 }
 
+/* ---- Latent attention. */
+
+ARITH uint32_t latent_row_width(const attention_layer *l) {
+    return l->head_width + 2 * l->rope_pair_count;
+}
+
 /* ---- DeltaNet. */
 
 ARITH uint32_t deltanet_channels(const deltanet_layer *l) {

@@ -26,6 +26,10 @@ static void size_attention(const op_batch *batch, const attention_args *a) {
     needs->value_format = layer->kv.value_format;
 }
 
+static void size_latent_attention(const op_batch *batch, const latent_attention_args *a) {
+    need(batch, 3, attention_scratch_for(batch, a->layer).bytes)->key_format = a->layer->kv.key_format;
+}
+
 static void size_deltanet(const op_batch *batch, const deltanet_args *a) {
     op_needs *needs = need(batch, 1, deltanet_scratch_for(batch, a->layer).bytes);
     needs->state_widths |= WIDTH_BIT(a->layer->head_width);
@@ -56,6 +60,7 @@ static void size_one_kernel(const op_batch *batch, const void *args) {
 #define SIZER_OF(args) _Generic(args,                                                                                  \
     const multiply_args *: size_multiply,                                                                              \
     const attention_args *: size_attention,                                                                            \
+    const latent_attention_args *: size_latent_attention,                                                              \
     const deltanet_args *: size_deltanet,                                                                              \
     const choose_blocks_args *: size_choose_blocks,                                                                    \
     const select_args *: size_select,                                                                                  \

@@ -37,6 +37,9 @@ void ref_prepare_jobs(const op_batch *batch, const expert_ffn_args *a, OP_SIGNAT
 void ref_prepare_attention(const op_batch *batch, const attention_layer *layer, uint32_t token, float *q,
                            const float *k, const float *v);
 
+/* The same for latent attention. */
+void ref_prepare_latent(const op_batch *batch, const latent_attention_args *a, uint32_t token);
+
 /* Stores one token's update of a DeltaNet head, until its commit. */
 void ref_keep_pending(const deltanet_layer *l, pending_update to, const float *key, const float *value, float decay,
                       float beta);

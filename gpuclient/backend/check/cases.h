@@ -41,6 +41,7 @@ typedef struct {
     X(product, .name = "products")                                                                                     \
     X(expert, .name = "experts", .is_daemons_work = true)                                                              \
     X(attention, .name = "attention")                                                                                  \
+    X(latent, .name = "latent")                                                                                        \
     X(indexer, .name = "index")                                                                                        \
     X(deltanet, .name = "deltanet")                                                                                    \
     X(stream, .name = "streams")                                                                                       \

@@ -1,6 +1,8 @@
 /* An op table that calls the back end's own, and adds each op's time and bytes to its category. */
 #include "backend/profile/profile.h"
 
+#include "ops/runs.h"
+
 #include <stdlib.h>
 
 struct profile {
@@ -48,6 +50,18 @@ static profile_sample cost_of_attention(const op_batch *batch, const attention_a
                             .positions = batch->positions};
 }
 
+static profile_sample cost_of_multiply_heads(const op_batch *batch, const multiply_heads_args *a) {
+    return cost_of_multiply(batch, &(multiply_args){.products = &(product){.weights = a->weights}, .count = 1});
+}
+
+static profile_sample cost_of_latent_attention(const op_batch *batch, const latent_attention_args *a) {
+    const attention_layer *l = a->layer;
+    return (profile_sample){.to = TIME_ATTENTION,
+                            .key_bytes = (uint32_t)block_format_bytes(l->kv.key_format, latent_row_width(l)),
+                            .token_count = batch->token_count,
+                            .positions = batch->positions};
+}
+
 static profile_sample cost_of_choose_blocks(const op_batch *batch, const choose_blocks_args *a) {
     uint64_t key_bytes = block_format_bytes(FORMAT_F16, a->layer->heads.head_width) / a->out.block_tokens;
     return (profile_sample){.to = TIME_ATTENTION,
@@ -86,6 +100,8 @@ static profile_sample cost_of_a_small_op(const op_batch *batch, const void *args
 #define COST_OF(args) _Generic(args,                                                                                   \
     const multiply_args *: cost_of_multiply,                                                                           \
     const attention_args *: cost_of_attention,                                                                         \
+    const multiply_heads_args *: cost_of_multiply_heads,                                                               \
+    const latent_attention_args *: cost_of_latent_attention,                                                           \
     const choose_blocks_args *: cost_of_choose_blocks,                                                                 \
     const deltanet_args *: cost_of_deltanet,                                                                           \
     const expert_ffn_args *: cost_of_expert_ffn,                                                                       \

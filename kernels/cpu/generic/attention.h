@@ -111,14 +111,14 @@ static void weigh_keys(running_softmax *r, const attention_layer *l, const float
     r->kept = kept;
 }
 
-INLINE void add_value_strip(const running_softmax *r, const float *values, key_range seen, size_t width, size_t column,
+INLINE void add_value_strip(const running_softmax *r, const float *values, key_range seen, size_t stride, size_t column,
                             size_t vectors) {
     floats sums[8];
     float *out = r->out + column;
     UNROLLED for (size_t v = 0; v < vectors; v++) sums[v] = floats_load(out + v * VECTOR_LANES) * r->kept;
     ROLLED for (size_t key = seen.first; key < seen.end; key++) {
         UNROLLED for (size_t v = 0; v < vectors; v++) {
-            floats value = floats_load(values + key * width + column + v * VECTOR_LANES);
+            floats value = floats_load(values + key * stride + column + v * VECTOR_LANES);
             sums[v] = floats_fma(floats_splat(r->weights[key]), value, sums[v]);
         }
     }
@@ -126,22 +126,20 @@ INLINE void add_value_strip(const running_softmax *r, const float *values, key_r
 }
 
 /* out = out * kept + weights . values. Eight sums at once keep the multipliers busy. */
-static void add_values(const running_softmax *r, const float *values, key_range seen, size_t width) {
+static void add_values(const running_softmax *r, const float *values, key_range seen, size_t stride, size_t width) {
     size_t column = 0, wide = (size_t)8 * VECTOR_LANES;
-    for (; column + wide <= width; column += wide) add_value_strip(r, values, seen, width, column, 8);
-    for (; column < width; column += STRIP) add_value_strip(r, values, seen, width, column, STRIP_VECTORS);
+    for (; column + wide <= width; column += wide) add_value_strip(r, values, seen, stride, column, 8);
+    for (; column < width; column += STRIP) add_value_strip(r, values, seen, stride, column, STRIP_VECTORS);
 }
 
-static void finish_head(const running_softmax *r, const attention_layer *l) {
-    size_t width = l->head_width;
+static void finish_head(const running_softmax *r, const attention_layer *l, size_t width) {
     float total = fold_8_lanes(_mm256_loadu_ps(r->totals) + _mm256_loadu_ps(r->totals + 8));
     if (l->sinks) total += unless_broken(arith_exp(l->sinks[r->head] - r->peak), l->sinks[r->head]);
     for (size_t i = 0; i < width; i++) r->out[i] /= total;
     for (size_t i = 0; l->is_gated && i < width; i++) r->out[i] *= arith_sigmoid(r->query[width + i]);
 }
 
-static size_t begin_heads(running_softmax *heads, const op_batch *batch, const attention_args *a,
-                          attention_share share) {
+static void begin_heads(running_softmax *heads, const op_batch *batch, const attention_args *a, attention_share share) {
     const attention_layer *l = a->layer;
     size_t count = 0;
     for (size_t token = share.first_token; token < share.first_token + share.token_count; token++) {
@@ -157,14 +155,13 @@ static size_t begin_heads(running_softmax *heads, const op_batch *batch, const a
             memset(a->out.values + at, 0, l->head_width * sizeof(float));
         }
     }
-    return count;
 }
 
-static void attend(const op_batch *batch, const attention_args *a, attention_share share) {
-    const attention_layer *l = a->layer;
-    _Alignas(64) float block[BLOCK_KEYS * MOST_HEAD_WIDTH];
-    running_softmax heads[MOST_TOKENS_TOGETHER * MOST_HEADS_TOGETHER];
-    const running_softmax *end = heads + begin_heads(heads, batch, a, share);
+/* In a layer without kv.values, a value is the start of its key. */
+static void attend_together(const op_batch *batch, const attention_layer *l, attention_share share,
+                            running_softmax *heads, size_t value_width) {
+    _Alignas(64) float block[BLOCK_KEYS * MOST_LATENT_ROW];
+    const running_softmax *end = heads + (size_t)share.token_count * share.head_count;
     memset(block, 0, sizeof(float) * BLOCK_KEYS * l->head_width); /* unseen keys are scored too */
 
     uint32_t first = first_visible_key(batch->positions[share.first_token].position, l->window);
@@ -182,13 +179,38 @@ static void attend(const op_batch *batch, const attention_args *a, attention_sha
             key_range seen = keys_within(base, r->first_key, r->last_key);
             if (seen.first < seen.end) weigh_keys(r, l, block, seen);
         }
-        widen_block(block, l, l->kv.values, l->kv.value_format, &keys);
+        if (l->kv.values) widen_block(block, l, l->kv.values, l->kv.value_format, &keys);
         for (const running_softmax *r = heads; r < end; r++) {
             key_range seen = keys_within(base, r->first_key, r->last_key);
-            if (seen.first < seen.end) add_values(r, block, seen, l->head_width);
+            if (seen.first < seen.end) add_values(r, block, seen, l->head_width, value_width);
         }
     }
-    for (const running_softmax *r = heads; r < end; r++) finish_head(r, l);
+    for (const running_softmax *r = heads; r < end; r++) finish_head(r, l, value_width);
+}
+
+static void attend(const op_batch *batch, const attention_args *a, attention_share share) {
+    running_softmax heads[MOST_TOKENS_TOGETHER * MOST_HEADS_TOGETHER];
+    begin_heads(heads, batch, a, share);
+    attend_together(batch, a->layer, share, heads, a->layer->head_width);
+}
+
+static void attend_to_latents(const op_batch *batch, const latent_attention_args *a, attention_share share) {
+    attention_layer rows = *a->layer;
+    size_t width = rows.head_width;
+    rows.head_width = latent_row_width(&rows);
+    running_softmax heads[MOST_TOKENS_TOGETHER * MOST_HEADS_TOGETHER];
+    _Alignas(64) float queries[COUNT_OF(heads)][MOST_LATENT_ROW];
+    for (size_t i = 0; i < (size_t)share.token_count * share.head_count; i++) {
+        size_t token = share.first_token + i / share.head_count;
+        size_t query = token * rows.head_count + share.first_head + i % share.head_count;
+        float *out = a->heads.values + query * width;
+        memcpy(queries[i], out, width * sizeof(float));
+        memcpy(queries[i] + width, a->rope_parts + query * a->rope_stride, (rows.head_width - width) * sizeof(float));
+        memset(out, 0, width * sizeof(float));
+        heads[i] = (running_softmax){
+            .peak = -INFINITY, .query = queries[i], .out = out, .last_key = batch->positions[token].position};
+    }
+    attend_together(batch, &rows, share, heads, width);
 }
 
 static float score_block(const attention_layer *heads, const float *queries, const uint8_t *halves) {

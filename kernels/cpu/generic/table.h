@@ -51,6 +51,7 @@ const vector_kernels KERNELS_NAME = {
     .gate = gate,
     .merge = merge,
     .attend = attend,
+    .attend_to_latents = attend_to_latents,
     .score_block = score_block,
     .convolve = convolve,
     .recur = recur,
