@@ -66,6 +66,7 @@ LONG_GEMMA = Work(GEMMA, 63247, cached_share=Fraction(48, 128))
 SMALL_CARD = Work(QWEN, 4096, follow_up_tokens=200, vram="6G")
 ON_CPU = Work(SMALL_QWEN, 512, on_gpu=False)
 GPT_OSS_ON_CPU = Work(Twin("gpt-oss-120b", 4), 512, on_gpu=False)
+GLM_ON_CPU = Work(Twin("glm-4.7-flash", 8), 512, on_gpu=False)
 
 
 def with_head(work: Work) -> Work:
@@ -97,6 +98,8 @@ ROWS = [
     Row("C3", with_head(ON_CPU), Metric.DECODE, Llama.CPU, 1.9),
     Row("C4", GPT_OSS_ON_CPU, Metric.DECODE, Llama.CPU, 1.3),
     Row("C5", GPT_OSS_ON_CPU, Metric.PROMPT, Llama.CPU, 2.0),
+    Row("C6", GLM_ON_CPU, Metric.DECODE, Llama.CPU, 1.3),
+    Row("C7", GLM_ON_CPU, Metric.PROMPT, Llama.CPU, 2.0),
     Row("M1", SMALL_CARD, Metric.DECODE, (COPY, COMPUTE), 0.97),
     Row("F1", SMALL_CARD, Metric.DECODE, (("--prefetch", "off"),), 0.98, PREFETCH),
     Row("F2", SMALL_CARD, Metric.DECODE, ((*COPY, "--prefetch", "off"),), 1.1, COPY + PREFETCH),

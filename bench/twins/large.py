@@ -1,6 +1,6 @@
 """Large models whose layers are attention and then a feed-forward block, from their published sizes.
 
-The dense matrices are Q8_0. The experts have 4.5 bits a weight, but gpt-oss's are MXFP4, as published.
+The dense matrices are Q8_0, but DeepSeek's and Kimi's Q4_K. The experts have 4.5 bits a weight, or gpt-oss's MXFP4.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from gguf import LlamaFileType
 
 from twins.shapes import Geometry, Model, Tensor, Value, describe, feed_forward, in_layer, weight
 
-DENSE = "Q8_0"
 SIGMOID = 2  # of expert_gating_func
 
 
@@ -33,13 +32,14 @@ class Sizes:
     shared_experts: int = 0
     dense_layers: int = 0
     dense_width: int = 0
+    dense_format: str = "Q8_0"
 
     def attention(self, biases: bool = False) -> list[Tensor]:
         rows = {"attn_q": self.heads, "attn_k": self.kv_heads, "attn_v": self.kv_heads}
         return [
-            *(weight(name, self.width, heads * self.head_size, of=DENSE) for name, heads in rows.items()),
+            *(weight(name, self.width, heads * self.head_size, of=self.dense_format) for name, heads in rows.items()),
             *(Tensor(f"{name}.bias", (heads * self.head_size,)) for name, heads in rows.items() if biases),
-            weight("attn_output", self.heads * self.head_size, self.width, of=DENSE),
+            weight("attn_output", self.heads * self.head_size, self.width, of=self.dense_format),
         ]
 
     def head_norms(self) -> list[Tensor]:
@@ -47,8 +47,8 @@ class Sizes:
 
     def ffn(self, layer: int, choice_bias: bool = False) -> list[Tensor]:
         if layer < self.dense_layers:
-            return feed_forward("", self.width, self.dense_width, of=DENSE)
-        shared = feed_forward("_shexp", self.width, self.shared_experts * self.expert_width, of=DENSE)
+            return feed_forward("", self.width, self.dense_width, of=self.dense_format)
+        shared = feed_forward("_shexp", self.width, self.shared_experts * self.expert_width, of=self.dense_format)
         return [
             weight("ffn_gate_inp", self.width, self.experts),
             *([Tensor("exp_probs_b.bias", (self.experts,))] if choice_bias else []),
@@ -79,7 +79,7 @@ class Sizes:
                 "expert_gating_func": SIGMOID,
                 "expert_weights_norm": True,
             }
-        tensors = [weight(name, self.width, self.vocabulary, of=DENSE) for name in ("token_embd", "output")]
+        tensors = [weight(name, self.width, self.vocabulary, of=self.dense_format) for name in ("token_embd", "output")]
         tensors.append(weight("output_norm", self.width))
         for layer, own in enumerate(layers):
             tensors += in_layer(layer, [weight("attn_norm", self.width), weight(ffn_norm, self.width), *own])
@@ -134,6 +134,38 @@ def flint(s: Sizes, layer_count: int) -> Geometry:
     return s.geometry(keys, "ffn_norm", [attention + s.ffn(layer) for layer in range(layer_count)])
 
 
+def deepseek(s: Sizes, layer_count: int, query_rank: int = 1536, value_size: int = 128, groups: int = 1) -> Geometry:
+    """Without YaRN's keys, which change no size, and without the draft block."""
+    latent, rope, of = 512, 64, s.dense_format
+    keys: dict[str, Value] = {
+        "attention.q_lora_rank": query_rank,
+        "attention.kv_lora_rank": latent,
+        "attention.key_length": latent + rope,
+        "attention.value_length": latent,
+        "attention.key_length_mla": s.head_size,
+        "attention.value_length_mla": value_size,
+        "rope.dimension_count": rope,
+        "expert_group_count": groups,
+        "expert_group_used_count": max(groups // 2, 1),
+    }
+    attention = [
+        weight("attn_q_a", s.width, query_rank, of=of),
+        weight("attn_q_a_norm", query_rank),
+        weight("attn_q_b", query_rank, s.heads * s.head_size, of=of),
+        weight("attn_kv_a_mqa", s.width, latent + rope, of=of),
+        weight("attn_kv_a_norm", latent),
+        weight("attn_k_b", s.head_size - rope, latent, s.heads, of="Q8_0"),  # too narrow for a K format
+        weight("attn_v_b", latent, value_size, s.heads, of=of),
+        weight("attn_output", s.heads * value_size, s.width, of=of),
+    ]
+    return s.geometry(keys, "ffn_norm", [attention + s.ffn(layer, choice_bias=True) for layer in range(layer_count)])
+
+
+LATENT = partial(Sizes, architecture="deepseek2", kv_heads=1, shared_experts=1)
+V3 = partial(
+    LATENT, layer_count=61, width=7168, head_size=192, experts_used=8, expert_width=2048, dense_width=18432,
+    dense_format="Q4_K",
+)  # fmt: skip
 GPT_OSS = partial(
     Sizes, architecture="gpt-oss", context=131072, vocabulary=201088, width=2880, heads=64, kv_heads=8, head_size=64,
     experts_used=4, expert_width=2880, expert_format="MXFP4",
@@ -158,6 +190,12 @@ FAMILIES: list[tuple[Callable[[Sizes, int], Geometry], Sizes]] = [
     (glm, GLM(
         name="GLM-4.7", layer_count=92, context=202752, width=5120, experts=160, expert_width=1536, dense_layers=3,
         dense_width=12288)),
+    (partial(deepseek, query_rank=768, value_size=256), LATENT(
+        name="GLM-4.7-Flash", layer_count=47, context=202752, vocabulary=154880, width=2048, heads=20, head_size=256,
+        experts=64, experts_used=4, expert_width=1536, dense_layers=1, dense_width=10240)),
+    (partial(deepseek, groups=8), V3(
+        name="DeepSeek-V3.1", context=163840, vocabulary=129280, heads=128, experts=256, dense_layers=3)),
+    (deepseek, V3(name="Kimi-K2", context=131072, vocabulary=163840, heads=64, experts=384, dense_layers=1)),
 ]
 # fmt: on
 

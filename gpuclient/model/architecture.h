@@ -38,6 +38,8 @@ const gguf_tensor *find_tensor(const loader *l, const char *name);
 void skip_tensor(loader *l, const gguf_tensor *t);
 /* NAME.weight, NAME.bias, and NAME.scale unless that has been loaded as something else. */
 linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows);
+/* A tensor of `count` matrices, as one with all their rows in turn. It takes a whole name. */
+matrix load_matrices(loader *l, const char *name, uint32_t columns, uint32_t rows, uint32_t count);
 
 /* Rows that a file holds in `count` groups, each with some rows of every part in turn. */
 typedef struct {

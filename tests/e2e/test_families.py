@@ -1,4 +1,4 @@
-"""Qwen3-Next, GLM, MiniMax and gpt-oss agree with llama.cpp. They and Flint keep their bits wherever experts run."""
+"""Qwen3-Next, GLM, MiniMax, gpt-oss and DeepSeek agree with llama.cpp. They and Flint keep their bits anywhere."""
 
 import json
 from dataclasses import replace
@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from harness.running import loopback_endpoint
 from support.agreement import DEVICES, EVERY_BACKEND
 from support.architectures import MODELS
 from support.model_files import write_gguf
+from support.network import start_daemon
 from support.oracle import DisagreementError
 from support.placement import CACHE, Trial
-from support.tiny_families import Glm4Moe, GptOss, MiniMaxM2, Qwen3Next, write_changed
+from support.tiny_families import DeepSeek2, Glm4Moe, GptOss, MiniMaxM2, Qwen3Next, write_changed
 from support.tiny_models import random_tokens
 
 FAMILIES = {
@@ -19,11 +21,15 @@ FAMILIES = {
     "glm4moe": Glm4Moe.narrow(has_head=True),
     "minimax-m2": MiniMaxM2.narrow(head_count=4, kv_head_count=2),
     "gpt-oss": GptOss.narrow(),
+    "deepseek2": DeepSeek2.narrow(),
 }
 OPTIONS = {
     "qwen3next-early-file": replace(FAMILIES["qwen3next"], fused_inputs=True),
     "glm4moe-air": Glm4Moe.narrow(head_norms=False, shared_experts=2, normalises_weights=False),
     "glm4moe-groups": Glm4Moe.narrow(expert_count=16, experts_used=4, group_count=4),
+    "deepseek2-groups": DeepSeek2.narrow(expert_count=16, experts_used=4, group_count=4),
+    "deepseek2-softmax": DeepSeek2.narrow(gating=1, choice_bias=False, query_rank=0, shared_experts=2),
+    "deepseek2-glm": DeepSeek2(head_count=5, head_size=256, value_size=256, rope_size=64, latent_size=512, yarn=False),
 }
 RECIPES = FAMILIES | OPTIONS
 NAMES = [*FAMILIES, "flint"]
@@ -35,6 +41,7 @@ NAMES = [*FAMILIES, "flint"]
         *((name, "F32") for name in RECIPES),
         *((name, "MIXED") for name in (*FAMILIES, "qwen3next-early-file")),
         ("gpt-oss", "MXFP4_MOE"),
+        ("deepseek2-glm", "Q4_K_M"),
     ],
 )
 def test_family_agrees(agreement, name, block_format):
@@ -62,6 +69,12 @@ def test_family_agrees_on_a_device(agreement, name, backend):
         *(("gpt-oss", f"ffn_{part}_exps.bias") for part in ("gate", "up", "down")),
         ("gpt-oss", {"rope.scaling.type": "none", "rope.scaling.factor": 1.0}),
         ("gpt-oss", {"attention.sliding_window": 9}),
+        ("deepseek2", "exp_probs_b.bias"),
+        ("deepseek2", "attn_k_b.weight"),
+        ("deepseek2", {"rope.scaling.type": "none", "rope.scaling.factor": 1.0}),
+        ("deepseek2", {"rope.scaling.yarn_log_multiplier": 0.05}),
+        ("deepseek2", {"expert_gating_func": 1}),
+        ("deepseek2-groups", {"expert_group_count": 1}),
     ],
     ids=str,
 )
@@ -81,6 +94,14 @@ def test_placement_changes_no_bit(programs, tiny_models, name, backend):
     assert run(CACHE, 2, "--miss", "copy", "--prefetch", "on")["guesses_used"]
     layers_in_ram = () if backend == "cpu" else ("-ngl", 1)
     assert run(CACHE, 1, "--miss", "compute", "-np", 2, *layers_in_ram)["computed"]
+
+
+@pytest.mark.parametrize("name", ["qwen3next-early-file", "gpt-oss", "deepseek2"])
+def test_a_client_without_the_file_gets_the_same_bits(programs, tiny_models, name):
+    model, endpoint, tokens = tiny_models.path(RECIPES[name], "Q8_0"), loopback_endpoint(), random_tokens(9)
+    start_daemon(programs, "-m", model, "--listen", endpoint, "--insecure", "-t", 1)
+    logits = programs.logits(None, tokens, 1, "--experts", endpoint, "--miss", "copy", CACHE, 2)
+    assert logits.tobytes() == programs.logits(model, tokens, 1).tobytes()
 
 
 @pytest.mark.parametrize("name", NAMES[1:])
@@ -118,6 +139,11 @@ def test_a_sink_that_is_not_finite_fails_the_request(programs, tmp_path, backend
         ("minimax-m2", {"expert_gating_func": 1}, "minimax-m2.expert_gating_func asks for a softmax"),
         ("gpt-oss", "blk.1.ffn_up_exps.bias", "the bias of tensor blk.1.ffn_up_exps.weight is missing"),
         ("gpt-oss", {"rope.freq_base_swa": 10.0}, "gpt-oss.rope.freq_base_swa"),
+        ("deepseek2", {"attention.head_count": 1}, "tensor blk.0.attn_q_b.weight is [64, 128]"),
+        ("deepseek2", {"attention.value_length_mla": 64}, "is [64, 32, ...], but the keys imply [64, 64, 2]"),
+        ("deepseek2", {"attention.kv_lora_rank": 80}, "kv_lora_rank is 80, and must be a multiple of 32"),
+        ("deepseek2", {"rope.dimension_count": 48}, "rope.dimension_count must be 32 or 64"),
+        ("deepseek2", {"attention.temperature_scale": 0.1}, "deepseek2.attention.temperature_scale"),
         ("flint", "blk.0.attn_sinks.weight", "tensor blk.0.attn_sinks.weight is missing"),
         ("flint", {"attention.rope_pattern": [True]}, "flint.attention.rope_pattern must be a whole number, or one"),
     ],

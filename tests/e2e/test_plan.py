@@ -159,23 +159,25 @@ def test_the_documented_figures_are_the_plans(plan, pytestconfig):
 
 def test_the_manuals_table_of_large_models_is_what_the_plan_says(plan, files, pytestconfig):
     text = (pytestconfig.rootpath / "docs/models.md").read_text()
-    rows = re.findall(r"^\| (\S+) \| (\d+) \| (\d+) \| (\d+) GB \| ([\d,]+) \| ([\d.]+)% \|$", text, re.MULTILINE)
+    rows = re.findall(r"^\| (\S+) \| (\d+) \| (\d+) \| (\d+) GB \| ([\d,]+) \| (\d+) GB \|$", text, re.MULTILINE)
     assert {row[0].lower() for row in rows} >= set(LARGE_MODELS)
 
-    def holds_every_layer(name: str, card: int) -> dict | None:
-        made = plan(name, "--vram", f"{card * 1024 - 256}M")
-        return made if made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count else None
+    def least_card(name: str, *flags: object) -> tuple[str, dict]:
+        for card in (4, 6, 8, 12, 16, 24, 32, 48):
+            made = plan(name, "--vram", f"{card * 1024 - 256}M", *flags)
+            if made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count:
+                return str(card), made
+        pytest.fail(f"no card holds {name}")
 
     for title, *figures in rows:
         name = title.lower()
-        card, made = next((card, made) for card in (4, 6, 8, 12, 16, 24, 32) if (made := holds_every_layer(name, card)))
-        layers = [t for t in MODELS[name].geometry(MODELS[name].layer_count).tensors if "down_exps.weight" in t.name]
+        card, made = least_card(name)
         assert figures == [
             f"{files[name].stat().st_size / 1e9:.0f}",
             str(math.ceil((made["bytes"]["experts", "daemon"] + made["ram_bytes"]) / (1 << 30))),
-            str(card),
+            card,
             f"{made['context']:,}",
-            f"{100 * made['expert_cache_slots'] / made['experts_per_layer'] / len(layers):.1f}",
+            least_card(name, "-c", 32768)[0],
         ], name
 
 

@@ -97,6 +97,9 @@ def test_dense_models_have_their_published_sizes(tmp_path):
         ("minimax-m2", 229),
         ("glm-4.5-air", 106),
         ("glm-4.7", 355),
+        ("glm-4.7-flash", 30),
+        ("deepseek-v3.1", 671),
+        ("kimi-k2", 1030),
     ],
 )
 def test_large_models_have_their_published_parameters(model, billions):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .tiny_families import Flint, Glm4Moe, GptOss, MiniMaxM2, Qwen3Next
+from .tiny_families import DeepSeek2, Flint, Glm4Moe, GptOss, MiniMaxM2, Qwen3Next
 from .tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER
 from .tiny_models import GraniteMoe, Llama, Qwen3, Qwen35
 from .tiny_qwen4 import Qwen4
@@ -22,5 +22,6 @@ MODELS = {
     "glm4moe": Glm4Moe.narrow(**SMALL, has_head=True),
     "minimax-m2": MiniMaxM2.narrow(**SMALL),
     "gpt-oss": GptOss.narrow(**SMALL, sliding_window=6),
+    "deepseek2": DeepSeek2.narrow(**SMALL | {"head_size": 64}, latent_size=64),
     "flint": Flint.narrow(**SMALL, sliding_window=6),
 }

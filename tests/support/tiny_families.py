@@ -214,6 +214,66 @@ class Flint(Plain):
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeepSeek2(Plain):
+    """As V3 is. `head_size` is a key's, with its part for RoPE."""
+
+    dense_layer_count: int = 1
+    choice_bias: bool = True
+    shared_experts: int = 1
+    expert_gain: float = 0.4
+    head_size: int = 96
+    value_size: int = 32
+    rope_size: int = 32
+    latent_size: int = 128
+    query_rank: int = 64
+    gating: int = SIGMOID
+    yarn: bool = True
+    group_count: int = 1
+
+    @property
+    def architecture(self) -> str:
+        return "deepseek2"
+
+    def family_keys(self) -> dict[str, object]:
+        scaling = {
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": 4.0,
+            "rope.scaling.original_context_length": self.context_length // 4,
+            "rope.scaling.yarn_log_multiplier": 0.1,
+        }
+        return (scaling if self.yarn else {}) | {
+            "attention.head_count_kv": 1,
+            "attention.q_lora_rank": self.query_rank,
+            "attention.kv_lora_rank": self.latent_size,
+            "attention.key_length": self.latent_size + self.rope_size,
+            "attention.value_length": self.latent_size,
+            "attention.key_length_mla": self.head_size,
+            "attention.value_length_mla": self.value_size,
+            "rope.dimension_count": self.rope_size,
+            "leading_dense_block_count": self.dense_layer_count,
+            "expert_shared_count": self.shared_experts,
+            "expert_group_count": self.group_count,
+            "expert_group_used_count": max(self.group_count // 2, 1),
+            "expert_gating_func": self.gating,
+            "expert_weights_norm": self.gating == SIGMOID,
+            "expert_weights_scale": 2.5,
+        }
+
+    def add_attention(self, weights: Weights, block: str) -> None:
+        heads, latent = self.head_count, self.latent_size
+        if self.query_rank:
+            weights.matrix(f"{block}.attn_q_a", self.query_rank, self.width, gain=2)
+            weights.norm(f"{block}.attn_q_a_norm", self.query_rank)
+        name = "attn_q_b" if self.query_rank else "attn_q"
+        weights.matrix(f"{block}.{name}", heads * self.head_size, self.query_rank or self.width, gain=QUERY_GAIN)
+        weights.matrix(f"{block}.attn_kv_a_mqa", latent + self.rope_size, self.width, gain=1.5)
+        weights.norm(f"{block}.attn_kv_a_norm", latent)
+        weights.normal(f"{block}.attn_k_b.weight", heads, latent, self.head_size - self.rope_size, std=latent**-0.5)
+        weights.matrix(f"{block}.attn_v_b", heads, self.value_size, latent)
+        weights.matrix(f"{block}.attn_output", self.width, heads * self.value_size)
+
+
 def write_changed(recipe: Recipe, change: str | dict[str, object], path: Path) -> Path:
     """`change` is the ending of the tensors to make zeros, or keys to replace."""
     weights = recipe.build()

@@ -43,6 +43,19 @@ void run_attention(pass *p, const attention_block *block, activation in, destina
 /* Only stores the tokens' keys and values, in a layer that has no window. */
 void store_keys_and_values(pass *p, const attention_block *block, activation in);
 
+/* ---- Latent attention. Each head's query is taken into the latent's space, and its result out again, so the cache
+ * holds one row for each token and no head's key or value. */
+
+typedef struct {
+    linear q_down, q, row, out; /* without q_down, q takes the block's input */
+    const float *q_norm;
+    matrix into_latent, out_of_latent; /* for each head */
+    attention_layer layer;
+} latent_block;
+
+latent_block load_latent_attention(loader *l);
+void run_latent_attention(pass *p, const latent_block *block, activation in, destination to);
+
 /* ---- The indexer of sparse attention. */
 
 typedef struct {

@@ -46,19 +46,25 @@ void skip_tensor(loader *l, const gguf_tensor *t) {
 }
 
 /* Checks a tensor's shape and format, and marks it as used. NULL once anything has failed. */
-static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, uint32_t rows) {
+static const gguf_tensor *claim_matrices(loader *l, tensor_name name, uint32_t columns, uint32_t rows, uint32_t count) {
     const gguf_tensor *t = gguf_find_tensor(l->file, "%s", name.text);
     error cause;
     if (!t) {
         loader_fail(l, "tensor %s is missing", name.text);
-    } else if (t->shape[0] != columns || t->shape[1] != rows || t->shape[2] * t->shape[3] != 1) {
-        loader_fail(l, "tensor %s is [%" PRIu64 ", %" PRIu64 "%s], but the keys imply [%u, %u]", name.text, t->shape[0],
-                    t->shape[1], t->shape[2] * t->shape[3] == 1 ? "" : ", ...", columns, rows);
+    } else if (t->shape[0] != columns || t->shape[1] != rows || t->shape[2] * t->shape[3] != count) {
+        char depth[24] = "";
+        if (count > 1) snprintf(depth, sizeof depth, ", %u", count);
+        loader_fail(l, "tensor %s is [%" PRIu64 ", %" PRIu64 "%s], but the keys imply [%u, %u%s]", name.text,
+                    t->shape[0], t->shape[1], t->shape[2] * t->shape[3] == 1 ? "" : ", ...", columns, rows, depth);
     } else if (!ref_check_format(t, &cause)) {
         loader_fail(l, "%s", cause.message);
     }
     skip_tensor(l, t);
     return l->has_failed ? NULL : t;
+}
+
+static const gguf_tensor *claim(loader *l, tensor_name name, uint32_t columns, uint32_t rows) {
+    return claim_matrices(l, name, columns, rows, 1);
 }
 
 const gguf_tensor *claim_tensor(loader *l, const char *name, uint32_t columns, uint32_t rows) {
@@ -166,6 +172,13 @@ linear load_linear(loader *l, const char *name, uint32_t columns, uint32_t rows)
     loaded.scale = load_unclaimed(l, full_name(l, name, ".scale"), 1);
     loaded.bias = load_unclaimed(l, full_name(l, name, ".bias"), rows);
     return loaded;
+}
+
+matrix load_matrices(loader *l, const char *name, uint32_t columns, uint32_t rows, uint32_t count) {
+    const gguf_tensor *t = claim_matrices(l, full_name(l, name, ""), columns, rows, count);
+    matrix placed = place_rows(l, l->file, t, 0, rows * count, matrix_area(l));
+    placed.is_on_host = matrix_area(l) == AREA_HOST_DENSE;
+    return placed;
 }
 
 linear load_ungrouped(loader *l, const char *name, uint32_t columns, row_groups groups) {

@@ -1,0 +1,92 @@
+#include "model/blocks/blocks.h"
+
+#include "model/internal.h"
+#include "ops/runs.h"
+
+#include <math.h>
+
+static uint32_t head_width_key(loader *l, const char *key, uint32_t least) {
+    uint32_t width = key_count(l, key, REQUIRED, least, MOST_HEAD_WIDTH);
+    if (width % 32) loader_fail(l, "the key %s.%s is %u, and must be a multiple of 32", l->architecture, key, width);
+    return width;
+}
+
+static uint64_t row_bytes(const attention_layer *a) {
+    return block_format_bytes(a->kv.key_format, latent_row_width(a));
+}
+
+static void take_rows_cache(loader *l, attention_layer *a) {
+    const model_settings *s = &l->m->settings;
+    if (s->key_format != s->value_format) {
+        loader_fail(l, "its cache has one row for key and value: give -ctk and -ctv the same format");
+    }
+    a->kv = (kv_cache){.key_format = s->key_format, .capacity = kv_capacity(l, 0)};
+    if (!l->has_failed) a->kv.keys = take_kv_part(l, 0, row_bytes(a));
+}
+
+static void load_query(loader *l, latent_block *b, uint32_t rows) {
+    uint32_t rank = key_count(l, "attention.q_lora_rank", 0, 0, MOST_WIDTH);
+    if (!rank) {
+        b->q = load_linear(l, "attn_q", stream_width(l), rows);
+        return;
+    }
+    b->q_down = load_linear(l, "attn_q_a", stream_width(l), rank);
+    b->q_norm = load_vector(l, "attn_q_a_norm.weight", rank);
+    b->q = load_linear(l, "attn_q_b", rank, rows);
+}
+
+latent_block load_latent_attention(loader *l) {
+    if (find_tensor(l, "attn_kv_b.weight") && !find_tensor(l, "attn_k_b.weight")) {
+        loader_fail(l, "it has attn_kv_b and no attn_k_b, as early files do: download a newer one");
+    }
+    latent_block b = {.layer = {.kv_head_count = 1, .epsilon = l->epsilon, .rope_pairs_are_adjacent = true}};
+    attention_layer *a = &b.layer;
+    uint32_t heads = key_count(l, "attention.head_count", REQUIRED, 1, MOST_WIDTH / MOST_HEAD_WIDTH);
+    uint32_t rope_width = key_count(l, "rope.dimension_count", REQUIRED, 32, MOST_LATENT_ROPE_WIDTH);
+    if (rope_width % 32) loader_fail(l, "the key %s.rope.dimension_count must be 32 or 64", l->architecture);
+    uint32_t key_width = head_width_key(l, "attention.key_length_mla", rope_width + 32);
+    uint32_t value_width = head_width_key(l, "attention.value_length_mla", 32);
+    a->head_count = heads;
+    a->head_width = head_width_key(l, "attention.kv_lora_rank", MOST_LATENT_ROPE_WIDTH);
+    a->scale = 1 / sqrtf((float)key_width);
+    load_rope(l, a, &(attention_style){0});
+
+    load_query(l, &b, heads * key_width);
+    b.row = load_linear(l, "attn_kv_a_mqa", stream_width(l), latent_row_width(a));
+    a->k_norm = load_vector(l, "attn_kv_a_norm.weight", a->head_width);
+    b.into_latent = load_matrices(l, "attn_k_b.weight", key_width - rope_width, a->head_width, heads);
+    b.out_of_latent = load_matrices(l, "attn_v_b.weight", a->head_width, value_width, heads);
+    b.out = load_linear(l, "attn_output", heads * value_width, stream_width(l));
+    take_rows_cache(l, a);
+    return b;
+}
+
+static float *raise_query(pass *p, const latent_block *block, const float *low) {
+    activation in = take_activation(p, block->q.weights.columns);
+    RUN_OP(p, norm, .out = in, .in = low, .weight = block->q_norm, .epsilon = p->epsilon);
+    float *q = take_rows(p, block->q.weights.rows);
+    apply(p, &block->q, in, (destination){.out = q});
+    return q;
+}
+
+void run_latent_attention(pass *p, const latent_block *block, activation in, destination to) {
+    bool has_low_rank = block->q_down.weights.rows != 0;
+    product_list products = {0};
+    float *q = add_product(p, &products, has_low_rank ? &block->q_down : &block->q);
+    const float *rows = add_product(p, &products, &block->row);
+    multiply(p, &products, in);
+    if (has_low_rank) q = raise_query(p, block, q);
+
+    attention_layer a = block->layer;
+    a.kv.keys += (uint64_t)p->sequence * a.kv.capacity * row_bytes(&a);
+    uint32_t key_width = block->q.weights.rows / a.head_count;
+    activation latents = take_activation(p, block->into_latent.rows);
+    RUN_OP(p, multiply_heads, .out = {.values = latents.values, .width = latents.width}, .weights = block->into_latent,
+           .in = q, .head_count = a.head_count, .in_stride = key_width);
+    RUN_OP(p, latent_attention, .heads = latents, .layer = &a, .rope_parts = q + block->into_latent.columns,
+           .rope_stride = key_width, .rows = rows);
+    activation heads = take_activation(p, block->out_of_latent.rows);
+    RUN_OP(p, multiply_heads, .out = heads, .weights = block->out_of_latent, .in = latents.values,
+           .head_count = a.head_count, .in_stride = a.head_width);
+    apply(p, &block->out, heads, to);
+}
