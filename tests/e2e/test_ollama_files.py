@@ -8,7 +8,7 @@ from gguf import TokenType
 
 from support.agreement import DEVICES
 from support.model_files import write_gguf
-from support.tiny_families import GptOss, Qwen3Next
+from support.tiny_families import DeepSeek2, GptOss, Qwen3Next
 from support.tiny_gemma import Gemma4
 from support.tiny_models import Llama, Qwen35, random_tokens
 from support.tiny_weights import Weights
@@ -61,7 +61,17 @@ def as_ollamas_gpt_oss(weights):
     rename_architecture(weights, "gptoss")
 
 
+def as_ollamas_glm(weights):
+    keys = weights.keys
+    for plain in ("deepseek2.attention.key_length", "deepseek2.attention.value_length"):
+        keys[plain], keys[f"{plain}_mla"] = keys[f"{plain}_mla"], keys[plain]
+    keys["deepseek2.attention.head_count_kv"] = keys["deepseek2.attention.head_count"]
+    del keys["deepseek2.expert_group_count"], keys["deepseek2.expert_group_used_count"]
+    rename_architecture(weights, "glm4moelite")
+
+
 BLOBS = {
+    "glm4moelite": (DeepSeek2.narrow(yarn=False), as_ollamas_glm),
     "gptoss": (GptOss.narrow(), as_ollamas_gpt_oss),
     "qwen3next": (Qwen3Next.narrow(layer_count=2), as_ollamas_qwen_next),
     "qwen35moe": (Qwen35.narrow(layer_count=2), as_ollamas_qwen),
@@ -128,7 +138,7 @@ def test_only_llama_3_needs_no_pre_tokenizer_named(tokenize):
     assert "pre is missing" in tokenize(keys | {"tokens": tokens[:9]}, "1234", check=False).stderr
 
 
-@pytest.mark.parametrize(("architecture", "words"), [("gptoss", ["a", "B"])])
+@pytest.mark.parametrize(("architecture", "words"), [("gptoss", ["a", "B"]), ("glm4moelite", ["aB"])])
 def test_the_architecture_names_the_pre_tokenizer(tokenize, architecture, words):
     keys = {"model": "gpt2", "pre": "default", "tokens": ["a", "B", "aB"], "merges": ["a B"]}
     assert [keys["tokens"][i] for i in json.loads(tokenize(keys, "aB", architecture).stdout)] == words

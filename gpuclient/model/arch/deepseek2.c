@@ -47,7 +47,7 @@ static void run_layer(pass *p, const void *weights) {
 }
 
 const architecture deepseek2_architecture = {
-    .names = {"deepseek2"},
+    .names = {"deepseek2", "glm4moelite"},
     .weights_bytes = sizeof(deepseek),
     .load_model = load_model,
     .load_layer = load_layer,

@@ -44,8 +44,11 @@ latent_block load_latent_attention(loader *l) {
     uint32_t heads = key_count(l, "attention.head_count", REQUIRED, 1, MOST_WIDTH / MOST_HEAD_WIDTH);
     uint32_t rope_width = key_count(l, "rope.dimension_count", REQUIRED, 32, MOST_LATENT_ROPE_WIDTH);
     if (rope_width % 32) loader_fail(l, "the key %s.rope.dimension_count must be 32 or 64", l->architecture);
-    uint32_t key_width = head_width_key(l, "attention.key_length_mla", rope_width + 32);
-    uint32_t value_width = head_width_key(l, "attention.value_length_mla", 32);
+    /* Ollama's GLM has the heads' widths in the plain keys, and the cache's in the others. */
+    bool is_swapped = architecture_is(l, "glm4moelite");
+    uint32_t key_width =
+        head_width_key(l, is_swapped ? "attention.key_length" : "attention.key_length_mla", rope_width + 32);
+    uint32_t value_width = head_width_key(l, is_swapped ? "attention.value_length" : "attention.value_length_mla", 32);
     a->head_count = heads;
     a->head_width = head_width_key(l, "attention.kv_lora_rank", MOST_LATENT_ROPE_WIDTH);
     a->scale = 1 / sqrtf((float)key_width);

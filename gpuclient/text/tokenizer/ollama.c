@@ -16,5 +16,6 @@ void mend_scheme_names(const gguf *g, slice *model, slice *pre) {
     slice architecture = {0};
     gguf_string(gguf_find_key(g, "general.architecture"), &architecture);
     if (slice_is(architecture, "gptoss")) *pre = slice_of("gpt-4o");
+    if (slice_is(architecture, "glm4moelite")) *pre = slice_of("glm4");
     if (lacks_pre && has_token_at(g, LLAMA_3_TURN_END, "<|eot_id|>")) *pre = slice_of("llama-bpe");
 }
