@@ -16,7 +16,8 @@ typedef struct {
     const char *head_path;  /* of a draft head in a file of its own; or NULL */
     plan_settings settings;
     choice vram_bytes, margin_bytes;
-    bool only_plans; /* then a given vram_bytes needs no GPU, and none is opened */
+    bool only_plans;  /* then a given vram_bytes needs no GPU, and none is opened */
+    choice ram_bytes; /* free on another machine, for only_plans */
 
     const char *const *endpoints;
     uint32_t endpoint_count;

@@ -34,11 +34,18 @@ typedef struct {
     bool normalises_values;       /* per head, with no weight */
     bool rope_pairs_are_adjacent; /* (2n, 2n + 1), or else (n, n + rope_pair_count) */
     uint32_t rope_pair_count;
+    float rope_growth;            /* the cosines and sines are multiplied by 1 + this */
     const float *rope_rates;      /* radians per position, for each pair */
     const float *q_norm, *k_norm; /* per head, before RoPE; or NULL */
     kv_cache kv;
     block_choice choice; /* all zeros for every key. Never with a window */
+    const float *sinks;  /* [heads], or NULL: one more score in each softmax, unscaled and with no value */
 } attention_layer;
+
+/* In latent attention a token has one cached row, in kv.keys, which serves all heads: its latent under k_norm, and then
+ * a part that RoPE turns. The whole row is the key, and the latent is also the value. The layer has one KV head, as
+ * wide as the latent, and RoPE covers 32 or 64 further elements. It has no window, gate, q_norm, choice or sinks. */
+enum { MOST_LATENT_ROPE_WIDTH = 64, MOST_LATENT_ROW = MOST_HEAD_WIDTH + MOST_LATENT_ROPE_WIDTH };
 
 /* A block's key is the mean of its tokens' keys, then the norm, then RoPE at its first position. Its score for a token
  * is the sum over heads of max(0, query . key). */
@@ -51,7 +58,7 @@ typedef struct {
     float *sums;
 } index_layer;
 
-/* Value head h reads key head h % key_head_count. Channels are the q heads, then the k heads, then the v heads. */
+/* Channels are the q heads, then the k heads, then the v heads. */
 typedef struct {
     uint32_t key_head_count, value_head_count; /* the second is a multiple of the first, up to MOST_STATE_HEADS */
     uint32_t head_width, conv_taps;            /* up to MOST_STATE_WIDTH; 2 to MOST_CONV_TAPS */
@@ -60,6 +67,7 @@ typedef struct {
     const float *decay_rate, *decay_bias; /* [value heads] */
     const float *norm;                    /* [head_width] */
     bool has_sigmoid_gate;                /* in place of silu */
+    bool groups_value_heads;              /* those of one key head are neighbours; or else they take turns */
 
     uint32_t spare_tokens;
     float *history; /* [sequences][conv_taps - 1 + spare_tokens][channels], a ring by position */

@@ -3,9 +3,28 @@
 
 /* Tokens that end a generation. A file names only one as its EOS, and often not the one that ends a turn. */
 static const char *const ending_spellings[] = {
-    "<|endoftext|>", "<|im_end|>",       "<|fim_pad|>",     "<|repo_name|>", "<|file_sep|>", "<eos>",
-    "<turn|>",       "<|tool_response>", "<|end_of_text|>", "<|eot_id|>",    "<|eom_id|>",   "<|observation|>",
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|fim_pad|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|observation|>",
+    "<|user|>",
+    "<|return|>",
+    "<|call|>",
+    "[e~[",
+    "[EOS]",
+    "[EOT]",
+    "<｜end▁of▁sentence｜>",
 };
+
+enum { MOST_LISTED_ENDS = 1024 };
 
 static bool read_id(const tokenizer *t, const gguf_value *v, uint64_t index, uint32_t *out, error *err) {
     int64_t id;
@@ -40,8 +59,14 @@ uint32_t tokenizer_find_special(const tokenizer *t, const char *spelling) {
     return tokenizer_is_special(t, token) ? token : NO_TOKEN;
 }
 
+/* In gpt-oss, <|end|> closes each message of a turn, even if a key names it as the turn's end. */
+static bool ends_only_a_message(const tokenizer *t, uint32_t token) {
+    return token == tokenizer_find_special(t, "<|end|>") && tokenizer_find_special(t, "<|return|>") != NO_TOKEN;
+}
+
 static void add_end(tokenizer *t, uint32_t token) {
-    if (token != NO_TOKEN && !tokenizer_is_end(t, token)) token_list_append(&t->facts.ends, token);
+    if (token == NO_TOKEN || ends_only_a_message(t, token)) return;
+    if (!tokenizer_is_end(t, token)) token_list_append(&t->facts.ends, token);
 }
 
 static bool read_ends(tokenizer *t, const gguf *g, error *err) {
@@ -57,6 +82,12 @@ static bool read_ends(tokenizer *t, const gguf *g, error *err) {
     add_end(t, turn_end);
     add_end(t, message_end);
     add_end(t, sentence_end);
+    const gguf_value *listed = gguf_find_key(g, KEY("eos_token_ids")); /* in Ollama's files */
+    for (uint64_t i = 0; listed && i < MIN(listed->count, MOST_LISTED_ENDS); i++) {
+        uint32_t token = NO_TOKEN;
+        if (!read_id(t, listed, i, &token, err)) return false;
+        add_end(t, token);
+    }
     for (size_t i = 0; i < COUNT_OF(ending_spellings); i++)
         add_end(t, vocabulary_find(t, slice_of(ending_spellings[i])));
     return true;

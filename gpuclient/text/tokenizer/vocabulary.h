@@ -13,7 +13,7 @@
 enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
 
 /* A token's id and a merge's rank fit in ID_BITS, so a rank is exact as a float. */
-enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 2 };
+enum { ID_BITS = 24, MOST_ENTRIES = (1 << ID_BITS) - 1, MOST_SPECIAL_BYTES = 255, MOST_PATTERNS = 3 };
 
 /* How one family of vocabularies reads text. A word is one match of its pre-tokenizer: merges stay inside it. */
 typedef struct {
@@ -80,3 +80,6 @@ typedef struct {
 
 bool merger_encode(merger *m, const tokenizer *t, slice word, token_list *out, error *err);
 void merger_free(merger *m);
+
+/* Turns tokenizer.ggml.model and .pre, as the file has them, into the names that llama.cpp's converter writes. */
+void mend_scheme_names(const gguf *g, slice *model, slice *pre);
