@@ -153,7 +153,10 @@ TEST(each_template_reads_back_its_own_calls_freely_and_when_forced) {
 }
 
 TEST(a_template_that_prints_a_calls_id_for_its_name_gets_ids_as_kimi_writes_them) {
-    speaker k = speaker_open(kimi_template, NULL);
+    buffer source = {0};
+    buffer_printf(&source, "%s%s", "{% for m in messages %}{{ m.name }}{% endfor %}", kimi_template);
+    speaker k = speaker_open(source.data, NULL);
+    buffer_free(&source);
     chat_prompt p = prepare(&k, "[" ASK "," CALL "," CALL "]");
     CHECK_CONTAINS(p.rendered.text.data, "<|tool_call_begin|>functions.find:0<|tool_call_argument_begin|>");
     CHECK_CONTAINS(p.rendered.text.data, "<|tool_call_begin|>functions.find:1<|tool_call_argument_begin|>");

@@ -184,7 +184,8 @@ static bool fit_call(fitter *f, json_t *call, const json_t *results, bool needs_
     for (size_t i = 0; ok && i < json_array_size(results); i++) {
         json_t *result = json_array_get(results, i);
         ok = conversation_set(result, "tool_call_id", json_incref(json_object_get(call, "id")), f->err);
-        if (ok && needs_name) ok = conversation_set(result, "name", json_incref(function_member(call, "name")), f->err);
+        /* The name is copied, or printing it here would count as printing the call's own. */
+        if (ok && needs_name) ok = conversation_set(result, "name", json_copy(function_member(call, "name")), f->err);
     }
     return ok;
 }
