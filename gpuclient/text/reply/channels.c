@@ -99,7 +99,7 @@ static bool read_whole_header(parser *p, const char *first) {
 }
 
 bool read_header(parser *p) {
-    static const char *const starts[] = {HARMONY_END,       HARMONY_NEXT,    HARMONY_START,    HARMONY_CHANNEL,
+    static const char *const starts[] = {HARMONY_END,       (HARMONY_NEXT),  HARMONY_START,    HARMONY_CHANNEL,
                                          HARMONY_CONSTRAIN, HARMONY_MESSAGE, HARMONY_RECIPIENT};
     size_t space = leading_space(p->rest);
     const char *first;

@@ -1,4 +1,4 @@
 /* DeepSeek V4. */
 #include "text/reply/formats/dsml.h"
 
-const dialect deepseek4_dialect = {.name = "deepseek4", DSML_DIALECT("", "tool_calls")};
+const dialect deepseek4_dialect = DSML_DIALECT("deepseek4", "", "tool_calls");

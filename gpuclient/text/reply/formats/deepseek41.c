@@ -1,4 +1,4 @@
 /* DeepSeek V4.1. */
 #include "text/reply/formats/dsml.h"
 
-const dialect deepseek41_dialect = {.name = "deepseek4.1", DSML_DIALECT(" ", "calls")};
+const dialect deepseek41_dialect = DSML_DIALECT("deepseek4.1", " ", "calls");
