@@ -37,6 +37,10 @@ __global__ void __launch_bounds__(COPY_THREADS) copy_listed_rows(uint32_t *halt,
     if (is_halted(halt)) return;
     uint8_t *to = a.to + static_cast<size_t>(load_fresh<uint32_t>(a.to_rows + blockIdx.x)) * a.row_bytes;
     const uint8_t *from = a.from + static_cast<size_t>(load_fresh<uint32_t>(a.from_rows + blockIdx.x)) * a.row_bytes;
+    if (a.row_bytes % 2) { /* an odd number of MXFP4's blocks */
+        for (uint32_t i = threadIdx.x; i < a.row_bytes; i += COPY_THREADS) to[i] = from[i];
+        return;
+    }
     for (uint32_t i = 2 * threadIdx.x; i < a.row_bytes; i += 2 * COPY_THREADS) store(to + i, load<uint16_t>(from + i));
 }
 

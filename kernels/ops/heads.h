@@ -31,8 +31,8 @@ typedef struct {
     float epsilon;
 } join_hidden_args;
 
-/* Row to_rows[t] of `to` becomes row from_rows[t] of `from`, for any number of tokens. A row is an even number of
- * bytes. Any of the four may be pinned, and no row is written twice. */
+/* Row to_rows[t] of `to` becomes row from_rows[t] of `from`, for any number of tokens. Any of the four may be
+ * pinned, and no row is written twice. */
 typedef struct {
     uint8_t *to;
     const uint8_t *from;

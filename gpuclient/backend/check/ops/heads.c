@@ -122,6 +122,7 @@ static void play_copy_rows(rig *r, const void *argument) {
 
 static void rows_are_copied_exactly(checker *ck) {
     check_scene(ck, play_copy_rows, &(uint32_t){18}, (scene_shape){.token_count = 3});
+    check_scene(ck, play_copy_rows, &(uint32_t){85}, (scene_shape){.token_count = 4});
     check_scene(ck, play_copy_rows, &(uint32_t){1050}, (scene_shape){.token_count = 16});
 }
 
