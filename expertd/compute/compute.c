@@ -52,13 +52,16 @@ uint64_t compute_bytes(const catalog *c) {
     return measure.peak_bytes;
 }
 
+static bool check_formats(const catalog_layer *layer, error *err) {
+    for (int part = 0; layer->has_experts && part < EXPERT_PARTS; part++) {
+        if (!ref_check_format(layer->tensors[part], err)) return false;
+    }
+    return true;
+}
+
 bool compute_check_formats(const catalog *c, error *err) {
-    for (const catalog_layer *layer = c->layers; layer < c->layers + c->layer_count; layer++) {
-        for (int part = 0; layer->has_experts && part < EXPERT_PARTS; part++) {
-            if (!ref_check_format(layer->tensors[part], err)) {
-                return error_prefix(err, "%s", gguf_shard_path(c->file, 0));
-            }
-        }
+    for (uint32_t layer = 0; layer < c->body_layer_count; layer++) {
+        if (!check_formats(&c->layers[layer], err)) return error_prefix(err, "%s", gguf_shard_path(c->file, 0));
     }
     return true;
 }
@@ -216,6 +219,7 @@ bool compute_run(compute_session *session, wire_kind kind, slice body, slice *ro
     session->wants_sums = kind == WIRE_SUMS;
     if (!read_request(session, body, &request, &inputs, err)) return false;
     if (!store_check_layer(c->experts, session->work.layer, err)) return false;
+    if (!check_formats(&c->catalog->layers[session->work.layer], err)) return false;
     /* A local peer could still rewrite its inputs, and would only spoil its own answer. */
     session->in = (activation){.values = (float *)inputs.data, .packed = session->packed, .width = c->catalog->width};
     *rows = (slice){(const char *)session->out,

@@ -14,7 +14,8 @@ typedef struct {
 
 /* The memory that compute_create takes. */
 uint64_t compute_bytes(const catalog *c);
-/* Refuses experts in a block format that has no kernels. */
+/* Refuses experts in a block format that has no kernels. A draft head's are refused only in a request, since
+ * the model runs without them. */
 bool compute_check_formats(const catalog *c, error *err);
 
 compute *compute_create(const catalog *c, store *experts, uint32_t thread_count, error *err);

@@ -81,6 +81,10 @@ const char *engine_model_name(const engine *e) {
     return e->config.model_path ? e->config.model_path : gguf_shard_path(e->file, 0);
 }
 
+const char *engine_daemons_head(const engine *e) {
+    return gguf_find_attached_key(e->file, "general.architecture") ? e->config.head_path : NULL;
+}
+
 const plan *engine_plan(const engine *e) {
     return &e->first_plan;
 }
@@ -101,13 +105,16 @@ const char *engine_budget_origin(const engine *e) {
     return e->budget_origin;
 }
 
-static bool refuse_experts(const plan *p, const error *limit, error *err) {
+static bool refuse_experts(const engine *e, const error *limit, error *err) {
+    const plan *p = &e->plan;
+    const char *head = engine_daemons_head(e);
     error_set(err,
               "the experts do not fit: they take %s of RAM, and %s. Run expertd on another host, with --experts here",
               size_format(p->totals[TIER_DAEMON]).text, limit->message);
     if (p->daemon_ram_bytes) {
-        error_set(err, "%s, or first start `expertd --ram %" PRIu64 "M` on this file, which leaves the rest on disk",
-                  err->message, p->daemon_ram_bytes / MIB);
+        error_set(err,
+                  "%s, or first start `expertd --ram %" PRIu64 "M%s%s` on this file, which leaves the rest on disk",
+                  err->message, p->daemon_ram_bytes / MIB, head ? " -md " : "", head ? head : "");
     }
     if (p->remedy[0]) error_set(err, "%s; then it fits with %s", err->message, p->remedy);
     return false;
@@ -124,7 +131,7 @@ bool engine_check_fit(const engine *e, error *err) {
         error_set(&limit, "%s, of which a daemon that is loading will take %s", limit.message,
                   size_format(e->pending_bytes).text);
     }
-    if (p->needs_other_daemon) return refuse_experts(p, &limit, err);
+    if (p->needs_other_daemon) return refuse_experts(e, &limit, err);
     uint64_t needed_bytes = p->totals[p->short_tier] + (p->short_tier == TIER_DAEMON ? p->totals[TIER_RAM] : 0);
     return error_set(err, "the plan needs %s of %s, which is %s more than the budget (%s); %s%s",
                      size_format(needed_bytes).text, is_vram ? "VRAM" : "RAM", size_format(p->shortfall_bytes).text,

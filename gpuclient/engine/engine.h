@@ -39,10 +39,12 @@ engine *engine_open(const engine_config *config, error *err);
 bool engine_make_plan(engine *e, const plan_extras *extras, error *err);
 void engine_close(engine *e);
 
-/* These four never change, and any thread may call them. */
+/* These five never change, and any thread may call them. */
 const gguf *engine_file(const engine *e);
 /* The file's path, or where it came from. */
 const char *engine_model_name(const engine *e);
+/* The path of a draft head's file that a daemon needs too, or NULL. */
+const char *engine_daemons_head(const engine *e);
 /* The plan that engine_make_plan made. A later load may have another cache, and so other spans. */
 const plan *engine_plan(const engine *e);
 /* "NVIDIA GeForce RTX 3060", "CPU, AVX2, 8 threads" */

@@ -122,6 +122,7 @@ void check_all_tensors_used(loader *l);
 /* How many tokens after a run's first may be dropped again, for which rings and recurrent layers keep room. */
 uint32_t spare_tokens(const loader *l);
 /* The rows of a KV cache whose tokens see `window` positions, or all for 0. */
+bool is_kv_ring(const model *m, uint32_t window);
 uint32_t kv_capacity(const loader *l, uint32_t window);
 /* kv_capacity rows: one for each token, or a ring, which then belongs to the snapshot. */
 void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes);

@@ -13,15 +13,19 @@ uint32_t spare_tokens(const loader *l) {
     return l->m->settings.run_tokens - 1;
 }
 
+/* Spare rows have no say in this, since it decides what a prompt reuses, and so how it rounds. */
+bool is_kv_ring(const model *m, uint32_t window) {
+    return window && window < m->settings.context;
+}
+
 uint32_t kv_capacity(const loader *l, uint32_t window) {
-    uint32_t context = l->m->settings.context;
-    return window ? MIN(window + spare_tokens(l), context) : context;
+    return is_kv_ring(l->m, window) ? window + spare_tokens(l) : l->m->settings.context;
 }
 
 void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes) {
     model *m = l->m;
     uint32_t capacity = kv_capacity(l, window);
-    bool is_ring = capacity < m->settings.context;
+    bool is_ring = is_kv_ring(m, window);
     /* Dropped tokens may have filled the spare rows, so only the window is sure to hold. */
     if (is_ring) m->sizes.rewindable_tokens = MIN(m->sizes.rewindable_tokens, window);
     m->storing_layer_count = l->layer + 1;

@@ -3,6 +3,7 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -11,8 +12,10 @@ from support.agreement import DEVICES
 from support.architectures import MODELS
 from support.chat_models import CHATTY_GEMMA, CHATTY_QWEN
 from support.heads import CHATTY_HEADS, HEADS, A, B, model_flags
+from support.model_files import write_gguf
 from support.network import start_daemon
 from support.server import user
+from support.tiny_models import random_tokens
 
 PLAIN = ("--spec-type", "none")
 FORCED = ("--spec-draft-n-min", 3)
@@ -205,6 +208,28 @@ def test_a_head_with_streams_drafts_alike_for_one_answer_and_for_several(serve, 
     assert together == list(map(answer, range(10, 15))) and any(kept for _, kept in together)
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["qwen4exp", "gemma4"])
+def test_a_head_changes_no_answer_beside_spans_and_clients_that_leave(serve, tiny_models, name):
+    flags = (*model_flags(tiny_models, HEADS[name]), "-np", 3, "-c", 3 * 96, "-ub", 4, "-b", 64, "-t", 1)
+    flags += ("--moe-expert-cache-size", 3, "--no-cache-prompt", "--metrics")
+    rng = random.Random(2)
+    prompts = [rng.choices([A, B, 200, 300], k=rng.randrange(1, 90)) for _ in range(12)]
+
+    def answer_all(server):
+        def answer(prompt):
+            with closing(server.stream("/completion", {"prompt": prompt[:5], "ignore_eos": True})) as abandoned:
+                next(abandoned)
+            return without_timings(server.complete(prompt, 20, n_probs=2, **TWO_TOKENS, **SAMPLINGS[1]))
+
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(answer, prompts))
+
+    plain, drafting = (serve(*flags, *drafts) for drafts in (PLAIN, FORCED))
+    assert answer_all(plain) == answer_all(drafting)
+    assert_some_kept_and_some_not(drafting)
+
+
 @pytest.mark.parametrize("sources", ["ngram-simple", "draft-mtp"])
 def test_drafts_stop_at_the_end_of_the_context(serve, tiny_models, sources):
     flags = (*model_flags(tiny_models, HEADS["qwen35moe"]), "-c", 32, "-t", 1)
@@ -215,6 +240,29 @@ def test_drafts_stop_at_the_end_of_the_context(serve, tiny_models, sources):
     assert without_timings(drafted) == without_timings(plain) and len(plain["tokens"]) == 22
     assert "draft_n" not in plain["timings"] and drafted["timings"]["draft_n"] >= 12
     assert sources == "draft-mtp" or drafted["timings"]["draft_n_accepted"] >= 12
+
+
+def test_spare_rows_that_reach_past_the_context_change_no_reuse(serve, tiny_models):
+    """The window is 6. What a prompt reuses decides where it is cut, and so how it rounds."""
+    flags, prompt = ("-m", tiny_models.path(MODELS["gemma4"], "Q8_0"), "-c", 20, "-t", 1), random_tokens(12)
+    answers = []
+    for server in (serve(*flags, *PLAIN), serve(*flags, *FORCED, "--spec-draft-n-max", 15)):
+        turns = [server.complete(each, 7, n_probs=2, logit_bias=[[A, 60]]) for each in (prompt, [*prompt[:11], A, B])]
+        answers.append([(turn["timings"]["cache_n"], *without_timings(turn)) for turn in turns])
+    assert answers[0] == answers[1] and turns[0]["timings"]["draft_n"]
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("emulated", marks=pytest.mark.emulated)])
+@pytest.mark.parametrize("tensor", ["blk.2.nextn.eh_proj.weight", "token_embd.weight"])
+def test_a_nan_that_only_drafts_meet_changes_no_answer(serve, tmp_path, tensor, backend):
+    """One lies in the head, and the other in a token that the head guesses and the model never picks."""
+    weights = HEADS["qwen35moe"][0].build()
+    weights.tensors[tensor][B, 0] = float("nan")
+    write_gguf(weights, model := tmp_path / "model.gguf")
+    servers = (serve("-m", model, "-c", 64, "-t", 1, *drafts, backend=backend) for drafts in (PLAIN, HEAD_ALONE))
+    plain, drafted = (server.complete([A, 9, A], 12, n_probs=2, logit_bias=[[A, 60]]) for server in servers)
+    assert without_timings(drafted) == without_timings(plain)
+    assert drafted["timings"]["draft_n"] > drafted["timings"]["draft_n_accepted"]
 
 
 def test_drafts_need_no_flag_and_are_counted_alike_everywhere(serve, tiny_models):

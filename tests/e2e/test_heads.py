@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType, quants
 
 from harness.running import loopback_endpoint
 from support.architectures import MODELS
@@ -64,6 +65,23 @@ def test_a_head_changes_no_logit_of_a_span(programs, tiny_models, name):
     assert np.array_equal(logits, programs.logits(model, TOKENS, 25, *flags, "--spec-type", "none"))
 
 
+def test_embeddings_of_a_heads_own_leave_the_ngrams_alone(programs, tmp_path):
+    weights = replace(MODELS["qwen4exp"], has_head=True, heads_per_ngram=4).build()
+    weights.tensors["blk.2.nextn.embed_tokens.weight"] = weights.tensors["token_embd.weight"]
+    write_gguf(weights, model := tmp_path / "model.gguf")
+    logits, result = programs.logits_and_result(model, TOKENS, 25)
+    assert " draft_head " in result.stderr
+    assert np.array_equal(logits, programs.logits(model, TOKENS, 25, "--spec-type", "none"))
+
+
+def test_drafts_leave_a_server_its_checkpoints(programs, twin):
+    """Checkpoints cut prompts, and so decide how they round."""
+    flags = ("--serve", "-np", 4, "--vram", "16G", "--ram", "64G", "--experts", "tcp://127.0.0.1:1")
+    plan, plain = (programs.plan(twin, *flags, *more) for more in ((), ("--spec-type", "none")))
+    assert plan["settings"]["checkpoints"] == plain["settings"]["checkpoints"]
+    assert has_head(plan) and plan["bytes"]["checkpoints", "ram"] > 1 << 30
+
+
 def test_the_cache_keeps_the_experts_of_the_head(serve, tiny_models):
     drafts = ("--spec-type", "draft-mtp", "--spec-draft-n-min", 3)
     server = serve(*model_flags(tiny_models, (QWEN,)), *drafts, "--moe-expert-cache-size", 3, "--miss", "compute")
@@ -107,6 +125,16 @@ def test_a_faulty_head_is_left_out_unless_it_was_asked_for(programs, tiny_models
     assert np.array_equal(logits, programs.logits(tiny_models.path(MODELS["qwen35moe"]), TOKENS, 25))
     refused = programs.run("expert", "plan", "-m", model, "--spec-type", "draft-mtp", check=False)
     assert refused.returncode and cause in refused.stderr
+
+
+def test_a_head_whose_experts_have_no_kernels_is_left_out(programs, tmp_path):
+    weights, name = replace(QWEN, width=256).build(), "blk.2.ffn_up_exps.weight"
+    ternary = quants.quantize(weights.tensors[name], GGMLQuantizationType.TQ1_0), GGMLQuantizationType.TQ1_0
+    write_gguf(weights, sound := tmp_path / "sound.gguf")
+    write_gguf(weights, model := tmp_path / "ternary.gguf", blocks={name: ternary})
+    logits, result = programs.logits_and_result(model, TOKENS, 25)
+    assert f"the draft head is left out: {model}: tensor {name} is TQ1_0" in result.stderr
+    assert np.array_equal(logits, programs.logits(sound, TOKENS, 25))
 
 
 def test_the_head_of_another_architecture_is_left_out(programs, tmp_path):
@@ -164,6 +192,23 @@ def test_a_head_file_with_experts_goes_to_the_daemon_too(programs, tiny_models):
         assert refused.returncode == 1 and cause in refused.stderr
     refused = programs.run("expertd", *model_flags(tiny_models, HEADS["gemma4"]), check=False)
     assert refused.returncode == 1 and "goes to the client's -md" in refused.stderr
+
+
+def test_a_client_is_told_that_the_daemon_has_a_head_file(programs, tiny_models):
+    flags, endpoint = model_flags(tiny_models, HEADS["qwen4exp"]), loopback_endpoint()
+    start_daemon(programs, *flags, "--listen", endpoint, "--insecure", "-t", 1)
+    refused = programs.run("expert", "bench", "-n", 1, "-p", 1, "--experts", endpoint, *flags[:2], check=False)
+    assert refused.returncode == 1 and "or was given an -md that this client lacks" in refused.stderr
+
+
+def test_the_advice_to_start_a_daemon_names_the_head_file(programs, tmp_path):
+    """A daemon without that file would not be found."""
+    geometry = {"width": 256, "ffn_width": 256, "expert_count": 64}
+    write_gguf(replace(MODELS["qwen35moe"], **geometry).build(), model := tmp_path / "model.gguf", "F16")
+    write_gguf(BlockAlone(model=replace(QWEN, **geometry)).build(), head := tmp_path / "head.gguf", "F16")
+    refused = programs.run("expert", "plan", "-m", model, "-md", head, "-ngl", 0, "--ram", "90M", check=False)
+    assert refused.returncode == 1 and re.search(rf"`expertd --ram \d+M -md {head}` on this file", refused.stderr)
+    assert f"expertd -m {model} -md {head} --ram " in refused.stdout
 
 
 def bench(programs, model, *flags, program="expert"):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,22 @@ def test_a_server_reports_a_killed_daemon_and_recovers_when_it_restarts(
     daemon.start(model)
     await_health(server, 200)
     assert tokens_of(server, 8) == expected
+
+
+@pytest.mark.sanitized
+def test_a_server_recovers_from_a_daemon_killed_while_its_head_drafts(programs, serve, tiny_models):
+    model = tiny_models.path(replace(recipe(), has_head=True), "Q8_0")
+    daemon = Daemon(programs, model, loopback_endpoint())
+    server = daemon.serve(serve, "--spec-type", "draft-mtp", "--spec-draft-n-min", 7)
+    before = server.complete(PROMPT, 8, **GREEDY)
+    assert before["timings"]["draft_n"]
+    for _ in range(3):
+        answer = Answer(server, ANSWER_TOKENS)
+        end(daemon.process)
+        assert daemon.endpoint in answer.read().error
+        daemon.start(model)
+        await_health(server, 200)
+        assert tokens_of(server, 8) == before["tokens"]
 
 
 def test_an_idle_server_notices_that_its_daemon_is_gone(programs, serve, model):

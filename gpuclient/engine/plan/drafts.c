@@ -57,8 +57,12 @@ bool size_drafts(plan *p, const catalog *c, error *err) {
     if (!list_pools(p, c, true, err)) return false;
     bool has_drafts = is_automatic(s->draft_tokens) || s->draft_tokens.value;
     if (p->fits && p->model.context > 1 && has_drafts) {
+        /* Drafts make each checkpoint larger, and fewer of those would cut a prompt elsewhere. */
+        choice checkpoints = s->checkpoints;
+        s->checkpoints.source = FROM_MODEL;
         if (p->facts.has_head && plan_may_use_head(s) && !try_head(p, c, err)) return false;
         if (!lengthen_drafts(p, c, err)) return false;
+        s->checkpoints = checkpoints;
     }
     if (is_automatic(s->draft_sources) && !s->draft_tokens.value) s->draft_sources.value = 0;
     return true;

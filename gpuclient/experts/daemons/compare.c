@@ -11,9 +11,14 @@ static bool has_own_file(const remote *r) {
 
 static bool refuse_model(remote *r, error *err) {
     const catalog *c = r->config.catalog;
-    bool has_head_file = c && gguf_find_attached_key(c->file, "general.architecture");
+    const char *other_cause = "";
+    if (c && gguf_find_attached_key(c->file, "general.architecture")) {
+        other_cause = ", or was not given the same -md";
+    } else if (c && c->layer_count == c->body_layer_count && r->welcome.last_layer == c->layer_count) {
+        other_cause = ", or was given an -md that this client lacks";
+    }
     return remote_fail_with(r, err, "it holds another model than %s%s", c ? gguf_shard_path(c->file, 0) : "before",
-                            has_head_file ? ", or was not given the same -md" : "");
+                            other_cause);
 }
 
 static bool begin_digest(remote *r, error *err) {

@@ -54,7 +54,7 @@ static uint64_t row_bytes(const attention_layer *a, uint32_t format) {
 
 /* A ring that wraps cannot hold a ubatch beside the window that it reads. */
 static bool needs_long_window(const model *m, const attention_layer *a) {
-    return a->kv.capacity < m->settings.context;
+    return is_kv_ring(m, a->window);
 }
 
 static void take_cache(loader *l, attention_layer *a) {

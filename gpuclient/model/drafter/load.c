@@ -27,7 +27,10 @@ void load_drafter_ends(loader *l, drafter_ends ends) {
     d->embedding_norm = ends.embedding_norm;
     d->hidden_norm = ends.hidden_norm;
     d->table = 0;
-    if (ends.embeddings && find_tensor(l, ends.embeddings)) {
+    const gguf_tensor *own_table = ends.embeddings ? find_tensor(l, ends.embeddings) : NULL;
+    if (l->m->facts.ngram_table) {
+        skip_tensor(l, own_table); /* a pass has one set of extra rows, so the head takes the model's embeddings */
+    } else if (own_table) {
         load_extra_table(l, ends.embeddings, l->m->catalog->width, 1);
         d->table = 1;
     }
