@@ -19,6 +19,7 @@ from support.heads import BlockAlone
 from support.model_files import write_gguf
 from support.oracle import LEAST_TOLERANCE, distance, run
 from support.programs import TIMEOUT_S
+from support.tiny_families import Qwen3Next
 from support.tiny_gemma import GEMMA_MOE, GEMMA_PER_LAYER, Gemma4Assistant
 from support.tiny_models import Fault, Qwen35, Recipe, random_tokens
 from support.tiny_qwen4 import Qwen4
@@ -132,6 +133,7 @@ def norm_all_streams_alike(weights: Weights) -> None:
 SAMPLED = {"qwen35moe": Case(QWEN), "gemma4": Case(GEMMA, ASSISTANT), "qwen4exp": Case(FLASH)}
 FORMS = SAMPLED | {
     "qwen35-dense-tied": Case(replace(QWEN, expert_count=0, tied_output=True)),
+    "qwen3next": Case(Qwen3Next.narrow(layer_count=2, has_head=True)),
     "qwen35moe-no-head-norm": Case(QWEN, edit=drop_head_norm),
     "qwen35moe-own-tables": Case(QWEN, edit=add_own_tables),
     "qwen35moe-separate": Case(replace(QWEN, has_head=False), BlockAlone(model=QWEN)),

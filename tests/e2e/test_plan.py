@@ -162,23 +162,21 @@ def test_the_manuals_table_of_large_models_is_what_the_plan_says(plan, files, py
     rows = re.findall(r"^\| (\S+) \| (\d+) \| (\d+) \| (\d+) GB \| ([\d,]+) \| (\d+) GB \|$", text, re.MULTILINE)
     assert {row[0].lower() for row in rows} >= set(LARGE_MODELS)
 
-    def least_card(name: str, *flags: object) -> tuple[str, dict]:
-        for card in (4, 6, 8, 12, 16, 24, 32, 48):
-            made = plan(name, "--vram", f"{card * 1024 - 256}M", *flags)
-            if made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count:
-                return str(card), made
-        pytest.fail(f"no card holds {name}")
+    def check_least_card(name: str, card: int, *flags: object) -> None:
+        cards = (4, 6, 8, 12, 16, 24, 32)
+        for size in cards[max(cards.index(card) - 1, 0) : cards.index(card) + 1]:
+            made = plan(name, "--vram", f"{size * 1024 - 256}M", "-ngl", "all", *flags)
+            assert made["fits"] == (size == card), (name, size, flags)
 
-    for title, *figures in rows:
+    for title, file_gb, ram_gib, card, context, longer_card in rows:
         name = title.lower()
-        card, made = least_card(name)
-        assert figures == [
-            f"{files[name].stat().st_size / 1e9:.0f}",
-            str(math.ceil((made["bytes"]["experts", "daemon"] + made["ram_bytes"]) / (1 << 30))),
-            card,
-            f"{made['context']:,}",
-            least_card(name, "-c", 32768)[0],
-        ], name
+        check_least_card(name, int(card))
+        check_least_card(name, int(longer_card), "-c", 32768)
+        made = plan(name, "--vram", f"{int(card) * 1024 - 256}M")
+        assert made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count, name
+        assert f"{made['context']:,}" == context, name
+        assert math.ceil((made["bytes"]["experts", "daemon"] + made["ram_bytes"]) / (1 << 30)) == int(ram_gib), name
+        assert round(files[name].stat().st_size / 1e9) == int(file_gb), name
 
 
 @pytest.mark.parametrize("change", [("-np", 8, "--vram", "13G"), ("--vram", "11G")], ids=["slots", "desktop"])
