@@ -109,6 +109,8 @@ struct loader {
 
 /* model.c. Reads the norms' epsilon, and refuses what no architecture supports. */
 void read_common_keys(loader *l);
+/* What some files call a tensor instead, without "blk.N."; or NULL. */
+const char *other_spelling(const char *name);
 
 /* weights.c. claim_tensor checks a matrix and marks it as used, and is NULL once anything has failed. */
 const gguf_tensor *claim_tensor(loader *l, const char *name, uint32_t columns, uint32_t rows);
@@ -120,6 +122,7 @@ void check_all_tensors_used(loader *l);
 /* How many tokens after a run's first may be dropped again, for which rings and recurrent layers keep room. */
 uint32_t spare_tokens(const loader *l);
 /* The rows of a KV cache whose tokens see `window` positions, or all for 0. */
+bool is_kv_ring(const model *m, uint32_t window);
 uint32_t kv_capacity(const loader *l, uint32_t window);
 /* kv_capacity rows: one for each token, or a ring, which then belongs to the snapshot. */
 void *take_kv_part(loader *l, uint32_t window, uint64_t row_bytes);

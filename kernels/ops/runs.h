@@ -58,10 +58,21 @@ ARITH float *ngram_history(const ngram_layer *l, size_t sequence, uint32_t posit
     return l->history + (sequence * rows + position % rows) * l->stream_count * l->width;
 }
 
+/* ---- Latent attention. */
+
+ARITH uint32_t latent_row_width(const attention_layer *l) {
+    return l->head_width + 2 * l->rope_pair_count;
+}
+
 /* ---- DeltaNet. */
 
 ARITH uint32_t deltanet_channels(const deltanet_layer *l) {
     return (2 * l->key_head_count + l->value_head_count) * l->head_width;
+}
+
+ARITH uint32_t key_head_of(const deltanet_layer *l, uint32_t value_head) {
+    return l->groups_value_heads ? value_head * l->key_head_count / l->value_head_count
+                                 : value_head % l->key_head_count;
 }
 
 ARITH uint32_t deltanet_history_rows(const deltanet_layer *l) {

@@ -1,6 +1,7 @@
 """The plan's figures for published models, from sparse files of their real geometry."""
 
 import json
+import math
 import os
 import re
 
@@ -10,6 +11,7 @@ from support.held_endpoint import held_endpoint
 from support.server import LAUNCH_LINE
 from twin import write_twin
 from twins.geometry import MODELS
+from twins.large import LARGE_MODELS
 
 MIB = 1 << 20
 QWEN, GEMMA, QWEN_4B, GEMMA_E4B = "qwen3.6-35b-a3b", "gemma-4-26b-a4b", "qwen3.5-4b", "gemma-4-e4b"
@@ -142,7 +144,7 @@ def test_drafts_take_only_what_is_to_spare(plan):
 def test_the_documented_figures_are_the_plans(plan, pytestconfig):
     text = (pytestconfig.rootpath / "docs/memory.md").read_text()
     rows = re.findall(r"^\|([^|]*)\| (The same with )?`(.*)` \| ([\d,]+) \| (\w+)%? \| ([\d,]+) \|", text, re.MULTILINE)
-    assert len(rows) > len(MODELS)
+    assert len(rows) > 4
     name, flags = "", []
     for title, is_same, more, context, percent, vram_mib in rows:
         name = title.split()[0].lower() if title.strip() else name
@@ -153,6 +155,28 @@ def test_the_documented_figures_are_the_plans(plan, pytestconfig):
         if percent != "Dense":
             share = made["expert_cache_slots"] / made["experts_per_layer"] / MODELS[name].layer_count
             assert 100 * share == pytest.approx(int(percent), abs=0.6), flags
+
+
+def test_the_manuals_table_of_large_models_is_what_the_plan_says(plan, files, pytestconfig):
+    text = (pytestconfig.rootpath / "docs/models.md").read_text()
+    rows = re.findall(r"^\| (\S+) \| (\d+) \| (\d+) \| (\d+) GB \| ([\d,]+) \| (\d+) GB \|$", text, re.MULTILINE)
+    assert {row[0].lower() for row in rows} >= set(LARGE_MODELS)
+
+    def check_least_card(name: str, card: int, *flags: object) -> None:
+        cards = (4, 6, 8, 12, 16, 24, 32)
+        for size in cards[max(cards.index(card) - 1, 0) : cards.index(card) + 1]:
+            made = plan(name, "--vram", f"{size * 1024 - 256}M", "-ngl", "all", *flags)
+            assert made["fits"] == (size == card), (name, size, flags)
+
+    for title, file_gb, ram_gib, card, context, longer_card in rows:
+        name = title.lower()
+        check_least_card(name, int(card))
+        check_least_card(name, int(longer_card), "-c", 32768)
+        made = plan(name, "--vram", f"{int(card) * 1024 - 256}M")
+        assert made["fits"] and made["settings"]["gpu_layers"]["value"] >= MODELS[name].layer_count, name
+        assert f"{made['context']:,}" == context, name
+        assert math.ceil((made["bytes"]["experts", "daemon"] + made["ram_bytes"]) / (1 << 30)) == int(ram_gib), name
+        assert round(files[name].stat().st_size / 1e9) == int(file_gb), name
 
 
 @pytest.mark.parametrize("change", [("-np", 8, "--vram", "13G"), ("--vram", "11G")], ids=["slots", "desktop"])

@@ -33,7 +33,7 @@ VALUE_TYPES = {
 
 def is_matrix(name: str, dimension_count: int) -> bool:
     """Whether a tensor takes the file's block format. Published files keep the others in F32."""
-    return dimension_count > 1 and "ffn_gate_inp" not in name and "_conv1d" not in name
+    return dimension_count > 1 and not any(part in name for part in ("ffn_gate_inp", "_conv1d", ".bias"))
 
 
 def mixed_format(name: str) -> str:
@@ -70,7 +70,8 @@ def write_gguf(
         format_name = mixed_format(name) if block_format == "MIXED" else block_format
         tensor_format = GGMLQuantizationType[format_name if is_matrix(name, values.ndim) else "F32"]
         data, tensor_format = (blocks or {}).get(name) or (quants.quantize(values, tensor_format), tensor_format)
-        writer.add_tensor(name, data, raw_dtype=tensor_format)
+        # As signed bytes the writer takes the shape on trust, and need not know the format.
+        writer.add_tensor(name, np.ascontiguousarray(data).view(np.int8), values.shape, tensor_format)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

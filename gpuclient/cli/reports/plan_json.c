@@ -1,5 +1,6 @@
 /* The plan as JSON, for `expert plan --json`, the server's /plan and the text report. */
 #include "cli/flags/planned.h"
+#include "cli/reports/ceiling.h"
 #include "cli/reports/plan.h"
 
 static void add_setting(json_t *settings, const char *key, const char *flag_name, setting_source source,
@@ -104,6 +105,11 @@ static json_t *describe_daemon_command(const session *s, const plan *p) {
     buffer line = {0};
     buffer_printf(&line, "expertd -m ");
     buffer_append_shell_word(&line, s->model->config.model_path);
+    const char *head = engine_daemons_head(s->model->engine);
+    if (head) {
+        buffer_printf(&line, " -md ");
+        buffer_append_shell_word(&line, head);
+    }
     if (s->model->config.endpoint_count) {
         buffer_printf(&line, " --listen ");
         buffer_append_shell_word(&line, s->model->config.endpoints[0]);
@@ -132,7 +138,7 @@ static json_t *describe_shortfall(const plan *p) {
 
 json_t *plan_json(const session *s, const plan *p) {
     // clang-format off
-    return json_pack("{sb sI si si si sI sI sI sI so so so so so so so}",
+    return json_pack("{sb sI si si si sI sI sI sI so so so so so so so so}",
         "fits", p->fits,
         "context", (json_int_t)p->settings.context.value,
         "slots", (int)p->model.sequence_count,
@@ -147,6 +153,7 @@ json_t *plan_json(const session *s, const plan *p) {
         "pools", list_pools(p),
         "settings", describe_settings(s, p),
         "notices", list_notices(s, p),
+        "ceiling", ceiling_json(s->call->options, p),
         "shortfall", describe_shortfall(p),
         "remedy", describe_remedy(s, p));
     // clang-format on

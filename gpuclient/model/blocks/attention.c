@@ -29,21 +29,6 @@ static void load_heads(loader *l, attention_layer *a, const char *suffix) {
     }
 }
 
-static void load_rope(loader *l, attention_layer *a, const attention_style *style) {
-    uint32_t width = width_key(l, "rope.dimension_count", style->key_suffix, a->head_width, a->head_width);
-    double base = key_real(l, *style->key_suffix ? "rope.freq_base_swa" : "rope.freq_base", 10000);
-    if (width % 2) loader_fail(l, "RoPE turns pairs, and so cannot cover %u elements", width);
-    a->rope_pair_count = width / 2;
-
-    float rates[MOST_HEAD_WIDTH / 2];
-    for (uint32_t n = 0; n < a->rope_pair_count; n++) rates[n] = 1;
-    if (!style->ignores_rope_freqs && find_tensor(l, "rope_freqs.weight")) {
-        read_floats(l, "rope_freqs.weight", rates, a->rope_pair_count);
-    }
-    for (uint32_t n = 0; n < a->rope_pair_count; n++) rates[n] = (float)(pow(base, -2.0 * n / width) / rates[n]);
-    a->rope_rates = upload_floats(l, rates, a->rope_pair_count);
-}
-
 static void load_projections(loader *l, attention_block *b, const attention_style *style) {
     uint32_t width = stream_width(l), out_width = b->layer.head_count * b->layer.head_width;
     uint32_t q_rows = out_width * (style->is_gated ? 2 : 1), kv_rows = b->layer.kv_head_count * b->layer.head_width;
@@ -69,7 +54,7 @@ static uint64_t row_bytes(const attention_layer *a, uint32_t format) {
 
 /* A ring that wraps cannot hold a ubatch beside the window that it reads. */
 static bool needs_long_window(const model *m, const attention_layer *a) {
-    return a->kv.capacity < m->settings.context;
+    return is_kv_ring(m, a->window);
 }
 
 static void take_cache(loader *l, attention_layer *a) {
@@ -107,10 +92,15 @@ attention_block load_attention(loader *l, attention_style style) {
     if (!style.key_suffix) style.key_suffix = "";
     load_heads(l, a, style.key_suffix);
     a->scale = style.scale != 0 ? style.scale : 1 / sqrtf((float)a->head_width);
-    load_rope(l, a, &style);
+    if (!style.lacks_rope) load_rope(l, a, &style);
     load_projections(l, &b, &style);
     if (style.has_head_norms) a->q_norm = load_vector(l, "attn_q_norm.weight", a->head_width);
     if (style.has_head_norms && !style.cache_owner) a->k_norm = load_vector(l, "attn_k_norm.weight", a->head_width);
+    if (style.has_whole_norms) {
+        b.whole_q_norm = load_vector(l, "attn_q_norm.weight", a->head_count * a->head_width);
+        b.whole_k_norm = load_vector(l, "attn_k_norm.weight", a->kv_head_count * a->head_width);
+    }
+    if (style.has_sinks) a->sinks = load_vector(l, "attn_sinks.weight", a->head_count);
     if (style.cache_owner) {
         share_cache(l, a, &style.cache_owner->layer);
     } else {
@@ -166,12 +156,20 @@ static void attend_to_earlier_keys(pass *p, activation out, attention_layer a, f
     earlier.ops->attention(&earlier, &(attention_args){.out = out, .layer = &a, .q = q});
 }
 
+static void norm_in_place(pass *p, float *rows, uint32_t width, const float *weight) {
+    if (!weight) return;
+    RUN_OP(p, add_norm, .out = rows, .in = rows, .weight = weight, .width = width, .rows_per_token = 1,
+           .epsilon = p->epsilon, .scale = 1);
+}
+
 void run_attention(pass *p, const attention_block *block, activation in, destination to) {
     product_list products = {0};
     float *q = add_product(p, &products, &block->q);
-    const float *k = add_product(p, &products, &block->k);
+    float *k = add_product(p, &products, &block->k);
     const float *v = block->v.weights.rows ? add_product(p, &products, &block->v) : k;
     multiply(p, &products, in);
+    norm_in_place(p, q, block->q.weights.rows, block->whole_q_norm);
+    norm_in_place(p, k, block->k.weights.rows, block->whole_k_norm);
 
     activation heads = take_activation(p, block->out.weights.columns);
     if (p->batch.is_prefill) {

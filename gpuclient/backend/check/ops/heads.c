@@ -69,6 +69,7 @@ static void play_prepare_heads(rig *r, const void *argument) {
                          .head_width = WIDTH,
                          .epsilon = 1e-6f,
                          .rope_pair_count = WIDTH / 4,
+                         .rope_growth = 0.25f,
                          .kv = {.key_format = FORMAT_F16, .value_format = FORMAT_F16, .capacity = CAPACITY}};
     size_t cache_count = (size_t)CAPACITY * KV_WIDTH, query_count = (size_t)r->token_count * Q_HEADS * WIDTH;
     l.rope_rates = rig_floats(r, l.rope_pair_count, 0, 1);
@@ -121,6 +122,7 @@ static void play_copy_rows(rig *r, const void *argument) {
 
 static void rows_are_copied_exactly(checker *ck) {
     check_scene(ck, play_copy_rows, &(uint32_t){18}, (scene_shape){.token_count = 3});
+    check_scene(ck, play_copy_rows, &(uint32_t){85}, (scene_shape){.token_count = 4});
     check_scene(ck, play_copy_rows, &(uint32_t){1050}, (scene_shape){.token_count = 16});
 }
 
