@@ -84,7 +84,7 @@ bool draft_runs(scheduler *s, job_run *runs, uint32_t count, timed_drafts *timed
         if (step.room && has_source(s, DRAFTS_BY_LOOK_UP)) look_up(s, &runs[i]);
         offers[i] = look_up_offer(&runs[i].found, &runs[i].j->look_up_record, step.bounds);
     }
-    *timed = (timed_drafts){.round_count = plan_rounds(s, runs, &step, offers)};
+    *timed = (timed_drafts){.round_count = plan_rounds(s, runs, &step, offers), .sequence_count = count};
     if (timed->round_count) {
         uint64_t start_ns = clock_now_ns();
         if (!run_head(s, runs, count, timed->round_count, err)) return false;

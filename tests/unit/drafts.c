@@ -195,3 +195,15 @@ TEST(the_counts_keep_to_the_offers_the_room_and_the_bounds) {
         if (sequence_count == 1 && offers[0].count) CHECK_LE(bounds.least_count, counts[0]);
     }
 }
+
+TEST(a_head_is_tried_with_up_to_four_requests) {
+    for (uint32_t count = 1; count <= 4; count++) {
+        test_context("%u requests", count);
+        step_cost cost = {0};
+        step_cost_note(&cost, (timed_drafts){.sequence_count = count, .step_ns = PLAIN_NS});
+        draft_offer none[MOST_SEQUENCES] = {0}, expected[MOST_SEQUENCES];
+        for (uint32_t i = 0; i < count; i++) expected[i] = head_expected_offer(&(head_record){0}, 2);
+        step_outlook step = {.sequence_count = count, .room = MOST_STEP_TOKENS - count, .cost = &cost};
+        CHECK(choose_rounds(&step, none, expected) > 0);
+    }
+}

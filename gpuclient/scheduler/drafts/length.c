@@ -23,6 +23,11 @@ static void return_share(double *share, double first) {
     if (*share > first) *share += RETURN_RATE * (first - *share);
 }
 
+/* A draft is taken to add what another sequence does, which is a smaller share of a fuller step. */
+static double first_draft_share(timed_drafts step) {
+    return FIRST_DRAFT_SHARE / (1 + FIRST_DRAFT_SHARE * (MAX(step.sequence_count, 1) - 1));
+}
+
 static bool is_plain_step_due(const step_cost *c) {
     return c->drafted_steps >= c->period;
 }
@@ -40,15 +45,16 @@ static void note_plain_step(step_cost *c, double ns) {
     c->plain_ns += (is_plain_step_due(c) ? RARE_LEARNING_RATE : LEARNING_RATE) * (ns - c->plain_ns);
     if (is_plain_step_due(c)) c->period = MIN(c->period * PERIOD_GROWTH, (uint32_t)LONGEST_PERIOD);
     c->drafted_steps = 0;
-    return_share(&c->draft_share, FIRST_DRAFT_SHARE);
 }
 
 void step_cost_note(step_cost *c, timed_drafts step) {
     double ns = (double)MAX(step.step_ns, 1);
     if (c->plain_ns == 0) {
         if (step.draft_count) return;
-        *c = (step_cost){
-            .plain_ns = ns, .draft_share = FIRST_DRAFT_SHARE, .round_share = FIRST_ROUND_SHARE, .period = FIRST_PERIOD};
+        *c = (step_cost){.plain_ns = ns,
+                         .draft_share = first_draft_share(step),
+                         .round_share = FIRST_ROUND_SHARE,
+                         .period = FIRST_PERIOD};
         return;
     }
     /* No step is faster than a plain one, so a much faster one shows that the estimate is stale. */
@@ -59,6 +65,7 @@ void step_cost_note(step_cost *c, timed_drafts step) {
         c->drafted_steps++;
     } else {
         note_plain_step(c, ns);
+        return_share(&c->draft_share, first_draft_share(step));
     }
     note_rounds(c, step);
 }

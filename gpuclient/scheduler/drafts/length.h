@@ -16,7 +16,7 @@ typedef struct {
 } step_cost;
 
 typedef struct {
-    uint32_t round_count, draft_count;
+    uint32_t round_count, draft_count, sequence_count;
     uint64_t rounds_ns, step_ns;
 } timed_drafts;
 
