@@ -63,14 +63,17 @@ def test_500_prompts_leave_device_memory_and_graphs_as_they_were(serve, programs
         server = serve("-m", model, *flags, backend="emulated", env=env)
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda seed: server.complete(random_tokens(lengths[seed], seed), 2), range(len(lengths))))
-        assert server.metrics()["requests_total"] == len(lengths)
+        last_lengths = [31] * 3 if lengths else []
+        for seed, length in enumerate(last_lengths, len(lengths)):  # in turn, or a short prompt could overtake them
+            server.complete(random_tokens(length, seed), 2)
+        assert server.metrics()["requests_total"] == len(lengths) + len(last_lengths)
         held = [slot["n_tokens"] for slot in server.call("/slots")]
         server.stop()
         return json.loads((tmp_path / "report.json").read_text()), held
 
     rng = random.Random(1)
     idle, _ = report_after([])
-    used, held = report_after([*(rng.choice([1, 2, 3, rng.randint(1, 30)]) for _ in range(497)), 31, 31, 31])
+    used, held = report_after([rng.choice([1, 2, 3, rng.randint(1, 30)]) for _ in range(497)])
     assert held == [31] * 3 and used["graph_launches"] > idle["graph_launches"] + 100
     assert [used[key] for key in ("peak_device_bytes", "graphs", "late_allocations")] == [
         idle["peak_device_bytes"],

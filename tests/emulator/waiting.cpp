@@ -13,6 +13,14 @@ constexpr uint64_t SLOWDOWN = 40, DEAF_POLL_NS = 10 * NS_PER_MS;
 uint64_t skipped_ns;
 bool is_polling, is_deaf;
 
+/* Every second, third and fourth wait in turn. Never two running, so that it passes the start-up check; and never by
+ * the streams' random order, which follows the host's timing, so that a test can count on its halts. */
+bool is_flaky_wait_late() {
+    static uint32_t wait_count;
+    uint32_t turn = ++wait_count % 9;
+    return turn == 2 || turn == 5 || turn == 0;
+}
+
 } // namespace
 
 void emulator::reset_wait() {
@@ -27,10 +35,9 @@ uint32_t emulator::poll_flag(const uint32_t *at) {
     if (is_polling) {
         sched_yield();
     } else {
-        /* Flaky is never deaf twice running, so that it passes the start-up check. */
         check_access(at, sizeof *at, false, GLOBAL_START);
         is_deaf = settings.mailbox == mailbox_health::DEAD ||
-                  (settings.mailbox == mailbox_health::FLAKY && !is_deaf && choose_below(3) == 0);
+                  (settings.mailbox == mailbox_health::FLAKY && is_flaky_wait_late());
         is_polling = true;
     }
     if (!is_deaf) return __atomic_load_n(at, __ATOMIC_ACQUIRE);
