@@ -53,7 +53,7 @@ static void amend_drafts(void *state, head_drafts *drafts) {
     size_t left_count = f->text.step_count - f->given_count;
     drafts->count = (uint32_t)MIN(drafts->count, left_count);
     for (uint32_t i = 0; i < drafts->count; i++) {
-        bool is_right = (double)(random_next(&f->random) >> 11) * 0x1p-53 < f->text.draft_acceptance;
+        bool is_right = random_fraction(&f->random) < f->text.draft_acceptance;
         drafts->tokens[i] = is_right ? coming[i] : i + 1 < left_count ? coming[i + 1] : !coming[i];
         drafts->confidences[i] = AMENDED_CONFIDENCE;
     }
