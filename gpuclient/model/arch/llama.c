@@ -2,14 +2,8 @@
 #include "model/blocks/blocks.h"
 
 typedef struct {
-    const float *attention_norm, *ffn_norm;
-    attention_block attention;
-    feed_forward_block ffn;
-} llama_layer;
-
-typedef struct {
     float residual_scale, attention_scale;
-    llama_layer layers[MOST_LAYERS];
+    plain_layer layers[MOST_LAYERS];
 } llama;
 
 static float granite_scale(loader *l, const char *key, float usual) {
@@ -25,20 +19,16 @@ static void load_model(loader *l, void *weights) {
 
 static void load_layer(loader *l, void *weights, uint32_t index) {
     llama *w = weights;
-    llama_layer *layer = &w->layers[index];
-    layer->attention_norm = load_vector(l, "attn_norm.weight", stream_width(l));
     bool is_qwen = architecture_is(l, "qwen3") || architecture_is(l, "qwen3moe");
     attention_style style = {
         .scale = w->attention_scale, .has_head_norms = is_qwen, .rope_pairs_are_adjacent = !is_qwen};
-    layer->attention = load_attention(l, style);
-    layer->ffn_norm = load_vector(l, "ffn_norm.weight", stream_width(l));
-    layer->ffn = load_feed_forward(
-        l, (experts_style){.width_key = is_qwen ? "expert_feed_forward_length" : "feed_forward_length"});
+    experts_style ffn = {.width_key = is_qwen ? "expert_feed_forward_length" : "feed_forward_length"};
+    w->layers[index] = load_plain_layer(l, style, "ffn_norm.weight", ffn);
 }
 
 static void run_layer(pass *p, const void *weights) {
     const llama *w = weights;
-    const llama_layer *layer = &w->layers[p->layer];
+    const plain_layer *layer = &w->layers[p->layer];
     destination stream = {.out = p->stream, .residual_scale = w->residual_scale};
     run_attention(p, &layer->attention, begin_block(p, layer->attention_norm), stream);
     run_feed_forward(p, &layer->ffn, begin_block(p, layer->ffn_norm), stream);
