@@ -9,8 +9,6 @@
 namespace {
 
 constexpr uint32_t WARPS = 4, THREADS = WARPS * WARP, WARP_QUERIES = 16, CHUNK_HALVES = 8;
-/* Weights go up to 2^10, which keeps those of a long tail of keys out of f16's subnormals. */
-constexpr float WEIGHT_EXPONENT = 10.0f;
 
 /* For heads up to WIDTH. Narrower ones are padded with zeros. */
 template <uint32_t WIDTH> struct tiling {

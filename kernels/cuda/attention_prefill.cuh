@@ -7,6 +7,9 @@
 #include "cuda/attention_call.cuh"
 #include "cuda/watchdog.h"
 
+/* On tensor cores weights go up to 2^10, which keeps those of a long tail of keys out of f16's subnormals. */
+constexpr float WEIGHT_EXPONENT = 10.0f;
+
 /* The block's share of its group's keys, from `first` to `last`. Splits meet at multiples of SPLIT_UNIT. */
 struct prefill_split {
     uint32_t start, end;

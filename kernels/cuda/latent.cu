@@ -31,8 +31,6 @@ __global__ void __launch_bounds__(WARP) prepare_latent(uint32_t *halt, latent_ca
 /* ---- Tensor cores. A step is 16 columns, and the warps take the steps in turn. A lane has queries g and g + 8. */
 
 constexpr uint32_t KEY_STEPS = MOST_LATENT_ROW / 16 / LATENT_WARPS, VALUE_STEPS = MOST_HEAD_WIDTH / 16 / LATENT_WARPS;
-/* Weights go up to 2^10, which keeps those of a long tail of keys out of f16's subnormals. */
-constexpr float WEIGHT_EXPONENT = 10.0f;
 
 using tile_scores = float[LATENT_KEYS / 8][4];
 
